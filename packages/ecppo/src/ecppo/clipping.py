@@ -1,0 +1,25 @@
+"""Clip schedules: φ, which maps an advantage's uncertainty to a factor on the clip range."""
+
+from collections.abc import Callable
+
+import jax
+from flax import struct
+from jax.typing import ArrayLike
+
+Schedule = Callable[[jax.Array], jax.Array]
+
+
+class SigmoidSchedule(struct.PyTreeNode):
+    """φ(u) = low + (high - low) · sigmoid(slope · (midpoint - u)); the paper's by default.
+
+    The coefficients may be traced. `SigmoidSchedule(low=1, high=1)` is PPO's φ = 1.
+    """
+
+    low: ArrayLike = 0.5
+    high: ArrayLike = 2.0
+    slope: ArrayLike = 15.0
+    midpoint: ArrayLike = 0.3
+
+    def __call__(self, uncertainty: jax.Array) -> jax.Array:
+        certainty = jax.nn.sigmoid(self.slope * (self.midpoint - uncertainty))
+        return self.low + (self.high - self.low) * certainty

@@ -1,0 +1,80 @@
+"""Loads the native kernels on first use, and chooses between them and the reference ops."""
+
+import functools
+import importlib
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import jax
+
+from ecppo.errors import UsageError, suggest
+
+Backend = Literal["auto", "native", "reference"]
+Op = Literal["objective", "network"]
+
+_MODULES = {
+    ("objective", "cpu"): "_objective_cpu",
+    ("objective", "cuda"): "_objective_cuda",
+    ("network", "cpu"): "_network_cpu",
+}
+_REMEDIES = {
+    "cpu": "install them with `pip install ./csrc` from the repository (needs a C++17 compiler)",
+    "cuda": "rebuild them with `ECPPO_CUDA=ON pip install --force-reinstall ./csrc` (needs nvcc)",
+}
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Whether an op runs natively, and why."""
+
+    native: bool
+    reason: str
+
+
+def default_platform() -> str:
+    """Where computations run by default: "cpu", "cuda", "rocm", "tpu"... Starts the backend."""
+    device = jax.config.jax_default_device or jax.devices()[0]
+    if isinstance(device, str):
+        device = jax.devices(device)[0]
+    if device.platform == "gpu":
+        return "cuda" if "cuda" in device.client.platform_version.lower() else "rocm"
+    return device.platform
+
+
+@functools.cache
+def _register(op: Op, platform: str) -> str | None:
+    """Register an op's handlers, and return what went wrong, if anything.
+
+    The backend must have started: only then is a version mismatch an exception that can be
+    caught, rather than a failure of all of JAX.
+    """
+    try:
+        module = importlib.import_module(f"ecppo_kernels.{_MODULES[op, platform]}")
+        for name, handler in module.handlers().items():
+            jax.ffi.register_ffi_target(
+                name, handler, platform="CUDA" if platform == "cuda" else platform
+            )
+    except Exception as error:  # Loaders and XLA raise many types; each means "unusable".
+        return f"{type(error).__name__}: {error}"
+    return None
+
+
+def choose(op: Op, backend: str) -> Choice:
+    """Decide how `op` runs. `auto` falls back; `native` raises if the kernels do not load."""
+    if backend not in get_args(Backend):
+        raise UsageError(f"backend {backend!r} is unknown. {suggest(backend, get_args(Backend))}")
+    if backend == "reference":
+        return Choice(False, "the reference backend was requested")
+    platform = default_platform()
+    if (op, platform) not in _MODULES:
+        reason = f"there is no {op} kernel for {platform}"
+        if backend == "native" and platform not in _REMEDIES:
+            raise UsageError(f"backend 'native': {reason}; use backend 'auto'.")
+        return Choice(False, reason)
+    failure = _register(op, platform)
+    if failure is None:
+        return Choice(True, f"the {platform} kernel is installed")
+    reason = f"the {platform} kernels did not load ({failure}); {_REMEDIES[platform]}"
+    if backend == "native":
+        raise UsageError(f"backend 'native': {reason}, or use backend 'auto'.")
+    return Choice(False, reason)
