@@ -123,3 +123,11 @@ def as_distributions(name: str, array: Array) -> Array:
 def read_only(array: Array) -> Array:
     array.setflags(write=False)
     return array
+
+
+def as_samples(name: str, value: Any, table_shape: tuple[int, ...] | None = None) -> Array:
+    samples = as_array(name, value)
+    if samples.ndim != 3 or samples.size == 0 or table_shape not in (None, samples.shape[1:]):
+        table = ", ".join(map(str, table_shape or "SA"))
+        raise InputError(f"{name} has shape {samples.shape}; expected samples [N, {table}]")
+    return samples

@@ -22,6 +22,7 @@ from ebo_theory.inputs import (
 MAX_TRANSITION_ENTRIES = 50_000_000
 # Squares of Q-values must stay finite for any discount.
 MAX_REWARD = 1e100
+PAPER_NOISE_VARIANCE = 0.2
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)

@@ -1,0 +1,55 @@
+"""Theorem 2: the fixed point of an affine EBO, from the operator's low-rank factors."""
+
+import numpy as np
+from scipy.linalg import solve_discrete_lyapunov
+
+from ebo_theory.gaussian import (
+    Gaussian,
+    GaussianNoise,
+    check_covariance_size,
+    noisy_lift,
+    require_gaussian_noise,
+)
+from ebo_theory.inputs import Array, InputError
+from ebo_theory.operators import AffineOperator, require_affine
+
+MAX_RANK = 2_000
+
+
+def check_solvable_size(num_pairs: int, rank: int) -> None:
+    check_covariance_size(num_pairs)
+    if rank > MAX_RANK:
+        raise InputError(
+            f"the Lyapunov equation has size {rank:,} (the number of states, or the operator's "
+            f"rank); the limit is {MAX_RANK:,}, so use a smaller MDP, or work on samples"
+        )
+
+
+def fixed_point(operator: AffineOperator, noise: GaussianNoise) -> Gaussian:
+    """The law that the EBO leaves unchanged: mean m = A·m + b, covariance Σ = A·Σ·Aᵀ + Σε.
+
+    With A = L·R, the small matrix X = R·Σ·Rᵀ solves X = (RL)·X·(RL)ᵀ + R·Σε·Rᵀ, and then
+    Σ = L·X·Lᵀ + Σε. Any zero-mean noise with this covariance gives the same two moments.
+    """
+    require_affine(operator)
+    require_gaussian_noise(noise)
+    left, right, offset = operator.left, operator.right, operator.offset
+    check_solvable_size(*left.shape)
+    reduced = right @ left
+    _require_stable(reduced)
+    core = solve_discrete_lyapunov(reduced, noise._projected(right, operator.shape))
+    values = np.linalg.solve(np.eye(len(reduced)) - reduced, right @ offset.ravel())
+    return noisy_lift(offset + (left @ values).reshape(operator.shape), left, core, noise)
+
+
+def _require_stable(matrix: Array) -> None:
+    # Rounding can put an eigenvalue of exactly 1 on either side of it.
+    limit = 1 - 1e-12
+    if np.linalg.norm(matrix, np.inf) < limit:
+        return
+    radius = np.abs(np.linalg.eigvals(matrix)).max()
+    if radius >= limit:
+        raise InputError(
+            f"the operator's spectral radius is {radius:.12g}, so the EBO does not converge; "
+            "give an operator with a radius below 1"
+        )
