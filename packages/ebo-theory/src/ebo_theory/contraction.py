@@ -62,7 +62,7 @@ def check_contraction(
             tried += 1
             if ratio > worst:
                 worst, worst_order, witness = ratio, order, laws
-    detail = f"worst W_p ratio of {tried} pairs (p = {worst_order:g})"
+    detail = f"worst W_p ratio in {tried} trials (p = {worst_order:g})"
     return Check(
         f"contraction/{operator.name}",
         f"Theorem 1: {operator.name} contracts",

@@ -14,6 +14,7 @@ from ebo_theory.inputs import Array, InputError
 from ebo_theory.operators import AffineOperator, require_affine
 
 MAX_RANK = 2_000
+_MAX_REFINEMENTS = 3
 
 
 def check_solvable_size(num_pairs: int, rank: int) -> None:
@@ -37,9 +38,20 @@ def fixed_point(operator: AffineOperator, noise: GaussianNoise) -> Gaussian:
     check_solvable_size(*left.shape)
     reduced = right @ left
     _require_stable(reduced)
-    core = solve_discrete_lyapunov(reduced, noise._projected(right, operator.shape))
+    core = _solve_lyapunov(reduced, noise._projected(right, operator.shape))
     values = np.linalg.solve(np.eye(len(reduced)) - reduced, right @ offset.ravel())
     return noisy_lift(offset + (left @ values).reshape(operator.shape), left, core, noise)
+
+
+def _solve_lyapunov(matrix: Array, source: Array) -> Array:
+    solution = solve_discrete_lyapunov(matrix, source)
+    # SciPy inverts matrix + I, which is nearly singular for a periodic chain with γ near 1.
+    for _ in range(_MAX_REFINEMENTS):
+        residual = matrix @ solution @ matrix.T + source - solution
+        if np.abs(residual).max() <= 1e-13 * np.abs(solution).max():
+            break
+        solution += solve_discrete_lyapunov(matrix, residual)
+    return solution
 
 
 def _require_stable(matrix: Array) -> None:

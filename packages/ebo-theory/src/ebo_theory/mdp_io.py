@@ -8,7 +8,6 @@ import os
 import reprlib
 import uuid
 import zipfile
-import zlib
 from pathlib import Path
 from typing import IO, Any
 
@@ -78,14 +77,17 @@ def _read_json(file: IO[bytes]) -> dict[str, Any]:
     _check_json_size(os.fstat(file.fileno()).st_size)
     content = file.read(MAX_JSON_BYTES + 1)  # a pipe does not report its size
     _check_json_size(len(content))
+    if not content.strip():
+        raise InputError(f"the file is empty; give {', '.join(_REQUIRED_KEYS)} as JSON or NPZ")
     try:
         fields = json.loads(content, object_pairs_hook=_without_repeats)
     except InputError:
         raise
     except json.JSONDecodeError as error:
+        found = error.doc[error.pos : error.pos + 12].partition("\n")[0]
         raise InputError(
-            f"not valid JSON at line {error.lineno}, column {error.colno} ({error.msg}); "
-            "use double quotes, and no comments or trailing commas"
+            f"not valid JSON at line {error.lineno}, column {error.colno}, near {found!r} "
+            f"({error.msg}); give one object, with double quotes and no comments or trailing commas"
         ) from None
     except (ValueError, RecursionError):
         raise InputError("cannot be decoded; save it as UTF-8 JSON or as NPZ") from None
@@ -112,10 +114,11 @@ def _read_npz(file: IO[bytes]) -> dict[str, Any]:
                 key: _read_member(archive, key, member) if key in _KEYS else None
                 for key, member in members.items()
             }
-    except InputError:
+    except (InputError, MemoryError):
         raise
-    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError):
-        raise InputError("not a readable NPZ file; write it again with numpy.savez") from None
+    except Exception as error:
+        # Each decompressor, and NumPy's header parser, reports damage with a type of its own.
+        raise InputError("not a readable NPZ file; write it again with numpy.savez") from error
 
 
 def _read_member(archive: zipfile.ZipFile, key: str, member: str) -> np.ndarray:
