@@ -1,4 +1,13 @@
 add_kernel_module(_objective_cpu module.cc cpu_handler.cc)
 target_compile_definitions(_objective_cpu PRIVATE ECPPO_MODULE_NAME=_objective_cpu)
-# Neither flag changes a result; they let the compiler drop errno checks and branches.
-target_compile_options(_objective_cpu PRIVATE -fno-math-errno -fno-trapping-math)
+# Lets square roots vectorise, and changes no result.
+target_compile_options(_objective_cpu PRIVATE -fno-math-errno)
+
+if(ECPPO_WITH_CUDA)
+  add_kernel_module(_objective_cuda module.cc cuda_handler.cc cuda_launch.cu)
+  target_compile_definitions(_objective_cuda PRIVATE ECPPO_MODULE_NAME=_objective_cuda)
+  target_include_directories(_objective_cuda SYSTEM
+                             PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+  # The static runtime opens the driver on first use, so the module imports without one.
+  set_target_properties(_objective_cuda PROPERTIES CUDA_RUNTIME_LIBRARY Static CUDA_STANDARD 17)
+endif()

@@ -2,19 +2,14 @@
 // ecppo/ops/objective_reference.py.
 //
 // A platform supplies a `Team`, the threads that work on one minibatch, with two members:
-//   Sum(count, term)  term(0) + ... + term(count - 1), each evaluated once, returned to every
-//   thread IsLeader()        true in exactly one thread
+//   Sum(count, term)  visits each position below `count` once, as term(At<Real>), and returns the
+//                     sum of the results, in floats, to every thread
+//   IsLeader()        true in exactly one thread
 #pragma once
-
-#include <math.h>
 
 #include <cstdint>
 
-#if defined(__CUDACC__)
-#define ECPPO_INLINE __device__ __forceinline__
-#else
-#define ECPPO_INLINE inline __attribute__((always_inline))
-#endif
+#include "objective/lanes.h"
 
 namespace ecppo::objective {
 
@@ -38,14 +33,15 @@ struct Minibatches {
 };
 
 // Sums over samples. It has no constructor, so that it can live in CUDA's shared memory.
+template <class Real>
 struct Totals {
-  float surrogate, clip_scale, clipped, kl;
-};
+  Real surrogate, clip_scale, clipped, kl;
 
-ECPPO_INLINE Totals operator+(const Totals& a, const Totals& b) {
-  return {a.surrogate + b.surrogate, a.clip_scale + b.clip_scale, a.clipped + b.clipped,
-          a.kl + b.kl};
-}
+  ECPPO_INLINE Totals operator+(const Totals& other) const {
+    return {surrogate + other.surrogate, clip_scale + other.clip_scale, clipped + other.clipped,
+            kl + other.kl};
+  }
+};
 
 // x normalises to ((x - origin) - mean) * scale. The origin is one of the values, so a constant
 // array centres to exactly 0 instead of to a rounding error that `scale` would blow up.
@@ -56,60 +52,66 @@ struct Normaliser {
 template <class Team>
 ECPPO_INLINE Normaliser FitNormaliser(Team& team, const float* values, int64_t size) {
   const float origin = values[0];
-  const float mean = team.Sum(size, [=](int64_t i) { return values[i] - origin; }) / size;
-  const float squares = team.Sum(size, [=](int64_t i) {
-    const float deviation = values[i] - origin - mean;
+  const float mean = team.Sum(size, [=](auto at) { return at.Load(values) - origin; }) / size;
+  const float squares = team.Sum(size, [=](auto at) {
+    const auto deviation = at.Load(values) - origin - mean;
     return deviation * deviation;
   });
-  return {origin, mean, 1.0f / (sqrtf(squares / size) + kStdEpsilon)};
+  return {origin, mean, 1.0f / (Sqrt(squares / size) + kStdEpsilon)};
 }
 
-// One sample's value under each head, or under each draw.
+// The advantages under each head, or under each draw: `count` rows of `samples`.
 struct Members {
-  const float* first;
-  int64_t count, stride;
+  const float* rows;
+  int64_t count, samples;
   float weight;  // 1 / count
 
-  ECPPO_INLINE float MeanFrom(float origin) const {
-    float sum = 0.0f;
-    for (int64_t m = 0; m < count; ++m) sum += first[m * stride] - origin;
+  template <class Real>
+  ECPPO_INLINE Real MeanFrom(At<Real> at, Real origin) const {
+    Real sum = {};
+    for (int64_t m = 0; m < count; ++m) sum += at.Load(rows + m * samples) - origin;
     return sum * weight;
   }
 
   // Centres before squaring, since E[x²] - E[x]² cancels in float32.
-  ECPPO_INLINE float StandardDeviation() const {
-    const float origin = first[0], mean = MeanFrom(origin);
-    float squares = 0.0f;
+  template <class Real>
+  ECPPO_INLINE Real StandardDeviation(At<Real> at) const {
+    const Real origin = at.Load(rows), mean = MeanFrom(at, origin);
+    Real squares = {};
     for (int64_t m = 0; m < count; ++m) {
-      const float deviation = first[m * stride] - origin - mean;
+      const Real deviation = at.Load(rows + m * samples) - origin - mean;
       squares += deviation * deviation;
     }
-    return sqrtf(squares * weight);
+    return Sqrt(squares * weight);
   }
 };
 
 struct SigmoidSchedule {
   float low, high, slope, midpoint;
 
-  ECPPO_INLINE float operator()(float uncertainty) const {
-    return low + (high - low) / (1.0f + expf(slope * (uncertainty - midpoint)));
+  template <class Real>
+  ECPPO_INLINE Real operator()(Real uncertainty) const {
+    return low + (high - low) / (1.0f + Exp(slope * (uncertainty - midpoint)));
   }
 };
 
+template <class Real>
 struct Surrogate {
-  float value, derivative;  // The derivative is by the log-ratio.
-  bool ratio_outside;
+  Real value;
+  Real derivative;     // By the log-ratio.
+  Real ratio_outside;  // 1 or 0.
 };
 
 // min(r·A, clip(r, 1 - width, 1 + width)·A)
-ECPPO_INLINE Surrogate ClippedSurrogate(float ratio, float advantage, float width) {
-  const float lower = 1.0f - width, upper = 1.0f + width;
+template <class Real>
+ECPPO_INLINE Surrogate<Real> ClippedSurrogate(Real ratio, Real advantage, Real width) {
+  const Real zero = {}, one = zero + 1.0f, lower = one - width, upper = one + width;
   // The comparisons below would drop a NaN width, which has to reach the loss.
   advantage = width == width ? advantage : width;
-  const float raised = ratio < lower ? lower : ratio;
-  const float bounded = raised > upper ? upper : raised;
-  const float free = ratio * advantage, held = bounded * advantage;
-  return {held < free ? held : free, held < free ? 0.0f : free, fabsf(ratio - 1.0f) > width};
+  const Real raised = ratio < lower ? lower : ratio;
+  const Real bounded = raised > upper ? upper : raised;
+  const Real free = ratio * advantage, held = bounded * advantage;
+  return {held < free ? held : free, held < free ? zero : free, bounded == ratio ? zero : one};
 }
 
 template <class Team>
@@ -131,19 +133,21 @@ ECPPO_INLINE void EvaluateMinibatch(Team& team, const Minibatches& all, int64_t 
   const float clip = coefficients[kClip];
   const SigmoidSchedule schedule{coefficients[kLow], coefficients[kHigh], coefficients[kSlope],
                                  coefficients[kMidpoint]};
-  const float per_head = 1.0f / heads, per_draw = 1.0f / draw_count, per_sample = 1.0f / samples;
-  const Totals totals = team.Sum(samples, [=](int64_t t) {
-    const float mean = Members{advantages + t, heads, samples, per_head}.MeanFrom(of_heads.origin);
-    const float advantage = (mean - of_heads.mean) * of_heads.scale;
-    const float uncertainty =
-        Members{draws + t, draw_count, samples, per_draw}.StandardDeviation() * draw_scale;
-    const float clip_scale = schedule(uncertainty);
-    const float log_ratio = log_prob[t] - old_log_prob[t], ratio = expf(log_ratio);
-    const Surrogate surrogate = ClippedSurrogate(ratio, advantage, clip * clip_scale);
-    gradient[t] = -surrogate.derivative * per_sample;
-    uncertainties[t] = uncertainty;
-    return Totals{surrogate.value, clip_scale, static_cast<float>(surrogate.ratio_outside),
-                  ratio - 1.0f - log_ratio};
+  const Members head_rows{advantages, heads, samples, 1.0f / heads};
+  const Members draw_rows{draws, draw_count, samples, 1.0f / draw_count};
+  const float per_sample = 1.0f / samples;
+  const Totals<float> totals = team.Sum(samples, [=](auto at) {
+    using Real = decltype(at.Load(log_prob));
+    const Real mean = head_rows.MeanFrom(at, Real{} + of_heads.origin);
+    const Real advantage = (mean - of_heads.mean) * of_heads.scale;
+    const Real uncertainty = draw_rows.StandardDeviation(at) * draw_scale;
+    const Real clip_scale = schedule(uncertainty);
+    const Real log_ratio = at.Load(log_prob) - at.Load(old_log_prob), ratio = Exp(log_ratio);
+    const Surrogate<Real> surrogate = ClippedSurrogate(ratio, advantage, clip * clip_scale);
+    at.Store(gradient, -surrogate.derivative * per_sample);
+    at.Store(uncertainties, uncertainty);
+    return Totals<Real>{surrogate.value, clip_scale, surrogate.ratio_outside,
+                        ratio - 1.0f - log_ratio};
   });
 
   if (team.IsLeader()) {

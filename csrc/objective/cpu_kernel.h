@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <type_traits>
 
 #include "objective/arithmetic.h"
 
@@ -20,21 +19,25 @@ class SingleThread {
  private:
   static constexpr int64_t kLeafSize = 256;
 
+  static float AddLanes(Vector v) { return (v[0] + v[1]) + (v[2] + v[3]); }
+
+  static Totals<float> AddLanes(const Totals<Vector>& v) {
+    return {AddLanes(v.surrogate), AddLanes(v.clip_scale), AddLanes(v.clipped), AddLanes(v.kl)};
+  }
+
   // Halving keeps the rounding error logarithmic in the number of terms.
-  template <class Term, class T = std::invoke_result_t<Term, int64_t>>
-  static T PairwiseSum(int64_t begin, int64_t end, const Term& term) {
+  template <class Term>
+  static auto PairwiseSum(int64_t begin, int64_t end, const Term& term)
+      -> decltype(term(At<float>{})) {
     if (end - begin > kLeafSize) {
-      const int64_t middle = begin + (end - begin) / 2;
+      const int64_t middle = begin + (end - begin) / (2 * kLanes) * kLanes;
       return PairwiseSum(begin, middle, term) + PairwiseSum(middle, end, term);
     }
-    // The compiler may not reorder one float sum, but it can vectorise independent ones.
-    constexpr int kLanes = std::is_same_v<T, float> ? 16 : 1;
-    T lanes[kLanes] = {}, sum = {};
-    for (; begin + kLanes <= end; begin += kLanes) {
-      for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = lanes[lane] + term(begin + lane);
-    }
-    for (; begin < end; ++begin) sum = sum + term(begin);
-    for (const T& lane : lanes) sum = sum + lane;
+    const Term local = term;  // Stores cannot alias a copy, so its captures stay in registers.
+    decltype(term(At<Vector>{})) lanes = {};
+    for (; begin + kLanes <= end; begin += kLanes) lanes = lanes + local(At<Vector>{begin});
+    auto sum = AddLanes(lanes);
+    for (; begin < end; ++begin) sum = sum + local(At<float>{begin});
     return sum;
   }
 };

@@ -1,8 +1,10 @@
 """ECPPO's policy loss: checks the arguments, then runs the native or the reference op."""
 
+import contextlib
 import functools
 import logging
 import math
+import reprlib
 from typing import Any
 
 import jax
@@ -82,10 +84,10 @@ def _report_fallback(reason: str) -> None:
 
 
 def _as_float32(name: str, value: Any) -> jax.Array:
-    try:
-        return jnp.asarray(value, jnp.float32)
-    except (TypeError, ValueError) as error:
-        raise UsageError(f"{name} is not an array of real numbers ({error}); pass one.") from None
+    with contextlib.suppress(TypeError, ValueError):
+        if not jnp.iscomplexobj(array := jnp.asarray(value)):
+            return array.astype(jnp.float32)
+    raise UsageError(f"{name} is not an array of real numbers: {reprlib.repr(value)}; pass one.")
 
 
 def _check_shapes(
@@ -125,8 +127,10 @@ def _check_schedule(schedule: Schedule, shape: tuple[int, ...]) -> None:
             bound = name in ("low", "high")
             _check_scalar(f"schedule.{name}", getattr(schedule, name), positive=bound)
         return
-    if not callable(schedule):
-        raise UsageError(f"schedule is {schedule!r}; pass a SigmoidSchedule or a function of U.")
+    if not callable(schedule) or isinstance(schedule, type):
+        raise UsageError(
+            f"schedule is {schedule!r}; pass a SigmoidSchedule(...) or a function of U."
+        )
     uncertainty = jax.ShapeDtypeStruct(shape, jnp.float32)
     returned = jax.eval_shape(lambda u: jnp.asarray(schedule(u)), uncertainty).shape
     if returned not in ((), shape):

@@ -35,7 +35,8 @@ def native_objective(
     statistics, gradient, uncertainty = _varying_like(inputs, kernel(*inputs))
     loss, clip_scale, clip_fraction, approx_kl = statistics
     info = ObjectiveInfo(uncertainty, clip_scale, clip_fraction, approx_kl)
-    return _differentiable_loss(loss, gradient, log_prob), info
+    log_ratio = log_prob - jax.lax.stop_gradient(old_log_prob)
+    return _differentiable_loss(loss, gradient, log_ratio), info
 
 
 def _varying_like(inputs: _Arrays, outputs: Sequence[jax.Array]) -> Sequence[jax.Array]:
@@ -45,21 +46,21 @@ def _varying_like(inputs: _Arrays, outputs: Sequence[jax.Array]) -> Sequence[jax
 
 
 @jax.custom_jvp
-def _differentiable_loss(loss: jax.Array, gradient: jax.Array, log_prob: jax.Array) -> jax.Array:
-    """`loss`, as a function of `log_prob` whose gradient the kernel has already computed."""
+def _differentiable_loss(loss: jax.Array, gradient: jax.Array, log_ratio: jax.Array) -> jax.Array:
+    """`loss`, as a function of `log_ratio` whose gradient the kernel has already computed."""
     return loss
 
 
 @_differentiable_loss.defjvp
 def _loss_jvp(primals: _Arrays, tangents: _Arrays) -> tuple[jax.Array, jax.Array]:
-    _, gradient, log_prob = primals
-    tangent = jnp.sum(_differentiable_gradient(gradient, log_prob) * tangents[-1])
+    _, gradient, log_ratio = primals
+    tangent = jnp.sum(_differentiable_gradient(gradient, log_ratio) * tangents[-1])
     return _differentiable_loss(*primals), tangent
 
 
 @jax.custom_jvp
-def _differentiable_gradient(gradient: jax.Array, log_prob: jax.Array) -> jax.Array:
-    """`gradient`, whose entries are multiples of exp(log_prob) and so their own derivatives."""
+def _differentiable_gradient(gradient: jax.Array, log_ratio: jax.Array) -> jax.Array:
+    """`gradient`, whose entries are multiples of exp(log_ratio) and so their own derivatives."""
     return gradient
 
 

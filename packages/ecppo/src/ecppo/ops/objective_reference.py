@@ -57,7 +57,7 @@ def reference_objective(
     info = ObjectiveInfo(
         uncertainty=uncertainty,
         clip_scale=jnp.mean(clip_scale),
-        clip_fraction=jnp.mean(jnp.abs(ratio - 1) > width, dtype=jnp.float32),
+        clip_fraction=jnp.mean(bounded != ratio, dtype=jnp.float32),
         approx_kl=jnp.mean(ratio - 1 - log_ratio),
     )
     return -surrogate.mean(), jax.lax.stop_gradient(info)
