@@ -1,0 +1,31 @@
+"""PPO and Epistemic Clipping PPO in JAX. The names listed here are the whole public interface."""
+
+from ecppo.clipping import SigmoidSchedule
+from ecppo.config import Config
+from ecppo.critics.base import Critic
+from ecppo.errors import UsageError
+from ecppo.ops.objective import clipped_objective
+from ecppo.run.checks import check_critic, check_env
+from ecppo.run.evaluation import Evaluation, evaluate
+from ecppo.run.policy import Policy
+from ecppo.run.results import Result
+from ecppo.run.stored import load
+from ecppo.run.training import resume, sweep, train
+
+__all__ = [
+    "Config",
+    "Critic",
+    "Evaluation",
+    "Policy",
+    "Result",
+    "SigmoidSchedule",
+    "UsageError",
+    "check_critic",
+    "check_env",
+    "clipped_objective",
+    "evaluate",
+    "load",
+    "resume",
+    "sweep",
+    "train",
+]

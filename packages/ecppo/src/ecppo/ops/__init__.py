@@ -1,0 +1,1 @@
+"""Ops with a pure-JAX specification and a native version."""

@@ -1,0 +1,57 @@
+// Observations, kept as their non-zeros, with equal rows stored once.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "network/tile_ops.h"
+
+namespace ecppo {
+
+// A view of two buffers that the caller owns. `entries` has room for every row being dense and
+// distinct, but is filled from the front, so the pages that sparse data leave are never touched.
+class RowStore {
+ public:
+  static constexpr int64_t kIndexWordsPerRow = 5;
+  static constexpr int64_t kIndexHeaderWords = 3;
+
+  RowStore(int32_t* index, Entry* entries, int32_t capacity, int32_t features);
+
+  void Clear();
+  // Stores `count` dense rows as the rows from `first` on. Returns false if they do not fit.
+  // A row whose `keep` is false is not read and stays all zeros. `keep` may be null.
+  bool Write(int32_t first, int32_t count, const float* rows, const bool* keep);
+
+  int32_t capacity() const { return capacity_; }
+  int32_t features() const { return features_; }
+  int32_t distinct_count() const { return *distinct_count_; }
+  // Equal rows share an id. Rows never written have id 0, the row of zeros.
+  int32_t id(int32_t row) const { return ids_[row]; }
+  const Entry* begin(int32_t id) const { return entries_ + starts_[id]; }
+  const Entry* end(int32_t id) const { return entries_ + starts_[id + 1]; }
+
+ private:
+  int32_t Intern(const float* row);
+
+  int32_t capacity_;
+  int32_t features_;
+  int32_t* distinct_count_;
+  int32_t* ids_;      // [capacity]
+  int32_t* buckets_;  // [3 * capacity]: an open-addressed table of ids, with 0 for free.
+  int32_t* starts_;   // [capacity + 2]
+  Entry* entries_;
+};
+
+// The distinct rows among a batch. A network needs to visit each of them once only.
+struct Selection {
+  // Returns false if a row number is outside the store.
+  bool Assign(const RowStore& store, const int32_t* rows, int32_t count);
+
+  std::vector<SparseRow> distinct;  // Each `target` is the position within its tile.
+  std::vector<int32_t> slot_of_row;
+
+ private:
+  std::vector<int32_t> slot_of_id_;
+};
+
+}  // namespace ecppo

@@ -1,0 +1,44 @@
+"""The `ecppo` command."""
+
+import pkgutil
+import sys
+import warnings
+from pathlib import Path
+
+from ecppo.errors import UsageError, suggest
+from ecppo.run.compilation import enable_persistent_cache
+
+# Imported on use, so that no command waits for another's libraries.
+_COMMANDS = {
+    "train": ("training:train", "train an agent and write a run folder"),
+    "resume": ("training:resume", "continue a run from its checkpoint"),
+    "sweep": ("training:sweep", "train for several values of rates, compiling once"),
+    "eval": ("inspection:evaluate", "measure a run's episode returns"),
+    "plot": ("inspection:plot", "compare runs' learning curves"),
+    "study": ("study:study", "run a grid of environments, agents and seeds"),
+    "report": ("study:report", "write a study's tables and figures"),
+    "info": ("inspection:info", "show devices, kernels and the choice of backend"),
+}
+
+
+def main(argv: list[str] | None = None) -> int:
+    """Exits with 0, with 1 if part of the work failed, 2 for bad input and 130 if interrupted."""
+    name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
+    if name in ("-h", "--help"):
+        print("usage: ecppo COMMAND [--help] ...\n")
+        print(*(f"  {command:<8}{text}" for command, (_, text) in _COMMANDS.items()), sep="\n")
+        return 0
+    if argv is None:  # The process is ours.
+        sys.path.append(str(Path.cwd()))  # For module:name. Last, so that it shadows no library.
+        warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+        enable_persistent_cache()
+    try:
+        if name not in _COMMANDS:
+            raise UsageError(f"unknown command {name!r}. {suggest(name, _COMMANDS)}")
+        return pkgutil.resolve_name(f"ecppo.cli.{_COMMANDS[name][0]}")(arguments)
+    except (UsageError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130

@@ -1,0 +1,97 @@
+"""`ecppo train`, `ecppo resume` and `ecppo sweep`."""
+
+import contextlib
+import dataclasses
+import math
+import re
+import shlex
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import tyro
+
+from ecppo.cli.flags import Settings, given_settings, parse_value, split_pairs
+from ecppo.run import training
+from ecppo.run.figures import plot_runs
+from ecppo.run.records import METRICS_FILE, RUN_FILE
+from ecppo.run.results import Result
+
+_CURVES_FILE = "curves.png"
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _SweepSettings(Settings):
+    """Train for every combination of some rates. Repeat the command to continue it."""
+
+    over: Annotated[list[str], tyro.conf.arg(metavar="RATE=V1,V2 ...")]
+    """The rates and their values, such as clip=0.1,0.2 learning_rate=1e-3,5e-3."""
+
+
+@dataclasses.dataclass(frozen=True)
+class _Resume:
+    """Continue a run from its checkpoint."""
+
+    folder: tyro.conf.Positional[Path]
+    """The run folder."""
+
+
+def train(argv: list[str]) -> int:
+    parsed = tyro.cli(Settings, args=argv, prog="ecppo train", description="Train an agent.")
+    out = _folder_for(parsed)
+    with _resume_hint(out):
+        result = training.train(
+            parsed.env, out=out, config=parsed.config, **given_settings(parsed, argv)
+        )
+    return _conclude([result], out)
+
+
+def resume(argv: list[str]) -> int:
+    folder = tyro.cli(_Resume, args=argv, prog="ecppo resume").folder
+    with _resume_hint(folder):
+        result = training.resume(folder)
+    return _conclude([result], folder)
+
+
+def sweep(argv: list[str]) -> int:
+    parsed = tyro.cli(_SweepSettings, args=argv, prog="ecppo sweep")
+    pairs = split_pairs("over", parsed.over)
+    over = {name: [parse_value(value) for value in text.split(",")] for name, text in pairs}
+    out, settings = _folder_for(parsed), given_settings(parsed, argv)
+    results = training.sweep(parsed.env, over=over, out=out, config=parsed.config, **settings)
+    return _conclude(results, out)
+
+
+def _folder_for(parsed: Settings) -> Path:
+    if parsed.out is not None:
+        return Path(parsed.out)
+    name = re.sub(r"[^\w-]+", "-", parsed.env or Path(parsed.config or "run").stem)
+    return Path("runs") / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+
+
+@contextlib.contextmanager
+def _resume_hint(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        if (folder / RUN_FILE).exists():
+            print(f"Continue with: ecppo resume {shlex.quote(str(folder))}", file=sys.stderr)
+        raise
+
+
+def _conclude(results: list[Result], out: Path) -> int:
+    for result in results:
+        recent = result.recent_return()
+        outcome = "no episode ended" if math.isnan(recent) else f"mean return {recent:.4g}"
+        print(
+            f"{result.folder}: {result.updates_done:,} updates, "
+            f"{result.updates_done * result.config.batch_size:,} steps per seed; {outcome} in the "
+            "last tenth"
+        )
+        for seed, update in result.failures.items():
+            print(f"seed {seed} failed at update {update}")
+    plot_runs([result.folder for result in results if result.folder], out / _CURVES_FILE)
+    print(f"Wrote {out / _CURVES_FILE}, and {METRICS_FILE} and a checkpoint in the run's folder.")
+    return int(any(result.failures for result in results))

@@ -1,0 +1,1 @@
+"""gymnax and Gymnasium environments behind one batched interface."""

@@ -1,0 +1,64 @@
+"""Checks of a gymnax-style environment, by tracing alone."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ecppo.envs.jax_env import JaxEnvironment
+from ecppo.errors import UsageError
+from ecppo.plugins import blame, require_same_arrays
+
+_STEP = "step(key, state, action, params)"
+
+
+def checked_environment(env: Any, params: Any) -> JaxEnvironment:
+    """Wrap `env`, or raise a UsageError that says how it breaks the contract."""
+    for method in ("reset", "step", "action_space"):
+        if not callable(getattr(env, method, None)):
+            raise UsageError(
+                f"the environment {type(env).__name__} has no {method}() method. It needs "
+                f"reset(key, params), {_STEP} and action_space(params), or to be a gymnasium.Env."
+            )
+    key = jax.random.key(0)
+    with blame("the environment's reset(key, params)"):
+        first = jax.eval_shape(lambda key: env.reset(key, params), key)
+    if not isinstance(first, tuple) or len(first) != 2:
+        raise UsageError("the environment's reset must return (observation, state).")
+    with blame("the environment's action_space(params)"):
+        wrapped = JaxEnvironment(env, params)
+
+    def step(key: jax.Array, state: Any) -> Any:
+        actions = wrapped.spaces.actions
+        outputs = jnp.zeros(actions.size, jnp.float32)
+        action = actions.to_env(actions.sample(actions.init(), outputs, outputs))
+        return env.step(key, state, action, params)
+
+    with blame(f"the environment's {_STEP}"):
+        result = jax.eval_shape(step, key, first[1])
+    _check_step(result, *first)
+    return wrapped
+
+
+def _check_step(result: Any, first_observation: Any, first_state: Any) -> None:
+    if not isinstance(result, tuple) or len(result) not in (5, 6):
+        raise UsageError(
+            "the environment's step must return "
+            "(observation, state, reward, terminated, truncated, info)."
+        )
+    observation, state, *scalars, info = result
+    require_same_arrays(first_state, state, "the environment's state", "reset", "step")
+    require_same_arrays(
+        first_observation, observation, "the observation", "reset", "step", dtypes=False
+    )
+    for name, value in zip(("reward", "terminated", "truncated"), scalars, strict=False):
+        if getattr(value, "size", None) != 1:
+            raise UsageError(f"the environment's {name} must be a scalar, not {value}.")
+    if not isinstance(info, dict):
+        raise UsageError(f"the environment's info must be a dict, not {info!r}.")
+    if len(result) == 6 and "final_observation" not in info:
+        raise UsageError(
+            "the environment's step must reset a finished episode itself, and put the observation "
+            "from before that reset in info['final_observation']. Subclassing "
+            "gymnax.environments.environment.Environment does both."
+        )

@@ -1,0 +1,163 @@
+"""Ordinary Gymnasium environments, stepped from inside the compiled loop by callbacks.
+
+A Python environment cannot be saved without pickle. Instead each episode starts from a recorded
+seed, and a checkpoint holds that seed and the actions since, which `restore` replays.
+"""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+from jax.experimental import io_callback
+
+from ecppo.envs.base import Environment, Step
+from ecppo.spaces import Spaces
+
+
+class _Copy:
+    """One environment, with the seed and the actions of its current episode."""
+
+    def __init__(self, env: gymnasium.Env, seed: int) -> None:
+        self.env = env
+        self.reset(seed)
+
+    def reset(self, seed: int) -> None:
+        self.seed = int(seed)
+        self.actions: list[np.ndarray] = []
+        self.observation = _encode(self.env.observation_space, self.env.reset(seed=self.seed)[0])
+
+    def step(self, action: np.ndarray) -> tuple[float, bool, bool]:
+        self.actions.append(action)
+        space = self.env.action_space
+        if isinstance(space, spaces.Discrete):
+            result = self.env.step(int(action + space.start))
+        else:
+            result = self.env.step(action.astype(space.dtype))
+        self.observation = _encode(self.env.observation_space, result[0])
+        return float(np.asarray(result[1]).item()), bool(result[2]), bool(result[3])
+
+
+def _encode(space: gymnasium.Space, observation: Any) -> Any:
+    """A copy as plain arrays, since environments may reuse their buffers."""
+    if isinstance(space, spaces.Dict):
+        return {name: _encode(part, observation[name]) for name, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(_encode, space, observation))
+    start = space.start if isinstance(space, spaces.Discrete) else 0
+    return np.array(observation, np.float32) - np.float32(start)
+
+
+def _stack(observations: list[Any]) -> Any:
+    return jax.tree.map(lambda *parts: np.stack(parts), *observations)
+
+
+class HostEnvironment(Environment):
+    """The state is only a handle: the bits of the key that `reset` was given."""
+
+    on_host = True
+
+    def __init__(self, factory: Callable[[], gymnasium.Env], example: gymnasium.Env) -> None:
+        self._factory = factory
+        self._pools: dict[bytes, list[_Copy]] = {}
+        self._failure: Exception | None = None
+        self._observation = _Copy(example, 0).observation
+        self.spaces = Spaces.describe(
+            self._observation, example.observation_space, example.action_space
+        )
+        example.close()
+
+    def reset(self, key: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
+        handle = jax.random.key_data(key)
+        observations = self._call(self._start, self._blank(count), handle, _seeds(key, count))
+        return handle, self.spaces.flatten(observations)
+
+    def step(self, key: jax.Array, state: jax.Array, actions: jax.Array) -> tuple[jax.Array, Step]:
+        count = len(actions)
+        ended = np.ones(count, bool)
+        blank = Step(self._blank(count), np.zeros(count, "f4"), ended, ended, self._blank(count))  # type: ignore[arg-type]
+        # Passing the handle through the callback orders the steps.
+        state, step = self._call(
+            self._advance, (np.zeros(state.shape, "u4"), blank), state, _seeds(key, count), actions
+        )
+        return state, step._replace(
+            observation=self.spaces.flatten(step.observation),
+            final_observation=self.spaces.flatten(step.final_observation),
+        )
+
+    def snapshot(self, state: Any) -> dict[str, np.ndarray]:
+        pool = self._pools[np.asarray(state).tobytes()]
+        return {
+            "seeds": np.array([copy.seed for copy in pool]),
+            "lengths": np.array([len(copy.actions) for copy in pool]),
+            "actions": np.array([action for copy in pool for action in copy.actions]),
+        }
+
+    def restore(
+        self, state: Any, snapshot: dict[str, np.ndarray], observations: np.ndarray
+    ) -> None:
+        handle = np.asarray(state)
+        self._start(handle, snapshot["seeds"])
+        pool = self._pools[handle.tobytes()]
+        episodes = np.split(snapshot["actions"], np.cumsum(snapshot["lengths"])[:-1])
+        for copy, actions in zip(pool, episodes, strict=True):
+            for action in actions:
+                copy.step(action)
+        replayed = self.spaces.flatten(_stack([copy.observation for copy in pool]))
+        if not np.array_equal(replayed, observations, equal_nan=True):
+            warnings.warn(
+                "Replaying the unfinished episodes led to other observations, so the environment "
+                "does not depend on its seed and actions alone. Training goes on, but not exactly "
+                "as an unbroken run would.",
+                stacklevel=1,
+            )
+
+    def raise_pending(self) -> None:
+        failure, self._failure = self._failure, None
+        if failure is not None:
+            raise failure
+
+    def close(self, state: Any) -> None:
+        for copy in self._pools.pop(np.asarray(state).tobytes(), []):
+            copy.env.close()
+
+    def _blank(self, count: int) -> Any:
+        return _stack([self._observation] * count)
+
+    def _call(self, function: Callable[..., Any], blank: Any, *arguments: jax.Array) -> Any:
+        """XLA would bury an exception in its own, so keep it, and answer `blank` from then on."""
+
+        def guarded(*values: jax.Array) -> Any:
+            if self._failure is None:
+                try:
+                    return function(*map(np.array, values))
+                except Exception as error:
+                    self._failure = error
+            return blank
+
+        shapes = jax.tree.map(lambda part: jax.ShapeDtypeStruct(part.shape, part.dtype), blank)
+        return io_callback(guarded, shapes, *arguments)
+
+    def _start(self, handle: np.ndarray, seeds: np.ndarray) -> Any:
+        self.close(handle)
+        pool = self._pools[handle.tobytes()] = [_Copy(self._factory(), seed) for seed in seeds]
+        return _stack([copy.observation for copy in pool])
+
+    def _advance(self, handle: np.ndarray, seeds: np.ndarray, actions: np.ndarray) -> Any:
+        pool = self._pools[handle.tobytes()]
+        outcomes = [copy.step(action) for copy, action in zip(pool, actions, strict=True)]
+        rewards, terminated, truncated = map(np.array, zip(*outcomes, strict=True))
+        finals = _stack([copy.observation for copy in pool])
+        # Reset within the step that ended the episode, so that no sample spans two.
+        for number in np.flatnonzero(terminated | truncated):
+            pool[number].reset(seeds[number])
+        observations = _stack([copy.observation for copy in pool])
+        return handle, Step(observations, rewards.astype("f4"), terminated, truncated, finals)
+
+
+def _seeds(key: jax.Array, count: int) -> jax.Array:
+    return jax.random.bits(key, (count,), jnp.uint32)

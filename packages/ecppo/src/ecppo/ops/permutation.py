@@ -1,0 +1,13 @@
+"""Random permutations, the same on both backends."""
+
+import jax
+import jax.numpy as jnp
+
+
+def permutations(key: jax.Array, count: int, size: int, *, native: bool) -> jax.Array:
+    """`count` random orders of range(size), each the stable argsort of random 32-bit keys."""
+    keys = jax.random.bits(key, (count, size), jnp.uint32)
+    if not native:
+        return jnp.argsort(keys, axis=1, stable=True).astype(jnp.int32)
+    order = jax.ShapeDtypeStruct((size,), jnp.int32)
+    return jax.vmap(jax.ffi.ffi_call("ecppo_argsort_keys", order, vmap_method="sequential"))(keys)

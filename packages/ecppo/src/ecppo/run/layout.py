@@ -1,0 +1,53 @@
+"""Where seeds run."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from ecppo.ops.backend import default_platform
+
+
+class Group(NamedTuple):
+    """Seeds that advance in one call of the compiled program."""
+
+    device: Any
+    positions: range
+
+
+class Layout(NamedTuple):
+    groups: list[Group]
+    threads: int
+    reason: str
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def plan_layout(seeds: int, workers: int | None = None, *, on_host: bool = False) -> Layout:
+    chosen = jax.config.jax_default_device
+    is_device = chosen is not None and not isinstance(chosen, str)
+    devices = [chosen] if is_device else jax.local_devices(backend=chosen)
+    if on_host:
+        reason = "one seed after another, since the environment runs in Python"
+        return Layout(_singly(seeds, devices[:1]), 1, reason)
+    if default_platform() != "cpu":
+        groups = _in_blocks(seeds, devices)
+        return Layout(groups, len(groups), f"seeds vmapped on each of {len(groups)} device(s)")
+    # On a CPU, one seed at a time stays in its core's cache, which vmapped seeds do not.
+    threads = min(seeds, workers or usable_cores())
+    return Layout(
+        _singly(seeds, devices), threads, f"one seed at a time on each of {threads} core(s)"
+    )
+
+
+def _singly(seeds: int, devices: Sequence[Any]) -> list[Group]:
+    return [Group(devices[seed % len(devices)], range(seed, seed + 1)) for seed in range(seeds)]
+
+
+def _in_blocks(seeds: int, devices: Sequence[Any]) -> list[Group]:
+    blocks = np.array_split(np.arange(seeds), min(seeds, len(devices)))
+    return [Group(devices[i], range(block[0], block[-1] + 1)) for i, block in enumerate(blocks)]

@@ -1,0 +1,70 @@
+"""Progress on stderr: a bar on a terminal, and plain lines elsewhere."""
+
+import contextlib
+import datetime
+import math
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+from ecppo.config import Config
+from ecppo.run.results import Result
+
+_SECONDS_BETWEEN_LINES = 5
+
+
+@contextlib.contextmanager
+def display(config: Config, backend: dict[str, str]) -> Iterator[Callable[[Result], None]]:
+    """Announce a run, and give the function that shows its progress."""
+    _say(
+        f"{config.env}, {config.agent}: {config.seeds} seed(s) × {config.updates:,} updates = "
+        f"{config.updates * config.batch_size:,} steps each"
+    )
+    _say(f"objective: {backend['objective']}, network: {backend['network']}; {backend['layout']}")
+    for reason in {
+        backend[f"{op}_reason"] for op in ("objective", "network") if backend[op] != "native"
+    }:
+        _say(f"reference path: {reason}")
+    if not sys.stderr.isatty():
+        _say("compiling")
+        yield _plain_lines()
+        return
+    columns = BarColumn(), TextColumn("{task.description}", markup=False)
+    with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as bar:
+        task = bar.add_task("compiling", total=None)
+        yield lambda run: bar.update(
+            task, total=run.total_updates, completed=run.updates_done, description=_describe(run)
+        )
+
+
+def _plain_lines() -> Callable[[Result], None]:
+    last = -math.inf
+
+    def show(run: Result) -> None:
+        nonlocal last
+        if (
+            time.monotonic() - last >= _SECONDS_BETWEEN_LINES
+            or run.updates_done == run.total_updates
+        ):
+            last = time.monotonic()
+            _say(_describe(run))
+
+    return show
+
+
+def _describe(run: Result) -> str:
+    steps_left = (run.total_updates - run.updates_done) * run.config.batch_size * run.config.seeds
+    left = datetime.timedelta(seconds=round(steps_left / run.steps_per_second))
+    recent = run.recent_return()
+    return (
+        f"update {run.updates_done:,}/{run.total_updates:,}  "
+        f"return {'-' if math.isnan(recent) else format(recent, '.4g')}  "
+        f"{run.steps_per_second:,.0f} steps/s  {left} left"
+    )
+
+
+def _say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
