@@ -1,0 +1,91 @@
+"""`ecppo study` and `ecppo report`."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import Any, Literal
+
+import tyro
+
+from ecppo.errors import UsageError
+from ecppo.ops.backend import Backend
+from ecppo.settings import read_toml
+from ecppo.study.plan import make_plan, select
+from ecppo.study.runner import run_study
+
+
+def study(argv: list[str]) -> int:
+    return tyro.cli(_study, args=argv, prog="ecppo study")
+
+
+def report(argv: list[str]) -> int:
+    return tyro.cli(_report, args=argv, prog="ecppo report")
+
+
+def _study(
+    plan: Path | None = None,
+    /,
+    *,
+    out: Path,
+    envs: tuple[str, ...] = (),
+    agents: tuple[str, ...] = (),
+    seeds: int | None = None,
+    steps: float | None = None,
+    preset: Literal["paper"] | None = None,
+    backend: Backend | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    block: int | None = None,
+    keep_runs: bool = False,
+) -> int:
+    """Train a grid of environments, agents and seeds. Run it again to continue or to add seeds.
+
+    Args:
+        plan: A TOML plan. Flags override it.
+        out: The study's folder. Seeds that it already holds are skipped.
+        envs: The environments; with a plan, those of its environments to run now.
+        agents: ppo, ensemble and laplace by default, or a name such as ppo-c0.1; with a plan,
+            those of its agents to run now.
+        seeds: Seeds per cell, 5 by default.
+        steps: Environment steps per seed.
+        preset: The paper's budgets and settings.
+        backend: auto uses the native kernels wherever they load.
+        workers: Local worker processes, by default one per core.
+        scheduler: The address of a Dask scheduler, whose workers then do the training.
+        block: Seeds per run: by default 1, or a whole cell on a local GPU.
+        keep_runs: Keep each run folder, with its weights and all its metrics.
+    """
+    flags = {"seeds": seeds, "steps": steps, "preset": preset, "backend": backend}
+    given: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
+    if plan is not None:
+        cells = select(make_plan(read_toml(plan), given), envs, agents)
+    elif envs:
+        cells = make_plan({"envs": envs, **({"agents": agents} if agents else {})}, given)
+    else:
+        raise UsageError("name a plan file, or environments such as --envs CartPole-v1.")
+    failures = run_study(
+        cells, out, workers=workers, scheduler=scheduler, block=block, keep_runs=keep_runs
+    )
+    return conclude(failures, out)
+
+
+def conclude(failures: list[str], out: Path) -> int:
+    """Say how a study ended, and return its exit status."""
+    for failure in failures:
+        print(f"failed: {failure}", file=sys.stderr)
+    print(f"Draw the report with: ecppo report {shlex.quote(str(out))}")
+    return 1 if failures else 0
+
+
+def _report(study: Path, /, *, out: Path | None = None, baseline: str | None = None) -> int:
+    """Write report.md, summary.csv and figures from the seeds that a study has finished.
+
+    Args:
+        study: The study's folder.
+        out: Where to write, by default the study's folder.
+        baseline: The agent to compare with, by default the PPO whose c is nearest 0.2.
+    """
+    from ecppo.study.report import write_report  # Here, so that a study does not load SciPy.
+
+    print(write_report(study, out, baseline=baseline))
+    return 0

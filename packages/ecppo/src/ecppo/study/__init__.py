@@ -1,0 +1,1 @@
+"""Grids of environments, agents and seeds: planning, running and reporting them."""

@@ -1,0 +1,134 @@
+"""Runs units on this machine: in a pinned process per core, or in this process."""
+
+import collections
+import contextlib
+import functools
+import multiprocessing
+import os
+from collections.abc import Callable, Sequence
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+from ecppo.study.units import Event, Failure, Unit, train_unit
+
+_SECONDS_TO_CHECKPOINT = 30
+
+
+def available_cores() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+def run_in_process(units: Sequence[Unit], notify: Callable[[Event], None]) -> None:
+    def report(unit: Unit, updates: int) -> bool:
+        notify((unit, updates))
+        return False
+
+    for unit in units:
+        notify((unit, train_unit(unit, functools.partial(report, unit))))
+
+
+def run_in_workers(units: Sequence[Unit], notify: Callable[[Event], None], count: int) -> None:
+    """A unit whose worker dies is resumed once by a new worker, and fails the second time."""
+    cores, queue = available_cores(), _Queue(units)
+    # Two small studies pinned to the first cores would compete while the other cores idle.
+    pinned = min(count, len(units)) >= len(cores)
+    workers: list[_Worker] = []
+    deaths: collections.Counter[str] = collections.Counter()
+    try:
+        for index in range(min(count, len(units))):
+            workers.append(_Worker(cores[index % len(cores)] if pinned else None))
+        while True:
+            for worker in workers:
+                if worker.unit is None and queue:
+                    worker.start(queue.take(worker.program, [other.program for other in workers]))
+            busy: dict[Any, _Worker] = {w.connection: w for w in workers if w.unit is not None}
+            if not busy:
+                return
+            for connection in wait(busy):
+                worker = busy[connection]
+                unit = worker.unit
+                assert unit is not None
+                try:
+                    message = worker.connection.recv()
+                except (EOFError, OSError):
+                    worker.stop()
+                    workers[workers.index(worker)] = _Worker(worker.core)
+                    deaths[str(unit)] += 1
+                    if deaths[str(unit)] == 1:
+                        queue.put_back(unit)
+                        continue
+                    message = Failure(f"its worker died twice (exit {worker.process.exitcode})")
+                if not isinstance(message, int):
+                    worker.unit = None
+                notify((unit, message))
+    finally:
+        for worker in workers:
+            worker.connection.close()
+        for worker in workers:
+            worker.stop()
+
+
+class _Queue:
+    """Finishes environments in order, while each worker keeps to one compiled program."""
+
+    def __init__(self, units: Sequence[Unit]) -> None:
+        self._waiting = [(unit.program, unit) for unit in units]
+
+    def __bool__(self) -> bool:
+        return bool(self._waiting)
+
+    def put_back(self, unit: Unit) -> None:
+        self._waiting.insert(0, (unit.program, unit))
+
+    def take(self, own_program: str, programs_in_use: Sequence[str]) -> Unit:
+        env = self._waiting[0][1].cell.env
+
+        def cost(index: int) -> tuple[bool, bool, bool]:
+            program, unit = self._waiting[index]
+            return unit.cell.env != env, program != own_program, program in programs_in_use
+
+        return self._waiting.pop(min(range(len(self._waiting)), key=cost))[1]
+
+
+class _Worker:
+    """Closing the connection, as the death of this process also does, stops the worker."""
+
+    def __init__(self, core: int | None) -> None:
+        context = multiprocessing.get_context("spawn")  # JAX does not survive a fork.
+        self.connection, far_end = context.Pipe()
+        self.process = context.Process(target=_serve, args=(far_end, core))
+        self.process.start()
+        far_end.close()
+        self.core, self.program = core, ""
+        self.unit: Unit | None = None
+
+    def start(self, unit: Unit) -> None:
+        self.unit, self.program = unit, unit.program
+        with contextlib.suppress(OSError):  # A dead worker is noticed at the next receive.
+            self.connection.send(unit)
+
+    def stop(self) -> None:
+        self.connection.close()
+        self.process.join(_SECONDS_TO_CHECKPOINT)
+        self.process.kill()
+        self.process.join()
+
+
+def _serve(connection: Connection, core: int | None) -> None:
+    if core is not None and hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {core})  # XLA sizes its thread pool by this when it starts.
+    from ecppo.run.compilation import enable_persistent_cache
+
+    def should_stop(updates: int) -> bool:
+        try:
+            connection.send(updates)
+        except OSError:
+            return True
+        return False
+
+    enable_persistent_cache()
+    with contextlib.suppress(EOFError, OSError, KeyboardInterrupt):
+        while True:
+            connection.send(train_unit(connection.recv(), should_stop))
