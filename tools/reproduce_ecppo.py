@@ -4,12 +4,9 @@ import sys
 from pathlib import Path
 from typing import Any, Literal
 
-import tyro
-
-from ecppo.cli.study import conclude
-from ecppo.errors import UsageError
 from ecppo.study.plan import Cell, make_plan, select
 from ecppo.study.runner import run_study
+from ecppo.study.scripts import conclude, run_tool
 
 PAPER_SEEDS = 20
 MNIST = "MNISTBandit-bsuite"
@@ -108,11 +105,4 @@ def main(
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(tyro.cli(main))
-    except UsageError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
-    except KeyboardInterrupt:
-        print("Stopped. The same command continues the study.", file=sys.stderr)
-        sys.exit(130)
+    sys.exit(run_tool(main))

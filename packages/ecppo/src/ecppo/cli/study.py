@@ -1,7 +1,5 @@
 """`ecppo study` and `ecppo report`."""
 
-import shlex
-import sys
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,6 +10,7 @@ from ecppo.ops.backend import Backend
 from ecppo.settings import read_toml
 from ecppo.study.plan import make_plan, select
 from ecppo.study.runner import run_study
+from ecppo.study.scripts import conclude
 
 
 def study(argv: list[str]) -> int:
@@ -67,14 +66,6 @@ def _study(
         cells, out, workers=workers, scheduler=scheduler, block=block, keep_runs=keep_runs
     )
     return conclude(failures, out)
-
-
-def conclude(failures: list[str], out: Path) -> int:
-    """Say how a study ended, and return its exit status."""
-    for failure in failures:
-        print(f"failed: {failure}", file=sys.stderr)
-    print(f"Draw the report with: ecppo report {shlex.quote(str(out))}")
-    return 1 if failures else 0
 
 
 def _report(study: Path, /, *, out: Path | None = None, baseline: str | None = None) -> int:
