@@ -20,25 +20,6 @@ void TransposeBits(uint64_t* words) {
   if constexpr (kSize > 1) TransposeBits<kSize / 2>(words);
 }
 
-// sums += leftᵀ · right, for `left` [count, height] and `right` [count, width].
-void AddOuterProducts(const float* left, int count, int height, const float* right, int width,
-                      float* sums) {
-  const TileOps& ops = BestTileOps();
-  for (int first = 0; first < height; first += kTile) {
-    const int block = std::min(kTile, height - first);
-    uint64_t masks[kTile] = {};
-    if (height % kWidthMultiple == 0) {
-      ops.find_non_zeros({left + first, height}, count, block, masks);
-      TransposeBits(masks);
-    } else {
-      std::fill_n(masks, block, LowBits(count));
-    }
-    float* out = sums + int64_t{first} * width;
-    ops.masked_product({left + first, 1, height, masks}, block, {right, width}, width, {out, width},
-                       {out, width});
-  }
-}
-
 // Each tile's inputs by column, so that a row of the first layer's gradient is read and written
 // once per tile and not once per non-zero. All members share them.
 class InputColumns {
@@ -119,31 +100,36 @@ class BackwardPass {
         RunTile(mlp, first, std::min<int64_t>(kTile, slots - first), seeds + first * mlp.outputs(),
                 activations + (first + kTile) * mlp.hidden_units());
       }
-      if (mlp.layers.size() > 1) {
-        const Layer& last = mlp.layers.back();
-        const float* sums = transposed_.back().Transposed(last_sums_, last.outputs, last.inputs);
-        std::copy_n(sums, int64_t{last.inputs} * last.outputs, sums_.back().weights);
+      for (size_t l = 1; l < mlp.layers.size(); ++l) {
+        const int64_t inputs = mlp.layers[l].inputs, outputs = mlp.layers[l].outputs;
+        Transpose(layers_[l].weight_sums, outputs, inputs,
+                  gradients[l].weights + member * inputs * outputs);
       }
     }
   }
 
  private:
+  // Layers after the first hold weights and sums transposed. Both of their products can then skip
+  // the zeros of the signals: inactive units, and whole samples that a clipped loss ignores.
+  struct LayerWork {
+    Scratch weight_memory, sum_memory;
+    const float* weights;
+    float* weight_sums;
+    float* bias_sums;
+  };
+
   void StartMember(const Mlp& mlp, int64_t member, const std::vector<LayerGradient>& gradients) {
-    const size_t layers = mlp.layers.size();
-    transposed_.resize(layers);
-    transposed_weights_.resize(layers);
-    sums_.resize(layers);
-    for (size_t l = 0; l < layers; ++l) {
+    layers_.resize(mlp.layers.size());
+    for (size_t l = 0; l < layers_.size(); ++l) {
       const Layer layer = OfMember(mlp.layers[l], member);
       const int64_t size = int64_t{layer.inputs} * layer.outputs;
-      sums_[l] = {gradients[l].weights + member * size,
-                  gradients[l].biases + member * layer.outputs};
-      std::fill_n(sums_[l].weights, size, 0.0f);
-      std::fill_n(sums_[l].biases, layer.outputs, 0.0f);
-      if (l == 0) continue;
-      transposed_weights_[l] =
-          transposed_[l].Transposed(layer.weights, layer.inputs, layer.outputs);
-      if (l + 1 == layers) last_sums_ = last_sums_memory_.Zeros(size);
+      LayerWork& work = layers_[l];
+      work.bias_sums = gradients[l].biases + member * layer.outputs;
+      work.weight_sums = l ? work.sum_memory.Reserve(size) : gradients[l].weights + member * size;
+      std::fill_n(work.bias_sums, layer.outputs, 0.0f);
+      std::fill_n(work.weight_sums, size, 0.0f);
+      if (l)
+        work.weights = work.weight_memory.Transposed(layer.weights, layer.inputs, layer.outputs);
     }
   }
 
@@ -172,11 +158,12 @@ class BackwardPass {
     for (size_t l = mlp.layers.size() - 1;; --l) {
       const int inputs = mlp.layers[l].inputs, outputs = mlp.layers[l].outputs;
       const float* terms = Terms(signals, first, count, outputs);
-      AddToBiases(terms, count, outputs, sums_[l].biases);
+      const LayerWork& work = layers_[l];
+      AddToBiases(terms, count, outputs, work.bias_sums);
       if (l == 0) {
         ops.sparse_product(input_columns_.columns(first / kTile),
                            input_columns_.count(first / kTile), {terms, outputs}, outputs,
-                           {sums_[0].weights, outputs}, {sums_[0].weights, outputs});
+                           {work.weight_sums, outputs}, {work.weight_sums, outputs});
         return;
       }
       activations -= int64_t{kTile} * inputs;
@@ -185,14 +172,15 @@ class BackwardPass {
         ops.square_rows(activations, count, inputs, nullptr, tiles_ + 3 * tile_size_);
         factors = tiles_ + 3 * tile_size_;
       }
-      if (l + 1 == mlp.layers.size()) {  // Too narrow to fill a vector, so summed transposed.
-        AddOuterProducts(terms, count, outputs, factors, inputs, last_sums_);
-      } else {
-        AddOuterProducts(factors, count, inputs, terms, outputs, sums_[l].weights);
-      }
+      const auto add_to_weights = [&](int first_output, int block, uint64_t* masks) {
+        TransposeBits(masks);
+        float* sums = work.weight_sums + int64_t{first_output} * inputs;
+        ops.masked_product({terms + first_output, 1, outputs, masks}, block, {factors, inputs},
+                           inputs, {sums, inputs}, {sums, inputs});
+      };
       float* earlier = tiles_ + l % 2 * tile_size_;
-      MultiplyNonZeros(signals, count, outputs, transposed_weights_[l], inputs, {zeros_, 0},
-                       earlier);
+      MultiplyNonZeros(signals, count, outputs, work.weights, inputs, {zeros_, 0}, earlier,
+                       add_to_weights);
       ops.apply_derivative(mlp.activation, activations, earlier, int64_t{count} * inputs);
       signals = earlier;
     }
@@ -225,14 +213,11 @@ class BackwardPass {
   bool squared_ = false;
   InputColumns input_columns_;
   std::vector<float> repeats_;
-  std::vector<Scratch> transposed_;
-  std::vector<const float*> transposed_weights_;
-  std::vector<LayerGradient> sums_;
-  Scratch tile_memory_, zero_memory_, seed_memory_, last_sums_memory_;
+  std::vector<LayerWork> layers_;
+  Scratch tile_memory_, zero_memory_, seed_memory_;
   float* tiles_ = nullptr;  // Two of signals, one of squared signals, one of squared inputs.
   int64_t tile_size_ = 0;
   const float* zeros_ = nullptr;
-  float* last_sums_ = nullptr;
 };
 
 thread_local BackwardPass pass;  // Keeps its scratch memory between calls.

@@ -46,7 +46,7 @@ void Forward(const Mlp& mlp, const Selection& batch, float* outputs, float* save
         } else {
           float* next = hidden + int64_t{kTile} * layer.inputs;
           MultiplyNonZeros(hidden, count, layer.inputs, layer.weights, layer.outputs,
-                           {layer.biases, 0}, next);
+                           {layer.biases, 0}, next, [](auto...) {});
           hidden = next;
         }
       }

@@ -19,17 +19,13 @@ uint64_t Hash(const Entry* begin, const Entry* end) {
 }
 
 Entry* AppendNonZeros(const float* row, int32_t features, Entry* out) {
-  const int32_t whole = features - features % kWidthMultiple;
-  for (int32_t first = 0; first < whole; first += kTile) {
+  for (int32_t first = 0; first < features; first += kTile) {
     uint64_t mask;
-    BestTileOps().find_non_zeros({row + first, 0}, 1, std::min(kTile, whole - first), &mask);
+    BestTileOps().find_non_zeros({row + first, 0}, 1, std::min(kTile, features - first), &mask);
     for (; mask != 0; mask &= mask - 1) {
       const int32_t index = first + __builtin_ctzll(mask);
       *out++ = {index, row[index]};
     }
-  }
-  for (int32_t index = whole; index < features; ++index) {
-    if (row[index] != 0.0f) *out++ = {index, row[index]};
   }
   return out;
 }

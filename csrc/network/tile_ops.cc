@@ -40,6 +40,7 @@ struct Sums {
     for (int v = 0; v < kVectors; ++v) parts[v] = Load(row + v * kLanes);
   }
   void Add(float factor, const float* row) {
+    asm("" : "+r"(row));  // One address register: indexed operands cost extra micro-ops.
 #pragma GCC unroll 8
     for (int v = 0; v < kVectors; ++v) parts[v] += factor * Load(row + v * kLanes);
   }
@@ -49,11 +50,18 @@ struct Sums {
   }
 };
 
+// Not inlined, so that each inner loop has the registers to itself.
+template <int kVectors, class Body>
+__attribute__((noinline)) void RunApart(const Body& body, int column) {
+  const Body local = body;  // Stores through float* could otherwise alias its captures.
+  local(Sums<kVectors>{}, column);
+}
+
 // Calls body(sums, first column) for the widest stretches that cover the columns up to `width`.
 template <int kVectors = kSums, class Body>
 void ForEachStretch(int width, Body body, int column = 0) {
   for (; column + kVectors * kLanes <= width; column += kVectors * kLanes) {
-    body(Sums<kVectors>{}, column);
+    RunApart<kVectors>(body, column);
   }
   if constexpr (kVectors > 1) ForEachStretch<kVectors / 2>(width, body, column);
 }
@@ -139,7 +147,9 @@ void FindNonZeros(In rows, int count, int width, uint64_t* masks) {
 #pragma GCC unroll 16
       for (int k = 0; k < kTile; k += kLanes) mask |= NonZeroLanes(Load(row + k)) << k;
     } else {
-      for (int k = 0; k < width; k += kLanes) mask |= NonZeroLanes(Load(row + k)) << k;
+      int k = 0;
+      for (; k + kLanes <= width; k += kLanes) mask |= NonZeroLanes(Load(row + k)) << k;
+      for (; k < width; ++k) mask |= uint64_t{row[k] != 0.0f} << k;
     }
     masks[i] = mask;
   }

@@ -44,7 +44,7 @@ struct MaskedRows {
   const uint64_t* masks;
 };
 
-// Every `width` is a multiple of kWidthMultiple.
+// A `width` is a multiple of kWidthMultiple unless stated.
 struct TileOps {
   const char* name;
   // out[t] = start[t] + row · dense, for each row and its target t.
@@ -54,7 +54,7 @@ struct TileOps {
   // out[i][j] = bias[j] + left[i] · right[j], for outputs too narrow to fill a vector.
   void (*dot_products)(In left, int count, In right, int outputs, int width, const float* bias,
                        Out out);
-  // Bit k of masks[i] says whether rows[i][k] is not zero. `width` is at most kTile.
+  // Bit k of masks[i] says whether rows[i][k] is not zero. Takes any `width` up to kTile.
   void (*find_non_zeros)(In rows, int count, int width, uint64_t* masks);
   void (*activate)(Activation activation, float* values, ptrdiff_t size);
   // Multiplies `signals` by the activation's derivative, given its outputs.

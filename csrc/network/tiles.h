@@ -10,6 +10,13 @@
 
 namespace ecppo {
 
+inline void Transpose(const float* matrix, int64_t rows, int64_t columns, float* out) {
+  for (int64_t column = 0; column < columns; ++column) {
+    for (int64_t row = 0; row < rows; ++row)
+      out[column * rows + row] = matrix[row * columns + column];
+  }
+}
+
 // Memory that starts on a cache line, since a vector load across two lines costs double.
 class Scratch {
  public:
@@ -24,11 +31,7 @@ class Scratch {
   }
   const float* Transposed(const float* matrix, int64_t rows, int64_t columns) {
     float* data = Reserve(rows * columns);
-    for (int64_t column = 0; column < columns; ++column) {
-      for (int64_t row = 0; row < rows; ++row) {
-        data[column * rows + row] = matrix[row * columns + column];
-      }
-    }
+    Transpose(matrix, rows, columns, data);
     return data;
   }
 
@@ -39,30 +42,26 @@ class Scratch {
   std::vector<Line> lines_;
 };
 
-inline uint64_t LowBits(int count) {
-  return count == kTile ? ~uint64_t{0} : (uint64_t{1} << count) - 1;
-}
-
 inline Layer OfMember(const Layer& layer, int64_t member) {
   return {layer.weights + member * layer.inputs * layer.outputs,
           layer.biases + member * layer.outputs, layer.inputs, layer.outputs};
 }
 
-// out = start + left · right, for `left` [count, inner] and `right` [inner, width].
-inline void MultiplyNonZeros(const float* left, int count, int inner, const float* right, int width,
-                             In start, float* out) {
+// out = start + left · right, for `left` [count, inner] and `right` [inner, width]. For each block
+// of columns of `left` it then calls reuse(first column, columns, masks), which may change the
+// masks.
+template <class Reuse>
+void MultiplyNonZeros(const float* left, int count, int inner, const float* right, int width,
+                      In start, float* out, Reuse reuse) {
   const TileOps& ops = BestTileOps();
-  uint64_t masks[kTile];
   for (int first = 0; first < inner; first += kTile) {
     const int block = std::min(kTile, inner - first);
-    if (inner % kWidthMultiple == 0) {
-      ops.find_non_zeros({left + first, inner}, count, block, masks);
-    } else {
-      std::fill_n(masks, count, LowBits(block));
-    }
+    uint64_t masks[kTile] = {};
+    ops.find_non_zeros({left + first, inner}, count, block, masks);
     ops.masked_product({left + first, inner, 1, masks}, count,
                        {right + int64_t{first} * width, width}, width, start, {out, width});
     start = {out, width};
+    reuse(first, block, masks);
   }
 }
 

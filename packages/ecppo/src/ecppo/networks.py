@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from ecppo.errors import UsageError
+from ecppo.noise import normal_like, orthogonalise
 from ecppo.ops import mlp, mlp_native
 from ecppo.ops.rows import Batch, PackedRows
 from ecppo.spaces import Spaces
@@ -37,15 +38,12 @@ class Perceptron:
     last_gain: float
 
     def init(self, key: jax.Array, members: int) -> mlp.Layers:
-        shapes = list(itertools.pairwise(self.widths))
-        gains = [math.sqrt(2)] * (len(shapes) - 1) + [self.last_gain]
-        keys = jax.random.split(key, len(shapes))
+        pairs = itertools.pairwise(self.widths)
+        noise = normal_like(key, [jax.ShapeDtypeStruct((members, *p), jnp.float32) for p in pairs])
+        gains = [math.sqrt(2)] * (len(noise) - 1) + [self.last_gain]
         return [
-            {
-                "kernel": gain * jax.random.orthogonal(key, rows, (members,), jnp.float32, columns),
-                "bias": jnp.zeros((members, columns), jnp.float32),
-            }
-            for key, gain, (rows, columns) in zip(keys, gains, shapes, strict=True)
+            {"kernel": gain * orthogonalise(matrices), "bias": jnp.zeros_like(matrices[:, 0])}
+            for gain, matrices in zip(gains, noise, strict=True)
         ]
 
     def apply(self, params: mlp.Layers, batch: Batch) -> jax.Array:

@@ -53,7 +53,7 @@ class Collector:
     packed: bool
 
     def start(self, key: jax.Array, weights: Weights) -> tuple[Weights, EnvsState]:
-        state, observations = self.env.reset(key, self.config.num_envs)
+        state, observations = self.env.reset(jax.random.split(key, self.config.num_envs))
         zeros = jnp.zeros(self.config.num_envs, jnp.float32)
         envs = EnvsState(state, observations, zeros, zeros, zeros, Moments.start(()))
         moments = _observe(weights.observation_moments, observations)
@@ -67,11 +67,11 @@ class Collector:
 
         def advance(carry: Any, inputs: Any) -> tuple[Any, Any]:
             envs, moments, store = carry
-            first_row, key, noise = inputs
+            first_row, keys, noise = inputs
             batch = Batch(store, first_row + jnp.arange(count, dtype=jnp.int32))
             outputs = self.model.policy_outputs(params, batch)
             actions = distribution.sample(params.distribution, outputs, noise)
-            state, step = self.env.step(key, envs.state, distribution.to_env(actions))
+            state, step = self.env.step(keys, envs.state, distribution.to_env(actions))
             moments = _observe(moments, step.observation)
             store = self._store(store, first_row + count, step, moments)
             envs, rewards = self._account(envs._replace(state=state), step)
@@ -81,7 +81,7 @@ class Collector:
         noise_key, env_key = jax.random.split(key)
         inputs = (
             jnp.arange(length, dtype=jnp.int32) * count,
-            jax.random.split(env_key, length),
+            jax.random.split(env_key, (length, count)),
             distribution.noise(noise_key, (length, count)),
         )
         moments = weights.observation_moments

@@ -40,13 +40,3 @@ class Critic:
     def after_step(self, network: Network, params: Any, state: Any, batch: Batch) -> Any:
         """The state after an optimiser step on `batch` has produced `params`."""
         return state
-
-
-def normal_like(key: jax.Array, tree: Any) -> Any:
-    """Standard normal noise in the shape of every leaf."""
-    leaves, structure = jax.tree.flatten(tree)
-    keys = jax.random.split(key, len(leaves))
-    return structure.unflatten(
-        jax.random.normal(key, leaf.shape, leaf.dtype)
-        for key, leaf in zip(keys, leaves, strict=True)
-    )

@@ -6,8 +6,9 @@ from typing import Any
 import jax
 from jax.typing import ArrayLike
 
-from ecppo.critics.base import Critic, normal_like
+from ecppo.critics.base import Critic
 from ecppo.networks import Network
+from ecppo.noise import normal_like
 from ecppo.ops.rows import Batch
 
 _PRIOR_BIAS_SCALE = 0.1

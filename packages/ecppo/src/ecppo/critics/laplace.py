@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from ecppo.critics.base import Critic, normal_like
+from ecppo.critics.base import Critic
 from ecppo.networks import Network
+from ecppo.noise import normal_like
 from ecppo.ops.rows import Batch
 
 # The likelihood's scale follows the values, which can all be exactly 0.

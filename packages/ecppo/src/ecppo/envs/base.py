@@ -27,11 +27,11 @@ class Environment(ABC):
     """Whether the copies live in Python. Only then do the last four methods have work to do."""
 
     @abstractmethod
-    def reset(self, key: jax.Array, count: int) -> tuple[Any, jax.Array]:
-        """The state and the observations of `count` new copies."""
+    def reset(self, keys: jax.Array) -> tuple[Any, jax.Array]:
+        """The state and the observations of new copies, one for each key."""
 
     @abstractmethod
-    def step(self, key: jax.Array, state: Any, actions: jax.Array) -> tuple[Any, Step]: ...
+    def step(self, keys: jax.Array, state: Any, actions: jax.Array) -> tuple[Any, Step]: ...
 
     def snapshot(self, state: Any) -> dict[str, np.ndarray]:
         """What a checkpoint needs besides `state`."""

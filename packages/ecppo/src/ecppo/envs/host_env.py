@@ -10,7 +10,6 @@ from typing import Any
 
 import gymnasium
 import jax
-import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 from jax.experimental import io_callback
@@ -57,7 +56,7 @@ def _stack(observations: list[Any]) -> Any:
 
 
 class HostEnvironment(Environment):
-    """The state is only a handle: the bits of the key that `reset` was given."""
+    """The state is only a handle: the bits of the first key that `reset` was given."""
 
     on_host = True
 
@@ -71,18 +70,18 @@ class HostEnvironment(Environment):
         )
         example.close()
 
-    def reset(self, key: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
-        handle = jax.random.key_data(key)
-        observations = self._call(self._start, self._blank(count), handle, _seeds(key, count))
+    def reset(self, keys: jax.Array) -> tuple[jax.Array, jax.Array]:
+        handle = jax.random.key_data(keys[0])
+        observations = self._call(self._start, self._blank(len(keys)), handle, _seeds(keys))
         return handle, self.spaces.flatten(observations)
 
-    def step(self, key: jax.Array, state: jax.Array, actions: jax.Array) -> tuple[jax.Array, Step]:
+    def step(self, keys: jax.Array, state: jax.Array, actions: jax.Array) -> tuple[jax.Array, Step]:
         count = len(actions)
         ended = np.ones(count, bool)
         blank = Step(self._blank(count), np.zeros(count, "f4"), ended, ended, self._blank(count))  # type: ignore[arg-type]
         # Passing the handle through the callback orders the steps.
         state, step = self._call(
-            self._advance, (np.zeros(state.shape, "u4"), blank), state, _seeds(key, count), actions
+            self._advance, (np.zeros(state.shape, "u4"), blank), state, _seeds(keys), actions
         )
         return state, step._replace(
             observation=self.spaces.flatten(step.observation),
@@ -159,5 +158,5 @@ class HostEnvironment(Environment):
         return handle, Step(observations, rewards.astype("f4"), terminated, truncated, finals)
 
 
-def _seeds(key: jax.Array, count: int) -> jax.Array:
-    return jax.random.bits(key, (count,), jnp.uint32)
+def _seeds(keys: jax.Array) -> jax.Array:
+    return jax.random.key_data(keys)[:, 0]

@@ -21,14 +21,12 @@ class JaxEnvironment(Environment):
             observation_space = None
         self.spaces = Spaces.describe(observation, observation_space, env.action_space(params))
 
-    def reset(self, key: jax.Array, count: int) -> tuple[Any, jax.Array]:
-        observations, state = jax.vmap(lambda key: self.env.reset(key, self.params))(
-            jax.random.split(key, count)
-        )
+    def reset(self, keys: jax.Array) -> tuple[Any, jax.Array]:
+        observations, state = jax.vmap(lambda key: self.env.reset(key, self.params))(keys)
         return state, self.spaces.flatten(observations)
 
-    def step(self, key: jax.Array, state: Any, actions: jax.Array) -> tuple[Any, Step]:
-        return jax.vmap(self._step_one)(jax.random.split(key, len(actions)), state, actions)
+    def step(self, keys: jax.Array, state: Any, actions: jax.Array) -> tuple[Any, Step]:
+        return jax.vmap(self._step_one)(keys, state, actions)
 
     def _step_one(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, Step]:
         observation, state, reward, *flags, info = self.env.step(key, state, action, self.params)

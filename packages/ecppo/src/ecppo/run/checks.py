@@ -39,11 +39,13 @@ def check_env(
         action_key, step_key = jax.random.split(key)
         noise = actions.noise(action_key, (_ROWS,))
         chosen = actions.sample(actions.init(), jnp.zeros_like(noise), noise)
-        state, step = environment.step(step_key, state, actions.to_env(chosen))
+        state, step = environment.step(
+            jax.random.split(step_key, _ROWS), state, actions.to_env(chosen)
+        )
         return state, {name: jnp.isfinite(value).all() for name, value in step._asdict().items()}
 
     with blame("playing random actions in the environment"):
-        state, first = environment.reset(jax.random.key(0), _ROWS)
+        state, first = environment.reset(jax.random.split(jax.random.key(0), _ROWS))
         state, finite = jax.lax.scan(play, state, jax.random.split(jax.random.key(1), steps))
         environment.close(state)
         environment.raise_pending()

@@ -116,7 +116,7 @@ def _play(
         key, action_key, step_key = jax.random.split(key, 3)
         noise = model.spaces.actions.noise(action_key, (len(quotas),))
         actions = model.act(weights, observations, jnp.zeros_like(noise) if greedy else noise)
-        state, step = env.step(step_key, state, actions)
+        state, step = env.step(jax.random.split(step_key, len(quotas)), state, actions)
         table = table.at[copies, finished].add(step.reward, mode="drop")
         done = step.terminated | step.truncated
         ages = jnp.where(done | (finished >= quotas), 0, ages + 1)
@@ -124,6 +124,6 @@ def _play(
 
     key, reset_key = jax.random.split(key)
     table, zeros = jnp.zeros((len(quotas), quotas.max()), jnp.float32), jnp.zeros_like(copies)
-    start = (key, *env.reset(reset_key, len(quotas)), table, zeros, zeros)
+    start = (key, *env.reset(jax.random.split(reset_key, len(quotas))), table, zeros, zeros)
     _, state, _, table, finished, _ = jax.lax.while_loop(playing, advance, start)
     return state, table, (finished < quotas).any()

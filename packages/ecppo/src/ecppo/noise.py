@@ -1,0 +1,26 @@
+"""Random arrays for initialisation."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+def normal_like(key: jax.Array, tree: Any) -> Any:
+    """Standard normal noise in the shape of every leaf. One draw compiles far sooner than many."""
+    leaves, structure = jax.tree.flatten(tree)
+    ends = np.cumsum([leaf.size for leaf in leaves])
+    parts = jnp.split(jax.random.normal(key, (ends[-1],), jnp.float32), ends[:-1])
+    return structure.unflatten(
+        part.reshape(leaf.shape).astype(leaf.dtype)
+        for part, leaf in zip(parts, leaves, strict=True)
+    )
+
+
+def orthogonalise(noise: jax.Array) -> jax.Array:
+    """Uniformly random matrices with orthonormal rows or columns, from normal ones [..., m, n]."""
+    if noise.shape[-2] < noise.shape[-1]:
+        return orthogonalise(noise.mT).mT
+    q, r = jnp.linalg.qr(noise)
+    return q * jnp.sign(jnp.diagonal(r, axis1=-2, axis2=-1))[..., None, :]

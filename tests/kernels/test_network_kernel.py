@@ -1,0 +1,160 @@
+"""The network kernel and its JAX specification, against a float64 loop over examples."""
+
+import os
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from ecppo.ops import mlp, mlp_native
+from ecppo.ops.backend import choose
+from ecppo.ops.permutation import permutations
+from ecppo.ops.rows import Batch, DenseRows, PackedRows
+
+ACTIVATIONS = {
+    "relu": (lambda x: np.maximum(x, 0), lambda x: 1.0 * (x > 0)),
+    "leaky_relu": (lambda x: np.where(x < 0, 0.01 * x, x), lambda x: np.where(x < 0, 0.01, 1)),
+    "tanh": (np.tanh, lambda x: 1 - np.tanh(x) ** 2),
+}
+BOTH = [(mlp_native, PackedRows), (mlp, DenseRows)]
+
+
+@pytest.fixture(autouse=True, scope="module")
+def kernels_on_the_cpu():
+    with jax.default_device(jax.devices("cpu")[0]):
+        assert choose("network", "native").native
+        yield
+
+
+def random_layers(rng, members, widths):
+    return [
+        {
+            "kernel": np.float32(rng.normal(size=(members, m, n)) / np.sqrt(m)),
+            "bias": np.float32(rng.normal(size=(members, n)) * 0.3),
+        }
+        for m, n in zip(widths, widths[1:], strict=False)
+    ]
+
+
+def oracle(layers, inputs, cotangents, activation):
+    """Outputs, gradients and mean squared gradients, one member and example at a time."""
+    function, derivative = ACTIVATIONS[activation]
+    gradients, squares = (jax.tree.map(lambda x: np.zeros(x.shape), layers) for _ in range(2))
+    outputs = np.zeros(cotangents.shape)
+    for member, row in np.ndindex(cotangents.shape[:2]):
+        xs, sums = [np.float64(inputs[row])], []
+        for layer in layers:
+            sums.append(xs[-1] @ layer["kernel"][member] + layer["bias"][member])
+            xs.append(function(sums[-1]))
+        outputs[member, row] = sums[-1]
+        signal, unit = np.float64(cotangents[member, row]), np.ones(cotangents.shape[2])
+        for at in reversed(range(len(layers))):
+            gradients[at]["kernel"][member] += np.outer(xs[at], signal)
+            gradients[at]["bias"][member] += signal
+            squares[at]["kernel"][member] += np.outer(xs[at], unit) ** 2 / len(inputs)
+            squares[at]["bias"][member] += unit**2 / len(inputs)
+            if at:
+                back = derivative(sums[at - 1])[:, None] * layers[at]["kernel"][member]
+                signal, unit = back @ signal, back @ unit
+    return outputs, gradients, squares
+
+
+@settings(max_examples=20, deadline=None, derandomize=True, database=None)
+@given(
+    widths=st.lists(st.sampled_from([1, 2, 3, 7, 8, 24, 63, 64, 65, 131]), min_size=2, max_size=5),
+    members=st.integers(1, 3),
+    rows=st.sampled_from([1, 7, 63, 64, 65, 200]),
+    density=st.sampled_from([0.0, 0.05, 0.5, 1.0]),
+    activation=st.sampled_from(list(ACTIVATIONS)),
+)
+@example(widths=[400, 64, 64, 3], members=2, rows=1025, density=0.08, activation="relu")
+@example(widths=[131, 72, 136, 70], members=1, rows=200, density=1.0, activation="leaky_relu")
+@example(widths=[4, 64, 64, 1], members=5, rows=130, density=1.0, activation="tanh")
+@example(widths=[9, 3], members=2, rows=65, density=0.5, activation="relu")
+def test_values_gradients_and_curvature(widths, members, rows, density, activation):
+    rng = np.random.default_rng([*widths, members, rows])
+    layers = random_layers(rng, members, widths)
+    stored = np.float32(rng.normal(size=(rows + 3, widths[0])))
+    stored *= rng.random(stored.shape) < density
+    stored[-1] = stored[0]
+    chosen = np.int32(rng.integers(len(stored), size=rows))
+    cotangents = np.float32(rng.normal(size=(members, rows, widths[-1])))
+    cotangents *= rng.random((members, rows, 1)) < 0.7
+    expected = oracle(layers, stored[chosen], cotangents, activation)
+
+    for ops, store in BOTH:
+
+        def run(layers, stored, chosen, cotangents, ops=ops, store=store):
+            batch = Batch(store.create(stored, len(stored) + 2), chosen)
+            outputs, pull_back = jax.vjp(lambda p: ops.apply(p, batch, activation), layers)
+            squares = ops.mean_squared_gradients(layers, batch, activation)[1]
+            return (outputs, *pull_back(cotangents), squares), ops.apply(layers, batch, activation)
+
+        actual, unsaved = jax.jit(run)(layers, stored, chosen, cotangents)
+        np.testing.assert_array_equal(unsaved, actual[0])
+        for got, wanted in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+            np.testing.assert_allclose(got, wanted, atol=2e-5 * abs(wanted).max() + 1e-9, rtol=0)
+
+
+def identity(width, depth):
+    return [{"kernel": jnp.eye(width)[None], "bias": jnp.zeros((1, width))}] * depth
+
+
+def test_tanh_is_accurate_from_tiny_to_huge_arguments():
+    x = np.float32(np.geomspace(1e-20, 1e20, 4000) * np.resize([1, -1], 4000))[:, None]
+    batch = Batch(PackedRows.create(x, len(x)), jnp.arange(len(x)))
+    actual = mlp_native.apply(identity(1, 2), batch, "tanh")[0]
+    np.testing.assert_allclose(actual, np.tanh(np.float64(x)), rtol=5e-7)
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_a_nan_reaches_its_own_row_only(activation):
+    x = jnp.ones((3, 8)).at[1, 2].set(jnp.nan)
+    outputs = mlp_native.apply(
+        identity(8, 3), Batch(PackedRows.create(x, 3), jnp.arange(3)), activation
+    )
+    assert np.isnan(outputs[0]).any(axis=1).tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize(("ops", "store"), BOTH)
+def test_rows_written_later_left_out_or_never_written(ops, store):
+    x = np.float32(np.random.default_rng(0).normal(size=(6, 11)))
+    rows = store.create(x[:3], 8).write(4, x[3:], jnp.array([True, False, True]))
+    read = ops.apply(identity(11, 1), Batch(rows, jnp.arange(8)), "relu")[0]
+    zero = np.zeros(11)
+    np.testing.assert_array_equal(read, [*x[:3], zero, x[3], zero, x[5], zero])
+
+
+def test_rows_outside_the_store_are_refused():
+    rows = PackedRows.create(jnp.ones((2, 8)), 4)
+    with pytest.raises(Exception, match="network kernel needs"):
+        jax.block_until_ready(mlp_native.apply(identity(8, 1), Batch(rows, jnp.array([4])), "relu"))
+    with pytest.raises(Exception, match="network kernel needs"):
+        jax.block_until_ready(rows.write(3, jnp.ones((2, 8)), jnp.ones(2, bool)))
+
+
+@pytest.mark.parametrize("size", [1, 2, 1025, 200_000])
+def test_permutations_are_the_same_on_both_backends(size):
+    native, reference = (
+        permutations(jax.random.key(size), 2, size, native=n) for n in (True, False)
+    )
+    np.testing.assert_array_equal(native, reference)
+    np.testing.assert_array_equal(np.sort(native), [np.arange(size)] * 2)
+
+
+def test_the_portable_instructions_pass_too():
+    script = (
+        "import pytest, sys, ecppo_kernels._network_cpu as kernel\n"
+        "assert kernel.instructions() == 'portable'\n"
+        f"sys.exit(pytest.main(['-q', {__file__!r}, '-k', 'curvature or tanh or nan']))"
+    )
+    environment = os.environ | {"ECPPO_PORTABLE_KERNELS": "1"}
+    done = subprocess.run(
+        [sys.executable, "-c", script], env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
