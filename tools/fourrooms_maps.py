@@ -1,0 +1,103 @@
+"""Draw the value, its uncertainty and the visitation density over FourRooms during training."""
+
+import functools
+import sys
+from pathlib import Path
+from typing import Any, Literal
+
+import gymnax
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import ecppo
+from ecppo.presets import PAPER_BATCH_SIZE, PAPER_UPDATES
+from ecppo.study import figures
+from ecppo.study.scripts import run_tool
+
+ENV = "FourRooms-misc"
+
+
+def policies_during_training(updates: list[int], **settings: Any) -> list[ecppo.Policy]:
+    """The run has the paper's whole budget, which sets the learning rate, but stops early."""
+    policies = []
+
+    def keep(progress: ecppo.Result) -> bool:
+        if progress.updates_done in updates:
+            policies.append(progress.policy())
+        return len(policies) == len(updates)
+
+    ecppo.train(ENV, preset="paper", chunk_updates=1, callback=keep, **settings)
+    return policies
+
+
+def visitation(act: Any, env: Any, params: Any, walkers: int) -> np.ndarray:
+    """The share of steps spent in each cell, as walkers follow `act` through many episodes."""
+
+    def advance(carry: Any, key: jax.Array) -> Any:
+        observations, states, counts = carry
+        action_key, step_key = jax.random.split(key)
+        counts = counts.at[states.pos[:, 0], states.pos[:, 1]].add(1)
+        step = jax.vmap(functools.partial(env.step, params=params))
+        keys = jax.random.split(step_key, walkers)
+        observations, states, *_ = step(keys, states, act(observations, action_key))
+        return (observations, states, counts), None
+
+    reset_key, key = jax.random.split(jax.random.key(0))
+    start = jax.vmap(lambda k: env.reset(k, params))(jax.random.split(reset_key, walkers))
+    keys = jax.random.split(key, params.max_steps_in_episode)
+    (*_, counts), _ = jax.lax.scan(advance, (*start, jnp.zeros(env.env_map.shape, int)), keys)
+    return np.asarray(counts) / np.sum(counts)
+
+
+def maps_of(policy: ecppo.Policy, env: Any, params: Any, walkers: int) -> dict[str, np.ndarray]:
+    positions = np.moveaxis(np.indices(env.env_map.shape), 0, -1)
+    goals = np.broadcast_to(env.goal_fixed, positions.shape)
+    value, uncertainty = policy.value(np.concatenate([positions, goals], axis=-1))
+    density = visitation(policy.act, env, params, walkers)
+    maps = {"value": value, "uncertainty": uncertainty, "visitation density": density}
+    return {name: np.where(env.env_map, grid, np.nan) for name, grid in maps.items()}
+
+
+def main(
+    *,
+    out: Path,
+    agent: Literal["ensemble", "laplace"] = "ensemble",
+    steps: tuple[int, ...] = (100_000, 200_000, 300_000),
+    seed: int = 0,
+    walkers: int = 1000,
+) -> None:
+    """Draw the FourRooms maps of one seed. P is the start and G the goal.
+
+    Args:
+        out: The PNG file to write. An existing one is replaced.
+        agent: The agent to train.
+        steps: When to draw the maps, each rounded to the nearest update.
+        seed: The seed to train.
+        walkers: Environments that follow each policy for 500 steps to measure visitation.
+    """
+    updates = sorted({round(count / PAPER_BATCH_SIZE) for count in steps})
+    if not updates or updates[0] < 1 or updates[-1] > PAPER_UPDATES[ENV]:
+        limit = PAPER_UPDATES[ENV] * PAPER_BATCH_SIZE
+        raise ecppo.UsageError(f"steps must be from {PAPER_BATCH_SIZE} to {limit}, not {steps}.")
+    if not 1 <= walkers <= 1_000_000:
+        raise ecppo.UsageError(f"walkers must be from 1 to 1,000,000, not {walkers}.")
+    if out.suffix.lower() != ".png" or out.is_dir():
+        raise ecppo.UsageError(f"out must be a file whose name ends in .png, not {out}.")
+    out.parent.mkdir(parents=True, exist_ok=True)
+
+    env, params = gymnax.make(ENV)
+    policies = policies_during_training(updates, agent=agent, seed=seed)
+    snapshots = [maps_of(policy, env, params, walkers) for policy in policies]
+    image = figures.grid_maps(
+        {name: np.stack([maps[name] for maps in snapshots]) for name in snapshots[0]},
+        steps=[count * PAPER_BATCH_SIZE for count in updates],
+        logarithmic=("uncertainty", "visitation density"),
+        marks={"P": env.pos_fixed.tolist(), "G": env.goal_fixed.tolist()},
+    )
+    out.write_bytes(image)
+    print(out)
+
+
+if __name__ == "__main__":
+    sys.exit(run_tool(main))
