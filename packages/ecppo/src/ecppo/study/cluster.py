@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ecppo.errors import UsageError
+from ecppo.run.compilation import enable_persistent_cache
 from ecppo.study.curves import Curves
 from ecppo.study.units import Event, Failure, Unit, train_unit
 
@@ -52,8 +53,6 @@ class _Sealed:
 
 def _train_on_worker(sealed: _Sealed) -> Curves | Failure:
     from distributed import get_worker
-
-    from ecppo.run.compilation import enable_persistent_cache
 
     worker = get_worker()
     task = worker.state.tasks[worker.get_current_task()]

@@ -5,10 +5,14 @@ import contextlib
 import functools
 import multiprocessing
 import os
-from collections.abc import Callable, Sequence
+import signal
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
+from ecppo.run.compilation import enable_persistent_cache
 from ecppo.study.units import Event, Failure, Unit, train_unit
 
 _SECONDS_TO_CHECKPOINT = 30
@@ -53,7 +57,8 @@ def run_in_workers(units: Sequence[Unit], notify: Callable[[Event], None], count
                 try:
                     message = worker.connection.recv()
                 except (EOFError, OSError):
-                    worker.stop()
+                    worker.ask_to_stop()
+                    worker.wait()
                     workers[workers.index(worker)] = _Worker(worker.core)
                     deaths[str(unit)] += 1
                     if deaths[str(unit)] == 1:
@@ -65,9 +70,9 @@ def run_in_workers(units: Sequence[Unit], notify: Callable[[Event], None], count
                 notify((unit, message))
     finally:
         for worker in workers:
-            worker.connection.close()
+            worker.ask_to_stop()
         for worker in workers:
-            worker.stop()
+            worker.wait()
 
 
 class _Queue:
@@ -99,7 +104,8 @@ class _Worker:
         context = multiprocessing.get_context("spawn")  # JAX does not survive a fork.
         self.connection, far_end = context.Pipe()
         self.process = context.Process(target=_serve, args=(far_end, core))
-        self.process.start()
+        with _sigint_blocked():
+            self.process.start()
         far_end.close()
         self.core, self.program = core, ""
         self.unit: Unit | None = None
@@ -109,17 +115,34 @@ class _Worker:
         with contextlib.suppress(OSError):  # A dead worker is noticed at the next receive.
             self.connection.send(unit)
 
-    def stop(self) -> None:
+    def ask_to_stop(self) -> None:
         self.connection.close()
+        if self.unit is not None:
+            self.process.terminate()  # Training answers with a checkpoint; compiling just ends.
+
+    def wait(self) -> None:
         self.process.join(_SECONDS_TO_CHECKPOINT)
         self.process.kill()
         self.process.join()
 
 
+@contextlib.contextmanager
+def _sigint_blocked() -> Iterator[None]:
+    """A child inherits this, so that Ctrl-C reaches only this process, which stops the rest."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    resource_tracker.ensure_running()  # Its first start would lift the block.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 def _serve(connection: Connection, core: int | None) -> None:
     if core is not None and hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {core})  # XLA sizes its thread pool by this when it starts.
-    from ecppo.run.compilation import enable_persistent_cache
 
     def should_stop(updates: int) -> bool:
         try:
@@ -128,6 +151,8 @@ def _serve(connection: Connection, core: int | None) -> None:
             return True
         return False
 
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    warnings.filterwarnings("ignore", "φ sat at")  # It would repeat for each seed; see the report.
     enable_persistent_cache()
     with contextlib.suppress(EOFError, OSError, KeyboardInterrupt):
         while True:

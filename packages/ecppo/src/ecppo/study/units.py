@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import ecppo
 from ecppo.config import RATES
 from ecppo.errors import UsageError
@@ -66,7 +68,7 @@ def train_unit(unit: Unit, should_stop: Callable[[int], bool]) -> Curves | Failu
             settings.update(seed=unit.seeds[0], seeds=len(unit.seeds))
             settings["workers"] = settings["workers"] or 1
             result = ecppo.train(out=unit.folder, progress=False, callback=callback, **settings)
-        if result.status != "finished" and len(result.failures) < len(unit.seeds):
+        if result.status != "finished":
             return Failure("stopped before the end")
         return _curves(unit, result, time.perf_counter() - started)
     except UsageError as error:
@@ -98,4 +100,7 @@ def _curves(unit: Unit, result: ecppo.Result, seconds: float) -> Curves:
     ]
     settings = defining_settings(cell.config)
     own = {name: settings[name] for name in cell.agent_settings if name in settings}
-    return Curves(cell.env, cell.agent, settings, own, records, compact(result.metrics))
+    # A run ends early once all its seeds have diverged.
+    padding = ((0, 0), (0, cell.config.updates - result.updates_done))
+    metrics = {k: np.pad(v, padding, constant_values=np.nan) for k, v in result.metrics.items()}
+    return Curves(cell.env, cell.agent, settings, own, records, compact(metrics))
