@@ -72,7 +72,7 @@ def coverage_cells(results: NDArray) -> list[str]:
     return [f"{m:.0f} ± {e:.0f}" for m, e in zip(coverage.mean(axis=0), errors, strict=True)]
 
 
-def main(logs: int = 30, seed: int = 0) -> None:
+def main(logs: int = 20, seed: int = 0) -> None:
     """Print a Markdown table of coverage in percent, with its standard error.
 
     Args:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
-from blackjax.diagnostics import effective_sample_size, potential_scale_reduction
 from jax import Array
 
 MAX_R_HAT = 1.05
@@ -51,6 +50,9 @@ class Diagnostics:
 @jax.jit
 def worst_r_hat_and_ess(tables: Array, noisy: Array) -> tuple[Array, Array]:
     """Over draws [chain, draw, A, S]. Entries that are not `noisy` may rightly stay constant."""
+    # Importing BlackJAX starts a JAX backend.
+    from blackjax.diagnostics import effective_sample_size, potential_scale_reduction
+
     half = tables.shape[1] // 2
     halves = jnp.concatenate([tables[:, :half], tables[:, half : 2 * half]])
     halves = halves.reshape(*halves.shape[:2], -1)

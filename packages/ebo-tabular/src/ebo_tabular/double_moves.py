@@ -11,7 +11,7 @@ from jax import Array
 
 from ebo_tabular.chains import Keys
 from ebo_tabular.densities import centre, level_direction, residuals
-from ebo_tabular.problem import Problem, greedy_policy, solve_policy
+from ebo_tabular.problem import Problem, greedy_policy, one_hot_best, solve_policy
 
 # How much of a state's residual a proposal forgets: all of it, or a cautious fifth.
 _BOLD, _CAUTIOUS = 1.0, 0.2
@@ -45,10 +45,9 @@ def sweep_states(keys: Keys, problem: Problem, stack: Array) -> Array:
         spread = jnp.sqrt(at.forget * (2 - at.forget))
         jump = spread * at.normal - at.forget * own[:, at.state]
         change = at.sigma * jump
-        row = at.values[0] + change
-        best = row == row.max()
+        best = one_hot_best(at.values[0] + change)
         own_value_change = (at.policies[1] * change).sum()
-        other_value_change = ((best / best.sum() - at.policies[0]) * at.values[1]).sum()
+        other_value_change = ((best - at.policies[0]) * at.values[1]).sum()
         new_own = (
             own
             + jnp.where(states == at.state, jump[:, None], 0)

@@ -23,7 +23,7 @@ from ebo_tabular.problem import (
 )
 
 # A few cheap backups usually find the optimal policy, and one factorisation then confirms it.
-_WARM_BACKUPS = 6
+_WARM_BACKUPS = 7
 _ROUNDING = 1e-6
 
 

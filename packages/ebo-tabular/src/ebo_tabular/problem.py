@@ -4,17 +4,19 @@ A *table* here is `x = (Q - Q*) / max σ`, indexed [action, state]. Removing Q* 
 float32 resolve noise far smaller than the values, and a last axis of states vectorises well.
 """
 
+from functools import reduce
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.linalg import lu_factor, lu_solve
+from jax.scipy.linalg import solve_triangular
 from numpy.typing import NDArray
 
 # An action this many σ behind is never greedy; the clip keeps tiny σ from overflowing float32.
 _LOWEST_ADVANTAGE = -1e7
+_MOST_UNROLLED_ACTIONS = 16
 
 
 class Problem(NamedTuple):
@@ -33,11 +35,16 @@ def make_problems(successors: NDArray, optimal: NDArray, sigmas: NDArray) -> Pro
     return Problem(*(jax.device_put(field.astype(np.float32)) for field in fields))
 
 
+def one_hot_best(values: Array) -> Array:
+    """Mark the best action, along the first axis.
+
+    `values == values.max()` would not do: XLA may compute the two sides with different rounding.
+    """
+    return jax.nn.one_hot(values.argmax(axis=0), len(values), dtype=values.dtype, axis=0)
+
+
 def greedy_policy(problem: Problem, table: Array) -> Array:
-    """The greedy actions of a table, as probabilities with ties split."""
-    values = table + problem.advantages
-    best = (values == values.max(axis=0)).astype(table.dtype)
-    return best / best.sum(axis=0)
+    return one_hot_best(table + problem.advantages)
 
 
 def state_values(problem: Problem, table: Array, policy: Array) -> Array:
@@ -67,13 +74,22 @@ def value_iteration(problem: Problem, noise: Array, iterations: Array | int) -> 
     )
 
 
+def _policy_chain(problem: Problem, policy: Array) -> Array:
+    """γ·P_π. A written-out sum fuses into one pass, but compiles slowly if it is long."""
+    if len(policy) > _MOST_UNROLLED_ACTIONS:
+        return (policy[..., None] * problem.successors).sum(axis=0)
+    terms = (policy[action, :, None] * problem.successors[action] for action in range(len(policy)))
+    return reduce(jnp.add, terms)
+
+
 def solve_policy(problem: Problem, policy: Array, noise: Array) -> tuple[Array, Array]:
     """The exact table of `policy` under the rewards R + noise, and log det(I - γ·P_π)."""
-    # Unlike a reduction over the action axis, these terms fuse into one pass over the matrix.
-    chain = sum(policy[action, :, None] * rows for action, rows in enumerate(problem.successors))
-    factors = lu_factor(jnp.eye(policy.shape[1], dtype=policy.dtype) - chain)
-    values = lu_solve(factors, state_values(problem, noise, policy))
-    log_determinant = jnp.log(jnp.abs(jnp.diagonal(factors[0]))).sum()
+    chain = _policy_chain(problem, policy)
+    # The transpose is diagonally dominant by columns, so its factorisation never swaps rows.
+    factors, _, _ = jax.lax.linalg.lu((jnp.eye(len(chain), dtype=chain.dtype) - chain).T)
+    values = solve_triangular(factors, state_values(problem, noise, policy), trans="T")
+    values = solve_triangular(factors, values, trans="T", lower=True, unit_diagonal=True)
+    log_determinant = jnp.log(jnp.diagonal(factors)).sum()
     return discounted_next(problem, values) + noise, log_determinant
 
 

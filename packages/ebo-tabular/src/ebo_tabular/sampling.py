@@ -20,7 +20,6 @@ from ebo_tabular.diagnostics import (
     worst_r_hat_and_ess,
 )
 from ebo_tabular.limits import check_gamma, check_run, check_sigma, check_size, read_table
-from ebo_tabular.mcmc import CentredHamiltonian, DoubleHamiltonian, Hamiltonian
 from ebo_tabular.metropolis import IndependenceMetropolis
 from ebo_tabular.problem import Problem, make_problems
 from ebo_tabular.pushforward import DoublePushforward, Pushforward
@@ -172,10 +171,11 @@ def _run(
     if start is not None:
         starts = (start - mdps.optimal)[:, None] / scales[:, None, None]
         starts = starts.swapaxes(-1, -2).astype(np.float32)
-    schedule = _schedule(sampler, settings, mdps, scales.max(), starts)
+    pinned = sampler == "double-hmc" and bool(_is_pinned(problems))
+    schedule = _schedule(sampler, settings, mdps, scales.max(), starts, pinned)
     tables, acceptance = jax.device_get(
         run_chains(
-            _kernel(sampler, settings, problems),
+            _kernel(sampler, settings, pinned),
             settings.chains,
             settings.draws_per_chain,
             schedule,
@@ -196,7 +196,10 @@ def _run(
     return results
 
 
-def _kernel(sampler: SamplerName, settings: Settings, problems: Problem) -> Kernel:
+def _kernel(sampler: SamplerName, settings: Settings, pinned: bool) -> Kernel:
+    # This module imports BlackJAX, which starts a JAX backend.
+    from ebo_tabular.mcmc import CentredHamiltonian, DoubleHamiltonian, Hamiltonian
+
     steps = settings.leapfrog_steps
     match sampler:
         case "ebo":
@@ -210,7 +213,7 @@ def _kernel(sampler: SamplerName, settings: Settings, problems: Problem) -> Kern
         case "hmc":
             return CentredHamiltonian(1, steps or 16)
         case "double-hmc":
-            return DoubleHamiltonian(2, steps or 1, _DOUBLE_ACCEPTANCE, bool(_is_pinned(problems)))
+            return DoubleHamiltonian(2, steps or 1, _DOUBLE_ACCEPTANCE, pinned)
 
 
 @jax.jit
@@ -226,6 +229,7 @@ def _schedule(
     mdps: SolvedMDPs,
     largest_sigma: float,
     starts: NDArray | None,
+    pinned: bool,
 ) -> Schedule:
     horizon = 1 / (1 - mdps.gamma)
     if sampler in PUSHFORWARD_SAMPLERS:
@@ -243,7 +247,9 @@ def _schedule(
         thin = round(2 * horizon)
     else:
         warmup = settings.warmup or (50 if sampler == "metropolis" else 500)
-        thin = 5 if sampler == "double-hmc" and not settings.plain else 1
+        thin = 1
+        if sampler == "double-hmc" and not settings.plain:
+            thin = 25 if pinned else 5
     schedule = Schedule(math.ceil(5 * horizon), int(warmup), int(settings.thin or thin))
     steps = schedule.warmup + schedule.steps_per_draw * settings.draws_per_chain
     if steps > 10**9:

@@ -40,7 +40,8 @@ class Settings:
     chains: int = 4
     """Independent chains, from dispersed starts."""
     thin: int | None = None
-    """Steps per kept draw. By default 2/(1-γ) for the EBO samplers, 5 for double-hmc, else 1."""
+    """Steps per kept draw. By default 2/(1-γ) for the EBO samplers, 5 or 25 for double-hmc,
+    and otherwise 1."""
     tolerance: float | None = None
     """EBO samplers: the Wasserstein distance to the fixed point at which to start keeping draws.
     By default a thousandth of the largest σ."""
