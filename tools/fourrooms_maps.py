@@ -55,7 +55,7 @@ def maps_of(policy: ecppo.Policy, env: Any, params: Any, walkers: int) -> dict[s
     goals = np.broadcast_to(env.goal_fixed, positions.shape)
     value, uncertainty = policy.value(np.concatenate([positions, goals], axis=-1))
     density = visitation(policy.act, env, params, walkers)
-    maps = {"value": value, "uncertainty": uncertainty, "visitation density": density}
+    maps = {"value": value, "uncertainty": uncertainty, "visitation density": jnp.array(density)}
     return {name: np.where(env.env_map, grid, np.nan) for name, grid in maps.items()}
 
 

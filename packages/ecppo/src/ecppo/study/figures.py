@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 
+import jax.numpy as jnp
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
@@ -12,6 +13,7 @@ from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.typing import ColorType
 
 from ecppo.clipping import SigmoidSchedule
 from ecppo.intervals import Interval
@@ -19,7 +21,7 @@ from ecppo.study.comparison import Regret, by_environment
 from ecppo.study.curves import Curves
 from ecppo.study.scores import mean_of_present, smoothed, standard_error
 
-Colours = Mapping[str, tuple[float, ...]]
+Colours = Mapping[str, ColorType]
 
 _COLUMNS = 4
 _POINTS_PER_CURVE = 300
@@ -89,7 +91,7 @@ def schedules(cells: Sequence[Curves], colours: Colours) -> bytes | None:
     figure = _figure(6, 3.6)
     axes = figure.add_subplot()
     means = [[c.healthy(name).mean() for name in ("uncertainty", "clip_scale")] for c in cells]
-    uncertainty = np.linspace(0, max(1, *(mean[0] for mean in means)), 200)
+    uncertainty = jnp.linspace(0, max(1, *(mean[0] for mean in means)), 200)
     for coefficients in {tuple(c.settings[name] for name in _SCHEDULE_SETTINGS) for c in cells}:
         axes.plot(uncertainty, SigmoidSchedule(*coefficients)(uncertainty), color="black")
     axes.scatter(*np.transpose(means), color=[colours[cell.agent] for cell in cells], zorder=3)
@@ -127,11 +129,10 @@ def grid_maps(
     figure = _figure(2.7 * len(steps) + 1.4, 2.6 * len(maps))
     panels = figure.subplots(len(maps), len(steps), squeeze=False)
     for row, (name, values) in zip(panels, maps.items(), strict=True):
+        norm = Normalize(np.nanmin(values), np.nanmax(values))
         if name in logarithmic:
             lowest = values[values > 0].min()
             values, norm = np.maximum(values, lowest), LogNorm(lowest, np.nanmax(values))
-        else:
-            norm = Normalize(np.nanmin(values), np.nanmax(values))
         for axes, grid in zip(row, values, strict=True):
             image = axes.imshow(grid, norm=norm, cmap=colormaps["viridis"].with_extremes(bad="0.8"))
             axes.set(xticks=[], yticks=[])
@@ -145,7 +146,7 @@ def grid_maps(
     return _png(figure)
 
 
-def _draw_curve(axes: Axes, cell: Curves, metric: str, colour: tuple[float, ...]) -> None:
+def _draw_curve(axes: Axes, cell: Curves, metric: str, colour: ColorType) -> None:
     curves = smoothed(cell.healthy(metric))
     mean, error = mean_of_present(curves, axis=0), standard_error(curves)
     shown = np.flatnonzero(np.isfinite(mean))

@@ -47,11 +47,11 @@ def make_plan(table: Mapping[str, Any], overrides: Mapping[str, Any] | None = No
     An environment's settings win over the shared ones, an agent's over both, `overrides` over all.
     """
     shared = {"seeds": DEFAULT_SEEDS, **table}
-    envs = _entries("envs", shared.pop("envs", None))
-    agents = _entries("agents", shared.pop("agents", list(AGENTS)))
     for name in ("env", "agent"):
         if name in shared:
             raise UsageError(f"a plan lists several: write {name}s = [...] in place of {name}.")
+    envs = _entries("envs", shared.pop("envs", None))
+    agents = _entries("agents", shared.pop("agents", list(AGENTS)))
     envs = _unique("envs", [(_env_name(name, own), own) for name, own in envs.items()])
     limits = {name: _limit(name, own.pop("envs", None), envs) for name, own in agents.items()}
     agents = {name: _agent_settings(name, own) for name, own in agents.items()}
@@ -104,6 +104,7 @@ def _cell(env: str, agent: str, settings: dict[str, Any], own: dict[str, Any]) -
 
 def _entries(key: str, value: Any) -> dict[str, dict[str, Any]]:
     """Names with their settings, from a list of names or a table of tables."""
+    pairs: list[tuple[Any, dict[str, Any]]]
     if isinstance(value, list | tuple) and value:
         pairs = [(name, {}) for name in value]
     elif isinstance(value, Mapping) and value:

@@ -157,8 +157,9 @@ def _regret(found: Sequence[Regret], baseline: str, images: dict[str, bytes]) ->
     ratios = [f"Ratio: {escape(agent)}" for agent in agents]
     return [
         "## Regret",
-        "The strongest c is the one at which the baseline has the highest final return. An "
-        "agent's regret is that return minus the mean of its own curve. A ratio below 1 is less "
+        "The strongest c is the one at which the baseline has the highest final return; where "
+        "every c solves the task, chance decides it. An agent's regret is that return minus the "
+        "mean of its own curve. A ratio below 1 is less "
         f"regret than {name} has. There is no ratio unless the latter is clearly above 0.",
         *_image("regret.png", "Regret ratios, grouped by the strongest c", images),
         table(["Environment", "Strongest c", f"Regret of {name}", *ratios], rows),
