@@ -1,5 +1,6 @@
 """The network kernel and its JAX specification, against a float64 loop over examples."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -37,7 +38,7 @@ def random_layers(rng, members, widths):
             "kernel": np.float32(rng.normal(size=(members, m, n)) / np.sqrt(m)),
             "bias": np.float32(rng.normal(size=(members, n)) * 0.3),
         }
-        for m, n in zip(widths, widths[1:], strict=False)
+        for m, n in itertools.pairwise(widths)
     ]
 
 

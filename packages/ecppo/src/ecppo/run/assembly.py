@@ -69,7 +69,7 @@ def build_model(config: Config, parts: Parts, spaces: Spaces) -> Model:
 def choose_backends(config: Config, parts: Parts, spaces: Spaces) -> dict[str, Choice]:
     """How each op of this run is computed, and why."""
     objective, network = choose("objective", config.backend), choose("network", config.backend)
-    if objective.native and not isinstance(build_schedule(config, parts), SigmoidSchedule):
+    if objective.native and type(build_schedule(config, parts)) is not SigmoidSchedule:
         objective = Choice(False, "the kernel computes the sigmoid φ only")
     if network.native and config.network is not None:
         network = Choice(False, "the kernel computes the built-in network only")
@@ -82,9 +82,11 @@ def build_learner(
     config: Config, parts: Parts, env: Environment, rates: Mapping[str, jax.Array]
 ) -> Learner:
     """`rates` holds "total_updates", and traced values for the rates of `config`."""
-    native = choose_backends(config, parts, env.spaces)["network"].native
+    choices = choose_backends(config, parts, env.spaces)
+    native = choices["network"].native
     traced: dict[str, Any] = dict(rates)
     total_updates = traced.pop("total_updates")
+    traced["backend"] = "native" if choices["objective"].native else "reference"
     config = dataclasses.replace(config, **traced)
     model = build_model(config, parts, env.spaces)
     return Learner(

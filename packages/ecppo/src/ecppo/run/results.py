@@ -42,7 +42,7 @@ class Result:
         return self.config.updates
 
     def policy(self, seed: int | None = None) -> Policy:
-        """The latest policy of `seed`, by default the first. It does not change as training goes on."""
+        """A copy of the latest policy of `seed`, by default the first."""
         return self._policy_at(position_of(self.config, seed))
 
     def recent_return(self) -> float:

@@ -162,6 +162,6 @@ def _warn_of_changes(record: dict[str, Any], backend: dict[str, str]) -> None:
     ]
     if changes:
         warnings.warn(
-            f"{'; '.join(changes)}. The run goes on, but may round differently from an unbroken one.",
+            f"{'; '.join(changes)}. The run goes on, but may round differently than before.",
             stacklevel=1,
         )

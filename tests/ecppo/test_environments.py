@@ -1,0 +1,148 @@
+import functools
+import gzip
+import http.server
+import struct
+import threading
+
+import gymnasium
+import gymnax
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from probes import TINY, TINY_BATCH, Counter, FiveValues, HostCounter, SometimesNaN
+
+import ecppo
+from ecppo.envs import mnist
+from ecppo.envs.make import make_environment
+from ecppo.run.assembly import Parts, build_learner
+from ecppo.settings import make_config
+
+BRIEF = {"agent": "ppo", "steps": 2 * TINY_BATCH, "progress": False, **TINY}
+
+
+@pytest.mark.parametrize("name", sorted(set(gymnax.registered_envs) - {"MNISTBandit-bsuite"}))
+def test_every_gymnax_environment_fits_the_loop(name):
+    """Tracing shows every mismatch of shape or dtype; compiling all of them would take minutes."""
+    config, env = make_config({"env": name, "agent": "ppo", **TINY}), make_environment(name, {}, {})
+    learner = build_learner(config, Parts(), env, {"total_updates": 2})
+
+    def run(key):
+        return jax.lax.scan(lambda state, _: learner.update(state), learner.init(key), length=2)[1]
+
+    assert jax.eval_shape(run, jax.random.key(0))["value_loss"].shape == (2,)
+
+
+def test_arguments_and_parameters_reach_the_environment():
+    catch = make_environment("Catch", {"rows": 6, "columns": 3}, {"max_steps_in_episode": 2})
+    keys = jax.random.split(jax.random.key(0), 1)
+    state, observations = catch.reset(keys)
+    state, first = catch.step(keys, state, jnp.array([0]))
+    _, second = catch.step(keys, state, jnp.array([0]))
+    assert observations.shape == (1, 18) and not first.truncated and second.truncated
+
+
+def test_a_five_value_step_trains_with_a_warning():
+    with pytest.warns(UserWarning, match="truncation is unknown"):
+        result = ecppo.train(FiveValues(), **BRIEF)
+    assert result.metrics["episode_return"].tolist() == [[3, 3]]
+
+
+def test_gymnasiums_tuples_of_discrete_observations():
+    result = ecppo.train(gymnasium.make("Blackjack-v1"), **BRIEF)
+    assert result.policy().act((14, 10, 0)) in (0, 1)
+    assert (result.metrics["episodes"] > 20).all()
+
+
+def test_an_exception_in_a_gymnasium_environment_is_raised_as_it_is():
+    class Fragile(HostCounter):
+        def step(self, action):
+            raise ZeroDivisionError("mine")
+
+    with pytest.raises(ZeroDivisionError, match="mine"):
+        ecppo.train(Fragile, **BRIEF)
+
+
+def stepping(change):
+    def step(self, key, time, action, params):
+        return change(*Counter.step(self, key, time, action, params))
+
+    return type("Broken", (Counter,), {"step": step})()
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        (object(), r"no reset\(\) method"),
+        (stepping(lambda *result: result[:4]), "step must return"),
+        (
+            stepping(lambda o, s, *rest: (o, 1.0 * s, *rest)),
+            r"state is int32\[\] after reset but float32",
+        ),
+        (stepping(lambda o, *rest: (o[0], *rest)), r"observation is shape \[1\] after reset"),
+        (stepping(lambda o, s, r, *rest: (o, s, jnp.ones(2), *rest)), "reward must be a scalar"),
+        (stepping(lambda *result: (*result[:5], {})), "final_observation"),
+        (stepping(lambda *result: result if result[3] else result), "jnp.where"),
+        (SometimesNaN(0.1), "reward is NaN or infinite at step"),
+    ],
+)
+def test_check_env_says_what_is_wrong(env, message):
+    with pytest.raises(ecppo.UsageError, match=message):
+        ecppo.check_env(env)
+
+
+@pytest.mark.parametrize("env", [Counter, HostCounter, "Pendulum-v1", "probes:Situations"])
+def test_check_env_accepts_sound_environments(env):
+    assert ecppo.check_env(env, steps=10) is None
+
+
+@pytest.fixture
+def digits(tmp_path):
+    """Digit d is an image whose pixel d is 255."""
+    labels = np.arange(20, dtype=np.uint8) % 10
+    images = 255 * np.eye(16, dtype=np.uint8)[labels]
+    header = struct.pack(">4I", 0x803, 20, 4, 4)
+    (tmp_path / f"{mnist.IMAGES}.gz").write_bytes(gzip.compress(header + images.tobytes()))
+    (tmp_path / f"{mnist.LABELS}.gz").write_bytes(struct.pack(">2I", 0x801, 20) + labels.tobytes())
+    return tmp_path
+
+
+def test_mnist_learns_from_a_folder(digits):
+    settings = {"num_envs": 32, "rollout_steps": 8, "steps": 256 * 40, "progress": False}
+    result = ecppo.train("MNISTBandit", agent="ppo", env_args={"data_dir": digits}, **settings)
+    assert result.policy().act(np.eye(16)[:10].reshape(10, 4, 4)).tolist() == list(range(10))
+
+
+def test_only_the_paper_preset_reads_pixels_as_signed(digits):
+    for preset, brightest in (("paper", -1), (None, 255)):
+        config = make_config(
+            {"env": "MNISTBandit", "preset": preset, "env_args": {"data_dir": digits}}
+        )
+        assert mnist.MNISTBandit(**config.env_args).images[0, 0, 0] == brightest
+
+
+def test_missing_or_damaged_digits(digits):
+    path = digits / f"{mnist.IMAGES}.gz"
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(ecppo.UsageError, match="cut short"):
+        mnist.MNISTBandit(str(digits))
+    path.unlink()
+    with pytest.raises(ecppo.UsageError, match=f"Put {mnist.IMAGES}.gz and .* into {digits}"):
+        mnist.MNISTBandit(str(digits))
+
+
+def test_digits_are_downloaded_once_or_the_failure_says_what_to_do(digits, monkeypatch):
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=digits)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(digits / "cache"))
+    monkeypatch.setenv("no_proxy", "*")
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        address = f"http://127.0.0.1:{server.server_port}/"
+        monkeypatch.setattr(mnist, "MIRROR", address + "absent/")
+        with pytest.raises(ecppo.UsageError, match=r"downloading it failed .* Put"):
+            mnist.MNISTBandit()
+        monkeypatch.setattr(mnist, "MIRROR", address)
+        assert mnist.MNISTBandit().num_data == 20
+        monkeypatch.setattr(mnist, "MIRROR", address + "absent/")
+        assert mnist.MNISTBandit().num_data == 20
+        server.shutdown()

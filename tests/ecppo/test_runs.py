@@ -1,0 +1,141 @@
+"""Determinism, layouts, failures and sweeps."""
+
+import json
+
+import jax
+import numpy as np
+import pytest
+from probes import TINY, TINY_BATCH, Counter, SometimesNaN, assert_same_bits, short_and_long
+
+import ecppo
+from ecppo.run import layout
+from ecppo.run.advice import saturation_warning
+from ecppo.run.compilation import Program
+from ecppo.settings import make_config
+
+BRIEF = {"steps": 6 * TINY_BATCH, "progress": False, **TINY}
+
+
+def train(**settings):
+    return ecppo.train("CartPole-v1", **BRIEF | settings)
+
+
+def assert_same_metrics(first, second):
+    for name, values in first.metrics.items():
+        np.testing.assert_array_equal(second.metrics[name], values, err_msg=name)
+
+
+@pytest.mark.parametrize(
+    "change", [{}, {"chunk_updates": 1}, {"chunk_updates": 100}, {"eval_every": 4}, {"workers": 1}]
+)
+def test_nothing_but_the_settings_of_learning_changes_a_bit(change):
+    common = {"seeds": 3, "steps": 70 * TINY_BATCH}
+    assert_same_metrics(train(**common), train(**common, **change))
+
+
+def test_a_seed_does_not_depend_on_its_company_or_device():
+    assert jax.local_device_count(backend="cpu") == 2
+    alone, together = train(seed=3), train(seeds=20)
+    for name, values in alone.metrics.items():
+        np.testing.assert_array_equal(together.metrics[name][3], values[0])
+    assert len(set(together.metrics["value_loss"][:, 0])) == 20
+
+
+def test_seeds_spread_over_devices_that_do_not_divide_them(monkeypatch, tmp_path):
+    devices = jax.local_devices()
+    assert {group.device for group in layout.plan_layout(3).groups} == set(devices)
+    frozen = {"seeds": 3, "learning_rate": 0, "backend": "reference", "agent": "ppo"}
+    singly = train(**frozen, out=tmp_path / "singly")
+
+    monkeypatch.setattr(layout, "default_platform", lambda: "cuda")
+    groups = layout.plan_layout(3).groups
+    assert groups == [(devices[0], range(2)), (devices[1], range(2, 3))]
+    train(**frozen, out=tmp_path / "vmapped", callback=lambda run: True)
+    vmapped = ecppo.resume(tmp_path / "vmapped", progress=False)
+
+    for name, values in singly.metrics.items():
+        np.testing.assert_allclose(
+            vmapped.metrics[name], values, rtol=1e-4, atol=1e-5, err_msg=name
+        )
+    one, other = (np.load(tmp_path / name / "checkpoint.npz") for name in ("singly", "vmapped"))
+    for name in ("state/key", "state/weights/params/actor/0/kernel"):
+        np.testing.assert_array_equal(one[name], other[name])
+
+
+def test_one_seeds_nan_is_named_and_the_others_finish(tmp_path):
+    with pytest.warns(UserWarning, match="met a NaN") as caught:
+        result = ecppo.train(SometimesNaN(0.002), agent="ppo", seeds=8, out=tmp_path, **BRIEF)
+    assert 0 < len(result.failures) < 8 and result.status == "finished"
+    recorded = json.loads((tmp_path / "run.json").read_text())["failures"]
+    assert {failure["seed"]: failure["update"] for failure in recorded} == result.failures
+    for seed, losses in enumerate(result.metrics["value_loss"]):
+        assert np.isfinite(losses).sum() == result.failures.get(seed, 6)
+    for seed, update in result.failures.items():
+        named = f"seed {seed} met a NaN or an infinity at update {update} "
+        assert any(named in str(warning.message) for warning in caught)
+    assert result.recent_return() == 3
+
+
+def test_a_sweep_compiles_once_and_equals_separate_runs(tmp_path, monkeypatch):
+    compiled, compile_ = [], Program._compile
+    monkeypatch.setattr(Program, "_compile", lambda *a: compiled.append(a) or compile_(*a))
+    over = {"clip": [0.01, 0.3], "learning_rate": [1e-3, 0.05], "phi_midpoint": [0.1]}
+    settings = {"env": Counter, "over": over, "out": tmp_path / "sweep", **BRIEF}
+    stopped = ecppo.sweep(**settings, callback=lambda run: run.config.clip == 0.3)
+    assert [run.status for run in stopped] == ["finished"] * 2 + ["stopped"] * 2
+    assert len(compiled) == 1
+    results = ecppo.sweep(**settings)
+    assert len({float(run.metrics["value_loss"][0, -1]) for run in results}) == 4
+    ecppo.train(
+        Counter, clip=0.3, learning_rate=0.05, phi_midpoint=0.1, out=tmp_path / "one", **BRIEF
+    )
+    assert_same_bits(results[3].folder, tmp_path / "one")
+    with pytest.raises(ecppo.UsageError, match="already holds a run"):
+        ecppo.sweep(**settings, gamma=0.5)
+    with pytest.raises(ecppo.UsageError, match="not a rate"):
+        ecppo.sweep(Counter, over={"epochs": [1, 2]})
+
+
+def test_a_callback_sees_progress_and_policies_that_stay_put():
+    seen, observation = [], np.ones(4)
+
+    def watch(run):
+        seen.append((run.updates_done, run.policy(), run.policy().value(observation).mean))
+        assert run.metrics["entropy"].shape == (1, run.updates_done)
+        return run.updates_done == 4
+
+    assert train(chunk_updates=2, callback=watch).status == "stopped"
+    assert [updates for updates, *_ in seen] == [2, 4] and seen[0][2] != seen[1][2]
+    assert seen[0][1].value(observation).mean == seen[0][2]
+
+
+def test_evaluation_does_not_favour_short_episodes():
+    policy = ecppo.train(Counter, agent="ppo", **BRIEF).policy()
+    evaluation = ecppo.evaluate(policy, short_and_long(), episodes=10, num_envs=2)
+    assert evaluation.mean == 50.5 and sorted(evaluation.returns) == [1] * 5 + [100] * 5
+    assert evaluation.low < 50.5 < evaluation.high
+    assert ecppo.evaluate(policy, episodes=7, num_envs=3, greedy=True).returns.tolist() == [3] * 7
+    with pytest.raises(ecppo.UsageError, match="trained for"):
+        ecppo.evaluate(policy, "CartPole-v1")
+
+
+def test_a_saturated_phi_is_reported():
+    with pytest.warns(UserWarning, match="upper end .* c = 0.4. Lower phi_midpoint from 50"):
+        train(phi_midpoint=50, steps=10 * TINY_BATCH)
+    config, ones = make_config({"env": "CartPole-v1"}), np.ones((2, 20))
+    assert "Raise phi_midpoint" in saturation_warning(
+        config, {"clip_scale": ones / 2, "uncertainty": ones}
+    )
+    assert saturation_warning(config, {"clip_scale": ones, "uncertainty": ones / 3}) is None
+
+
+def test_tensorboard_gets_every_update(tmp_path):
+    from tensorboardX.proto.event_pb2 import Event
+
+    result = train(tensorboard=True, out=tmp_path)
+    stream, logged = next((tmp_path / "tensorboard").iterdir()).read_bytes(), {}
+    while stream:  # A record is its length, a checksum, the event and another checksum.
+        size = int.from_bytes(stream[:8], "little")
+        event, stream = Event.FromString(stream[12 : 12 + size]), stream[16 + size :]
+        logged |= {event.step: v.simple_value for v in event.summary.value if v.tag == "entropy"}
+    assert logged == {TINY_BATCH * (i + 1): v for i, v in enumerate(result.metrics["entropy"][0])}

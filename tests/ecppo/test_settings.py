@@ -1,0 +1,121 @@
+import dataclasses
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tyro
+
+import ecppo
+from ecppo.cli.flags import Settings, given_settings
+from ecppo.config import SETTINGS
+from ecppo.settings import make_config, read_toml
+
+
+def config_of(env="CartPole-v1", **settings):
+    return make_config({"env": env, **settings})
+
+
+def test_steps_round_down_to_whole_updates():
+    config = config_of(steps=1e7)
+    assert (config.updates, config.updates * config.batch_size) == (1220, 9_994_240)
+
+
+@pytest.mark.parametrize("name", ["cartpole-v1", "CartPole", "CARTPOLE"])
+def test_loose_names(name):
+    assert config_of(name).env == "CartPole-v1"
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"steps": 1000}, "steps must be at least .* 8,192"),
+        ({"env": "Cartpol-v1"}, "Did you mean CartPole-v1"),
+        ({"minibatches": 7}, "minibatches must divide"),
+        ({"clip": 0}, "clip must be above 0"),
+        ({"clip": -0.2}, "clip must be above 0"),
+        ({"clip": "0.2"}, "clip must be a finite number"),
+        ({"learning_rate": float("nan")}, "learning_rate must be a finite number"),
+        ({"gamma": 1.1}, "gamma must be from 0 to 1"),
+        ({"seeds": 2.5}, "seeds must be a whole number"),
+        ({"seeds": True}, "seeds must be a whole number"),
+        ({"seeds": 10**6}, "seeds must be from 1 to 10,000"),
+        ({"steps": 1e15}, "past the limit"),
+        ({"learning_rat": 0.1}, "'learning_rat'. Did you mean learning_rate"),
+        ({"activation": "gelu"}, "activation 'gelu' is unknown"),
+        ({"agent": "sac"}, "agent 'sac' is unknown"),
+        ({"critic": "ensembel"}, "Did you mean ensemble"),
+        ({"hidden": 64}, "hidden must be a list"),
+        ({"hidden": [64, 0]}, "hidden must be widths"),
+        ({"phi_low": 3}, "phi_high .* phi_low"),
+        ({"env_args": {"x": object()}}, "env_args must map"),
+        ({"env_args": {"colour": 1}}, "colour"),
+        ({"env_params": {"gravty": 1}}, "Did you mean gravity"),
+        ({"env_params": {"gravity": "high"}}, "env_params gravity"),
+        ({"env": "Pendulum-v1", "preset": "paper"}, "no budget"),
+        ({"env": "no_such_module:make"}, "cannot find env"),
+        ({"schedule": lambda u: 1 - u}, "schedule must be finite and positive"),
+        ({"network": lambda outputs: None}, "must return a flax"),
+        ({"optimizer": 3}, "optax optimiser"),
+    ],
+)
+def test_bad_settings_are_named_before_anything_is_compiled(
+    settings, message, tmp_path, monkeypatch
+):
+    monkeypatch.delattr("jax.stages.Lowered.compile")
+    with pytest.raises(ecppo.UsageError, match=message):
+        ecppo.train(**{"env": "CartPole-v1", **settings}, out=tmp_path / "run")
+    assert not (tmp_path / "run" / "run.json").exists()
+
+
+def test_the_paper_preset():
+    deep_sea = config_of("DeepSea", preset="paper", agent="laplace")
+    assert (deep_sea.updates, deep_sea.activation, deep_sea.time_limits) == (
+        1220,
+        "leaky_relu",
+        "terminal",
+    )
+    assert (deep_sea.env_args, deep_sea.env_params) == ({"size": 15}, {"randomize_actions": False})
+    assert config_of(preset="paper").activation == config_of(agent="laplace").activation == "relu"
+    assert config_of(preset="paper", time_limits="bootstrap").time_limits == "bootstrap"
+    assert config_of("DeepSea", preset="paper", env_args={"size": 4}).env_args == {"size": 4}
+
+
+def test_limits_that_are_part_of_the_task_do_not_bootstrap():
+    for env in ("DiscountingChain", "BernoulliBandit", "GaussianBandit", "Freeway", "MetaMaze"):
+        assert config_of(env).time_limits == "terminal"
+    assert config_of().time_limits == "bootstrap"
+
+
+def test_a_complete_config_checks_to_itself():
+    config = config_of("Catch", preset="paper", clip=np.float64(0.1), hidden=np.array([3, 4]))
+    assert make_config(dataclasses.asdict(config)) == config
+
+
+def test_only_typed_flags_count():
+    argv = "Catch --clip=0.2 --no-anneal-learning-rate --hidden 8 8 --steps 1e5 --env-args".split()  # noqa: SIM905
+    argv += ["rows=7", "p=.5", "on=False", "goal=[1,2]", "folder=a b"]
+    assert given_settings(tyro.cli(Settings, args=argv), argv) == {
+        "clip": 0.2,
+        "anneal_learning_rate": False,
+        "hidden": (8, 8),
+        "steps": 100_000,
+        "env_args": {"rows": 7, "p": 0.5, "on": False, "goal": [1, 2], "folder": "a b"},
+    }
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_toml_as_editors_save_it(encoding, tmp_path):
+    (tmp_path / "a.toml").write_text("learning-rate = 1e-3\r\n# φ\r\n", encoding)
+    assert read_toml(tmp_path / "a.toml") == {"learning_rate": 0.001}
+
+
+def test_bad_toml_names_the_line(tmp_path):
+    (tmp_path / "a.toml").write_text("seeds = 2\nclip = 0,2\n")
+    with pytest.raises(ecppo.UsageError, match="line 2"):
+        read_toml(tmp_path / "a.toml")
+
+
+def test_every_setting_is_documented():
+    page = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
+    assert set(SETTINGS) <= set(re.findall(r"`(\w+)`", page))

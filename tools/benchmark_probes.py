@@ -1,0 +1,157 @@
+"""Single measurements for benchmark.py, which runs each in a process of its own."""
+
+import ctypes
+import json
+import math
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import ecppo
+from ecppo.envs.make import make_environment
+from ecppo.networks import Perceptron
+from ecppo.ops.backend import choose
+from ecppo.ops.rows import Batch, DenseRows, PackedRows
+
+STEPS_PER_UPDATE = 8192
+Figures = dict[str, float]
+
+_MULTIPLY_ADDS = """
+typedef float Vec __attribute__((vector_size(32)));
+float spin(long rounds, float x) {
+  Vec sums[12], total = {0};
+  for (int i = 0; i < 12; ++i) sums[i] = total + (float)i;
+  while (rounds--) for (int i = 0; i < 12; ++i) sums[i] = sums[i] * x + x;
+  for (int i = 0; i < 12; ++i) total += sums[i];
+  return total[0] + total[7];
+}
+"""
+
+
+def ours(warm_up: int, updates: int, save: bool = False, **settings: Any) -> Figures:
+    """Wall-clock speed over `updates` updates, after `warm_up` of them."""
+    marks = {}
+
+    def mark(run: ecppo.Result) -> bool:
+        marks[run.updates_done] = time.perf_counter()
+        return run.updates_done >= warm_up + updates
+
+    with tempfile.TemporaryDirectory() as folder:
+        result = ecppo.train(
+            preset="paper",
+            progress=False,
+            callback=mark,
+            chunk_updates=math.gcd(warm_up, updates),
+            out=folder if save else None,
+            **settings,
+        )
+    seconds = marks[warm_up + updates] - marks[warm_up]
+    speed = len(result.seeds) * updates * STEPS_PER_UPDATE / seconds
+    return {"speed": speed, "compile": result.compile_seconds, "seconds": seconds}
+
+
+def rejax_ppo(env: str, seeds: int, updates: int, barrier: str | None = None) -> Figures:
+    """rejax at the paper's sizes. With `barrier`, it starts timing once every core's process can."""
+    import gymnax
+    import rejax
+    from gymnax.wrappers.compat import LegacyStepAPIWrapper
+
+    class Legacy(LegacyStepAPIWrapper):
+        def __deepcopy__(self, memo: Any) -> "Legacy":
+            return self
+
+    environment, params = gymnax.make(env)
+    algorithm = rejax.PPO.create(
+        env=Legacy(environment),
+        env_params=params,
+        agent_kwargs={"activation": "relu", "hidden_layer_sizes": (64, 64)},
+        num_envs=64,
+        num_steps=128,
+        num_epochs=4,
+        num_minibatches=8,
+        learning_rate=0.005,
+        max_grad_norm=0.5,
+        total_timesteps=updates * STEPS_PER_UPDATE,
+        eval_freq=updates * STEPS_PER_UPDATE,
+        skip_initial_evaluation=True,
+    ).replace(eval_callback=lambda *_: ())
+
+    def train(key: jax.Array) -> Any:
+        return jax.tree.leaves(algorithm.train(key)[0])
+
+    keys = jax.random.split(jax.random.PRNGKey(0), seeds)
+    function, argument = (jax.vmap(train), keys) if seeds > 1 else (train, keys[0])
+    started = time.perf_counter()
+    compiled = jax.jit(function).lower(argument).compile()
+    compile_seconds = time.perf_counter() - started
+    if barrier:
+        Path(barrier, f"waiting-{os.getppid()}-{min(os.sched_getaffinity(0))}").unlink()
+        while any(Path(barrier).iterdir()):
+            time.sleep(0.01)
+    seconds = _best_seconds(lambda: compiled(argument), calls=1, repeats=2)
+    return {"speed": seeds * updates * STEPS_PER_UPDATE / seconds, "compile": compile_seconds}
+
+
+def network(env: str, activation: Any) -> Figures:
+    """Milliseconds for a critic's forward and backward pass on 1,024 observations of random play."""
+    choose("network", "native")
+    environment, key = make_environment(env, {}, {}), jax.random.key(0)
+
+    def play(state: Any, keys: jax.Array) -> tuple[Any, jax.Array]:
+        actions = jax.random.randint(keys[0], (64,), 0, environment.spaces.actions.size)
+        state, step = environment.step(keys, state, actions)
+        return state, step.observation
+
+    state, _ = environment.reset(jax.random.split(key, 64))
+    seen = jax.lax.scan(play, state, jax.random.split(key, (128, 64)))[1][::8].reshape(1024, -1)
+    critic = Perceptron((seen.shape[1], 64, 64, 1), activation, 1.0)
+    params = critic.init(key, 1)
+    gradient = jax.grad(lambda params, batch: jnp.sum((critic.apply(params, batch) - 1) ** 2))
+
+    @jax.jit
+    def descend(params: Any, batch: Batch) -> Any:  # A loop, so that dispatch does not count.
+        def step(_: int, params: Any) -> Any:
+            return jax.tree.map(lambda p, g: p - 1e-9 * g, params, gradient(params, batch))
+
+        return jax.lax.fori_loop(0, 20, step, params)
+
+    figures = {"distinct": float(len(np.unique(seen, axis=0)))}
+    for name, store in (("native", PackedRows), ("reference", DenseRows)):
+        batch = Batch(store.create(seen, 1024), jnp.arange(1024))  # type: ignore[attr-defined]
+        figures[name] = 1e3 / 20 * _best_seconds(lambda b=batch: descend(params, b))  # type: ignore[misc]
+    return figures | {"features": seen.shape[1], "actions": environment.spaces.actions.size}
+
+
+def peak() -> Figures:
+    """One core's GFLOP/s on independent 256-bit multiply-adds."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = ["cc", "-O3", "-march=native", "-shared", "-fPIC", "-xc", "-", "-o", "spin.so"]
+        subprocess.run(command, input=_MULTIPLY_ADDS.encode(), cwd=folder, check=True)
+        spin, rounds = ctypes.CDLL(f"{folder}/spin.so").spin, 50_000_000
+        seconds = _best_seconds(lambda: spin(ctypes.c_long(rounds), ctypes.c_float(0.5)), calls=1)
+    return {"gflops": rounds * 12 * 8 * 2 / seconds / 1e9}
+
+
+def _best_seconds(call: Callable[[], Any], calls: int = 2, repeats: int = 5) -> float:
+    times = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        jax.block_until_ready([call() for _ in range(calls)])
+        times.append((time.perf_counter() - started) / calls)
+    return min(times)
+
+
+if __name__ == "__main__":
+    measured = globals()[sys.argv[1]](**json.loads(sys.argv[2]))
+    peak_gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    print(json.dumps(measured | {"memory": peak_gigabytes}))
