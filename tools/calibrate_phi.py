@@ -29,7 +29,7 @@ def main(
     out: Path,
     env: str = "Acrobot-v1",
     agents: tuple[Literal["ensemble", "laplace"], ...] = ("ensemble",),
-    midpoints: tuple[float, ...] = (0.1, 0.2, 0.3, 0.4),
+    midpoints: tuple[float, ...] = (0.0, 0.15, 0.3, 0.45),
     seeds: int = 3,
     steps: float | None = None,
     workers: int | None = None,
