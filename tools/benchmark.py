@@ -77,7 +77,7 @@ def training(envs: tuple[str, ...], with_reference: bool) -> None:
         _training_row(env, "rejax PPO, vmapped", base, base)
         _training_row("", "rejax PPO, a process per core", rejax_on_each_core(env), base)
         for agent, target in zip(AGENTS, TARGETS[env], strict=True):
-            run = {"env": env, "agent": agent, "seeds": SEEDS}
+            run: dict[str, Any] = {"env": env, "agent": agent, "seeds": SEEDS}
             native = measure("ours", warm_up=WARM_UP, updates=UPDATES, backend="native", **run)
             _training_row("", f"**{agent}**", native, base, target)
             if with_reference:
@@ -119,7 +119,13 @@ def scaling() -> None:
         ("CartPole-v1", "ppo", SEEDS, 500),
         ("Pong-misc", "ensemble", 20, 10),
     ]:
-        run = {"env": env, "agent": agent, "seeds": seeds, "steps": 510 * 8192, "save": True}
+        run: dict[str, Any] = {
+            "env": env,
+            "agent": agent,
+            "seeds": seeds,
+            "steps": 510 * 8192,
+            "save": True,
+        }
         own = measure("ours", warm_up=10, updates=updates, **run)
         speed = f"{round(own['speed'], -2):,.0f}"
         row(
@@ -134,18 +140,19 @@ def scaling() -> None:
 
 def main(
     parts: tuple[Part, ...] = ("training", "reference", "kernels", "scaling"),
-    envs: tuple[Literal["CartPole-v1", "Breakout-MinAtar", "Pong-misc"], ...] = tuple(TARGETS),  # type: ignore[assignment]
+    envs: tuple[Literal["CartPole-v1", "Breakout-MinAtar", "Pong-misc"], ...] = (),
 ) -> None:
     """Print the tables of docs/performance.md.
 
     Args:
         parts: What to measure. reference adds the reference backend to the training table.
-        envs: The environments of the training and kernel tables.
+        envs: The environments of the training and kernel tables; all three by default.
     """
+    chosen = envs or tuple(TARGETS)
     if {"training", "reference"} & set(parts):
-        training(envs, "reference" in parts)
+        training(chosen, "reference" in parts)
     if "kernels" in parts:
-        kernels(envs)
+        kernels(chosen)
     if "scaling" in parts:
         scaling()
 

@@ -61,7 +61,7 @@ def ours(warm_up: int, updates: int, save: bool = False, **settings: Any) -> Fig
 
 
 def rejax_ppo(env: str, seeds: int, updates: int, barrier: str | None = None) -> Figures:
-    """rejax at the paper's sizes. With `barrier`, it starts timing once every core's process can."""
+    """rejax at the paper's sizes. With `barrier`, it times once every core's process is ready."""
     import gymnax
     import rejax
     from gymnax.wrappers.compat import LegacyStepAPIWrapper
@@ -103,7 +103,7 @@ def rejax_ppo(env: str, seeds: int, updates: int, barrier: str | None = None) ->
 
 
 def network(env: str, activation: Any) -> Figures:
-    """Milliseconds for a critic's forward and backward pass on 1,024 observations of random play."""
+    """Milliseconds for a critic's forward and backward pass on 1,024 inputs from random play."""
     choose("network", "native")
     environment, key = make_environment(env, {}, {}), jax.random.key(0)
 

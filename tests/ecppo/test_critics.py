@@ -109,7 +109,7 @@ def test_curvature_of_a_users_network():
         ("offsets", lambda self, n, s, b: jnp.ones(3), "offsets must be a scalar or shaped"),
         ("draws", lambda self, n, p, s, b: jnp.full((2, 7), jnp.nan), "draws are NaN"),
         ("after_step", lambda self, n, p, s, b: (1.0,), "absent after init"),
-        ("before_rollout", lambda self, s, k: s if jax.random.bernoulli(k) else s, "jnp.where"),
+        ("before_rollout", lambda self, s, k: s if jax.random.bernoulli(k) else (), "jnp.where"),
     ],
 )
 def test_check_critic_says_what_is_wrong(method, body, message):

@@ -82,7 +82,7 @@ def stepping(change):
         (stepping(lambda o, *rest: (o[0], *rest)), r"observation is shape \[1\] after reset"),
         (stepping(lambda o, s, r, *rest: (o, s, jnp.ones(2), *rest)), "reward must be a scalar"),
         (stepping(lambda *result: (*result[:5], {})), "final_observation"),
-        (stepping(lambda *result: result if result[3] else result), "jnp.where"),
+        (stepping(lambda *result: result if result[3] else None), "jnp.where"),
         (SometimesNaN(0.1), "reward is NaN or infinite at step"),
     ],
 )

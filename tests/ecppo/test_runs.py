@@ -137,5 +137,7 @@ def test_tensorboard_gets_every_update(tmp_path):
     while stream:  # A record is its length, a checksum, the event and another checksum.
         size = int.from_bytes(stream[:8], "little")
         event, stream = Event.FromString(stream[12 : 12 + size]), stream[16 + size :]
-        logged |= {event.step: v.simple_value for v in event.summary.value if v.tag == "entropy"}
+        for value in event.summary.value:
+            if value.tag == "entropy":
+                logged[event.step] = value.simple_value
     assert logged == {TINY_BATCH * (i + 1): v for i, v in enumerate(result.metrics["entropy"][0])}

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import jax
 from flax import struct
-from jax.typing import ArrayLike
 
+Scalar = float | jax.Array
 Schedule = Callable[[jax.Array], jax.Array]
 
 
@@ -15,10 +15,10 @@ class SigmoidSchedule(struct.PyTreeNode):
     The coefficients may be traced. `SigmoidSchedule(low=1, high=1)` is PPO's φ = 1.
     """
 
-    low: ArrayLike = 0.5
-    high: ArrayLike = 2.0
-    slope: ArrayLike = 15.0
-    midpoint: ArrayLike = 0.3
+    low: Scalar = 0.5
+    high: Scalar = 2.0
+    slope: Scalar = 15.0
+    midpoint: Scalar = 0.3
 
     def __call__(self, uncertainty: jax.Array) -> jax.Array:
         certainty = jax.nn.sigmoid(self.slope * (self.midpoint - uncertainty))

@@ -12,9 +12,12 @@ def normal_like(key: jax.Array, tree: Any) -> Any:
     leaves, structure = jax.tree.flatten(tree)
     ends = np.cumsum([leaf.size for leaf in leaves])
     parts = jnp.split(jax.random.normal(key, (ends[-1],), jnp.float32), ends[:-1])
-    return structure.unflatten(
-        part.reshape(leaf.shape).astype(leaf.dtype)
-        for part, leaf in zip(parts, leaves, strict=True)
+    return jax.tree.unflatten(
+        structure,
+        [
+            part.reshape(leaf.shape).astype(leaf.dtype)
+            for part, leaf in zip(parts, leaves, strict=True)
+        ],
     )
 
 

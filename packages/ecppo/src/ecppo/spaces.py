@@ -52,7 +52,7 @@ class Spaces:
         """Observations with any leading axes, as float32 [..., features]."""
         parts, structure = jax.tree.flatten(_as_dicts(observations))
         shapes, expected = jax.tree.flatten(self.shapes, _is_shape)
-        if structure != expected:
+        if str(structure) != str(expected):
             raise UsageError(f"an observation must be laid out as {self.shapes}, not {structure}.")
         flat = []
         for part, shape in zip(map(jnp.asarray, parts), shapes, strict=True):
@@ -69,7 +69,7 @@ class Spaces:
             return features
         shapes, structure = jax.tree.flatten(self.shapes, _is_shape)
         parts = jnp.split(features, np.cumsum([math.prod(shape) for shape in shapes])[:-1])
-        return structure.unflatten(map(jnp.reshape, parts, shapes))
+        return jax.tree.unflatten(structure, map(jnp.reshape, parts, shapes))
 
     def to_json(self) -> dict[str, Any]:
         actions = asdict(self.actions)

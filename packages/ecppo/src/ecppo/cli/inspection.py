@@ -66,7 +66,7 @@ def evaluate(argv: list[str]) -> int:
         print(json.dumps({**head, **_as_json(overall), "seeds": seeds}))
     else:
         actions = "greedy" if options.greedy else "sampled"
-        print(f"{options.episodes} {actions} episodes per seed, after {run.updates_done:,} updates")
+        print(f"{options.episodes} {actions} episodes per seed at update {run.updates_done:,}")
         for seed in run.seeds:
             print(
                 f"seed {seed}: {_as_text(by_seed[seed]) if seed in by_seed else 'failed in training'}"

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-from jax.typing import ArrayLike
 
 from ecppo.critics.base import Critic
 from ecppo.networks import Network
@@ -19,7 +18,7 @@ class EnsembleCritic(Critic):
     """Head i is network i plus `prior_scale` times a frozen network of its own, kept as state."""
 
     size: int
-    prior_scale: ArrayLike
+    prior_scale: float
 
     def init(self, network: Network, key: jax.Array) -> tuple[Any, Any]:
         prior_key, bias_key = jax.random.split(jax.random.fold_in(key, 2**31))

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.typing import ArrayLike
 
 from ecppo.critics.base import Critic
 from ecppo.networks import Network
@@ -34,9 +33,9 @@ class LaplaceCritic(Critic):
     """Draw k is θ + z_k / sqrt(precision), with a running Gauss-Newton diagonal as precision."""
 
     count: int
-    prior_scale: ArrayLike
-    alpha: ArrayLike
-    sigma: ArrayLike
+    prior_scale: float
+    alpha: float
+    sigma: float
     fixed_sigma: bool
     redraw: bool
 

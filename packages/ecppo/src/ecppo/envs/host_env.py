@@ -78,15 +78,13 @@ class HostEnvironment(Environment):
     def step(self, keys: jax.Array, state: jax.Array, actions: jax.Array) -> tuple[jax.Array, Step]:
         count = len(actions)
         ended = np.ones(count, bool)
-        blank = Step(self._blank(count), np.zeros(count, "f4"), ended, ended, self._blank(count))  # type: ignore[arg-type]
+        blank = self._blank(count), np.zeros(count, "f4"), ended, ended, self._blank(count)
         # Passing the handle through the callback orders the steps.
-        state, step = self._call(
+        state, (observations, rewards, terminated, truncated, finals) = self._call(
             self._advance, (np.zeros(state.shape, "u4"), blank), state, _seeds(keys), actions
         )
-        return state, step._replace(
-            observation=self.spaces.flatten(step.observation),
-            final_observation=self.spaces.flatten(step.final_observation),
-        )
+        flatten = self.spaces.flatten
+        return state, Step(flatten(observations), rewards, terminated, truncated, flatten(finals))
 
     def snapshot(self, state: Any) -> dict[str, np.ndarray]:
         pool = self._pools[np.asarray(state).tobytes()]
@@ -155,7 +153,7 @@ class HostEnvironment(Environment):
         for number in np.flatnonzero(terminated | truncated):
             pool[number].reset(seeds[number])
         observations = _stack([copy.observation for copy in pool])
-        return handle, Step(observations, rewards.astype("f4"), terminated, truncated, finals)
+        return handle, (observations, rewards.astype("f4"), terminated, truncated, finals)
 
 
 def _seeds(keys: jax.Array) -> jax.Array:

@@ -3,7 +3,7 @@
 import functools
 import importlib
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import jax
 
@@ -31,11 +31,15 @@ class Choice:
     reason: str
 
 
+def usable_devices() -> list[Any]:
+    """This process's devices, or only the one that `jax.default_device` chose."""
+    chosen = jax.default_device.value
+    return jax.local_devices(backend=chosen) if isinstance(chosen, str | None) else [chosen]
+
+
 def default_platform() -> str:
     """Where computations run by default: "cpu", "cuda", "rocm", "tpu"... Starts the backend."""
-    device = jax.config.jax_default_device or jax.devices()[0]
-    if isinstance(device, str):
-        device = jax.devices(device)[0]
+    device = usable_devices()[0]
     if device.platform == "gpu":
         return "cuda" if "cuda" in device.client.platform_version.lower() else "rocm"
     return device.platform

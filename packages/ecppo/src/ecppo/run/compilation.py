@@ -122,7 +122,7 @@ def _built_in_program(static: str, platform: str) -> Program:
 
 def enable_persistent_cache() -> None:
     """Keep compiled programs on disk. This is a global JAX setting, so only commands call it."""
-    if jax.config.jax_compilation_cache_dir is not None:
+    if jax.config.values["jax_compilation_cache_dir"] is not None:
         return
     folder = cache_folder() / "compiled"
     try:

@@ -23,7 +23,7 @@ def plot_runs(folders: Sequence[Path], path: Path) -> None:
     if path.suffix.lower().removeprefix(".") not in formats:
         raise UsageError(f"cannot tell the image format of {path}; end it in .png, .pdf or .svg.")
     panels = figure.subplots(1, len(_PANELS), sharex=True)
-    labels, envs = [], {}
+    labels, envs = [], []
     names_differ = len({folder.resolve().name for folder in folders}) == len(folders)
     for folder in folders:
         config = StoredRun(folder, {}).config
@@ -38,14 +38,14 @@ def plot_runs(folders: Sequence[Path], path: Path) -> None:
             _draw(panel, steps, curve)
         name = folder.resolve().name if names_differ else folder
         labels.append(f"{name} ({config.agent}, {config.seeds} seed{'s' * (config.seeds > 1)})")
-        envs[config.env] = None
+        envs.append(config.env)
     for panel, title in zip(panels, _PANELS, strict=True):
         panel.set(title=title, xlabel="Environment steps")
         panel.xaxis.set_major_formatter(EngFormatter(sep=""))
         panel.grid(alpha=0.3)
     for panel in panels[1:]:
         panel.set_ylim(0, 1.05 * panel.get_ylim()[1])
-    figure.suptitle(", ".join(envs), parse_math=False)
+    figure.suptitle(", ".join(dict.fromkeys(envs)), parse_math=False)
     legend = figure.legend(panels[0].lines, labels, loc="outside lower center", ncols=3)
     for text in legend.get_texts():
         text.set_parse_math(False)

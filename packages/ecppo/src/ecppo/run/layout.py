@@ -4,10 +4,9 @@ import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from ecppo.ops.backend import default_platform
+from ecppo.ops.backend import default_platform, usable_devices
 
 
 class Group(NamedTuple):
@@ -28,9 +27,7 @@ def usable_cores() -> int:
 
 
 def plan_layout(seeds: int, workers: int | None = None, *, on_host: bool = False) -> Layout:
-    chosen = jax.config.jax_default_device
-    is_device = chosen is not None and not isinstance(chosen, str)
-    devices = [chosen] if is_device else jax.local_devices(backend=chosen)
+    devices = usable_devices()
     if on_host:
         reason = "one seed after another, since the environment runs in Python"
         return Layout(_singly(seeds, devices[:1]), 1, reason)
