@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ebo_tabular import Experiment, run_experiment, sample
+from ebo_tabular import Experiment, Settings, run_experiment, sample
 from ebo_theory import random_mdp
 
 DRAWS, LEAPFROG_STEPS = 1000, 100
@@ -56,18 +56,21 @@ def sweep() -> str:
     return f"largest R-hat {max(row.r_hat or 0 for row in run_experiment(Experiment())):.3f}"
 
 
-def efficiency() -> str:
-    """The smallest ESS per second of `sample` with default settings at σ = 1, once compiled."""
+def ess_per_second(sampler: Any, settings: Settings) -> float:
+    """The smallest ESS over Q-values per second of `sample` at σ = 1, once compiled."""
     mdp = random_mdp(30, 5)
-    rates = []
-    for sampler in ("hmc", "metropolis"):
-        sample(mdp, sampler, 1.0)
-        started = time.perf_counter()
-        ess = sum(sample(mdp, sampler, 1.0, seed=seed).diagnostics.ess or 0 for seed in (1, 2, 3))
-        rates.append(ess / (time.perf_counter() - started))
+    sample(mdp, sampler, 1.0, settings)
+    started = time.perf_counter()
+    runs = [sample(mdp, sampler, 1.0, settings, seed=seed) for seed in (1, 2, 3)]
+    return sum(run.diagnostics.ess or 0 for run in runs) / (time.perf_counter() - started)
+
+
+def efficiency() -> str:
+    metropolis = ess_per_second("metropolis", Settings())
+    hmc, plain = (ess_per_second("hmc", Settings(plain=plain)) for plain in (False, True))
     return (
-        f"ESS/s of hmc {rates[0]:,.0f}, of metropolis {rates[1]:,.0f}, "
-        f"ratio {rates[1] / rates[0]:.1f} (target: at least 5)"
+        f"metropolis gives {metropolis:,.0f} ESS/s, {metropolis / hmc:.1f} times hmc "
+        f"(target: at least 5) and {metropolis / plain:.1f} times plain hmc"
     )
 
 

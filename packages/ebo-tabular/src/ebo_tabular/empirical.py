@@ -27,7 +27,7 @@ def empirical_model(
 ) -> EmpiricalModel:
     """Estimate the MDP and its noise from the rows' targets `reward + γ·V(next_state)`.
 
-    A pair never visited has the value N(prior_mean, prior_std²), by default the mean and spread
+    A pair never visited has the prior N(prior_mean, prior_std²), by default the mean and spread
     of all targets. A pair with n visits has `σ² = (SS + prior_std²) / n²`, where SS is the sum of
     its targets' squared deviations: the variance of their mean, with one prior observation.
     """

@@ -13,7 +13,7 @@ from ebo_tabular.settings import SAMPLERS
 
 __all__ = ["fit_figure", "gap_figure"]
 
-_MARKERS = dict(zip(SAMPLERS, "osD^x", strict=True))
+_MARKERS: dict[str, str] = dict(zip(SAMPLERS, "osD^x", strict=True))
 _MOST_PAIRS_SHOWN = 80
 _LONGEST_LABEL = 24
 

@@ -23,7 +23,7 @@ class Fit:
 
     Attributes:
         states, actions: The labels of the rows and columns.
-        visits: How many rows each pair has. With none, its values are the prior's.
+        visits: How many rows each pair has. With none, its values rest on the prior.
         mean, std: Of the draws of Q.
         lower, upper: The central interval that holds a share `level` of the draws.
         probability_best: The share of draws in which the action is its state's best.
@@ -69,7 +69,7 @@ def fit(
 ) -> Fit:
     """Sample Q on a log's empirical MDP, with noise that shrinks as visits grow.
 
-    A pair that the log never visits has the value N(prior_mean, prior_std²). By default these
+    A pair that the log never visits has the prior N(prior_mean, prior_std²). By default these
     are the mean and spread of `reward + γ·V(next_state)` over all rows.
 
     Warns:

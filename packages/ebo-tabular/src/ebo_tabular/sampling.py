@@ -137,7 +137,7 @@ def draw_grid(
     start_table = None if start is None else read_table("start", start, shape)
     check_run(settings, len(tables) * mdps.optimal.size)
 
-    noisy = tables.any(axis=(1, 2))
+    noisy = tables.max(axis=(1, 2)) > 0
     sampled = iter(_run(mdps, sampler, tables[noisy], settings, seed, start_table))
     grid = [
         [next(sampled) if has_noise else _noiseless(optimal, settings) for has_noise in noisy]
