@@ -66,8 +66,8 @@ def print_fit(fit: Fit) -> None:
     print(f"{fit.sampler}: {fit.diagnostics.describe()}")
     if not fit.visits.all():
         print(
-            f"* Not in the log, so Q rests on the prior: normal with mean {fit.prior_mean:{digits}} "
-            f"and std {fit.prior_std:{digits}}."
+            "* Not in the log, so Q rests on the prior: normal with "
+            f"mean {fit.prior_mean:{digits}} and std {fit.prior_std:{digits}}."
         )
     if not fit.visits.any(axis=1).all():
         print("Some states are reached but never left. If they end an episode, add a done column.")
