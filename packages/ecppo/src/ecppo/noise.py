@@ -22,8 +22,9 @@ def normal_like(key: jax.Array, tree: Any) -> Any:
 
 
 def orthogonalise(noise: jax.Array) -> jax.Array:
-    """Uniformly random matrices with orthonormal rows or columns, from normal ones [..., m, n]."""
+    """Uniformly random matrices with orthonormal rows or columns, from normal ones [count, m, n]."""
     if noise.shape[-2] < noise.shape[-1]:
         return orthogonalise(noise.mT).mT
-    q, r = jnp.linalg.qr(noise)
+    # One at a time: jaxlib's batched QR waits on XLA's thread pool, so two at once can deadlock.
+    q, r = jax.lax.map(jnp.linalg.qr, noise)
     return q * jnp.sign(jnp.diagonal(r, axis1=-2, axis2=-1))[..., None, :]
