@@ -31,7 +31,9 @@ def test_values_and_actions(agent, time_limits):
     }
     assert dict(enumerate(values.tolist())) == pytest.approx(expected, abs=0.05)
     assert (policy.act(Situations.PICK_ONE), policy.act(Situations.PICK_ZERO)) == (1, 0)
-    assert (uncertainty < 0.05).all() and uncertainty.any() == (agent != "ppo")
+    assert uncertainty.all() == uncertainty.any() == (agent != "ppo")
+    # Laplace's draws stay apart: the weights of inactive units keep their prior's spread.
+    assert agent == "laplace" or (uncertainty < 0.05).all()
 
 
 @pytest.mark.parametrize("agent", AGENTS)

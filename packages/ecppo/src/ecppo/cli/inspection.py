@@ -68,9 +68,8 @@ def evaluate(argv: list[str]) -> int:
         actions = "greedy" if options.greedy else "sampled"
         print(f"{options.episodes} {actions} episodes per seed at update {run.updates_done:,}")
         for seed in run.seeds:
-            print(
-                f"seed {seed}: {_as_text(by_seed[seed]) if seed in by_seed else 'failed in training'}"
-            )
+            outcome = _as_text(by_seed[seed]) if seed in by_seed else "failed in training"
+            print(f"seed {seed}: {outcome}")
         if len(means) > 1:
             print(f"over {len(means)} seeds: {_as_text(overall)}")
     return int(len(means) < len(run.seeds))
