@@ -61,7 +61,7 @@ def ess_per_second(sampler: Any, settings: Settings) -> float:
     mdp = random_mdp(30, 5)
     sample(mdp, sampler, 1.0, settings)
     started = time.perf_counter()
-    runs = [sample(mdp, sampler, 1.0, settings, seed=seed) for seed in (1, 2, 3)]
+    runs = [sample(mdp, sampler, 1.0, settings, seed=seed) for seed in range(1, 21)]
     return sum(run.diagnostics.ess or 0 for run in runs) / (time.perf_counter() - started)
 
 

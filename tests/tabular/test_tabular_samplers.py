@@ -7,6 +7,7 @@ import itertools
 import subprocess
 import sys
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -70,19 +71,25 @@ def simulate_pushforward(mdp, sigma, double):
     return tables[0], np.ones(len(tables[0]))
 
 
+@cache
+def reference(oracle, case, double):
+    tables, weights = oracle(*CASES[case], double)
+    mean = np.average(tables, axis=0, weights=weights)
+    std = np.sqrt(np.average((tables - mean) ** 2, axis=0, weights=weights))
+    policy = np.average(tables == tables.max(axis=-1, keepdims=True), axis=0, weights=weights)
+    return mean, std, policy, len(tables)
+
+
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("sampler", SAMPLERS)
 def test_sampler_matches_an_independent_calculation(sampler, case):
     mdp, sigma = CASES[case]
     oracle = simulate_pushforward if "ebo" in sampler else exact_density
-    tables, weights = oracle(mdp, sigma, sampler.startswith("double"))
-    mean = np.average(tables, axis=0, weights=weights)
-    std = np.sqrt(np.average((tables - mean) ** 2, axis=0, weights=weights))
-    policy = np.average(tables == tables.max(axis=-1, keepdims=True), axis=0, weights=weights)
+    mean, std, policy, count = reference(oracle, case, sampler.startswith("double"))
 
     samples = sample(mdp, sampler, sigma, LONG)
     assert samples.diagnostics.ess > 3000
-    error = 4 * np.sqrt(1 / samples.diagnostics.ess + 1 / min(len(tables), 100_000))
+    error = 4 * np.sqrt(1 / samples.diagnostics.ess + 1 / min(count, 100_000))
     assert np.abs((samples.mean - mean) / std).max() < error
     np.testing.assert_allclose(samples.std, std, rtol=error)
     np.testing.assert_allclose(thompson_policy(mdp, samples.draws).policy, policy, atol=error / 2)

@@ -1,6 +1,6 @@
-"""Runs any sampler's transition kernel over chains, noise scales and MDPs in one program."""
+"""Runs a sampler's transition kernel over chains, noise scales and MDPs in one program."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -35,7 +35,6 @@ class Kernel(Protocol):
 class Schedule(NamedTuple):
     """Step counts. They are traced, so changing them compiles nothing."""
 
-    start_iterations: int
     warmup: int
     steps_per_draw: int
 
@@ -46,7 +45,7 @@ class _Chain(NamedTuple):
     accepted: Array
 
 
-def dispersed_start(key: Array, problem: Problem, iterations: int) -> Array:
+def _dispersed_start(problem: Problem, key: Array, iterations: int) -> Array:
     """A table that is spread wider than the target, both entry by entry and in its level."""
     reach = START_NOISE_BOUND / 2
     uniform = jax.random.uniform(key, (problem.sigma.size + 1,), jnp.float32)
@@ -56,17 +55,33 @@ def dispersed_start(key: Array, problem: Problem, iterations: int) -> Array:
     return value_iteration(problem, problem.sigma * (entries + level), iterations)
 
 
-def _run_chain(
-    kernel: Kernel,
-    num_draws: int,
-    schedule: Schedule,
-    keys: Array,
-    problem: Problem,
-    start: Array | None,
+@partial(jax.jit, static_argnames="num_chains")
+def start_chains(
+    num_chains: int, iterations: int, key: Array, problems: Problem
 ) -> tuple[Array, Array]:
-    if start is None:
-        start = dispersed_start(keys[0], problem, schedule.start_iterations)
+    """Each chain's keys and dispersed start. All kernels share this compiled program."""
+    keys = jax.random.split(key, (*problems.sigma.shape[:2], num_chains, 1 + _KEYS_PER_STEP))
+    start = partial(_dispersed_start, iterations=iterations)
+    return keys[..., 1:], _over_grid(start, problems, keys[..., 0])
 
+
+def _over_grid(function: Callable[..., Any], problems: Problem, *arrays: Array) -> Any:
+    """Apply `function(problem, *arrays)` to each chain of arrays [MDP, σ, chain, ...].
+
+    `problems` has leading axes [MDP, σ], except that `successors` has only [MDP]: sharing it turns
+    all the backups of one MDP into one matrix product.
+    """
+
+    def over_chains(problem: Problem, arrays: tuple[Array, ...]) -> Any:
+        return jax.vmap(partial(function, problem))(*arrays)
+
+    over_sigmas = jax.vmap(over_chains, in_axes=(Problem(None, 0, 0), 0))  # type: ignore[arg-type]
+    return jax.lax.map(lambda mdp: over_sigmas(*mdp), (problems, arrays))
+
+
+def _run_chain(
+    kernel: Kernel, num_draws: int, schedule: Schedule, problem: Problem, keys: Array, start: Array
+) -> tuple[Array, Array]:
     def step(index: Array, chain: _Chain) -> _Chain:
         adapt = index < schedule.warmup
         state, acceptance = kernel.step(iter(chain.keys[1:]), problem, chain.state, adapt)
@@ -80,28 +95,19 @@ def _run_chain(
         chain = jax.lax.fori_loop(first, last, step, chain)
         return chain, kernel.table(chain.state)
 
-    chain = _Chain(kernel.init(problem, start), keys[1:], jnp.float32(0))
+    chain = _Chain(kernel.init(problem, start), keys, jnp.float32(0))
     chain, tables = jax.lax.scan(draw, chain, jnp.arange(num_draws))
     return tables, chain.accepted / (num_draws * schedule.steps_per_draw)
 
 
-@partial(jax.jit, static_argnames=("kernel", "num_chains", "num_draws"))
+@partial(jax.jit, static_argnames=("kernel", "num_draws"))
 def run_chains(
     kernel: Kernel,
-    num_chains: int,
     num_draws: int,
     schedule: Schedule,
-    key: Array,
     problems: Problem,
-    starts: Array | None,
+    keys: Array,
+    starts: Array,
 ) -> tuple[Array, Array]:
-    """Tables [MDP, σ, chain, draw, A, S] and acceptance rates [MDP, σ, chain].
-
-    `problems` and `starts` have leading axes [MDP, σ], except that `successors` has only [MDP]:
-    sharing it turns all the backups of one MDP into one matrix product.
-    """
-    run = partial(_run_chain, kernel, num_draws, schedule)
-    over_chains = jax.vmap(run, in_axes=(0, None, None))
-    over_sigmas = jax.vmap(over_chains, in_axes=(0, Problem(None, 0, 0), 0))  # type: ignore[arg-type]
-    keys = jax.random.split(key, (*problems.sigma.shape[:2], num_chains, 1 + _KEYS_PER_STEP))
-    return jax.lax.map(lambda mdp: over_sigmas(*mdp), (keys, problems, starts))
+    """Tables [MDP, σ, chain, draw, A, S] and acceptance rates [MDP, σ, chain]."""
+    return _over_grid(partial(_run_chain, kernel, num_draws, schedule), problems, keys, starts)

@@ -5,14 +5,15 @@ float32 resolve noise far smaller than the values, and a last axis of states vec
 """
 
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.linalg import solve_triangular
 from numpy.typing import NDArray
+
+from ebo_tabular.linear import solve
 
 # An action this many σ behind is never greedy; the clip keeps tiny σ from overflowing float32.
 _LOWEST_ADVANTAGE = -1e7
@@ -74,22 +75,18 @@ def value_iteration(problem: Problem, noise: Array, iterations: Array | int) -> 
     )
 
 
-def _policy_chain(problem: Problem, policy: Array) -> Array:
-    """γ·P_π. A written-out sum fuses into one pass, but compiles slowly if it is long."""
-    if len(policy) > _MOST_UNROLLED_ACTIONS:
-        return (policy[..., None] * problem.successors).sum(axis=0)
-    terms = (policy[action, :, None] * problem.successors[action] for action in range(len(policy)))
-    return reduce(jnp.add, terms)
+def fold_actions(operation: Any, terms: Array) -> Array:
+    """A ufunc over the first axis. Written out, it fuses into one pass, but compiles slowly."""
+    if len(terms) > _MOST_UNROLLED_ACTIONS:
+        return operation.reduce(terms, axis=0)
+    return reduce(operation, terms)
 
 
 def solve_policy(problem: Problem, policy: Array, noise: Array) -> tuple[Array, Array]:
     """The exact table of `policy` under the rewards R + noise, and log det(I - γ·P_π)."""
-    chain = _policy_chain(problem, policy)
-    # The transpose is diagonally dominant by columns, so its factorisation never swaps rows.
-    factors, _, _ = jax.lax.linalg.lu((jnp.eye(len(chain), dtype=chain.dtype) - chain).T)
-    values = solve_triangular(factors, state_values(problem, noise, policy), trans="T")
-    values = solve_triangular(factors, values, trans="T", lower=True, unit_diagonal=True)
-    log_determinant = jnp.log(jnp.diagonal(factors)).sum()
+    chain = fold_actions(jnp.add, policy[..., None] * problem.successors)
+    matrix = jnp.eye(len(chain), dtype=chain.dtype) - chain
+    values, log_determinant = solve(matrix, state_values(problem, noise, policy))
     return discounted_next(problem, values) + noise, log_determinant
 
 

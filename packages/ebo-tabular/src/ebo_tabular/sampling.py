@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ebo_tabular.chains import START_NOISE_BOUND, Kernel, Schedule, run_chains
+from ebo_tabular.chains import START_NOISE_BOUND, Kernel, Schedule, run_chains, start_chains
 from ebo_tabular.densities import coupling
 from ebo_tabular.diagnostics import (
     MAX_R_HAT,
@@ -20,7 +20,7 @@ from ebo_tabular.diagnostics import (
     worst_r_hat_and_ess,
 )
 from ebo_tabular.limits import check_gamma, check_run, check_sigma, check_size, read_table
-from ebo_tabular.metropolis import IndependenceMetropolis
+from ebo_tabular.metropolis import run_metropolis
 from ebo_tabular.problem import Problem, make_problems
 from ebo_tabular.pushforward import DoublePushforward, Pushforward
 from ebo_tabular.settings import (
@@ -173,25 +173,26 @@ def _run(
         starts = starts.swapaxes(-1, -2).astype(np.float32)
     pinned = sampler == "double-hmc" and bool(_is_pinned(problems))
     schedule = _schedule(sampler, settings, mdps, scales.max(), starts, pinned)
-    tables, acceptance = jax.device_get(
-        run_chains(
-            _kernel(sampler, settings, pinned),
-            settings.chains,
-            settings.draws_per_chain,
-            schedule,
-            jax.random.key(seed, impl=_GENERATOR),
-            problems,
-            starts,
-        )
-    )
+    key = jax.random.key(seed, impl=_GENERATOR)
+    num_draws = settings.draws_per_chain
+    if sampler == "metropolis":
+        tables, acceptance = run_metropolis(settings.chains, num_draws, schedule, key, problems)
+    else:
+        iterations = math.ceil(5 / (1 - mdps.gamma))
+        keys, firsts = start_chains(settings.chains, iterations, key, problems)
+        if starts is not None:
+            firsts = jax.device_put(np.broadcast_to(starts[:, :, None], firsts.shape))
+        kernel = _kernel(sampler, settings, pinned)
+        run = run_chains(kernel, num_draws, schedule, problems, keys, firsts)
+        tables, acceptance = jax.device_get(run)
     results = []
     for cell in np.ndindex(acceptance.shape[:2]):
         mdp_index, sigma_index = cell
         r_hat, ess = worst_r_hat_and_ess(tables[cell], sigmas[sigma_index].T > 0)
         rate = None if sampler in PUSHFORWARD_SAMPLERS else float(acceptance[cell].mean())
-        draws = scales[sigma_index] * tables[cell].astype(np.float64)
+        draws = np.multiply(tables[cell], scales[sigma_index], dtype=np.float64)
         draws += mdps.optimal[mdp_index].T
-        diagnostics = Diagnostics(rate, float(r_hat), float(ess), schedule.warmup)
+        diagnostics = Diagnostics(rate, r_hat, ess, schedule.warmup)
         results.append(Samples(draws.swapaxes(-1, -2), diagnostics))
     return results
 
@@ -206,13 +207,11 @@ def _kernel(sampler: SamplerName, settings: Settings, pinned: bool) -> Kernel:
             return Pushforward()
         case "double-ebo":
             return DoublePushforward()
-        case "metropolis":
-            return IndependenceMetropolis()
         case _ if settings.plain:
             return Hamiltonian(1 if sampler == "hmc" else 2, steps or 100)
         case "hmc":
             return CentredHamiltonian(1, steps or 16)
-        case "double-hmc":
+        case _:
             return DoubleHamiltonian(2, steps or 1, _DOUBLE_ACCEPTANCE, pinned)
 
 
@@ -250,7 +249,7 @@ def _schedule(
         thin = 1
         if sampler == "double-hmc" and not settings.plain:
             thin = 25 if pinned else 5
-    schedule = Schedule(math.ceil(5 * horizon), int(warmup), int(settings.thin or thin))
+    schedule = Schedule(int(warmup), int(settings.thin or thin))
     steps = schedule.warmup + schedule.steps_per_draw * settings.draws_per_chain
     if steps > 10**9:
         raise InputError(f"each chain would take {steps:,} steps, over 10⁹; lower samples or thin")
