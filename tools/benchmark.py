@@ -148,7 +148,7 @@ def main(
         parts: What to measure. reference adds the reference backend to the training table.
         envs: The environments of the training and kernel tables; all three by default.
     """
-    chosen = envs or tuple(TARGETS)
+    chosen: tuple[str, ...] = envs or tuple(TARGETS)
     if {"training", "reference"} & set(parts):
         training(chosen, "reference" in parts)
     if "kernels" in parts:

@@ -5,7 +5,7 @@ import sys
 import warnings
 from pathlib import Path
 
-from ecppo.errors import UsageError, suggest
+from ecppo.errors import UsageError, exit_status, suggest
 from ecppo.run.compilation import enable_persistent_cache
 
 # Imported on use, so that no command waits for another's libraries.
@@ -32,13 +32,10 @@ def main(argv: list[str] | None = None) -> int:
         sys.path.append(str(Path.cwd()))  # For module:name. Last, so that it shadows no library.
         warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
         enable_persistent_cache()
-    try:
-        if name not in _COMMANDS:
-            raise UsageError(f"unknown command {name!r}. {suggest(name, _COMMANDS)}")
-        return pkgutil.resolve_name(f"ecppo.cli.{_COMMANDS[name][0]}")(arguments)
-    except (UsageError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
-        return 130
+    return exit_status(lambda: _dispatch(name, arguments))
+
+
+def _dispatch(name: str, arguments: list[str]) -> int:
+    if name not in _COMMANDS:
+        raise UsageError(f"unknown command {name!r}. {suggest(name, _COMMANDS)}")
+    return pkgutil.resolve_name(f"ecppo.cli.{_COMMANDS[name][0]}")(arguments)

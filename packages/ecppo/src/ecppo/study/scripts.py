@@ -7,7 +7,7 @@ from pathlib import Path
 
 import tyro
 
-from ecppo.errors import UsageError
+from ecppo.errors import exit_status
 from ecppo.run.compilation import enable_persistent_cache
 
 
@@ -22,11 +22,4 @@ def conclude(failures: list[str], out: Path) -> int:
 def run_tool(main: Callable[..., int | None]) -> int:
     """Call `main` with the script's flags, and end as the `ecppo` command does."""
     enable_persistent_cache()
-    try:
-        return tyro.cli(main) or 0
-    except (UsageError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
-        return 130
+    return exit_status(lambda: tyro.cli(main))
