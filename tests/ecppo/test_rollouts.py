@@ -1,5 +1,7 @@
 """What the learner stores and reports, where each number can be worked out by hand."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -56,6 +58,16 @@ def test_no_sample_crosses_a_gymnasium_reset():
     assert finals.tolist() == [0, 0, 3, 0, 0, 3]
     assert rollout.truncated[:, 0].tolist() == [False, False, True] * 2
     assert (rollout.rewards == 1).all()
+
+
+@pytest.mark.parametrize("time_limits", ["terminal", "bootstrap"])
+def test_the_store_is_not_copied_where_observations_ignore_the_actions(time_limits):
+    learner = learner_for(Counter, agent="ppo", backend="native", time_limits=time_limits)
+    state = jax.eval_shape(learner.init, jax.random.key(0))
+    lowered = jax.jit(learner.collector.collect).lower(state.key, state.weights, state.envs)
+    (size,) = lowered.out_info[-1].store.entries.shape
+    operations = re.findall(rf"= s32\[{size}\]\S* ([\w-]+)\(", lowered.compile().as_text())
+    assert operations and "copy" not in operations
 
 
 def test_the_learning_rate_falls_once_per_update():

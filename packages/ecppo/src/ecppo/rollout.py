@@ -65,22 +65,26 @@ class Collector:
         config, params, distribution = self.config, weights.params, self.model.spaces.actions
         count, length = config.num_envs, config.rollout_steps
 
-        def advance(carry: Any, inputs: Any) -> tuple[Any, Any]:
-            envs, moments, store = carry
-            first_row, keys, noise = inputs
+        def outputs_at(store: Rows, first_row: jax.Array | int) -> jax.Array:
             batch = Batch(store, first_row + jnp.arange(count, dtype=jnp.int32))
-            outputs = self.model.policy_outputs(params, batch)
+            return self.model.policy_outputs(params, batch)
+
+        # A step reads the store after writing it. Were the read first, XLA would copy the whole
+        # store in each step of an environment whose observations ignore the actions.
+        def advance(carry: Any, inputs: Any) -> tuple[Any, Any]:
+            envs, moments, store, outputs = carry
+            next_row, keys, noise = inputs
             actions = distribution.sample(params.distribution, outputs, noise)
             state, step = self.env.step(keys, envs.state, distribution.to_env(actions))
             moments = _observe(moments, step.observation)
-            store = self._store(store, first_row + count, step, moments)
+            store = self._store(store, next_row, step, moments)
             envs, rewards = self._account(envs._replace(state=state), step)
             record = outputs, actions, rewards, step.terminated, step.truncated, envs.last_returns
-            return (envs, moments, store), record
+            return (envs, moments, store, outputs_at(store, next_row)), record
 
         noise_key, env_key = jax.random.split(key)
         inputs = (
-            jnp.arange(length, dtype=jnp.int32) * count,
+            jnp.arange(1, length + 1, dtype=jnp.int32) * count,
             jax.random.split(env_key, (length, count)),
             distribution.noise(noise_key, (length, count)),
         )
@@ -88,8 +92,8 @@ class Collector:
         store = (PackedRows if self.packed else DenseRows).create(
             standardise(moments, envs.observations), store_capacity(config)
         )
-        (envs, moments, store), (outputs, actions, *outcomes) = jax.lax.scan(
-            advance, (envs, moments, store), inputs
+        (envs, moments, store, _), (outputs, actions, *outcomes) = jax.lax.scan(
+            advance, (envs, moments, store, outputs_at(store, 0)), inputs
         )
         log_probs, _ = distribution.log_prob_and_entropy(params.distribution, outputs, actions)
         rollout = Rollout(store, actions, log_probs, *outcomes)
