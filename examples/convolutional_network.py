@@ -18,7 +18,8 @@ class ConvNet(nn.Module):
         return nn.Dense(self.outputs, kernel_init=nn.initializers.orthogonal(0.01))(hidden)
 
 
-result = ecppo.train(
-    "Breakout-MinAtar", network=ConvNet, ensemble_size=2, num_envs=16, steps=30_000
-)
-print("return:", result.recent_return())
+if __name__ == "__main__":
+    result = ecppo.train(
+        "Breakout-MinAtar", network=ConvNet, ensemble_size=2, num_envs=16, steps=30_000
+    )
+    print("return:", result.recent_return())

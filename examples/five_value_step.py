@@ -20,5 +20,6 @@ class GuessTheSign:
         return *self.reset(key, params), reward, True, {}
 
 
-result = ecppo.train(GuessTheSign(), agent="ppo", steps=100_000)
-print("return:", result.recent_return())
+if __name__ == "__main__":
+    result = ecppo.train(GuessTheSign(), agent="ppo", steps=100_000)
+    print("return:", result.recent_return())

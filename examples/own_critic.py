@@ -21,6 +21,7 @@ class LaggingCritic(ecppo.Critic):
         return optax.incremental_update(params, state, step_size=0.02)
 
 
-ecppo.check_critic(LaggingCritic())
-result = ecppo.train("Catch-bsuite", critic=LaggingCritic(), steps=100_000)
-print("return:", result.recent_return())
+if __name__ == "__main__":
+    ecppo.check_critic(LaggingCritic())
+    result = ecppo.train("Catch-bsuite", critic=LaggingCritic(), steps=100_000)
+    print("return:", result.recent_return())

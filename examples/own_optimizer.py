@@ -7,5 +7,7 @@ import optax
 import ecppo
 
 adamw = functools.partial(optax.adamw, weight_decay=1e-2)
-result = ecppo.train("Catch-bsuite", agent="ppo", optimizer=adamw, steps=100_000)
-print("return:", result.recent_return())
+
+if __name__ == "__main__":
+    result = ecppo.train("Catch-bsuite", agent="ppo", optimizer=adamw, steps=100_000)
+    print("return:", result.recent_return())

@@ -9,5 +9,6 @@ def hyperbolic(uncertainty: jax.Array) -> jax.Array:
     return 2 / (1 + 4 * uncertainty)
 
 
-result = ecppo.train("Catch-bsuite", schedule=hyperbolic, steps=100_000)
-print("return:", result.recent_return())
+if __name__ == "__main__":
+    result = ecppo.train("Catch-bsuite", schedule=hyperbolic, steps=100_000)
+    print("return:", result.recent_return())

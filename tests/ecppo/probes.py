@@ -111,6 +111,20 @@ class HostCounter(gymnasium.Env):
         return self.time, 1.0, False, self.time[0] == self.length, {}
 
 
+class HostMatch(gymnasium.Env):
+    """Spaces that do not start at 0. The right action is the observation less 2."""
+
+    observation_space = gymnasium.spaces.Discrete(3, start=1)
+    action_space = gymnasium.spaces.Discrete(3, start=-1)
+
+    def reset(self, *, seed=None, options=None):
+        self.shown = 1 + seed % 3
+        return self.shown, {}
+
+    def step(self, action):
+        return self.shown, float(action == self.shown - 2), True, False, {}
+
+
 def short_and_long():
     lengths = itertools.cycle([1, 100])
     return lambda: HostCounter(next(lengths))

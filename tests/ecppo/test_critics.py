@@ -94,7 +94,7 @@ def test_laplace_keeps_its_noise_unless_told_to_redraw(redraw):
 
 
 def test_curvature_of_a_users_network():
-    network = FlaxNetwork(nn.Dense(1), Spaces([3], None, Categorical(2)), 1)
+    network = FlaxNetwork(nn.Dense(1), Spaces([3], None, 0, Categorical(2)), 1)
     _, squares = network.mean_squared_gradients(network.init(KEY, 1), BATCH)
     np.testing.assert_allclose(squares["kernel"][0, :, 0], (INPUTS**2).mean(axis=0), rtol=1e-5)
     np.testing.assert_allclose(squares["bias"], 1)

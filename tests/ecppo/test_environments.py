@@ -54,6 +54,58 @@ def test_gymnasiums_tuples_of_discrete_observations():
     assert (result.metrics["episodes"] > 20).all()
 
 
+class FourValues(HostCounter):
+    def step(self, action):
+        return self.time, 1.0, False, {"score": 0}
+
+
+class NoInfo(HostCounter):
+    def reset(self, **arguments):
+        return super().reset(**arguments)[0]
+
+
+class Growing(HostCounter):
+    def step(self, action):
+        return np.zeros(2), *super().step(action)[1:]
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        (FourValues, "step must return"),
+        (NoInfo, "reset must return"),
+        (Growing, "changed shape"),
+        (functools.cache(HostCounter).__call__, "the same Gymnasium environment"),
+    ],
+    ids=lambda case: case if isinstance(case, str) else "",
+)
+def test_a_broken_gymnasium_contract_is_named(env, message):
+    with pytest.raises(ecppo.UsageError, match=message):
+        ecppo.check_env(env, steps=2)
+
+
+def test_a_failed_seed_gives_its_gymnasium_environment_legal_actions():
+    class Strict(HostCounter):
+        action_space = gymnasium.spaces.Box(1, 2, (1,))
+
+        def step(self, action):
+            assert self.action_space.contains(action)
+            return self.time, np.nan, False, False, {}
+
+    with pytest.warns(UserWarning, match="met a NaN"):
+        assert ecppo.train(Strict, chunk_updates=2, **BRIEF).failures == {0: 0}
+
+
+def test_an_error_in_an_environment_names_its_line():
+    class Forgetful(Counter):
+        def reward(self, key, action):
+            return {}["goal"]
+
+    line = Forgetful.reward.__code__.co_firstlineno + 1
+    with pytest.raises(ecppo.UsageError, match=rf"KeyError at .*test_environments.py:{line}:"):
+        ecppo.check_env(Forgetful)
+
+
 def test_an_exception_in_a_gymnasium_environment_is_raised_as_it_is():
     class Fragile(HostCounter):
         def step(self, action):

@@ -1,9 +1,12 @@
 """Agents learn the right values and actions on probe environments."""
 
+from pathlib import Path
+
+import gymnasium
 import jax
 import numpy as np
 import pytest
-from probes import TINY, TINY_BATCH, Aim, Situations
+from probes import TINY, TINY_BATCH, Aim, HostMatch, Situations
 
 import ecppo
 
@@ -46,6 +49,23 @@ def test_continuous_actions(agent):
 def test_gymnasiums_own_cartpole():
     result = ecppo.train("gymnasium:CartPole-v1", num_envs=16, steps=2048 * 15, progress=False)
     assert ecppo.evaluate(result.policy(), episodes=16).mean > 150  # Random play scores 22.
+    env = gymnasium.make("CartPole-v1")
+    assert env.step(result.policy().act(env.reset(seed=0)[0]))[1] == 1
+
+
+def test_a_loaded_policy_numbers_observations_and_actions_as_the_environment_does(tmp_path):
+    ecppo.train(HostMatch, agent="ppo", out=tmp_path, **SMALL | {"steps": 256 * 10})
+    assert ecppo.load(tmp_path).act([1, 2, 3]).tolist() == [-1, 0, 1]
+
+
+def test_the_default_agent_solves_cartpole():
+    assert ecppo.train("CartPole-v1", seeds=2, progress=False).recent_return() > 450
+
+
+def test_the_documented_configuration_swings_the_pendulum_up():
+    config = Path(__file__).parents[2] / "examples" / "pendulum.toml"
+    policy = ecppo.train(config=config, seeds=1, progress=False).policy()
+    assert ecppo.evaluate(policy, episodes=200).mean > -250
 
 
 def train_briefly(**settings):

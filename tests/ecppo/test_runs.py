@@ -1,5 +1,6 @@
 """Determinism, layouts, failures and sweeps."""
 
+import importlib
 import json
 
 import jax
@@ -73,7 +74,10 @@ def test_one_seeds_nan_is_named_and_the_others_finish(tmp_path):
     for seed, update in result.failures.items():
         named = f"seed {seed} met a NaN or an infinity at update {update} "
         assert any(named in str(warning.message) for warning in caught)
+        with pytest.raises(ecppo.UsageError, match=f"seed {seed} .* update {update}, so it has no"):
+            ecppo.load(tmp_path, seed)
     assert result.recent_return() == 3
+    assert np.isfinite(ecppo.load(tmp_path).value([0.0]).mean)
 
 
 def test_a_sweep_compiles_once_and_equals_separate_runs(tmp_path, monkeypatch):
@@ -90,8 +94,12 @@ def test_a_sweep_compiles_once_and_equals_separate_runs(tmp_path, monkeypatch):
         Counter, clip=0.3, learning_rate=0.05, phi_midpoint=0.1, out=tmp_path / "one", **BRIEF
     )
     assert_same_bits(results[3].folder, tmp_path / "one")
-    with pytest.raises(ecppo.UsageError, match="already holds a run"):
+    with pytest.raises(ecppo.UsageError, match=r"already holds a run with gamma 0\.99, not 0\.5"):
         ecppo.sweep(**settings, gamma=0.5)
+    with pytest.raises(ecppo.UsageError, match="already holds a run"):
+        ecppo.sweep(**settings | {"out": tmp_path / "one"})
+    with pytest.raises(ecppo.UsageError, match="is not empty"):
+        ecppo.sweep(**settings | {"out": tmp_path})
     with pytest.raises(ecppo.UsageError, match="not a rate"):
         ecppo.sweep(Counter, over={"epochs": [1, 2]})
 
@@ -107,6 +115,42 @@ def test_a_callback_sees_progress_and_policies_that_stay_put():
     assert train(chunk_updates=2, callback=watch).status == "stopped"
     assert [updates for updates, *_ in seen] == [2, 4] and seen[0][2] != seen[1][2]
     assert seen[0][1].value(observation).mean == seen[0][2]
+
+
+def test_an_outdated_result_does_not_pass_off_later_weights_as_its_own():
+    seen = []
+    train(chunk_updates=3, callback=seen.append)
+    assert seen[1].policy().act(np.ones(4)) in (0, 1)
+    with pytest.raises(ecppo.UsageError, match="weights of update 3 are gone"):
+        seen[0].policy()
+
+
+def test_an_endless_evaluation_does_not_stop_training():
+    class Endless(Counter):
+        def step(self, key, time, action, params):
+            observation, time, reward, _, truncated, info = super().step(key, time, action, params)
+            return observation, time, reward, False, truncated, info
+
+    with pytest.warns(UserWarning, match="had not ended"):
+        result = ecppo.train(Endless, agent="ppo", eval_every=4, eval_episodes=1, **BRIEF)
+    assert result.status == "finished" and np.isnan(result.evaluations[4]).all()
+    with pytest.raises(ecppo.UsageError, match="had not ended"):
+        ecppo.evaluate(result.policy(), episodes=1.0)
+    with pytest.raises(ecppo.UsageError, match="takes a Policy"):
+        ecppo.evaluate(result)
+
+
+def test_a_named_optimizers_module_may_compute_when_imported(tmp_path, monkeypatch):
+    (tmp_path / "decayed.py").write_text(
+        "import jax.numpy as jnp, optax\nDECAY = jnp.exp(-5.0)\n"
+        "def make(rate): return optax.adamw(rate, weight_decay=DECAY)"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    train(agent="ppo", optimizer="decayed:make", out=tmp_path / "run", callback=lambda run: True)
+    (tmp_path / "decayed.py").rename(tmp_path / "moved.py")
+    importlib.invalidate_caches()
+    resumed = ecppo.resume(tmp_path / "run", optimizer="moved:make", progress=False)
+    assert resumed.status == "finished"
 
 
 def test_evaluation_does_not_favour_short_episodes():

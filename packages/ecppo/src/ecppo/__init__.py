@@ -10,7 +10,8 @@ from ecppo.run.evaluation import Evaluation, evaluate
 from ecppo.run.policy import Policy
 from ecppo.run.results import Result
 from ecppo.run.stored import load
-from ecppo.run.training import resume, sweep, train
+from ecppo.run.sweeps import sweep
+from ecppo.run.training import resume, train
 
 __all__ = [
     "Config",

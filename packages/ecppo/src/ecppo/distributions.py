@@ -15,9 +15,10 @@ Params = dict[str, jax.Array]
 
 @dataclass(frozen=True)
 class Categorical:
-    """A choice among `size` actions; the outputs are logits."""
+    """A choice among `size` actions, which the environment numbers from `start`."""
 
     size: int
+    start: int = 0
 
     def init(self) -> Params:
         return {}
@@ -38,7 +39,7 @@ class Categorical:
         return jnp.sum(jnp.where(chosen, log_probs, 0.0), axis=-1), entropy
 
     def to_env(self, actions: jax.Array) -> jax.Array:
-        return actions
+        return actions + self.start
 
 
 @dataclass(frozen=True)

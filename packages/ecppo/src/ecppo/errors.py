@@ -1,24 +1,11 @@
 """The exception for mistakes that the caller can correct."""
 
 import difflib
-import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 
 class UsageError(ValueError):
     """Bad input. The message names the value and the remedy; the command line exits with 2."""
-
-
-def exit_status(command: Callable[[], int | None]) -> int:
-    """Run a command, with a message in place of a traceback for bad input (2) or Ctrl-C (130)."""
-    try:
-        return command() or 0
-    except (UsageError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
-        return 130
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -2,7 +2,10 @@
 
 import contextlib
 import pkgutil
+import sysconfig
+import traceback
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -45,7 +48,18 @@ def blame(call: str) -> Iterator[None]:
         hint = ""
         if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
             hint = " It runs under jax.jit: use jax.numpy, and jnp.where in place of `if`."
-        raise UsageError(f"{call} raised {type(error).__name__}: {summary}{hint}") from error
+        kind = type(error).__name__
+        raise UsageError(f"{call} raised {kind}{_location(error)}: {summary}{hint}") from error
+
+
+def _location(error: Exception) -> str:
+    """The innermost line of the user's own code, since commands show no traceback."""
+    paths = sysconfig.get_paths()
+    libraries = (paths["stdlib"], paths["purelib"], paths["platlib"], str(Path(__file__).parent))
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if not frame.filename.startswith((*libraries, "<")):
+            return f" at {frame.filename}:{frame.lineno}"
+    return ""
 
 
 def require_same_arrays(

@@ -51,9 +51,7 @@ def make_config(settings: Mapping[str, Any]) -> Config:
             raise UsageError(f"unknown setting {name!r}. {suggest(name, SETTINGS)}")
     if settings.get("env") is None:
         raise UsageError("env is missing; name an environment, such as CartPole-v1.")
-    config = Config(
-        **{name: _convert(name, SETTINGS[name].type, v) for name, v in settings.items()}
-    )
+    config = Config(**{name: convert(name, SETTINGS[name].type, v) for name, v in settings.items()})
     config = fill_in(dataclasses.replace(config, env=canonical_name(config.env)))
     for expected, holds, names in _RANGES:
         for name in names.split():
@@ -67,7 +65,7 @@ def make_config(settings: Mapping[str, Any]) -> Config:
 def read_toml(path: str | Path) -> dict[str, Any]:
     """The settings in a TOML file. Top-level keys may be spelled with hyphens, as flags are."""
     try:
-        raw = Path(path).read_bytes()
+        raw = Path(path).expanduser().read_bytes()
         # Windows editors and shells write a byte-order mark, some with UTF-16.
         text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
         table = tomllib.loads(text)
@@ -83,12 +81,13 @@ def read_toml(path: str | Path) -> dict[str, Any]:
     return settings
 
 
-def _convert(name: str, kind: Any, value: Any) -> Any:
+def convert(name: str, kind: Any, value: Any) -> Any:
+    """`value` as the type `kind`, or a UsageError that names it."""
     origin, options = typing.get_origin(kind), typing.get_args(kind)
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     if origin in (typing.Union, types.UnionType):
-        return None if value is None else _convert(name, options[0], value)
+        return None if value is None else convert(name, options[0], value)
     if origin is Literal:
         if value not in options:
             raise UsageError(f"{name} {value!r} is unknown. {suggest(str(value), options)}")
@@ -96,7 +95,7 @@ def _convert(name: str, kind: Any, value: Any) -> Any:
     if origin is tuple:
         if not isinstance(value, list | tuple):
             raise UsageError(f"{name} must be a list, such as [64, 64], not {value!r}.")
-        return tuple(_convert(name, options[0], item) for item in value)
+        return tuple(convert(name, options[0], item) for item in value)
     if origin is dict:
         return _convert_table(name, value)
     if kind in (int, float):

@@ -32,7 +32,8 @@ class Spaces:
     shapes: Any
     """One observation's shape as a list, or nested dicts of them."""
     categories: int | None
-    """Set if an observation is one integer below it, which networks then see one-hot."""
+    """Set if an observation is one of so many integers, which networks then see one-hot."""
+    first_category: int
     actions: Distribution
 
     @staticmethod
@@ -40,9 +41,9 @@ class Spaces:
         """From an example observation and gymnax or Gymnasium spaces."""
         shapes = jax.tree.map(lambda part: list(np.shape(part)), _as_dicts(observation))
         is_index = shapes == [] and type(observation_space).__name__ == "Discrete"
-        return Spaces(
-            shapes, int(observation_space.n) if is_index else None, _actions(action_space)
-        )
+        if not is_index:
+            return Spaces(shapes, None, 0, _actions(action_space))
+        return Spaces(shapes, *_size_and_start(observation_space), _actions(action_space))
 
     @property
     def features(self) -> int:
@@ -61,7 +62,9 @@ class Spaces:
                 raise UsageError(f"an observation's shape must end in {shape}, not {part.shape}.")
             flat.append(part.reshape(*leading, math.prod(shape)).astype(jnp.float32))
         joined = jnp.concatenate(flat, axis=-1)
-        return jnp.float32(joined == jnp.arange(self.categories)) if self.categories else joined
+        if self.categories:
+            return jnp.float32(joined == self.first_category + jnp.arange(self.categories))
+        return joined
 
     def unflatten(self, features: jax.Array) -> Any:
         """One flat observation in its own shape again."""
@@ -75,24 +78,30 @@ class Spaces:
         actions = asdict(self.actions)
         if isinstance(self.actions, Gaussian):  # JSON has no infinity, so bounds are text.
             actions |= {bound: list(map(repr, actions[bound])) for bound in ("low", "high")}
-        return {"shapes": self.shapes, "categories": self.categories, "actions": actions}
+        return asdict(self) | {"actions": actions}
 
     @staticmethod
     def from_json(stored: dict[str, Any]) -> "Spaces":
         actions = stored["actions"]
         distribution: Distribution
         if "size" in actions:
-            distribution = Categorical(actions["size"])
+            distribution = Categorical(actions["size"], actions["start"])
         else:
             low, high = (tuple(map(float, actions[bound])) for bound in ("low", "high"))
             distribution = Gaussian(tuple(actions["shape"]), low, high)
-        return Spaces(stored["shapes"], stored["categories"], distribution)
+        return Spaces(
+            stored["shapes"], stored["categories"], stored["first_category"], distribution
+        )
+
+
+def _size_and_start(discrete: Any) -> tuple[int, int]:
+    return int(discrete.n), int(getattr(discrete, "start", 0))
 
 
 def _actions(space: Any) -> Distribution:
     # By attribute, since gymnax, Gymnasium and their imitators each have classes of their own.
     if hasattr(space, "n") and not getattr(space, "shape", ()):
-        return Categorical(int(space.n))
+        return Categorical(*_size_and_start(space))
     if hasattr(space, "low") and np.issubdtype(getattr(space, "dtype", np.float32), np.floating):
         shape = tuple(int(size) for size in np.atleast_1d(space.shape))
         low, high = (

@@ -2,11 +2,11 @@
 
 import pkgutil
 import sys
-import warnings
 from pathlib import Path
 
-from ecppo.errors import UsageError, exit_status, suggest
-from ecppo.run.compilation import enable_persistent_cache
+from ecppo.errors import UsageError, suggest
+from ecppo.run.commands import exit_status, take_over_process
+from ecppo.run.records import versions
 
 # Imported on use, so that no command waits for another's libraries.
 _COMMANDS = {
@@ -28,11 +28,13 @@ def main(argv: list[str] | None = None) -> int:
         print("usage: ecppo COMMAND [--help] ...\n")
         print(*(f"  {command:<8}{text}" for command, (_, text) in _COMMANDS.items()), sep="\n")
         return 0
+    if name == "--version":
+        print("ecppo", versions().get("ecppo", "(not installed)"))
+        return 0
     if argv is None:  # The process is ours.
         sys.path.append(str(Path.cwd()))  # For module:name. Last, so that it shadows no library.
-        warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
-        enable_persistent_cache()
-    return exit_status(lambda: _dispatch(name, arguments))
+        take_over_process()
+    return exit_status(lambda: _dispatch(name, arguments), arguments)
 
 
 def _dispatch(name: str, arguments: list[str]) -> int:

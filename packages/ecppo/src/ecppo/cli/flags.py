@@ -9,6 +9,7 @@ import tyro
 
 from ecppo.config import SETTINGS, Config
 from ecppo.errors import UsageError
+from ecppo.run.commands import flags_in
 
 Pairs = Annotated[list[str], tyro.conf.arg(metavar="NAME=VALUE ...")]
 
@@ -33,20 +34,24 @@ class Settings(Config):
 
 def given_settings(parsed: Settings, argv: list[str]) -> dict[str, Any]:
     """Only the settings that were typed, so that no default hides a value in a file."""
-    flags = {word.partition("=")[0][2:].replace("-", "_") for word in argv if word.startswith("--")}
+    flags = set(flags_in(argv))
     given = {name: getattr(parsed, name) for name in SETTINGS if flags & {name, f"no_{name}"}}
     for name in given.keys() & {"env_args", "env_params"}:
-        given[name] = {key: parse_value(text) for key, text in split_pairs(name, given[name])}
+        pairs = split_pairs(name, given[name])
+        given[name] = {key: parse_value(text) for key, text in pairs.items()}
     return given
 
 
-def split_pairs(flag: str, words: Iterable[str]) -> list[tuple[str, str]]:
-    pairs = []
+def split_pairs(flag: str, words: Iterable[str]) -> dict[str, str]:
+    flag, pairs = f"--{flag.replace('_', '-')}", {}
     for word in words:
         name, equals, value = word.partition("=")
         if not (name and equals):
-            raise UsageError(f"--{flag.replace('_', '-')} takes NAME=VALUE, not {word!r}.")
-        pairs.append((name.replace("-", "_"), value))
+            raise UsageError(f"{flag} takes NAME=VALUE, not {word!r}.")
+        name = name.replace("-", "_")
+        if name in pairs:
+            raise UsageError(f"{flag} names {name} twice; keep one.")
+        pairs[name] = value
     return pairs
 
 

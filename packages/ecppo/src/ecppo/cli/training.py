@@ -14,7 +14,7 @@ from typing import Annotated
 import tyro
 
 from ecppo.cli.flags import Settings, given_settings, parse_value, split_pairs
-from ecppo.run import training
+from ecppo.run import sweeps, training
 from ecppo.run.figures import plot_runs
 from ecppo.run.records import METRICS_FILE, RUN_FILE
 from ecppo.run.results import Result
@@ -24,7 +24,7 @@ _CURVES_FILE = "curves.png"
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _SweepSettings(Settings):
-    """Train for every combination of some rates. Repeat the command to continue it."""
+    """Train for every combination of some rates. Repeat it with the same --out to continue."""
 
     over: Annotated[list[str], tyro.conf.arg(metavar="RATE=V1,V2 ...")]
     """The rates and their values, such as clip=0.1,0.2 learning_rate=1e-3,5e-3."""
@@ -49,7 +49,7 @@ def train(argv: list[str]) -> int:
 
 
 def resume(argv: list[str]) -> int:
-    folder = tyro.cli(_Resume, args=argv, prog="ecppo resume").folder
+    folder = tyro.cli(_Resume, args=argv, prog="ecppo resume").folder.expanduser()
     with _resume_hint(folder):
         result = training.resume(folder)
     return _conclude([result], folder)
@@ -58,15 +58,20 @@ def resume(argv: list[str]) -> int:
 def sweep(argv: list[str]) -> int:
     parsed = tyro.cli(_SweepSettings, args=argv, prog="ecppo sweep")
     pairs = split_pairs("over", parsed.over)
-    over = {name: [parse_value(value) for value in text.split(",")] for name, text in pairs}
+    over = {name: [parse_value(value) for value in text.split(",")] for name, text in pairs.items()}
     out, settings = _folder_for(parsed), given_settings(parsed, argv)
-    results = training.sweep(parsed.env, over=over, out=out, config=parsed.config, **settings)
+    try:
+        results = sweeps.sweep(parsed.env, over=over, out=out, config=parsed.config, **settings)
+    except KeyboardInterrupt:
+        again = [*argv, "--out", str(out)] if parsed.out is None else argv
+        print(f"Continue with: ecppo sweep {shlex.join(again)}", file=sys.stderr)
+        raise
     return _conclude(results, out)
 
 
 def _folder_for(parsed: Settings) -> Path:
     if parsed.out is not None:
-        return Path(parsed.out)
+        return Path(parsed.out).expanduser()
     name = re.sub(r"[^\w-]+", "-", parsed.env or Path(parsed.config or "run").stem)
     return Path("runs") / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
 

@@ -11,44 +11,12 @@ from typing import Any
 import gymnasium
 import jax
 import numpy as np
-from gymnasium import spaces
 from jax.experimental import io_callback
 
 from ecppo.envs.base import Environment, Step
+from ecppo.envs.host_copy import Copy
+from ecppo.errors import UsageError
 from ecppo.spaces import Spaces
-
-
-class _Copy:
-    """One environment, with the seed and the actions of its current episode."""
-
-    def __init__(self, env: gymnasium.Env, seed: int) -> None:
-        self.env = env
-        self.reset(seed)
-
-    def reset(self, seed: int) -> None:
-        self.seed = int(seed)
-        self.actions: list[np.ndarray] = []
-        self.observation = _encode(self.env.observation_space, self.env.reset(seed=self.seed)[0])
-
-    def step(self, action: np.ndarray) -> tuple[float, bool, bool]:
-        self.actions.append(action)
-        space = self.env.action_space
-        if isinstance(space, spaces.Discrete):
-            result = self.env.step(int(action + space.start))
-        else:
-            result = self.env.step(action.astype(space.dtype))
-        self.observation = _encode(self.env.observation_space, result[0])
-        return float(np.asarray(result[1]).item()), bool(result[2]), bool(result[3])
-
-
-def _encode(space: gymnasium.Space, observation: Any) -> Any:
-    """A copy as plain arrays, since environments may reuse their buffers."""
-    if isinstance(space, spaces.Dict):
-        return {name: _encode(part, observation[name]) for name, part in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(map(_encode, space, observation))
-    start = space.start if isinstance(space, spaces.Discrete) else 0
-    return np.array(observation, np.float32) - np.float32(start)
 
 
 def _stack(observations: list[Any]) -> Any:
@@ -62,9 +30,9 @@ class HostEnvironment(Environment):
 
     def __init__(self, factory: Callable[[], gymnasium.Env], example: gymnasium.Env) -> None:
         self._factory = factory
-        self._pools: dict[bytes, list[_Copy]] = {}
+        self._pools: dict[bytes, list[Copy]] = {}
         self._failure: Exception | None = None
-        self._observation = _Copy(example, 0).observation
+        self._observation = Copy(example, 0).observation
         self.spaces = Spaces.describe(
             self._observation, example.observation_space, example.action_space
         )
@@ -141,7 +109,14 @@ class HostEnvironment(Environment):
 
     def _start(self, handle: np.ndarray, seeds: np.ndarray) -> Any:
         self.close(handle)
-        pool = self._pools[handle.tobytes()] = [_Copy(self._factory(), seed) for seed in seeds]
+        pool = [Copy(self._factory(), seed, like=self._observation) for seed in seeds]
+        self._pools[handle.tobytes()] = pool
+        copies = [copy for others in self._pools.values() for copy in others]
+        if len({id(copy.env.unwrapped) for copy in copies}) < len(copies):
+            raise UsageError(
+                "the factory returns the same Gymnasium environment each time. Construct a new one "
+                "in it, or pass the environment itself, which is then copied."
+            )
         return _stack([copy.observation for copy in pool])
 
     def _advance(self, handle: np.ndarray, seeds: np.ndarray, actions: np.ndarray) -> Any:

@@ -35,9 +35,8 @@ class Parts:
     objects: Mapping[str, Any] = field(default_factory=dict)
 
     def get(self, config: Config, setting: str) -> Any:
-        if setting in self.objects:
-            return self.objects[setting]
-        return find(setting, getattr(config, setting))
+        part = self.objects.get(setting, getattr(config, setting))
+        return find(setting, part) if isinstance(part, str) else part
 
 
 def split_parts(settings: Mapping[str, Any]) -> tuple[dict[str, Any], Parts]:

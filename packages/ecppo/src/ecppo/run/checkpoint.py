@@ -2,6 +2,7 @@
 
 import warnings
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from ecppo.files import write_atomically
 
 FORMAT_VERSION = 1
 LATEST, PREVIOUS = "checkpoint.npz", "checkpoint.previous.npz"
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError, ValueError)
 
 Arrays = dict[str, np.ndarray]
 
@@ -55,7 +57,8 @@ def from_arrays(arrays: Arrays, prefix: str, like: Any, seeds: slice | int) -> A
 
 def save(folder: Path, arrays: Arrays) -> None:
     with write_atomically(folder / LATEST, keep_old_as=folder / PREVIOUS) as file:
-        np.savez(file, allow_pickle=False, format_version=FORMAT_VERSION, **arrays)
+        header: dict[str, Any] = {"format_version": FORMAT_VERSION, "array_count": len(arrays) + 2}
+        np.savez(file, allow_pickle=False, **header, **arrays)
 
 
 def load(folder: Path, *, set_aside_damaged: bool = False) -> Arrays | None:
@@ -63,14 +66,10 @@ def load(folder: Path, *, set_aside_damaged: bool = False) -> Arrays | None:
     damaged: list[Path] = []
     for path in (folder / LATEST, folder / PREVIOUS):
         try:
-            with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
-                require_known_version(stored["format_version"].item(), path)
-                arrays = dict(stored)
+            arrays = _read(path)
         except FileNotFoundError:
             continue
-        except UsageError:
-            raise
-        except (zipfile.BadZipFile, EOFError, KeyError, ValueError):
+        if arrays is None:
             damaged.append(path)
             continue
         for bad in damaged:
@@ -84,6 +83,22 @@ def load(folder: Path, *, set_aside_damaged: bool = False) -> Arrays | None:
             "or train again in a new folder."
         )
     return None
+
+
+def _read(path: Path) -> Arrays | None:
+    """None if the file is damaged."""
+    with path.open("rb") as file:
+        try:
+            with np.load(file, allow_pickle=False) as stored:
+                if stored.zip.testzip() is not None:
+                    return None
+                require_known_version(stored["format_version"].item(), path)
+                # No checksum covers the archive's directory, so damage there can hide arrays.
+                return dict(stored) if stored["array_count"] == len(stored) else None
+        except UsageError:
+            raise
+        except _DAMAGE:
+            return None
 
 
 def _name(prefix: str, path: Any) -> str:

@@ -76,6 +76,8 @@ def check_critic(critic: Any) -> None:
 def check_parts(config: Config, parts: Parts, model: Model) -> None:
     """The checks that need no compilation, for whichever parts are the user's own."""
     key = jax.random.key(0)
+    if config.optimizer is not None:
+        parts.get(config, "optimizer")  # Or its module would first be imported inside a trace.
     if config.network is not None:
         with blame("the network, on one observation,"):
             jax.eval_shape(lambda key: model.actor.init(key, 1), key)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import time
 import warnings
 from collections.abc import Callable
@@ -11,17 +12,18 @@ from typing import Any
 import numpy as np
 
 from ecppo.config import Config
+from ecppo.errors import UsageError
 from ecppo.ops.backend import default_platform
 from ecppo.run import records
 from ecppo.run.advice import saturation_warning
 from ecppo.run.assembly import build_model
 from ecppo.run.checkpoint import FORMAT_VERSION, Arrays
 from ecppo.run.compilation import Program
-from ecppo.run.evaluation import Evaluator
+from ecppo.run.evaluation import EndlessEpisodeError, Evaluator
 from ecppo.run.folder import RunFolder
 from ecppo.run.history import History
 from ecppo.run.interrupts import deferred_interrupts
-from ecppo.run.layout import plan_layout
+from ecppo.run.layout import plan_layout, usable_cores
 from ecppo.run.policy import Policy
 from ecppo.run.progress import display
 from ecppo.run.results import Callback, Result, result_of
@@ -40,6 +42,7 @@ class Driver:
         self._layout = plan_layout(config.seeds, config.workers, on_host=program.env.on_host)
         self._compile_seconds = 0.0
         self.backend = {"platform": default_platform(), "layout": self._layout.reason}
+        self.backend["cores"] = str(usable_cores())
         for op, choice in program.backends.items():
             self.backend[op] = "native" if choice.native else "reference"
             self.backend[f"{op}_reason"] = choice.reason
@@ -120,7 +123,10 @@ class Driver:
         for position, seed in enumerate(self._config.seed_ids):
             if seed not in self._history.failures:
                 weights, stream = self._seeds.weights(position), self._history.updates_done
-                means[position] = self._evaluator.returns(weights, seed, stream).mean()
+                try:
+                    means[position] = self._evaluator.returns(weights, seed, stream).mean()
+                except EndlessEpisodeError as error:
+                    warnings.warn(f"{error} Its evaluation stays empty.", stacklevel=1)
         return means
 
     def _final_status(self) -> str:
@@ -158,10 +164,15 @@ class Driver:
             compile_seconds=self._compile_seconds,
             backend=self.backend,
             folder=self._path,
-            _policy_at=self._policy_at,
+            _policy_at=functools.partial(self._policy_at, self._history.updates_done),
         )
 
-    def _policy_at(self, position: int) -> Policy:
+    def _policy_at(self, updates_done: int, position: int) -> Policy:
+        if updates_done != self._history.updates_done:
+            raise UsageError(
+                f"the weights of update {updates_done} are gone, since training went on; to keep "
+                "them, call policy() inside the callback."
+            )
         program = self._program
         return Policy(
             self._config, program.parts, program.env.spaces, self._seeds.weights(position)

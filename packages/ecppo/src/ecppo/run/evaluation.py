@@ -14,9 +14,14 @@ from ecppo.errors import UsageError
 from ecppo.intervals import mean_interval
 from ecppo.model import Model, Weights
 from ecppo.run.policy import Policy
+from ecppo.settings import convert
 
 MAX_EPISODES = 100_000
 MAX_EPISODE_STEPS = 100_000
+
+
+class EndlessEpisodeError(UsageError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -53,7 +58,7 @@ class Evaluator:
         self._env.close(state)
         self._env.raise_pending()
         if unfinished:
-            raise UsageError(
+            raise EndlessEpisodeError(
                 f"an evaluation episode had not ended after {MAX_EPISODE_STEPS:,} steps; give the "
                 "environment a time limit."
             )
@@ -70,6 +75,13 @@ def evaluate(
     num_envs: int = 64,
 ) -> Evaluation:
     """Play whole episodes, in `env` or else in the environment that the policy was trained in."""
+    if not isinstance(policy, Policy):
+        raise UsageError(
+            f"evaluate takes a Policy, from result.policy() or ecppo.load(folder), not a "
+            f"{type(policy).__name__}."
+        )
+    episodes, seed = convert("episodes", int, episodes), convert("seed", int, seed)
+    num_envs = convert("num_envs", int, num_envs)
     evaluator = evaluator_for(policy, env, episodes, num_envs, greedy=greedy)
     return evaluate_with(evaluator, policy, seed)
 

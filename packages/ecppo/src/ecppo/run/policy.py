@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ecppo.config import Config
-from ecppo.errors import UsageError
 from ecppo.model import Model, Weights, standardise
 from ecppo.ops.rows import Batch
 from ecppo.run.assembly import Parts, build_model
@@ -35,21 +35,17 @@ class Policy:
         self._act = jax.jit(functools.partial(_act, self._model))
         self._value = jax.jit(functools.partial(_value, self._model))
 
-    def act(self, observation: Any, key: jax.Array | None = None) -> jax.Array:
-        """An action sampled with `key`, or the most likely one if there is no key."""
-        return self._act(self._weights, self._model.spaces.flatten(observation), key)
+    def act(self, observation: Any, key: jax.Array | None = None) -> Any:
+        """An action sampled with `key`, or the most likely one if there is no key.
+
+        Outside JAX's transformations it is a NumPy value, since Gymnasium refuses JAX's arrays.
+        """
+        action = self._act(self._weights, self._model.spaces.flatten(observation), key)
+        return action if isinstance(action, jax.core.Tracer) else np.array(action)[()]
 
     def value(self, observation: Any) -> Value:
         """The value and its uncertainty, in normalised units if rewards were normalised."""
         return self._value(self._weights, self._model.spaces.flatten(observation))
-
-
-def position_of(config: Config, seed: int | None) -> int:
-    if seed is not None and seed not in config.seed_ids:
-        raise UsageError(
-            f"this run has no seed {seed}; it has {config.seed} to {config.seed_ids[-1]}."
-        )
-    return 0 if seed is None else seed - config.seed
 
 
 def _act(model: Model, weights: Weights, features: jax.Array, key: jax.Array | None) -> jax.Array:

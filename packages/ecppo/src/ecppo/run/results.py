@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from ecppo.config import Config
+from ecppo.errors import UsageError
 from ecppo.run.history import History
-from ecppo.run.policy import Policy, position_of
+from ecppo.run.policy import Policy
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,19 @@ class Result:
         return self.config.updates
 
     def policy(self, seed: int | None = None) -> Policy:
-        """A copy of the latest policy of `seed`, by default the first."""
-        return self._policy_at(position_of(self.config, seed))
+        """A copy of the latest policy of `seed`, by default the first that has not failed."""
+        seeds = self.seeds
+        if seed is None:
+            seed = next((seed for seed in seeds if seed not in self.failures), seeds[0])
+        if seed not in seeds:
+            raise UsageError(f"this run has no seed {seed}; it has {seeds[0]} to {seeds[-1]}.")
+        if seed in self.failures:
+            others = "Choose another." if len(self.failures) < len(seeds) else "No seed is left."
+            raise UsageError(
+                f"seed {seed} met a NaN or an infinity at update {self.failures[seed]}, so it has "
+                f"no policy. {others}"
+            )
+        return self._policy_at(seeds.index(seed))
 
     def recent_return(self) -> float:
         """The mean over seeds of the episodes that ended in the last tenth of the updates."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from ecppo.errors import UsageError, suggest
+from ecppo.errors import UsageError
 from ecppo.run import checkpoint, records
 from ecppo.run.assembly import PARTS, Parts, build_model
 from ecppo.run.history import History
@@ -18,14 +18,15 @@ from ecppo.spaces import Spaces
 
 class StoredRun:
     def __init__(self, folder: str | Path, parts: Mapping[str, Any]) -> None:
-        for name in parts:
-            if name not in PARTS:
-                raise UsageError(
-                    f"a stored run's {name} cannot be replaced. {suggest(name, PARTS)}"
-                )
-        self.folder = Path(folder)
+        self.folder = Path(folder).expanduser()
         self.record = records.read_record(self.folder)
         self.config = make_config(self.record["config"])
+        for name in parts:
+            if name not in PARTS or ":" not in str(getattr(self.config, name)):
+                raise UsageError(
+                    f"this run's {name} cannot be replaced. A run keeps its settings, and takes "
+                    "again only the parts that were your own; for others, train a new one."
+                )
         self.parts = Parts(parts)
 
     def read_checkpoint(self, *, set_aside_damaged: bool = False) -> checkpoint.Arrays | None:
@@ -68,7 +69,7 @@ class StoredRun:
 
 
 def load(folder: str | Path, seed: int | None = None, **parts: Any) -> Policy:
-    """The policy of `seed`, by default the first, from a run's latest checkpoint.
+    """The policy of `seed`, by default the first that has not failed, from the latest checkpoint.
 
     A network or critic that was passed to `train` as an object must be passed again.
     """

@@ -1,13 +1,12 @@
-"""The ways to train: a new run, a stored one, or one run for each of several rates."""
+"""Starts a run, or continues a stored one."""
 
-import itertools
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ecppo.config import RATES, Config
-from ecppo.errors import UsageError, suggest
+from ecppo.config import Config
+from ecppo.errors import UsageError
 from ecppo.run import records
 from ecppo.run.assembly import split_parts
 from ecppo.run.compilation import Program, program_for
@@ -16,8 +15,6 @@ from ecppo.run.folder import locked, require_tensorboard, require_unused
 from ecppo.run.results import Callback, Result
 from ecppo.run.stored import StoredRun
 from ecppo.settings import make_config, read_toml
-
-MAX_SWEEP_RUNS = 1000
 
 
 def train(
@@ -44,11 +41,11 @@ def train(
         UsageError: For a bad setting, part or folder.
         KeyboardInterrupt: After Ctrl-C or SIGTERM, once a checkpoint is written.
     """
-    labelled, parts = split_parts(_gather(env, config, settings))
+    labelled, parts = split_parts(gather(env, config, settings))
     checked = make_config(labelled)
-    path = None if out is None else Path(out)
-    _require_startable(checked, path)
-    return _start(checked, program_for(checked, parts), path, progress, callback)
+    path = None if out is None else Path(out).expanduser()
+    require_startable(checked, path)
+    return start(checked, program_for(checked, parts), path, progress, callback)
 
 
 def resume(
@@ -58,46 +55,12 @@ def resume(
 
     Parts that were passed to `train` as objects must be passed again, under the same names.
     """
-    return _continue(StoredRun(folder, parts), None, progress, callback)
+    return carry_on(StoredRun(folder, parts), None, progress, callback)
 
 
-def sweep(
-    env: Any = None,
-    *,
-    over: Mapping[str, Sequence[float]],
-    out: str | Path | None = None,
-    config: str | Path | None = None,
-    progress: bool = True,
-    callback: Callback | None = None,
-    **settings: Any,
-) -> list[Result]:
-    """Train once for each combination of the rates in `over`, with one compilation for all.
-
-    Each run gets a folder such as `out/clip=0.1`. Repeating the call continues unfinished runs and
-    skips finished ones. The other arguments are those of `train`.
-    """
-    labelled, parts = split_parts(_gather(env, config, settings))
-    runs = []
-    for rates in _combinations(over):
-        checked = make_config(labelled | rates)
-        name = ",".join(f"{rate}={getattr(checked, rate)}" for rate in rates)
-        path = None if out is None else Path(out) / name
-        stored = None
-        if path is not None and (path / records.RUN_FILE).exists():
-            stored = StoredRun(path, parts.objects)
-        if stored is None or stored.config != checked:
-            _require_startable(checked, path)
-        runs.append((checked, path, stored))
-    program = program_for(runs[0][0], parts)
-    return [
-        _continue(stored, program, progress, callback)
-        if stored
-        else _start(checked, program, path, progress, callback)
-        for checked, path, stored in runs
-    ]
-
-
-def _gather(env: Any, file: str | Path | None, settings: Mapping[str, Any]) -> dict[str, Any]:
+def gather(env: Any, file: str | Path | None, settings: Mapping[str, Any]) -> dict[str, Any]:
+    if not isinstance(file, str | Path | None):
+        raise UsageError("config is the path of a TOML file; pass other settings as keywords.")
     gathered = {} if file is None else read_toml(file)
     for name, value in {**settings, **({} if env is None else {"env": env})}.items():
         both_tables = isinstance(value, dict) and isinstance(gathered.get(name), dict)
@@ -105,21 +68,7 @@ def _gather(env: Any, file: str | Path | None, settings: Mapping[str, Any]) -> d
     return gathered
 
 
-def _combinations(over: Mapping[str, Sequence[float]]) -> list[dict[str, float]]:
-    for name, values in over.items():
-        if name not in RATES:
-            raise UsageError(
-                f"{name!r} is not a rate, so it cannot be swept. {suggest(name, RATES)}"
-            )
-        if not hasattr(values, "__len__") or not 0 < len(values) == len(set(map(str, values))):
-            raise UsageError(f"over must give {name} a list of different values, not {values!r}.")
-    grid = list(itertools.islice(itertools.product(*over.values()), MAX_SWEEP_RUNS + 1))
-    if not over or len(grid) > MAX_SWEEP_RUNS:
-        raise UsageError(f"over must name a rate, and make at most {MAX_SWEEP_RUNS:,} runs.")
-    return [dict(zip(over, values, strict=True)) for values in grid]
-
-
-def _require_startable(config: Config, path: Path | None) -> None:
+def require_startable(config: Config, path: Path | None) -> None:
     require_tensorboard(config)
     if path is not None:
         require_unused(path)
@@ -127,7 +76,7 @@ def _require_startable(config: Config, path: Path | None) -> None:
         raise UsageError("tensorboard writes into the run folder; set out as well.")
 
 
-def _start(
+def start(
     config: Config, program: Program, path: Path | None, progress: bool, callback: Callback | None
 ) -> Result:
     driver = Driver(config, program, path)
@@ -138,7 +87,7 @@ def _start(
         return driver.run(None, progress=progress, callback=callback)
 
 
-def _continue(
+def carry_on(
     run: StoredRun, program: Program | None, progress: bool, callback: Callback | None
 ) -> Result:
     with locked(run.folder):
@@ -156,7 +105,9 @@ def _continue(
 
 def _warn_of_changes(record: dict[str, Any], backend: dict[str, str]) -> None:
     before, now = record["versions"] | record["backend"], records.versions() | backend
-    names = ("platform", "objective", "network", "ecppo", "jaxlib", "gymnax")
+    names = ["platform", "objective", "network", "ecppo", "jaxlib", "gymnax"]
+    if (backend["platform"], backend["network"]) == ("cpu", "reference"):
+        names.append("cores")  # XLA splits its sums among them.
     changes = [
         f"{n} {before.get(n)} is now {now.get(n)}" for n in names if before.get(n) != now.get(n)
     ]

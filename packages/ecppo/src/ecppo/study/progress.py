@@ -9,6 +9,8 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from ecppo.study.units import Unit
 
+_SECONDS_BETWEEN_LINES = 60
+
 
 class StudyProgress:
     """The time left assumes that the remaining steps go at the mean speed so far."""
@@ -23,11 +25,12 @@ class StudyProgress:
             transient=True,
             disable=not (visible and self._console.is_terminal),
         )
-        self._total = sum(unit.steps() for unit in units)
+        self._earlier = {str(unit): unit.steps(unit.updates_done()) for unit in units}
+        self._total = sum(unit.steps() for unit in units) - sum(self._earlier.values())
         self._task = self._bar.add_task("compiling", total=self._total)
         self._units, self._units_ended = len(units), 0
         self._steps: dict[str, int] = {}
-        self._started = time.monotonic()
+        self._started = self._last_line = time.monotonic()
 
     def __enter__(self) -> "StudyProgress":
         self._bar.start()
@@ -39,16 +42,18 @@ class StudyProgress:
             self._bar.stop()
 
     def advance(self, unit: Unit, updates: int | None = None) -> None:
-        self._steps[str(unit)] = unit.steps(updates)
+        self._steps[str(unit)] = unit.steps(updates) - self._earlier[str(unit)]
         done = sum(self._steps.values())
         self._bar.update(self._task, total=self._total, completed=done, description=self._left())
+        if self._bar.disable and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
+            self._say(f"{done:,} of {self._total:,} steps ({self._left()})")
 
     def finish(self, unit: Unit) -> None:
         self.advance(unit)
         self._end(f"{unit}: done")
 
     def fail(self, unit: Unit, reason: str) -> None:
-        self._total -= unit.steps() - self._steps.get(str(unit), 0)
+        self._total -= unit.steps() - self._earlier[str(unit)] - self._steps.get(str(unit), 0)
         self._end(f"{unit}: FAILED: {reason}")
 
     def _end(self, text: str) -> None:
@@ -63,4 +68,5 @@ class StudyProgress:
         return f"about {datetime.timedelta(seconds=round(seconds))} left"
 
     def _say(self, text: str) -> None:
+        self._last_line = time.monotonic()
         self._console.print(text, markup=False, highlight=False, emoji=False, soft_wrap=True)

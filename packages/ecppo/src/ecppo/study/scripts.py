@@ -7,8 +7,7 @@ from pathlib import Path
 
 import tyro
 
-from ecppo.errors import exit_status
-from ecppo.run.compilation import enable_persistent_cache
+from ecppo.run.commands import exit_status, take_over_process
 
 
 def conclude(failures: list[str], out: Path) -> int:
@@ -21,5 +20,5 @@ def conclude(failures: list[str], out: Path) -> int:
 
 def run_tool(main: Callable[..., int | None]) -> int:
     """Call `main` with the script's flags, and end as the `ecppo` command does."""
-    enable_persistent_cache()
-    return exit_status(lambda: tyro.cli(main))
+    take_over_process()
+    return exit_status(lambda: tyro.cli(main), sys.argv[1:])

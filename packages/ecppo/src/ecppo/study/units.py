@@ -37,6 +37,11 @@ class Unit:
             len(self.seeds) * config.batch_size * (config.updates if updates is None else updates)
         )
 
+    def updates_done(self) -> int:
+        """As of the last checkpoint, if there is one."""
+        started = (self.folder / "run.json").exists()
+        return read_run(self.folder).get("updates_done", 0) if started else 0
+
     def __str__(self) -> str:
         first, last = self.seeds[0], self.seeds[-1]
         seeds = f"seed {first}" if first == last else f"seeds {first}-{last}"

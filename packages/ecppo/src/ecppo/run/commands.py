@@ -1,0 +1,45 @@
+"""What the `ecppo` command and the scripts in tools/ do alike."""
+
+import signal
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+
+from ecppo.errors import UsageError
+from ecppo.run.compilation import enable_persistent_cache
+
+
+def take_over_process() -> None:
+    """The global settings that only a program may make, not a library."""
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    enable_persistent_cache()
+
+
+def exit_status(command: Callable[[], int | None], argv: Sequence[str]) -> int:
+    """Run a command, with a message in place of a traceback for bad input (2) or Ctrl-C (130)."""
+    try:
+        _refuse_repeated_flags(argv)
+        return command() or 0
+    except (UsageError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130
+
+
+def flags_in(argv: Sequence[str]) -> list[str]:
+    """The names of the flags, spelled as in Python."""
+    return [word.partition("=")[0][2:].replace("-", "_") for word in argv if word.startswith("--")]
+
+
+def _refuse_repeated_flags(argv: Sequence[str]) -> None:
+    """The parser would keep the last, and silently drop the values of the others."""
+    names = flags_in(argv)
+    for name in names:
+        if names.count(name) > 1:
+            raise UsageError(
+                f"--{name.replace('_', '-')} is given twice; give it once, followed by all of its "
+                "values."
+            )
