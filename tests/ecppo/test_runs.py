@@ -6,7 +6,15 @@ import json
 import jax
 import numpy as np
 import pytest
-from probes import TINY, TINY_BATCH, Counter, SometimesNaN, assert_same_bits, short_and_long
+from probes import (
+    TINY,
+    TINY_BATCH,
+    Counter,
+    HostCounter,
+    SometimesNaN,
+    assert_same_bits,
+    short_and_long,
+)
 
 import ecppo
 from ecppo.run import layout
@@ -154,7 +162,7 @@ def test_a_named_optimizers_module_may_compute_when_imported(tmp_path, monkeypat
 
 
 def test_evaluation_does_not_favour_short_episodes():
-    policy = ecppo.train(Counter, agent="ppo", **BRIEF).policy()
+    policy = ecppo.train(HostCounter, agent="ppo", **BRIEF).policy()
     evaluation = ecppo.evaluate(policy, short_and_long(), episodes=10, num_envs=2)
     assert evaluation.mean == 50.5 and sorted(evaluation.returns) == [1] * 5 + [100] * 5
     assert evaluation.low < 50.5 < evaluation.high
