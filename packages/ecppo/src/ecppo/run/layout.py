@@ -22,8 +22,14 @@ class Layout(NamedTuple):
     reason: str
 
 
+def available_cores() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return len(available_cores())
 
 
 def plan_layout(seeds: int, workers: int | None = None, *, on_host: bool = False) -> Layout:

@@ -13,15 +13,10 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from ecppo.run.compilation import enable_persistent_cache
+from ecppo.run.layout import available_cores
 from ecppo.study.units import Event, Failure, Unit, train_unit
 
 _SECONDS_TO_CHECKPOINT = 30
-
-
-def available_cores() -> list[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return sorted(os.sched_getaffinity(0))
-    return list(range(os.cpu_count() or 1))
 
 
 def run_in_process(units: Sequence[Unit], notify: Callable[[Event], None]) -> None:

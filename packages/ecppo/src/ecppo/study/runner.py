@@ -9,6 +9,7 @@ import jax
 
 from ecppo.envs.make import make_environment
 from ecppo.errors import UsageError
+from ecppo.run.layout import usable_cores
 from ecppo.settings import MAX_SEEDS
 from ecppo.study import cluster, local
 from ecppo.study.backlog import pending_units
@@ -67,7 +68,7 @@ def run_study(
         elif on_accelerator:
             local.run_in_process(units, notify)
         else:
-            local.run_in_workers(units, notify, workers or len(local.available_cores()))
+            local.run_in_workers(units, notify, workers or usable_cores())
     return failures + _diverged(cells, folder)
 
 

@@ -14,6 +14,7 @@ import numpy as np
 import ecppo
 from ecppo.config import RATES
 from ecppo.errors import UsageError
+from ecppo.run.records import RUN_FILE
 from ecppo.study.curves import Curves, compact
 from ecppo.study.plan import Cell, defining_settings
 
@@ -37,10 +38,13 @@ class Unit:
             len(self.seeds) * config.batch_size * (config.updates if updates is None else updates)
         )
 
+    @property
+    def started(self) -> bool:
+        return (self.folder / RUN_FILE).exists()
+
     def updates_done(self) -> int:
         """As of the last checkpoint, if there is one."""
-        started = (self.folder / "run.json").exists()
-        return read_run(self.folder).get("updates_done", 0) if started else 0
+        return read_run(self.folder).get("updates_done", 0) if self.started else 0
 
     def __str__(self) -> str:
         first, last = self.seeds[0], self.seeds[-1]
@@ -66,7 +70,7 @@ def train_unit(unit: Unit, should_stop: Callable[[int], bool]) -> Curves | Failu
 
     started = time.perf_counter()
     try:
-        if (unit.folder / "run.json").exists():
+        if unit.started:
             result = ecppo.resume(unit.folder, progress=False, callback=callback)
         else:
             settings = dataclasses.asdict(unit.cell.config)
@@ -83,7 +87,7 @@ def train_unit(unit: Unit, should_stop: Callable[[int], bool]) -> Curves | Failu
 
 
 def read_run(folder: Path) -> dict[str, Any]:
-    path = folder / "run.json"
+    path = folder / RUN_FILE
     try:
         return json.loads(path.read_bytes())
     except (OSError, ValueError):
