@@ -19,9 +19,9 @@ import numpy as np
 
 import ecppo
 from ecppo.envs.make import make_environment
-from ecppo.networks import Perceptron
-from ecppo.ops.backend import choose
-from ecppo.ops.rows import Batch, DenseRows, PackedRows
+from ecppo.kernels.backend import choose
+from ecppo.kernels.rows import Batch, DenseRows, PackedRows
+from ecppo.networks.base import Perceptron
 
 STEPS_PER_UPDATE = 8192
 Figures = dict[str, float]

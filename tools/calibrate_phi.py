@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
+from ecppo.core.intervals import Interval, mean_interval
 from ecppo.errors import UsageError
-from ecppo.intervals import Interval, mean_interval
-from ecppo.study import figures
+from ecppo.report import figures
+from ecppo.report.markdown import interval, table
 from ecppo.study.folder import StudyFolder
-from ecppo.study.markdown import interval, table
 from ecppo.study.plan import make_plan
 from ecppo.study.runner import run_study
 from ecppo.study.scripts import run_tool

@@ -10,15 +10,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
+from ecppo.config.presets import PAPER_BATCH_SIZE, PAPER_UPDATES
+from ecppo.core.intervals import Interval
 from ecppo.errors import UsageError
-from ecppo.intervals import Interval
-from ecppo.presets import PAPER_BATCH_SIZE, PAPER_UPDATES
-from ecppo.study import scores
-from ecppo.study.comparison import by_environment
+from ecppo.report import scores
+from ecppo.report.comparison import by_environment
+from ecppo.report.document import changed_environments
+from ecppo.report.markdown import MISSING, escape, interval, number, table
 from ecppo.study.curves import Curves
 from ecppo.study.folder import StudyFolder
-from ecppo.study.markdown import MISSING, escape, interval, number, table
-from ecppo.study.report import changed_environments
 from ecppo.study.scripts import run_tool
 
 PUBLISHED_SEEDS = 20

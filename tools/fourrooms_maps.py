@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import ecppo
-from ecppo.presets import PAPER_BATCH_SIZE, PAPER_UPDATES
-from ecppo.study import figures
+from ecppo.config.presets import PAPER_BATCH_SIZE, PAPER_UPDATES
+from ecppo.report import figures
 from ecppo.study.scripts import run_tool
 
 ENV = "FourRooms-misc"

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import ecppo
-from ecppo.ops.backend import choose, default_platform
+from ecppo.kernels.backend import choose, default_platform
 
 Arrays = tuple[jax.Array, ...]
 Shape = tuple[int, int, int, int]  # seeds, samples, heads, draws

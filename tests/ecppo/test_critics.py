@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 import ecppo
+from ecppo.core.distributions import Categorical
+from ecppo.core.spaces import Spaces
 from ecppo.critics.ensemble import EnsembleCritic
 from ecppo.critics.laplace import LaplaceCritic
-from ecppo.distributions import Categorical
-from ecppo.networks import FlaxNetwork, Perceptron
-from ecppo.ops.rows import Batch
-from ecppo.spaces import Spaces
+from ecppo.kernels.rows import Batch
+from ecppo.networks.base import FlaxNetwork, Perceptron
 
 KEY = jax.random.key(0)
 NETWORK = Perceptron((3, 8, 1), "relu", 1.0)

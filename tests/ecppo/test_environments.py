@@ -13,10 +13,10 @@ import pytest
 from probes import TINY, TINY_BATCH, Counter, FiveValues, HostCounter, SometimesNaN
 
 import ecppo
+from ecppo.agents.assembly import Parts, build_learner
+from ecppo.config.reading import make_config
 from ecppo.envs import mnist
 from ecppo.envs.make import make_environment
-from ecppo.run.assembly import Parts, build_learner
-from ecppo.settings import make_config
 
 BRIEF = {"agent": "ppo", "steps": 2 * TINY_BATCH, "progress": False, **TINY}
 

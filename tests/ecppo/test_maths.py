@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
 
-from ecppo.advantages import generalised_advantages
-from ecppo.distributions import Categorical, Gaussian
-from ecppo.losses import clipped_value_loss
-from ecppo.moments import Moments
-from ecppo.networks import Perceptron
+from ecppo.agents.ppo.loss import clipped_value_loss
+from ecppo.core.advantages import generalised_advantages
+from ecppo.core.distributions import Categorical, Gaussian
+from ecppo.core.moments import Moments
+from ecppo.networks.base import Perceptron
 
 NEVER, AT_ONE = np.zeros(3, bool), np.array([False, True, False])
 

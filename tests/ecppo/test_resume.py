@@ -15,7 +15,8 @@ import pytest
 from probes import TINY, TINY_BATCH, Counter, assert_same_bits, flags
 
 import ecppo
-from ecppo.run import checkpoint, driver
+from ecppo.run import driver
+from ecppo.store import checkpoint
 
 BRIEF = {"steps": 10 * TINY_BATCH, "chunk_updates": 1, "checkpoint_seconds": 0, **TINY}
 ECPPO = [sys.executable, "-m", "ecppo"]

@@ -10,12 +10,12 @@ import pytest
 from probes import TINY, TINY_BATCH, Counter, EchoAction, HostCounter
 
 import ecppo
+from ecppo.agents.assembly import Parts, build_learner
+from ecppo.agents.ppo.loss import make_samples, minibatch_loss
+from ecppo.agents.ppo.rollout import store_capacity
+from ecppo.config.reading import make_config
 from ecppo.envs.make import make_environment
-from ecppo.losses import make_samples, minibatch_loss
-from ecppo.ops.rows import Batch
-from ecppo.rollout import store_capacity
-from ecppo.run.assembly import Parts, build_learner
-from ecppo.settings import make_config
+from ecppo.kernels.rows import Batch
 
 
 def learner_for(env, parts=None, **settings):

@@ -17,10 +17,10 @@ from probes import (
 )
 
 import ecppo
+from ecppo.config.reading import make_config
 from ecppo.run import layout
 from ecppo.run.advice import saturation_warning
 from ecppo.run.compilation import Program
-from ecppo.settings import make_config
 
 BRIEF = {"steps": 6 * TINY_BATCH, "progress": False, **TINY}
 

@@ -8,8 +8,8 @@ import tyro
 
 import ecppo
 from ecppo.cli.flags import Settings, given_settings
-from ecppo.config import SETTINGS
-from ecppo.settings import make_config, read_toml
+from ecppo.config.reading import make_config, read_toml
+from ecppo.config.settings import SETTINGS
 
 
 def config_of(env="CartPole-v1", **settings):

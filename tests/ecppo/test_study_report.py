@@ -15,9 +15,9 @@ from scipy import stats
 
 from ecppo import UsageError
 from ecppo.cli import main
-from ecppo.intervals import Interval
-from ecppo.study import figures
-from ecppo.study.comparison import choose_baseline, regrets, standings
+from ecppo.core.intervals import Interval
+from ecppo.report import figures
+from ecppo.report.comparison import choose_baseline, regrets, standings
 from ecppo.study.curves import Curves, compact
 from ecppo.study.folder import StudyFolder
 from ecppo.study.plan import defining_settings, make_plan

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from ecppo.intervals import mean_interval
-from ecppo.study import scores
-from ecppo.study.aggregates import interquartile_mean, probability_of_improvement
+from ecppo.core.intervals import mean_interval
+from ecppo.report import scores
+from ecppo.report.aggregates import interquartile_mean, probability_of_improvement
 from ecppo.study.curves import compact
 
 

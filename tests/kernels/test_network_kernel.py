@@ -12,10 +12,10 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from ecppo.ops import mlp, mlp_native
-from ecppo.ops.backend import choose
-from ecppo.ops.permutation import permutations
-from ecppo.ops.rows import Batch, DenseRows, PackedRows
+from ecppo.kernels import mlp, mlp_native
+from ecppo.kernels.backend import choose
+from ecppo.kernels.permutation import permutations
+from ecppo.kernels.rows import Batch, DenseRows, PackedRows
 
 ACTIVATIONS = {
     "relu": (lambda x: np.maximum(x, 0), lambda x: 1.0 * (x > 0)),

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from jax.sharding import Mesh, PartitionSpec
 from objective_oracle import Minibatch, Result, assert_agree, oracle, random_minibatch
 
-from ecppo.clipping import SigmoidSchedule
-from ecppo.ops import objective
-from ecppo.ops.objective import clipped_objective
+from ecppo.core.clipping import SigmoidSchedule
+from ecppo.kernels import objective
+from ecppo.kernels.objective import clipped_objective
 
 
 @pytest.fixture(

@@ -9,10 +9,10 @@ import jax
 import numpy as np
 import pytest
 
-from ecppo.clipping import SigmoidSchedule
+from ecppo.core.clipping import SigmoidSchedule
 from ecppo.errors import UsageError
-from ecppo.ops.backend import choose
-from ecppo.ops.objective import clipped_objective
+from ecppo.kernels.backend import choose
+from ecppo.kernels.objective import clipped_objective
 
 GOOD = {"log_prob": np.zeros(4), "old_log_prob": np.zeros(4), "advantages": np.eye(2, 4)}
 
@@ -76,7 +76,7 @@ else:
     sys.meta_path[:] = [f for f in sys.meta_path if "ecppo_kernels" not in f.__module__]
 
 from ecppo.errors import UsageError
-from ecppo.ops.objective import clipped_objective
+from ecppo.kernels.objective import clipped_objective
 
 def loss(backend):
     arrays = [0.5, 0.0], [0.0, 0.0], [[1.0, -1.0]]

@@ -1,17 +1,17 @@
 """PPO and Epistemic Clipping PPO in JAX. The names listed here are the whole public interface."""
 
-from ecppo.clipping import SigmoidSchedule
-from ecppo.config import Config
+from ecppo.config.settings import Config
+from ecppo.core.clipping import SigmoidSchedule
 from ecppo.critics.base import Critic
 from ecppo.errors import UsageError
-from ecppo.ops.objective import clipped_objective
+from ecppo.kernels.objective import clipped_objective
 from ecppo.run.checks import check_critic, check_env
 from ecppo.run.evaluation import Evaluation, evaluate
 from ecppo.run.policy import Policy
 from ecppo.run.results import Result
 from ecppo.run.stored import load
-from ecppo.run.sweeps import sweep
 from ecppo.run.training import resume, train
+from ecppo.study.sweeps import sweep
 
 __all__ = [
     "Config",

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ecppo.errors import UsageError, suggest
 from ecppo.run.commands import exit_status, take_over_process
-from ecppo.run.records import versions
+from ecppo.store.records import versions
 
 # Imported on use, so that no command waits for another's libraries.
 _COMMANDS = {

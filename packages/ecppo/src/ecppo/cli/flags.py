@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import tyro
 
-from ecppo.config import SETTINGS, Config
+from ecppo.config.settings import SETTINGS, Config
 from ecppo.errors import UsageError
 from ecppo.run.commands import flags_in
 

@@ -9,14 +9,14 @@ from typing import Any
 import jax
 import tyro
 
+from ecppo.core.intervals import mean_interval
 from ecppo.errors import UsageError
-from ecppo.intervals import mean_interval
-from ecppo.ops.backend import choose, default_platform
+from ecppo.kernels.backend import choose, default_platform
+from ecppo.report.run_figures import plot_runs
 from ecppo.run.evaluation import evaluate_with, evaluator_for
-from ecppo.run.figures import plot_runs
 from ecppo.run.layout import plan_layout, usable_cores
-from ecppo.run.records import RUN_FILE, versions
 from ecppo.run.stored import StoredRun
+from ecppo.store.records import RUN_FILE, versions
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 import tyro
 
+from ecppo.config.reading import read_toml
 from ecppo.errors import UsageError
-from ecppo.ops.backend import Backend
-from ecppo.settings import read_toml
+from ecppo.kernels.backend import Backend
 from ecppo.study.plan import make_plan, select
 from ecppo.study.runner import run_study
 from ecppo.study.scripts import conclude
@@ -76,7 +76,7 @@ def _report(study: Path, /, *, out: Path | None = None, baseline: str | None = N
         out: Where to write, by default the study's folder.
         baseline: The agent to compare with, by default the PPO whose c is nearest 0.2.
     """
-    from ecppo.study.report import write_report  # Here, so that a study does not load SciPy.
+    from ecppo.report.document import write_report  # Here, so that a study does not load SciPy.
 
     print(write_report(study, out, baseline=baseline))
     return 0

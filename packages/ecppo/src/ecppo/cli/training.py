@@ -14,10 +14,11 @@ from typing import Annotated
 import tyro
 
 from ecppo.cli.flags import Settings, given_settings, parse_value, split_pairs
-from ecppo.run import sweeps, training
-from ecppo.run.figures import plot_runs
-from ecppo.run.records import METRICS_FILE, RUN_FILE
+from ecppo.report.run_figures import plot_runs
+from ecppo.run import training
 from ecppo.run.results import Result
+from ecppo.store.records import METRICS_FILE, RUN_FILE
+from ecppo.study import sweeps
 
 _CURVES_FILE = "curves.png"
 

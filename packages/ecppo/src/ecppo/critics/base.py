@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ecppo.networks import Network
-from ecppo.ops.rows import Batch
+from ecppo.kernels.rows import Batch
+from ecppo.networks.base import Network
 
 
 class Critic:

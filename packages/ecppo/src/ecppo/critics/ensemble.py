@@ -5,10 +5,10 @@ from typing import Any
 
 import jax
 
+from ecppo.core.noise import normal_like
 from ecppo.critics.base import Critic
-from ecppo.networks import Network
-from ecppo.noise import normal_like
-from ecppo.ops.rows import Batch
+from ecppo.kernels.rows import Batch
+from ecppo.networks.base import Network
 
 _PRIOR_BIAS_SCALE = 0.1
 

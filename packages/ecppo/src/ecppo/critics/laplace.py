@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from ecppo.core.noise import normal_like
 from ecppo.critics.base import Critic
-from ecppo.networks import Network
-from ecppo.noise import normal_like
-from ecppo.ops.rows import Batch
+from ecppo.kernels.rows import Batch
+from ecppo.networks.base import Network
 
 # The likelihood's scale follows the values, which can all be exactly 0.
 _SIGMA_FLOOR = 1e-6

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from ecppo.spaces import Spaces
+from ecppo.core.spaces import Spaces
 
 
 class Step(NamedTuple):

@@ -13,10 +13,10 @@ import jax
 import numpy as np
 from jax.experimental import io_callback
 
+from ecppo.core.spaces import Spaces
 from ecppo.envs.base import Environment, Step
 from ecppo.envs.host_copy import Copy
 from ecppo.errors import UsageError
-from ecppo.spaces import Spaces
 
 
 def _stack(observations: list[Any]) -> Any:

@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from ecppo.core.spaces import Spaces
 from ecppo.envs.base import Environment, Step
-from ecppo.spaces import Spaces
 
 
 class JaxEnvironment(Environment):

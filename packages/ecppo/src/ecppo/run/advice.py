@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ecppo.config import Config
+from ecppo.config.settings import Config
 
 # Mean φ counts as at an end within this share of its range.
 _MARGIN = 0.1

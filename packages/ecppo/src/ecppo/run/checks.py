@@ -7,15 +7,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ecppo.config import Config
+from ecppo.agents.assembly import Parts, as_critic, build_schedule
+from ecppo.agents.ppo.model import Model
+from ecppo.config.settings import Config
 from ecppo.critics.base import Critic
 from ecppo.envs.make import make_environment
 from ecppo.errors import UsageError
-from ecppo.model import Model
-from ecppo.networks import Network, Perceptron
-from ecppo.ops.rows import Batch
+from ecppo.kernels.rows import Batch
+from ecppo.networks.base import Network, Perceptron
 from ecppo.plugins import blame, require_same_arrays
-from ecppo.run.assembly import Parts, as_critic, build_schedule
 
 _ROWS = 7
 

@@ -12,12 +12,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ecppo.config import RATES, Config
+from ecppo.agents.assembly import PARTS, Parts, build_learner, build_model, choose_backends
+from ecppo.agents.ppo.agent import METRICS, TrainState
+from ecppo.config.settings import RATES, Config
 from ecppo.envs.make import make_environment
 from ecppo.files import cache_folder
-from ecppo.learner import METRICS, TrainState
-from ecppo.ops.backend import default_platform
-from ecppo.run.assembly import PARTS, Parts, build_learner, build_model, choose_backends
+from ecppo.kernels.backend import default_platform
 from ecppo.run.checks import check_parts
 from ecppo.run.layout import Group
 

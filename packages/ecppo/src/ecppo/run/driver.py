@@ -11,23 +11,23 @@ from typing import Any
 
 import numpy as np
 
-from ecppo.config import Config
+from ecppo.agents.assembly import build_model
+from ecppo.config.settings import Config
 from ecppo.errors import UsageError
-from ecppo.ops.backend import default_platform
-from ecppo.run import records
+from ecppo.kernels.backend import default_platform
 from ecppo.run.advice import saturation_warning
-from ecppo.run.assembly import build_model
-from ecppo.run.checkpoint import FORMAT_VERSION, Arrays
 from ecppo.run.compilation import Program
 from ecppo.run.evaluation import EndlessEpisodeError, Evaluator
-from ecppo.run.folder import RunFolder
-from ecppo.run.history import History
 from ecppo.run.interrupts import deferred_interrupts
 from ecppo.run.layout import plan_layout, usable_cores
 from ecppo.run.policy import Policy
 from ecppo.run.progress import display
 from ecppo.run.results import Callback, Result, result_of
 from ecppo.run.seeds import Seeds
+from ecppo.store import records
+from ecppo.store.checkpoint import FORMAT_VERSION, Arrays
+from ecppo.store.folder import RunFolder
+from ecppo.store.history import History
 
 _CHUNK_SECONDS = 1.0
 

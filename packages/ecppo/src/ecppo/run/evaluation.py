@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ecppo.agents.ppo.model import Model, Weights
+from ecppo.config.reading import convert
+from ecppo.core.intervals import mean_interval
 from ecppo.envs.base import Environment
 from ecppo.envs.make import make_environment
 from ecppo.errors import UsageError
-from ecppo.intervals import mean_interval
-from ecppo.model import Model, Weights
 from ecppo.run.policy import Policy
-from ecppo.settings import convert
 
 MAX_EPISODES = 100_000
 MAX_EPISODE_STEPS = 100_000

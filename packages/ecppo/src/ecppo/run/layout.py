@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ecppo.ops.backend import default_platform, usable_devices
+from ecppo.kernels.backend import default_platform, usable_devices
 
 
 class Group(NamedTuple):

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ecppo.config import Config
-from ecppo.model import Model, Weights, standardise
-from ecppo.ops.rows import Batch
-from ecppo.run.assembly import Parts, build_model
-from ecppo.spaces import Spaces
+from ecppo.agents.assembly import Parts, build_model
+from ecppo.agents.ppo.model import Model, Weights, standardise
+from ecppo.config.settings import Config
+from ecppo.core.spaces import Spaces
+from ecppo.kernels.rows import Batch
 
 
 class Value(NamedTuple):

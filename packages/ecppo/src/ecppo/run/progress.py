@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from ecppo.config import Config
+from ecppo.config.settings import Config
 from ecppo.run.results import Result
 
 _SECONDS_BETWEEN_LINES = 5

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ecppo.config import Config
+from ecppo.config.settings import Config
 from ecppo.errors import UsageError
-from ecppo.run.history import History
 from ecppo.run.policy import Policy
+from ecppo.store.history import History
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from ecppo.config import Config
-from ecppo.learner import TrainState
-from ecppo.model import Weights
-from ecppo.run.checkpoint import Arrays, from_arrays, to_arrays
+from ecppo.agents.ppo.agent import TrainState
+from ecppo.agents.ppo.model import Weights
+from ecppo.config.settings import Config
 from ecppo.run.compilation import MAX_CHUNK, Program, rates_of
 from ecppo.run.layout import Layout
+from ecppo.store.checkpoint import Arrays, from_arrays, to_arrays
 
 
 class Seeds:

@@ -6,14 +6,14 @@ from typing import Any
 
 import jax
 
+from ecppo.agents.assembly import PARTS, Parts, build_model
+from ecppo.config.reading import make_config
+from ecppo.core.spaces import Spaces
 from ecppo.errors import UsageError
-from ecppo.run import checkpoint, records
-from ecppo.run.assembly import PARTS, Parts, build_model
-from ecppo.run.history import History
 from ecppo.run.policy import Policy
 from ecppo.run.results import Result, result_of
-from ecppo.settings import make_config
-from ecppo.spaces import Spaces
+from ecppo.store import checkpoint, records
+from ecppo.store.history import History
 
 
 class StoredRun:

@@ -5,16 +5,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ecppo.config import Config
+from ecppo.agents.assembly import split_parts
+from ecppo.config.reading import make_config, read_toml
+from ecppo.config.settings import Config
 from ecppo.errors import UsageError
-from ecppo.run import records
-from ecppo.run.assembly import split_parts
 from ecppo.run.compilation import Program, program_for
 from ecppo.run.driver import Driver
-from ecppo.run.folder import locked, require_tensorboard, require_unused
 from ecppo.run.results import Callback, Result
 from ecppo.run.stored import StoredRun
-from ecppo.settings import make_config, read_toml
+from ecppo.store import records
+from ecppo.store.folder import locked, require_tensorboard, require_unused
 
 
 def train(

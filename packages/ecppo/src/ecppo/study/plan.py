@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ecppo.config import SETTINGS, Config
+from ecppo.config.presets import AGENTS
+from ecppo.config.reading import make_config
+from ecppo.config.settings import SETTINGS, Config
 from ecppo.envs.names import canonical_name
 from ecppo.errors import UsageError, suggest
-from ecppo.presets import AGENTS
-from ecppo.settings import make_config
 
 DEFAULT_SEEDS = 5
 

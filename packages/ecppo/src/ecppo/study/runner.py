@@ -7,10 +7,10 @@ from pathlib import Path
 
 import jax
 
+from ecppo.config.reading import MAX_SEEDS
 from ecppo.envs.make import make_environment
 from ecppo.errors import UsageError
 from ecppo.run.layout import usable_cores
-from ecppo.settings import MAX_SEEDS
 from ecppo.study import cluster, local
 from ecppo.study.backlog import pending_units
 from ecppo.study.folder import StudyFolder

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 import ecppo
-from ecppo.config import RATES
+from ecppo.config.settings import RATES
 from ecppo.errors import UsageError
-from ecppo.run.records import RUN_FILE
+from ecppo.store.records import RUN_FILE
 from ecppo.study.curves import Curves, compact
 from ecppo.study.plan import Cell, defining_settings
 

@@ -1,0 +1,1 @@
+"""Agents, behind the one interface in `base`."""

@@ -1,0 +1,1 @@
+"""One loop for PPO and every agent that is built on it."""

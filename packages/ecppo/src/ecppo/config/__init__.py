@@ -1,0 +1,1 @@
+"""The settings of a run: declared, read, checked and filled in."""

@@ -1,0 +1,1 @@
+"""Networks as agents see them."""

@@ -1,0 +1,203 @@
+"""A study's figures, each as the bytes of a PNG file, or None if there is nothing to draw."""
+
+import io
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm, Normalize
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.typing import ColorType
+
+from ecppo.core.clipping import SigmoidSchedule
+from ecppo.core.intervals import Interval
+from ecppo.report.comparison import Regret, by_environment
+from ecppo.report.scores import mean_of_present, smoothed, standard_error
+from ecppo.study.curves import Curves
+
+Colours = Mapping[str, ColorType]
+
+_COLUMNS = 4
+_POINTS_PER_CURVE = 300
+_LABELS = {"clip_scale": "mean φ"}
+_SCHEDULE_SETTINGS = ("phi_low", "phi_high", "phi_slope", "phi_midpoint")
+
+
+def agent_colours(agents: Sequence[str]) -> Colours:
+    palette = [colormaps["tab20"](index) for index in (*range(0, 20, 2), *range(1, 20, 2))]
+    return dict(zip(dict.fromkeys(agents), itertools.cycle(palette)))
+
+
+def curve_grid(cells: Sequence[Curves], metric: str, colours: Colours) -> bytes | None:
+    """A panel per environment, with each agent's mean over seeds and its standard error."""
+    grid = by_environment(cells)
+    if not grid:
+        return None
+    columns = min(_COLUMNS, len(grid))
+    rows = math.ceil(len(grid) / columns)
+    figure = _figure(max(6, 3.2 * columns), 2.4 * rows + 1)
+    for index, (env, agents) in enumerate(grid.items()):
+        axes = figure.add_subplot(rows, columns, index + 1)
+        for agent, cell in agents.items():
+            _draw_curve(axes, cell, metric, colours[agent])
+        if metric == "clip_scale":
+            axes.axhline(1, color="black", linewidth=0.8, linestyle=":")
+        counts = sorted({len(cell.healthy(metric)) for cell in agents.values()})
+        seeds = f"{counts[0]}" if len(counts) == 1 else f"{counts[0]}–{counts[-1]}"
+        axes.set_title(f"{_plain(env)} (n = {seeds})", fontsize=10)
+        axes.xaxis.set_major_locator(MaxNLocator(4))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.tick_params(labelsize=8)
+        axes.grid(alpha=0.25)
+    figure.supxlabel("environment steps", fontsize=10)
+    figure.supylabel(_LABELS.get(metric, metric), fontsize=10)
+    _legend(figure, [cell.agent for cell in cells], colours)
+    return _png(figure)
+
+
+def regret_bars(regrets: Sequence[Regret], baseline: str, colours: Colours) -> bytes | None:
+    """A panel for each strongest c, with a group of bars for each environment."""
+    groups: dict[float, list[Regret]] = {}
+    for regret in sorted(regrets, key=lambda regret: regret.strongest_clip):
+        groups.setdefault(regret.strongest_clip, []).append(regret)
+    ratios = [ratio.estimate for regret in regrets for ratio in regret.ratios.values()]
+    if not ratios:
+        return None
+    heights = [sum(max(1, len(r.ratios)) + 1 for r in group) for group in groups.values()]
+    figure = _figure(8, 0.16 * sum(heights) + 0.4 * len(groups) + 1.2)
+    panels = figure.subplots(len(groups), squeeze=False, sharex=True, height_ratios=heights)[:, 0]
+    for axes, (clip, group) in zip(panels, groups.items(), strict=True):
+        _draw_regrets(axes, group, colours)
+        axes.set_title(f"strongest baseline: c = {clip:g}", fontsize=10, loc="left")
+    # One very wide interval would flatten every bar; the table has it in full.
+    left, right = panels[-1].get_xlim()
+    panels[-1].set_xlim(max(left, 1.5 * min(*ratios, -0.5)), min(right, 1.5 * max(*ratios, 1)))
+    panels[-1].set_xlabel(f"regret over that of {_plain(baseline)} (lower is better)")
+    _legend(figure, [agent for regret in regrets for agent in regret.ratios], colours)
+    return _png(figure)
+
+
+def schedules(cells: Sequence[Curves], colours: Colours) -> bytes | None:
+    """Each sigmoid φ in use, with a dot at each cell's mean uncertainty and mean φ."""
+    cells = [cell for cell in cells if cell.settings["schedule"] == "sigmoid"]
+    if not cells:
+        return None
+    figure = _figure(6, 3.6)
+    axes = figure.add_subplot()
+    means = [[c.healthy(name).mean() for name in ("uncertainty", "clip_scale")] for c in cells]
+    uncertainty = jnp.linspace(0, max(1, *(mean[0] for mean in means)), 200)
+    for coefficients in {tuple(c.settings[name] for name in _SCHEDULE_SETTINGS) for c in cells}:
+        axes.plot(uncertainty, SigmoidSchedule(*coefficients)(uncertainty), color="black")
+    axes.scatter(*np.transpose(means), color=[colours[cell.agent] for cell in cells], zorder=3)
+    axes.axhline(1, color="black", linewidth=0.8, linestyle=":")
+    axes.set(xlabel="uncertainty U", ylabel="φ(U)")
+    axes.set_title("dots: mean U and mean φ on each environment", fontsize=10)
+    _legend(figure, [cell.agent for cell in cells], colours)
+    return _png(figure)
+
+
+def calibration(
+    midpoints: Sequence[float], scales: Mapping[str, Sequence[Interval]], env: str
+) -> bytes:
+    """Each agent's mean φ over a run, against the midpoint of φ that it was trained with."""
+    figure = _figure(6, 3.8)
+    axes = figure.add_subplot()
+    colours = agent_colours(list(scales))
+    for agent, intervals in scales.items():
+        mean, low, high = np.transpose(intervals)
+        axes.plot(midpoints, mean, marker="o", color=colours[agent])
+        axes.fill_between(midpoints, low, high, color=colours[agent], alpha=0.2, linewidth=0)
+    axes.axhline(1, color="black", linewidth=0.8, linestyle=":")
+    axes.set(xlabel="phi_midpoint", ylabel="mean φ over the run", title=_plain(env))
+    _legend(figure, list(scales), colours)
+    return _png(figure)
+
+
+def grid_maps(
+    maps: Mapping[str, np.ndarray],
+    steps: Sequence[int],
+    logarithmic: Sequence[str],
+    marks: Mapping[str, Sequence[int]],
+) -> bytes:
+    """A row for each [time, row, column] array, on one colour scale. NaN is a wall."""
+    figure = _figure(2.7 * len(steps) + 1.4, 2.6 * len(maps))
+    panels = figure.subplots(len(maps), len(steps), squeeze=False)
+    for row, (name, values) in zip(panels, maps.items(), strict=True):
+        norm = Normalize(np.nanmin(values), np.nanmax(values))
+        if name in logarithmic:
+            lowest = values[values > 0].min()
+            values, norm = np.maximum(values, lowest), LogNorm(lowest, np.nanmax(values))
+        for axes, grid in zip(row, values, strict=True):
+            image = axes.imshow(grid, norm=norm, cmap=colormaps["viridis"].with_extremes(bad="0.8"))
+            axes.set(xticks=[], yticks=[])
+            for letter, (y, x) in marks.items():
+                disc = {"boxstyle": "circle,pad=0.1", "color": "white"}
+                axes.text(x, y, letter, ha="center", va="center", fontsize=8, bbox=disc)
+        row[0].set_ylabel(name)
+        figure.colorbar(image, ax=row, shrink=0.9)
+    for axes, count in zip(panels[0], steps, strict=True):
+        axes.set_title(f"{count:,} steps", fontsize=10)
+    return _png(figure)
+
+
+def _draw_curve(axes: Axes, cell: Curves, metric: str, colour: ColorType) -> None:
+    curves = smoothed(cell.healthy(metric))
+    mean, error = mean_of_present(curves, axis=0), standard_error(curves)
+    shown = np.flatnonzero(np.isfinite(mean))
+    shown = shown[:: max(1, len(shown) // _POINTS_PER_CURVE)]
+    steps, mean, error = shown * cell.batch_size, mean[shown], error[shown]
+    axes.plot(steps, mean, color=colour, linewidth=1.2, marker="o" if len(shown) == 1 else "")
+    axes.fill_between(steps, mean - error, mean + error, color=colour, alpha=0.18, linewidth=0)
+
+
+def _draw_regrets(axes: Axes, regrets: Sequence[Regret], colours: Colours) -> None:
+    top, centres = 0, []
+    for regret in regrets:
+        for y, (agent, ratio) in enumerate(regret.ratios.items(), start=top):
+            axes.barh(y, ratio.estimate, height=0.9, color=colours[agent])
+            axes.plot([ratio.low, ratio.high], [y, y], color="black", linewidth=0.9)
+        if not regret.ratios:
+            note = " no ratio: the baseline's regret is not clearly above 0"
+            axes.text(0, top, note, va="center", fontsize=8, color="0.35")
+        bars = max(1, len(regret.ratios))
+        centres.append(top + (bars - 1) / 2)
+        top += bars + 1
+    axes.set_yticks(centres, [_plain(regret.env) for regret in regrets], fontsize=9)
+    axes.set_ylim(top - 1, -1)
+    axes.axvline(1, color="black", linewidth=0.8, linestyle=":")
+
+
+def _figure(width: float, height: float) -> Figure:
+    return Figure(figsize=(width, height), dpi=100, layout="constrained")
+
+
+def _legend(figure: Figure, agents: Sequence[str], colours: Colours) -> None:
+    shown = [agent for agent in colours if agent in agents]
+    legend = figure.legend(
+        [Patch(color=colours[agent]) for agent in shown],
+        ["agent"] * len(shown),
+        loc="outside upper center",
+        ncols=min(len(shown), int(figure.get_figwidth() / 1.5)),
+        frameon=False,
+        fontsize=9,
+    )
+    # Set afterwards, since matplotlib hides a label that starts with an underscore.
+    for text, agent in zip(legend.get_texts(), shown, strict=True):
+        text.set_text(_plain(agent))
+
+
+def _plain(name: str) -> str:
+    """Keep matplotlib from reading a name as a formula, and a long one from filling the figure."""
+    return (name if len(name) <= 32 else f"{name[:15]}…{name[-16:]}").replace("$", r"\$")
+
+
+def _png(figure: Figure) -> bytes:
+    content = io.BytesIO()
+    figure.savefig(content, format="png", metadata={"Software": None})
+    return content.getvalue()

@@ -1,0 +1,44 @@
+"""One row of scores per cell, and the CSV file of them."""
+
+import csv
+import io
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ecppo.core.intervals import mean_interval
+from ecppo.report.scores import curve_mean, final, mean_of_present, standard_error
+from ecppo.study.curves import Curves
+
+
+def summarize(cell: Curves) -> dict[str, Any]:
+    """Scores are of the unsmoothed last_return, over the seeds that did not diverge."""
+    returns = cell.healthy("last_return")
+    row: dict[str, Any] = {"env": cell.env, "agent": cell.agent, "seeds": len(returns)}
+    for name, scores in (("curve_mean", curve_mean(returns)), ("final", final(returns))):
+        mean, low, high = mean_interval(scores)
+        sem = float(standard_error(scores))
+        row |= {name: mean, f"{name}_sem": sem, f"{name}_low": low, f"{name}_high": high}
+    for name in ("clip_scale", "uncertainty"):
+        row[name] = float(mean_of_present(cell.healthy(name).ravel(), axis=0))
+    return row | {
+        "steps": returns.shape[1] * cell.batch_size,
+        "diverged": len(cell.diverged),
+        "seconds": sum(record["seconds"] for record in cell.records),
+    }
+
+
+def as_csv(rows: Sequence[dict[str, Any]]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(rows[0])
+    writer.writerows([_field(value) for value in row.values()] for row in rows)
+    return text.getvalue()
+
+
+def _field(value: Any) -> Any:
+    if isinstance(value, float):
+        return f"{value:.6g}" if math.isfinite(value) else ""
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{value}"  # A spreadsheet would run it as a formula.
+    return value
