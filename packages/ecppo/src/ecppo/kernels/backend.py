@@ -2,12 +2,14 @@
 
 import functools
 import importlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 import jax
 
 from ecppo.errors import UsageError, suggest
+from ecppo.kernels.rows import PackedRows
 
 Backend = Literal["auto", "native", "reference"]
 Op = Literal["objective", "network"]
@@ -19,7 +21,8 @@ _MODULES = {
 }
 _REMEDIES = {
     "cpu": "install them with `pip install ./csrc` from the repository (needs a C++17 compiler)",
-    "cuda": "rebuild them with `ECPPO_CUDA=ON pip install --force-reinstall ./csrc` (needs nvcc)",
+    "cuda": "rebuild them with `ECPPO_CUDA=ON pip install --force-reinstall --no-deps ./csrc` "
+    "(needs nvcc)",
 }
 
 
@@ -82,3 +85,23 @@ def choose(op: Op, backend: str) -> Choice:
     if backend == "native":
         raise UsageError(f"backend 'native': {reason}, or use backend 'auto'.")
     return Choice(False, reason)
+
+
+def choose_network(backend: str, capacity: int, widths: Sequence[int]) -> Choice:
+    """Decide how the built-in perceptron runs, and so which store holds its observations.
+
+    Args:
+        backend: "auto", "native" or "reference".
+        capacity: the number of rows in a rollout's store.
+        widths: the features of an observation, each hidden layer's units, and the outputs.
+
+    Returns:
+        The choice, whose `native` goes to `create_store`.
+
+    Raises:
+        UsageError: as `choose` does.
+    """
+    choice = choose("network", backend)
+    if choice.native and not PackedRows.can_hold(capacity, widths[0]):
+        return Choice(False, "a rollout's observations are past the kernel's 2^30 values")
+    return choice

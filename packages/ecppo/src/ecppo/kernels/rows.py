@@ -10,7 +10,7 @@ _MAX_PACKED_VALUES = 2**30 - 1
 
 
 class DenseRows(NamedTuple):
-    """The reference store: one float32 matrix."""
+    """The reference store: one matrix, in the dtype of the rows that it was created with."""
 
     matrix: jax.Array
 
@@ -21,7 +21,7 @@ class DenseRows(NamedTuple):
 
     def write(self, first: ArrayLike, rows: jax.Array, keep: jax.Array) -> "DenseRows":
         """Write `rows` from row `first` on, with zeros where not `keep`. Write a row only once."""
-        kept = jnp.where(keep[:, None], rows, 0.0)
+        kept = jnp.where(keep[:, None], rows, 0).astype(self.matrix.dtype)
         return DenseRows(jax.lax.dynamic_update_slice_in_dim(self.matrix, kept, first, axis=0))
 
 
@@ -39,9 +39,8 @@ class PackedRows(NamedTuple):
     def create(rows: jax.Array, capacity: int) -> "PackedRows":
         sizes = (5 * capacity + 3, 2 * capacity * rows.shape[1])
         buffers = [jax.ShapeDtypeStruct((size,), jnp.int32) for size in sizes]
-        return PackedRows(
-            *jax.ffi.ffi_call("ecppo_rows_create", buffers, vmap_method="sequential")(rows)
-        )
+        call = jax.ffi.ffi_call("ecppo_rows_create", buffers, vmap_method="sequential")
+        return PackedRows(*call(rows.astype(jnp.float32)))
 
     def write(self, first: ArrayLike, rows: jax.Array, keep: jax.Array) -> "PackedRows":
         call = jax.ffi.ffi_call(
@@ -50,10 +49,24 @@ class PackedRows(NamedTuple):
             input_output_aliases={0: 0, 1: 1},
             vmap_method="sequential",
         )
-        return PackedRows(*call(*self, jnp.int32(first), rows, keep))
+        return PackedRows(*call(*self, jnp.int32(first), rows.astype(jnp.float32), keep))
 
 
 Rows = DenseRows | PackedRows
+
+
+def create_store(rows: jax.Array, capacity: int, *, native: bool) -> Rows:
+    """Start a store of observations.
+
+    Args:
+        rows: the first rows, [count, features]. The others are zero until written.
+        capacity: the number of rows in the store.
+        native: whether the network kernel will read it, as `choose_network` decides.
+
+    Returns:
+        The store, to be filled with its `write` and read through a `Batch`.
+    """
+    return (PackedRows if native else DenseRows).create(rows, capacity)
 
 
 class Batch(NamedTuple):
@@ -68,5 +81,6 @@ class Batch(NamedTuple):
         return Batch(DenseRows(observations), jnp.arange(len(observations), dtype=jnp.int32))
 
     def dense(self) -> jax.Array:
+        """The observations as a float32 matrix, [count, features]."""
         assert isinstance(self.store, DenseRows), "only the native kernel reads packed rows"
-        return self.store.matrix.at[self.rows].get(mode="promise_in_bounds")
+        return self.store.matrix.at[self.rows].get(mode="promise_in_bounds").astype(jnp.float32)
