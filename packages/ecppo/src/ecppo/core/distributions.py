@@ -1,27 +1,51 @@
 """Action distributions over a network's outputs [..., size].
 
 Noise is drawn apart from sampling, so a rollout can draw all of its noise at once. Zero noise
-gives the greedy action.
+gives the greedy action. A logit of -inf bars its action. `to_env` turns a sample into what the
+environment accepts, and `to_host` turns that into a member of a Gymnasium space.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 Params = dict[str, jax.Array]
 
+MIN_LOG_STD = -10.0
+MAX_LOG_STD = math.log(2.0)
+"""The width of [-1, 1]. A wider Gaussian gains entropy that clipping throws away."""
+MAX_UNBOUNDED_LOG_STD = 10.0
+NO_BOUND = 1e10
+"""Environments write "no bound" as the largest float as often as they write infinity."""
+
+
+class _Choices:
+    """What the discrete distributions share: they have no parameters."""
+
+    dtype: str
+
+    def init(self) -> Params:
+        return {}
+
+    def project(self, params: Params) -> Params:
+        return params
+
+    def to_host(self, actions: np.ndarray) -> np.ndarray:
+        return np.asarray(actions).astype(self.dtype)
+
 
 @dataclass(frozen=True)
-class Categorical:
+class Categorical(_Choices):
     """A choice among `size` actions, which the environment numbers from `start`."""
 
     size: int
     start: int = 0
-
-    def init(self) -> Params:
-        return {}
+    grid: tuple[int, ...] = ()
+    """If set, the actions are the cells of this grid, and the environment takes coordinates."""
+    dtype: str = field(default="int32", compare=False)
 
     def noise(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
         return jax.random.gumbel(key, (*shape, self.size), jnp.float32)
@@ -35,11 +59,55 @@ class Categorical:
         log_probs = jax.nn.log_softmax(outputs)
         # A mask, since the gradient of a gather is a slow scatter.
         chosen = actions[..., None] == jnp.arange(self.size)
-        entropy = -jnp.sum(jnp.exp(log_probs) * log_probs, axis=-1)
+        finite = jnp.where(jnp.isneginf(log_probs), 0.0, log_probs)  # 0 · log 0 is 0.
+        entropy = -jnp.sum(jnp.exp(log_probs) * finite, axis=-1)
         return jnp.sum(jnp.where(chosen, log_probs, 0.0), axis=-1), entropy
 
     def to_env(self, actions: jax.Array) -> jax.Array:
+        if self.grid:
+            actions = jnp.stack(jnp.unravel_index(actions, self.grid), axis=-1)
         return actions + self.start
+
+
+@dataclass(frozen=True)
+class MultiCategorical(_Choices):
+    """Independent choices, whose logits lie one after another. A sample is [..., choices].
+
+    It serves MultiDiscrete spaces, and MultiBinary ones as choices of two.
+    """
+
+    shape: tuple[int, ...]
+    sizes: tuple[int, ...]
+    starts: tuple[int, ...]
+    dtype: str = field(default="int32", compare=False)
+
+    @property
+    def size(self) -> int:
+        return sum(self.sizes)
+
+    def noise(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+        return jax.random.gumbel(key, (*shape, self.size), jnp.float32)
+
+    def sample(self, params: Params, outputs: jax.Array, noise: jax.Array) -> jax.Array:
+        return jnp.argmax(self._table(outputs + noise), axis=-1).astype(jnp.int32)
+
+    def log_prob_and_entropy(
+        self, params: Params, outputs: jax.Array, actions: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        each = Categorical(max(self.sizes))
+        log_probs, entropies = each.log_prob_and_entropy(params, self._table(outputs), actions)
+        return log_probs.sum(axis=-1), entropies.sum(axis=-1)
+
+    def to_env(self, actions: jax.Array) -> jax.Array:
+        return (actions + jnp.int32(self.starts)).reshape(*actions.shape[:-1], *self.shape)
+
+    def _table(self, logits: jax.Array) -> jax.Array:
+        """[..., choices, widest], where -inf pads the shorter choices."""
+        sizes, columns = np.array(self.sizes)[:, None], np.arange(max(self.sizes))
+        if len(set(self.sizes)) == 1:
+            return logits.reshape(*logits.shape[:-1], len(sizes), len(columns))
+        places = np.cumsum(sizes, axis=0) - sizes + np.minimum(columns, sizes - 1)
+        return jnp.where(columns < sizes, logits[..., places], -jnp.inf)
 
 
 @dataclass(frozen=True)
@@ -53,6 +121,9 @@ class Gaussian:
     shape: tuple[int, ...]
     low: tuple[float, ...]
     high: tuple[float, ...]
+    scaled: bool = False
+    """Whether -1 and 1 stand for the bounds, in each dimension that has both."""
+    dtype: str = field(default="float32", compare=False)
 
     @property
     def size(self) -> int:
@@ -60,6 +131,13 @@ class Gaussian:
 
     def init(self) -> Params:
         return {"log_std": jnp.zeros(self.size, jnp.float32)}
+
+    def project(self, params: Params) -> Params:
+        """Keep the scale in range: the entropy bonus widens an action without effect for ever."""
+        if not self.scaled:
+            return params
+        highest = np.where(self._bounded(), MAX_LOG_STD, MAX_UNBOUNDED_LOG_STD).astype("f4")
+        return {"log_std": jnp.clip(params["log_std"], MIN_LOG_STD, highest)}
 
     def noise(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
         return jax.random.normal(key, (*shape, self.size), jnp.float32)
@@ -75,9 +153,34 @@ class Gaussian:
         entropy = jnp.full_like(distances, log_normaliser + 0.5 * self.size)
         return -0.5 * distances - log_normaliser, entropy
 
+    def affine(self) -> tuple[np.ndarray, np.ndarray]:
+        """The centre and radius, float32 [size], by which `to_env` maps a sample, then clips."""
+        mapped = self._bounded() & self.scaled
+        low, high = np.where(mapped, self.low, -1.0), np.where(mapped, self.high, 1.0)
+        return ((high + low) / 2).astype("f4"), ((high - low) / 2).astype("f4")
+
     def to_env(self, actions: jax.Array) -> jax.Array:
-        clipped = jnp.clip(actions, jnp.float32(self.low), jnp.float32(self.high))
+        if self.scaled:
+            centre, radius = self.affine()
+            actions = centre + radius * actions
+        clipped = jnp.clip(actions, *self.bounds("float32", inward=self.scaled))
         return clipped.reshape(*actions.shape[:-1], *self.shape)
 
+    def to_host(self, actions: np.ndarray) -> np.ndarray:
+        low, high = (bound.reshape(self.shape) for bound in self.bounds(self.dtype))
+        return np.clip(np.asarray(actions).astype(self.dtype), low, high)
 
-Distribution = Categorical | Gaussian
+    def bounds(self, dtype: str, *, inward: bool = True) -> tuple[np.ndarray, np.ndarray]:
+        """The bounds [size] in `dtype`, rounded inwards: 0.1 in float32 is more than 0.1."""
+        with np.errstate(over="ignore"):
+            low, high = np.array(self.low).astype(dtype), np.array(self.high).astype(dtype)
+        if inward:
+            low = np.where(low < np.array(self.low), np.nextafter(low, high), low)
+            high = np.where(high > np.array(self.high), np.nextafter(high, low), high)
+        return low, high
+
+    def _bounded(self) -> np.ndarray:
+        return np.maximum(np.abs(self.low), np.abs(self.high)) < NO_BOUND
+
+
+Distribution = Categorical | MultiCategorical | Gaussian

@@ -1,7 +1,13 @@
-"""What an environment observes and accepts, in a form that is stored with a run."""
+"""What an environment observes and accepts, in a form that is stored with a run.
 
+Other libraries' spaces are read by attribute, since gymnax, Gymnasium and their imitators each
+have classes of their own.
+"""
+
+import dataclasses
 import math
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import jax
@@ -9,8 +15,11 @@ import jax.numpy as jnp
 import numpy as np
 from flax.serialization import to_state_dict
 
-from ecppo.core.distributions import Categorical, Distribution, Gaussian
+from ecppo.core.distributions import Categorical, Distribution, Gaussian, MultiCategorical
 from ecppo.errors import UsageError
+
+MASK = "action_mask"
+MAX_CATEGORIES = 2**20
 
 
 def _is_shape(node: Any) -> bool:
@@ -19,10 +28,13 @@ def _is_shape(node: Any) -> bool:
 
 def _as_dicts(observation: Any) -> Any:
     """Tuples and dataclasses become dicts; a list is data, as in `[0.1, 0.2]`."""
-    if isinstance(observation, dict):
+    if isinstance(observation, Mapping):
         return {str(name): _as_dicts(part) for name, part in observation.items()}
     if isinstance(observation, list):
         return np.asarray(observation)
+    if isinstance(observation, tuple):
+        names = getattr(observation, "_fields", range(len(observation)))
+        return _as_dicts(dict(zip(names, observation, strict=True)))
     converted = to_state_dict(observation)
     return _as_dicts(converted) if isinstance(converted, dict) else converted
 
@@ -35,44 +47,102 @@ class Spaces:
     """Set if an observation is one of so many integers, which networks then see one-hot."""
     first_category: int
     actions: Distribution
+    one_hot: dict[str, list[list[int]]] = field(default_factory=dict)
+    """The other parts that networks see one-hot, by path: the [size, start] of each integer."""
+    masked: bool = False
+    """Whether each observation comes with a mask of the actions that are allowed."""
+    bytes_kept: bool = False
+    """Whether an observation is an image that `flatten` leaves as uint8."""
 
     @staticmethod
-    def describe(observation: Any, observation_space: Any, action_space: Any) -> "Spaces":
-        """From an example observation and gymnax or Gymnasium spaces."""
-        shapes = jax.tree.map(lambda part: list(np.shape(part)), _as_dicts(observation))
-        is_index = shapes == [] and type(observation_space).__name__ == "Discrete"
-        if not is_index:
-            return Spaces(shapes, None, 0, _actions(action_space))
-        return Spaces(shapes, *_size_and_start(observation_space), _actions(action_space))
+    def describe(
+        observation: Any,
+        observation_space: Any,
+        action_space: Any,
+        *,
+        masked: bool = False,
+        keep_bytes: bool = False,
+        one_hot_parts: bool = True,
+        scale_actions: bool = True,
+    ) -> "Spaces":
+        """From an example observation and gymnax or Gymnasium spaces.
+
+        Args:
+            observation: One observation, or its shapes and dtypes.
+            observation_space: Says which parts are discrete; None if that is unknown.
+            action_space: A library's space, or a ready distribution.
+            masked: Whether actions are masked.
+            keep_bytes: Leave a uint8 image as bytes.
+            one_hot_parts: Encode MultiDiscrete observations, and discrete parts of others.
+            scale_actions: Let the Gaussian live in [-1, 1].
+
+        Returns:
+            The description.
+
+        Raises:
+            UsageError: If a space is not supported, or cannot be masked.
+        """
+        parts = _as_dicts(observation)
+        shapes = jax.tree.map(lambda part: list(np.shape(part)), parts)
+        actions = _actions(action_space, scale_actions)
+        if masked and isinstance(actions, Gaussian):
+            raise UsageError(f"action_mask needs discrete actions, not {action_space!r}.")
+        if shapes == [] and _kind(observation_space) == "Discrete":
+            ((size, start),) = _integers(observation_space)
+            return Spaces(shapes, size, start, actions, masked=masked)
+        one_hot = _discrete_parts(observation_space, shapes, "") if one_hot_parts else {}
+        if (width := sum(size for part in one_hot.values() for size, _ in part)) > MAX_CATEGORIES:
+            raise UsageError(
+                f"the observation's discrete parts have {width:,} categories, and at most "
+                f"{MAX_CATEGORIES:,} can be one-hot. Set one_hot_parts=False to read them as "
+                "numbers."
+            )
+        is_image = _is_shape(shapes) and len(shapes) > 1 and getattr(parts, "dtype", None) == "u1"
+        bytes_kept = bool(keep_bytes and is_image and not one_hot)
+        return Spaces(shapes, None, 0, actions, one_hot, masked, bytes_kept)
 
     @property
     def features(self) -> int:
-        return self.categories or sum(map(math.prod, jax.tree.leaves(self.shapes, _is_shape)))
+        return self.categories or sum(map(math.prod, self._encoded_shapes()))
 
     def flatten(self, observations: Any) -> jax.Array:
-        """Observations with any leading axes, as float32 [..., features]."""
+        """Observations with any leading axes, as [..., features]: float32 unless `bytes_kept`."""
         parts, structure = jax.tree.flatten(_as_dicts(observations))
         shapes, expected = jax.tree.flatten(self.shapes, _is_shape)
         if str(structure) != str(expected):
             raise UsageError(f"an observation must be laid out as {self.shapes}, not {structure}.")
         flat = []
-        for part, shape in zip(map(jnp.asarray, parts), shapes, strict=True):
+        for path, part, shape in zip(self._paths(), map(jnp.asarray, parts), shapes, strict=True):
             leading = part.shape[: max(part.ndim - len(shape), 0)]
             if part.shape != (*leading, *shape):
                 raise UsageError(f"an observation's shape must end in {shape}, not {part.shape}.")
-            flat.append(part.reshape(*leading, math.prod(shape)).astype(jnp.float32))
+            part = part.reshape(*leading, math.prod(shape))
+            if path in self.one_hot:
+                part = _one_hot(part, self.one_hot[path])
+            flat.append(part.astype(jnp.uint8 if self.bytes_kept else jnp.float32))
         joined = jnp.concatenate(flat, axis=-1)
         if self.categories:
             return jnp.float32(joined == self.first_category + jnp.arange(self.categories))
         return joined
 
     def unflatten(self, features: jax.Array) -> Any:
-        """One flat observation in its own shape again."""
+        """One flat observation in its own shape again. One-hot parts stay vectors."""
         if self.categories:
             return features
-        shapes, structure = jax.tree.flatten(self.shapes, _is_shape)
+        shapes, structure = self._encoded_shapes(), jax.tree.structure(self.shapes, _is_shape)
         parts = jnp.split(features, np.cumsum([math.prod(shape) for shape in shapes])[:-1])
         return jax.tree.unflatten(structure, map(jnp.reshape, parts, shapes))
+
+    def mask_of(self, observations: Any) -> jax.Array | None:
+        """The mask inside raw observations, as bool [..., actions.size]; None if they hold none."""
+        if not (self.masked and isinstance(self.shapes, dict) and MASK in self.shapes):
+            return None
+        masks = _in_order(_as_dicts(observations)[MASK])
+        flat = [
+            jnp.reshape(mask, (*jnp.shape(mask)[: jnp.ndim(mask) - len(shape)], math.prod(shape)))
+            for mask, shape in zip(masks, _in_order(self.shapes[MASK]), strict=True)
+        ]
+        return jnp.concatenate(flat, axis=-1) != 0
 
     def to_json(self) -> dict[str, Any]:
         actions = asdict(self.actions)
@@ -82,33 +152,88 @@ class Spaces:
 
     @staticmethod
     def from_json(stored: dict[str, Any]) -> "Spaces":
-        actions = stored["actions"]
-        distribution: Distribution
-        if "size" in actions:
-            distribution = Categorical(actions["size"], actions["start"])
-        else:
-            low, high = (tuple(map(float, actions[bound])) for bound in ("low", "high"))
-            distribution = Gaussian(tuple(actions["shape"]), low, high)
-        return Spaces(
-            stored["shapes"], stored["categories"], stored["first_category"], distribution
-        )
+        """The inverse of `to_json`. Fields that format 1 lacks take their defaults."""
+        actions = {
+            name: tuple(value) if isinstance(value, list) else value
+            for name, value in stored["actions"].items()
+        }
+        if "low" in actions:
+            actions |= {bound: tuple(map(float, actions[bound])) for bound in ("low", "high")}
+        kind = Gaussian if "low" in actions else Categorical
+        distribution = (MultiCategorical if "sizes" in actions else kind)(**actions)
+        return Spaces(**stored | {"actions": distribution})
+
+    def _paths(self) -> list[str]:
+        paths = jax.tree.leaves_with_path(self.shapes, _is_shape)
+        return ["".join(f"/{entry.key}" for entry in path) for path, _ in paths]
+
+    def _encoded_shapes(self) -> list[list[int]]:
+        shapes = jax.tree.leaves(self.shapes, _is_shape)
+        return [
+            [sum(size for size, _ in self.one_hot[path])] if path in self.one_hot else shape
+            for path, shape in zip(self._paths(), shapes, strict=True)
+        ]
 
 
-def _size_and_start(discrete: Any) -> tuple[int, int]:
-    return int(discrete.n), int(getattr(discrete, "start", 0))
+def _in_order(parts: Any) -> list[Any]:
+    """A part, or those of what was a tuple, in which "10" follows "9"."""
+    if not isinstance(parts, dict):
+        return [parts]
+    return [parts[name] for name in sorted(parts, key=lambda name: (len(name), name))]
 
 
-def _actions(space: Any) -> Distribution:
-    # By attribute, since gymnax, Gymnasium and their imitators each have classes of their own.
-    if hasattr(space, "n") and not getattr(space, "shape", ()):
-        return Categorical(*_size_and_start(space))
-    if hasattr(space, "low") and np.issubdtype(getattr(space, "dtype", np.float32), np.floating):
-        shape = tuple(int(size) for size in np.atleast_1d(space.shape))
+def _one_hot(integers: jax.Array, ranges: list[list[int]]) -> jax.Array:
+    values = np.concatenate([start + np.arange(size) for size, start in ranges])
+    return jnp.repeat(integers, np.array(ranges)[:, 0], axis=-1) == values
+
+
+def _kind(space: Any) -> str | None:
+    names = {kind.__name__ for kind in type(space).__mro__}
+    return next(iter(names & {"Discrete", "MultiDiscrete", "MultiBinary"}), None)
+
+
+def _integers(space: Any) -> list[list[int]]:
+    """The [size, start] of each integer of a Discrete or MultiDiscrete space."""
+    sizes = np.asarray(space.nvec if hasattr(space, "nvec") else space.n)
+    starts = np.broadcast_to(getattr(space, "start", 0), sizes.shape)
+    return np.stack([sizes.ravel(), starts.ravel()], axis=-1).astype(int).tolist()
+
+
+def _discrete_parts(space: Any, shapes: Any, path: str) -> dict[str, list[list[int]]]:
+    if _is_shape(shapes):
+        is_discrete = _kind(space) in ("Discrete", "MultiDiscrete")
+        fits = is_discrete and len(_integers(space)) == math.prod(shapes)
+        return {path: _integers(space)} if fits else {}
+    inner = getattr(space, "spaces", {})
+    found: dict[str, list[list[int]]] = {}
+    for name, part in inner.items() if isinstance(inner, Mapping) else enumerate(inner):
+        if shapes.get(str(name)) is not None:
+            found |= _discrete_parts(part, shapes[str(name)], f"{path}/{name}")
+    return found
+
+
+def _actions(space: Any, scaled: bool) -> Distribution:
+    if isinstance(space, Distribution):
+        return dataclasses.replace(space, scaled=scaled) if isinstance(space, Gaussian) else space
+    dtype = np.dtype(getattr(space, "dtype", None) or np.float32)
+    integer = "int32" if np.can_cast(np.int32, dtype) or dtype.kind == "f" else dtype.name
+    shape = getattr(space, "shape", None)
+    shape = () if shape is None else tuple(int(size) for size in np.atleast_1d(shape))
+    if _kind(space) == "MultiBinary":
+        return MultiCategorical(shape, (2,) * math.prod(shape), (0,) * math.prod(shape), integer)
+    if hasattr(space, "nvec"):
+        sizes, starts = zip(*_integers(space), strict=True)
+        return MultiCategorical(np.shape(space.nvec), sizes, starts, integer)
+    if hasattr(space, "n") and not shape:
+        ((size, start),) = _integers(space)
+        return Categorical(size, start, dtype=integer)
+    if hasattr(space, "low") and dtype.kind == "f":
         low, high = (
             tuple(np.broadcast_to(bound, shape).astype(float).ravel().tolist())
             for bound in (space.low, space.high)
         )
-        return Gaussian(shape, low, high)
+        return Gaussian(shape, low, high, scaled, dtype.name)
     raise UsageError(
-        f"the action space {space!r} is not supported; use a Discrete or a floating-point Box."
+        f"the action space {space!r} is not supported; use a Discrete, a MultiDiscrete, a "
+        "MultiBinary or a floating-point Box."
     )

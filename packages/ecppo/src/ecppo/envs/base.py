@@ -1,37 +1,101 @@
-"""The batched interface that the learner steps."""
+"""The contract: the batched interface that agents step."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from ecppo.core.spaces import Spaces
+from ecppo.errors import UsageError
+
+
+@dataclass(frozen=True)
+class EnvOptions:
+    """The settings that shape an environment."""
+
+    args: Mapping[str, Any] = field(default_factory=dict)
+    params: Mapping[str, Any] = field(default_factory=dict)
+    num_envs: int = 64
+    action_mask: bool = False
+    processes: int = 1
+    log_info: tuple[str, ...] = ()
+    """The names of scalars in `info` that each step reports."""
+    keep_bytes: bool = False
+    one_hot_parts: bool = True
+    scale_actions: bool = True
+    render: bool = False
+    """Whether `render` will be called."""
+
+    def describe(
+        self, observation: Any, observation_space: Any, action_space: Any, *, masked: bool = False
+    ) -> Spaces:
+        """`Spaces.describe` under these options. `masked` turns masks on whatever they say."""
+        return Spaces.describe(
+            observation,
+            observation_space,
+            action_space,
+            masked=masked or self.action_mask,
+            keep_bytes=self.keep_bytes,
+            one_hot_parts=self.one_hot_parts,
+            scale_actions=self.scale_actions,
+        )
 
 
 class Step(NamedTuple):
-    """One step of every copy. Where an episode ended, `observation` already starts the next."""
+    """One step of N copies. Where an episode ended, `observation` already starts the next."""
 
     observation: jax.Array
     reward: jax.Array
     terminated: jax.Array
     truncated: jax.Array
     final_observation: jax.Array
+    mask: jax.Array | None
+    """The actions allowed at `observation`, bool [N, actions.size]; None unless masked."""
+    idle: jax.Array | None
+    """Where the step only reset its copy, with no reward or flag. It is no transition.
+
+    None but for vectors that reset on the step after an end, and cannot be reset in part. There,
+    the `observation` of an episode's last step is still its final one.
+    """
+    scalars: dict[str, jax.Array]
+    """Float32 [N] for each name in `log_info`; NaN where `info` lacked it."""
 
 
 class Environment(ABC):
-    """Copies of one environment, with flat float32 observations. Traceable by `jit`."""
+    """Copies of one environment, with flat observations. `reset` and `step` trace under `jit`."""
 
     spaces: Spaces
     on_host = False
-    """Whether the copies live in Python. Only then do the last four methods have work to do."""
+    """Whether the copies live outside JAX, so that `state` is only a handle."""
+    fixed_size: int | None = None
+    """The number of keys that `reset` must get, if it cannot take any."""
 
     @abstractmethod
-    def reset(self, keys: jax.Array) -> tuple[Any, jax.Array]:
-        """The state and the observations of new copies, one for each key."""
+    def reset(self, keys: jax.Array) -> tuple[Any, jax.Array, jax.Array | None]:
+        """The state, observations and mask of new copies, one for each key."""
 
     @abstractmethod
-    def step(self, keys: jax.Array, state: Any, actions: jax.Array) -> tuple[Any, Step]: ...
+    def step(self, keys: jax.Array, state: Any, actions: jax.Array) -> tuple[Any, Step]:
+        """Step every copy with `actions`, which have been through the distribution's `to_env`."""
+
+    def for_evaluation(self) -> "Environment":
+        """An environment whose `reset` leaves training's copies alone. It may be this one.
+
+        Raises:
+            UsageError: If there can be no other copies than training's.
+        """
+        return self
+
+    def render(self, state: Any) -> np.ndarray:
+        """The first copy as uint8 [height, width, 3]. It is called outside `jit`.
+
+        Raises:
+            UsageError: If the environment cannot be drawn.
+        """
+        raise UsageError("this environment cannot render, so no video can be made of it.")
 
     def snapshot(self, state: Any) -> dict[str, np.ndarray]:
         """What a checkpoint needs besides `state`."""
@@ -39,13 +103,26 @@ class Environment(ABC):
 
     def restore(
         self, state: Any, snapshot: dict[str, np.ndarray], observations: np.ndarray
-    ) -> None:
-        """Bring the copies back to where they gave `observations`."""
-        return
+    ) -> tuple[jax.Array, jax.Array | None] | None:
+        """Bring the copies back to where they gave `observations`.
+
+        Returns:
+            None if that worked. Otherwise it warns, starts fresh episodes and gives their
+            observations and mask. The agent must then forget its unfinished episodes.
+        """
+        return None
 
     def raise_pending(self) -> None:
         """Raise what went wrong inside a compiled program, if anything did."""
         return
 
     def close(self, state: Any) -> None:
+        """Close the copies that `state` stands for."""
+        return
+
+    def shutdown(self) -> None:
+        """Close all copies that are still open, evaluation's too, but not a user's own vector.
+
+        The environment can be reset again afterwards.
+        """
         return

@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from ecppo.envs.base import EnvOptions
 from ecppo.envs.jax_env import JaxEnvironment
 from ecppo.errors import UsageError
 from ecppo.plugins import blame, require_same_arrays
@@ -12,7 +13,7 @@ from ecppo.plugins import blame, require_same_arrays
 _STEP = "step(key, state, action, params)"
 
 
-def checked_environment(env: Any, params: Any) -> JaxEnvironment:
+def checked_environment(env: Any, params: Any, options: EnvOptions) -> JaxEnvironment:
     """Wrap `env`, or raise a UsageError that says how it breaks the contract."""
     for method in ("reset", "step", "action_space"):
         if not callable(getattr(env, method, None)):
@@ -26,7 +27,7 @@ def checked_environment(env: Any, params: Any) -> JaxEnvironment:
     if not isinstance(first, tuple) or len(first) != 2:
         raise UsageError("the environment's reset must return (observation, state).")
     with blame("the environment's action_space(params)"):
-        wrapped = JaxEnvironment(env, params)
+        wrapped = JaxEnvironment(env, params, options)
 
     def step(key: jax.Array, state: Any) -> Any:
         actions = wrapped.spaces.actions

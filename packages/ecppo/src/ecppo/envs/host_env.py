@@ -13,8 +13,7 @@ import jax
 import numpy as np
 from jax.experimental import io_callback
 
-from ecppo.core.spaces import Spaces
-from ecppo.envs.base import Environment, Step
+from ecppo.envs.base import Environment, EnvOptions, Step
 from ecppo.envs.host_copy import Copy
 from ecppo.errors import UsageError
 
@@ -28,20 +27,22 @@ class HostEnvironment(Environment):
 
     on_host = True
 
-    def __init__(self, factory: Callable[[], gymnasium.Env], example: gymnasium.Env) -> None:
+    def __init__(
+        self, factory: Callable[[], gymnasium.Env], example: gymnasium.Env, options: EnvOptions
+    ) -> None:
         self._factory = factory
         self._pools: dict[bytes, list[Copy]] = {}
         self._failure: Exception | None = None
         self._observation = Copy(example, 0).observation
-        self.spaces = Spaces.describe(
+        self.spaces = options.describe(
             self._observation, example.observation_space, example.action_space
         )
         example.close()
 
-    def reset(self, keys: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def reset(self, keys: jax.Array) -> tuple[jax.Array, jax.Array, None]:
         handle = jax.random.key_data(keys[0])
         observations = self._call(self._start, self._blank(len(keys)), handle, _seeds(keys))
-        return handle, self.spaces.flatten(observations)
+        return handle, self.spaces.flatten(observations), None
 
     def step(self, keys: jax.Array, state: jax.Array, actions: jax.Array) -> tuple[jax.Array, Step]:
         count = len(actions)
@@ -52,7 +53,9 @@ class HostEnvironment(Environment):
             self._advance, (np.zeros(state.shape, "u4"), blank), state, _seeds(keys), actions
         )
         flatten = self.spaces.flatten
-        return state, Step(flatten(observations), rewards, terminated, truncated, flatten(finals))
+        return state, Step(
+            flatten(observations), rewards, terminated, truncated, flatten(finals), None, None, {}
+        )
 
     def snapshot(self, state: Any) -> dict[str, np.ndarray]:
         pool = self._pools[np.asarray(state).tobytes()]
@@ -89,6 +92,10 @@ class HostEnvironment(Environment):
     def close(self, state: Any) -> None:
         for copy in self._pools.pop(np.asarray(state).tobytes(), []):
             copy.env.close()
+
+    def shutdown(self) -> None:
+        for handle in list(self._pools):
+            self.close(np.frombuffer(handle, np.uint32))
 
     def _blank(self, count: int) -> Any:
         return _stack([self._observation] * count)

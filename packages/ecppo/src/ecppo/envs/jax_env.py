@@ -6,12 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ecppo.core.spaces import Spaces
-from ecppo.envs.base import Environment, Step
+from ecppo.envs.base import Environment, EnvOptions, Step
 
 
 class JaxEnvironment(Environment):
-    def __init__(self, env: Any, params: Any) -> None:
+    def __init__(self, env: Any, params: Any, options: EnvOptions) -> None:
         self.env, self.params = env, params
         observation, _ = jax.eval_shape(lambda: env.reset(jax.random.key(0), params))
         has_space = hasattr(env, "observation_space")
@@ -19,11 +18,11 @@ class JaxEnvironment(Environment):
             observation_space = env.observation_space(params) if has_space else None
         except NotImplementedError:
             observation_space = None
-        self.spaces = Spaces.describe(observation, observation_space, env.action_space(params))
+        self.spaces = options.describe(observation, observation_space, env.action_space(params))
 
-    def reset(self, keys: jax.Array) -> tuple[Any, jax.Array]:
+    def reset(self, keys: jax.Array) -> tuple[Any, jax.Array, None]:
         observations, state = jax.vmap(lambda key: self.env.reset(key, self.params))(keys)
-        return state, self.spaces.flatten(observations)
+        return state, self.spaces.flatten(observations), None
 
     def step(self, keys: jax.Array, state: Any, actions: jax.Array) -> tuple[Any, Step]:
         return jax.vmap(self._step_one)(keys, state, actions)
@@ -48,4 +47,7 @@ class JaxEnvironment(Environment):
             jnp.asarray(terminated, bool).reshape(()),
             jnp.asarray(truncated, bool).reshape(()),
             self.spaces.flatten(info["final_observation"]),
+            None,
+            None,
+            {},
         )

@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from ecppo.envs.base import Environment
+from ecppo.envs.base import Environment, EnvOptions
 from ecppo.envs.check import checked_environment
 from ecppo.envs.host_env import HostEnvironment
 from ecppo.envs.names import GYMNASIUM_PREFIX, canonical_name
@@ -17,10 +17,9 @@ from ecppo.errors import UsageError, suggest
 from ecppo.plugins import blame, find
 
 
-def make_environment(
-    source: Any, args: Mapping[str, Any], params: Mapping[str, Any]
-) -> Environment:
+def make_environment(source: Any, options: EnvOptions) -> Environment:
     """`source` is a name, an environment, a pair (environment, params), or a factory of those."""
+    args, params = options.args, options.params
     factory = functools.partial(_factory(source, args), **args)
     with blame(f"constructing the environment with env_args {dict(args)}"):
         made = factory()
@@ -28,13 +27,18 @@ def make_environment(
         if params:
             raise UsageError("a Gymnasium environment has no env_params; use env_args.")
         with blame("the environment's reset(seed=0)"):
-            return HostEnvironment(factory, made)
+            return HostEnvironment(factory, made, options)
     if isinstance(made, gymnasium.vector.VectorEnv):
         raise UsageError("pass a single Gymnasium environment, not a vector; num_envs copies it.")
     env, defaults = (
         made if isinstance(made, tuple) else (made, getattr(made, "default_params", None))
     )
-    return checked_environment(env, _replace_params(defaults, params))
+    return checked_environment(env, _replace_params(defaults, params), options)
+
+
+def vector_size(source: Any) -> int | None:
+    """The number of copies in `source`, if it is a vector environment that is already made."""
+    return source.num_envs if isinstance(source, gymnasium.vector.VectorEnv) else None
 
 
 def _factory(source: Any, args: Mapping[str, Any]) -> Callable[..., Any]:
