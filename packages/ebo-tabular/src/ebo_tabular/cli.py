@@ -12,14 +12,14 @@ import tyro
 from rich.console import Console
 from rich.progress import Progress
 
-from ebo_tabular import display, records
-from ebo_tabular.diagnostics import MixingWarning
-from ebo_tabular.experiment import Experiment, run_experiment
-from ebo_tabular.fitting import DEFAULT_SAMPLER, check_fit_options, fit
-from ebo_tabular.sampling import sample
-from ebo_tabular.settings import DEFAULT_SETTINGS, SamplerName, Settings
-from ebo_tabular.thompson import thompson_policy
-from ebo_tabular.transitions import DecimalMark, read_transitions
+from ebo_tabular.logged.fitting import DEFAULT_SAMPLER, check_fit_options, fit
+from ebo_tabular.logged.transitions import DecimalMark, read_transitions
+from ebo_tabular.output import display, records
+from ebo_tabular.samplers.diagnostics import MixingWarning
+from ebo_tabular.samplers.experiment import Experiment, run_experiment
+from ebo_tabular.samplers.sampling import sample
+from ebo_tabular.samplers.settings import DEFAULT_SETTINGS, SamplerName, Settings
+from ebo_tabular.samplers.thompson import thompson_policy
 from ebo_theory import InputError, load_mdp
 
 _PAPER = Experiment()

@@ -1,5 +1,7 @@
 """Numerical checks of the theorems on Epistemic Bellman Operators."""
 
+from importlib.metadata import version as _version
+
 from ebo_theory.bellman import (
     evaluation_operator,
     lambda_operator,
@@ -19,6 +21,8 @@ from ebo_theory.operators import AffineOperator, Operator
 from ebo_theory.planning import evaluate_policy, iterations_for_tolerance, optimal_q
 from ebo_theory.verify import Report, verify_mdp
 from ebo_theory.wasserstein import gaussian_w2, sample_wasserstein
+
+__version__ = _version("ebo-theory")
 
 __all__ = [
     "MDP",

@@ -1,0 +1,1 @@
+"""From logged transitions to Q-values and policy values with intervals."""

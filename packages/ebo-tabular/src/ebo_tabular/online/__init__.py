@@ -1,0 +1,1 @@
+"""Agents that explore a task by Thompson sampling, and their regret."""

@@ -1,0 +1,1 @@
+"""Results as terminal tables, files and plots."""

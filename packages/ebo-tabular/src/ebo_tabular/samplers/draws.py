@@ -1,0 +1,34 @@
+"""What a sampler takes and what it gives."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ebo_tabular.samplers.diagnostics import Diagnostics
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """Draws of Q, shaped [chain, draw, S, A], and the diagnostics of their chains."""
+
+    draws: NDArray[np.float64]
+    diagnostics: Diagnostics
+
+    @property
+    def mean(self) -> NDArray[np.float64]:
+        return self.draws.mean(axis=(0, 1))
+
+    @property
+    def std(self) -> NDArray[np.float64]:
+        # Measuring from one draw makes the spread of identical draws exactly zero.
+        return (self.draws - self.draws[0, 0]).std(axis=(0, 1), ddof=1)
+
+
+class SolvedMDPs(NamedTuple):
+    """MDPs of one shape. Unlike in `MDP`, a row may lack the probability that the episode ends."""
+
+    successors: NDArray  # γ·T, [MDP, S, A, S]
+    optimal: NDArray  # Q*, [MDP, S, A]
+    gamma: float  # the largest

@@ -1,0 +1,137 @@
+"""`fit` and `sample` from files to results. The MDPs are 2 × 2, to share compiled programs."""
+
+import csv
+import json
+
+import numpy as np
+import pytest
+from scipy.stats import norm
+
+from ebo_tabular import Settings, fit, read_transitions
+from ebo_tabular.cli import main
+from ebo_tabular.figures import fit_figure
+from ebo_tabular.logged.empirical import empirical_model
+from ebo_theory import MDP, optimal_q, save_mdp
+
+HEADER = "state,action,reward,next_state,done\n"
+# V(b) = 4 and Q(a, x) = 1 + 0.5·4 = 3. The pair (b, y) is never visited.
+ROWS = "a,x,0,b,0\na,x,2,b,0\na,y,1,,1\nb,x,3,b,1\nb,x,5,b,1\n"
+AWKWARD = ROWS.replace("a,", "=1+1,").replace("x,", "[bold]$\\frac$,").replace("y,", "\x1b[2J,")
+
+
+@pytest.fixture
+def log_path(tmp_path):
+    def write(rows):
+        path = tmp_path / "log.csv"
+        path.write_text(HEADER + rows)
+        return path
+
+    return write
+
+
+def test_the_empirical_model_by_hand(log_path):
+    model = empirical_model(read_transitions(log_path(ROWS)), 0.5, None, None)
+    # The rows' targets are 2, 4, 1, 3 and 5.
+    assert (model.prior_mean, model.prior_std) == pytest.approx((3, np.sqrt(2)))
+    assert model.visits.tolist() == [[2, 1], [2, 0]]
+    np.testing.assert_allclose(model.optimal, [[3, 1], [4, 3]])
+    np.testing.assert_allclose(model.sigma**2, [[1, 2], [1, 2]])
+    assert model.successors.tolist() == [[[0, 0.5], [0, 0]], [[0, 0], [0, 0]]]
+
+
+def test_an_optimistic_prior_reaches_earlier_states(log_path):
+    model = empirical_model(read_transitions(log_path(ROWS)), 0.5, 10.0, 3.0)
+    np.testing.assert_allclose(model.optimal, [[6, 1], [4, 10]])
+    assert model.sigma[1, 1] == 3
+
+
+def test_noise_shrinks_to_the_standard_error_of_the_mean(log_path):
+    model = empirical_model(read_transitions(log_path(ROWS * 400)), 0.5, None, None)
+    assert model.sigma[0, 0] == pytest.approx(1 / np.sqrt(800), rel=0.01)
+
+
+def test_a_log_of_zeros_is_still_uncertain(log_path):
+    model = empirical_model(read_transitions(log_path("a,x,0,a,0\n" * 4)), 0.5, None, None)
+    assert model.sigma.tolist() == [[0.25]]
+
+
+def test_a_density_fit_of_final_steps_is_the_normal_law(log_path):
+    log = read_transitions(log_path(ROWS))
+    result = fit(log, 0.5, "metropolis", Settings(samples=40_000, chains=20), level=0.8)
+    mean, std = np.array([4, 3]), np.sqrt([1, 2])
+    np.testing.assert_allclose(result.lower[1], norm.ppf(0.1, mean, std), atol=0.06)
+    np.testing.assert_allclose(result.upper[1], norm.ppf(0.9, mean, std), atol=0.06)
+    assert result.probability_best[1, 0] == pytest.approx(norm.cdf(1 / np.sqrt(3)), abs=0.015)
+
+
+def test_fit_writes_agreeing_files_and_keeps_labels_text(log_path, tmp_path, capsys):
+    out = tmp_path / "results"
+    command = ["fit", str(log_path(AWKWARD)), "--gamma", "0.5", "--sampler", "ebo"]
+    assert main([*command, "--out", str(out)]) == 0
+    table = capsys.readouterr().out
+    assert all(text in table for text in ("[bold]$\\frac$", "\\x1b[2J", "never*"))
+    assert "\x1b" not in table
+
+    assert main([*command, "--json"]) == 0
+    record = json.loads(capsys.readouterr().out)
+    assert record == json.loads((out / "fit.json").read_text())
+    assert (record["format_version"], record["states"]) == (1, ["=1+1", "b"])
+    assert record["unvisited"] == [[False, False], [True, False]]
+    with (out / "fit.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert rows[0]["state"] == "'=1+1"
+    assert [float(row["upper"]) for row in rows] == np.ravel(record["upper"]).tolist()
+    assert (out / "fit.png").read_bytes().startswith(b"\x89PNG")
+
+    assert main([*command, "--out", str(out)]) == 2
+    assert "already exists" in capsys.readouterr().err
+
+
+def test_the_plot_shows_the_fit(log_path):
+    result = fit(read_transitions(log_path(ROWS)), 0.5, "ebo")
+    values, chances = fit_figure(result).axes
+    drawn = [segment[:, 0] for lines in values.collections for segment in lines.get_segments()]
+    np.testing.assert_allclose(drawn, np.c_[result.lower.ravel(), result.upper.ravel()])
+    assert [bar.get_width() for bar in chances.patches] == result.probability_best.ravel().tolist()
+
+
+def test_sample_prints_json_and_warns_on_stderr(tmp_path, capsys):
+    mdp = MDP([[[1, 0], [0, 1]], [[0, 1], [1, 0]]], [[0, 9], [5, 0]], 0.99)
+    save_mdp(mdp, tmp_path / "mdp.json")
+    command = ["sample", str(tmp_path / "mdp.json"), "--sampler", "ebo", "--sigma", "0.1"]
+    assert main([*command, "--json"]) == 0
+    out, err = capsys.readouterr()
+    record = json.loads(out)
+    np.testing.assert_allclose(record["mean"], optimal_q(mdp), atol=0.1)
+    assert record["policy"] == [[0, 1], [1, 0]]
+    assert {"std", "gap"} <= record.keys()
+    assert record["diagnostics"]["mixed"]
+    assert err == ""
+
+    assert main([*command, "--thin", "1"]) == 0
+    out, err = capsys.readouterr()
+    assert "Value gap" in out
+    assert "warning: ebo has not mixed" in err
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("fit absent.csv --gamma 0.9", "cannot read absent.csv"),
+        ("fit absent.csv --gamma 1", "gamma is 1.0"),
+        ("fit absent.csv --gamma nan", "gamma is nan"),
+        ("fit absent.csv --gamma 0.9 --level 95", "level is 95"),
+        ("fit absent.csv --gamma 0.9 --prior-std 0", "prior_std is 0"),
+        ("fit absent.csv --gamma 0.9 --samples 3", "samples is 3"),
+        ("sample absent.json --sampler ebo --sigma 1", "absent.json"),
+        ("experiment --mdps 0", "mdps is 0"),
+        ("experiment --samplers ebo ebo", "each once"),
+    ],
+)
+def test_bad_input_exits_with_2(command, message, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert main(command.split()) == 2
+    out, err = capsys.readouterr()
+    assert message in err
+    assert "Traceback" not in err
+    assert out == ""

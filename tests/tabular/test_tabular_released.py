@@ -1,0 +1,68 @@
+"""The files in released/ were written by version 0.1.0. The same commands still give them."""
+
+import csv
+import json
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ebo_tabular
+import ebo_theory
+from ebo_tabular.cli import main
+
+RELEASED = Path(__file__).parent / "released"
+
+
+def assert_holds(found, released):
+    """Every released field is there with its value, to the rounding of float32 chains."""
+    if isinstance(released, dict):
+        for name, value in released.items():
+            assert_holds(found[name], value)
+    elif isinstance(released, list):
+        for pair in zip(found, released, strict=True):
+            assert_holds(*pair)
+    else:
+        assert type(found) is type(released)
+        is_float = isinstance(released, float)
+        assert found == (pytest.approx(released, rel=2e-3, abs=1e-9) if is_float else released)
+
+
+def cells(path):
+    def parse(cell):
+        try:
+            return float(cell)
+        except ValueError:
+            return cell
+
+    with path.open(newline="") as file:
+        return [[parse(cell) for cell in row] for row in csv.reader(file)]
+
+
+def test_fit_writes_the_released_files(tmp_path):
+    command = ["fit", str(RELEASED / "log.csv"), "--gamma", "0.9", "--sampler", "ebo"]
+    assert main([*command, "--out", str(tmp_path)]) == 0
+    folders = tmp_path, RELEASED
+    assert_holds(*(json.loads((folder / "fit.json").read_text()) for folder in folders))
+    assert_holds(*(cells(folder / "fit.csv") for folder in folders))
+
+
+@pytest.mark.parametrize("name", ["mdp.json", "mdp.npz"])
+def test_sample_reads_the_released_mdp_and_prints_the_released_json(name, capsys):
+    assert main(["sample", str(RELEASED / name), "--sampler", "ebo", "--sigma", "1", "--json"]) == 0
+    released = json.loads((RELEASED / "sample.json").read_text())
+    assert_holds(json.loads(capsys.readouterr().out), released)
+    np.testing.assert_array_equal(ebo_theory.load_mdp(RELEASED / name).policy, [[0, 1], [0.5, 0.5]])
+
+
+@pytest.mark.slow
+def test_the_experiment_writes_the_released_table(tmp_path):
+    options = ["--mdps", "1", "--scales", "2", "--samplers", "ebo"]
+    assert main(["experiment", *options, "--out", str(tmp_path)]) == 0
+    assert_holds(cells(tmp_path / "gaps.csv"), cells(RELEASED / "gaps.csv"))
+
+
+def test_each_package_reports_its_own_version():
+    assert ebo_tabular.__version__ == version("ebo-tabular")
+    assert ebo_theory.__version__ == version("ebo-theory")
