@@ -1,18 +1,25 @@
 """What the agents and the paper preset stand for."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 from ecppo.config.settings import Config
-from ecppo.errors import UsageError
+from ecppo.errors import UsageError, suggest
 
 DEFAULT_STEPS = 1_000_000
 
-# agent: (critic, schedule)
+
+class AgentPreset(NamedTuple):
+    defaults: dict[str, Any]
+    """Values for the settings that are None."""
+    implementation: str = "ecppo.agents.ppo.agent:Ppo"
+    """module:name of a subclass of `ecppo.agents.base.Agent`."""
+
+
 AGENTS = {
-    "ppo": ("point", "constant"),
-    "ensemble": ("ensemble", "sigmoid"),
-    "laplace": ("laplace", "sigmoid"),
+    "ppo": AgentPreset({"critic": "point", "schedule": "constant"}),
+    "ensemble": AgentPreset({"critic": "ensemble", "schedule": "sigmoid"}),
+    "laplace": AgentPreset({"critic": "laplace", "schedule": "sigmoid"}),
 }
 
 PAPER_BATCH_SIZE = 8192
@@ -48,26 +55,33 @@ _LIMIT_IS_THE_END = {
     "GaussianBandit-misc",
     "Freeway-MinAtar",
     "MetaMaze-misc",
+    "PointRobot-misc",
 }
 
 
 def fill_in(config: Config) -> Config:
     """Replace each None that the agent or the preset decides. Explicit settings always win."""
+    if config.agent not in AGENTS:
+        raise UsageError(f"agent {config.agent!r} is unknown. {suggest(config.agent, AGENTS)}")
+    config = _with_defaults(config, AGENTS[config.agent].defaults)
     paper = config.preset == "paper"
-    default_critic, default_schedule = AGENTS[config.agent]
-    critic = config.critic or default_critic
-    ends_at_limit = paper or config.env in _LIMIT_IS_THE_END
     paper_env = config.env if paper else ""
+    defaults = {
+        "activation": "leaky_relu" if paper and config.critic == "laplace" else "relu",
+        "time_limits": "terminal" if paper or config.env in _LIMIT_IS_THE_END else "bootstrap",
+        "scale_actions": not paper,
+    }
     return dataclasses.replace(
-        config,
-        critic=critic,
-        schedule=config.schedule or default_schedule,
+        _with_defaults(config, defaults),
         steps=_default_steps(config) if config.steps is None else config.steps,
-        activation=config.activation or ("leaky_relu" if paper and critic == "laplace" else "relu"),
-        time_limits=config.time_limits or ("terminal" if ends_at_limit else "bootstrap"),
         env_args=_PAPER_ENV_ARGS.get(paper_env, {}) | config.env_args,
         env_params=_PAPER_ENV_PARAMS.get(paper_env, {}) | config.env_params,
     )
+
+
+def _with_defaults(config: Config, defaults: dict[str, Any]) -> Config:
+    unset = {name: value for name, value in defaults.items() if getattr(config, name) is None}
+    return dataclasses.replace(config, **unset)
 
 
 def _default_steps(config: Config) -> int:

@@ -1,119 +1,252 @@
-"""Every setting of a run, with the paper's values as defaults."""
+"""Every setting of a run, declared once. The reference page has a section for each class."""
 
 import dataclasses
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import MISSING, dataclass
+from typing import Annotated, Literal
 
+from annotated_types import Ge, Le
+
+from ecppo.config.declaration import (
+    Count,
+    NonNegative,
+    Number,
+    Positive,
+    Share,
+    Switch,
+    Table,
+    Text,
+    Whole,
+    setting,
+)
+from ecppo.envs.base import EnvOptions
 from ecppo.kernels.backend import Backend
 from ecppo.kernels.mlp import Activation
 
+MAX_SEEDS = 10_000
+
+Members = Annotated[Whole, Ge(1), Le(1000)]
+Width = Annotated[Whole, Ge(1), Le(2**14)]
+
+_SIGMOID, _ENSEMBLE = ("schedule", "sigmoid"), ("critic", "ensemble")
+_LAPLACE = ("critic", "laplace")
+
 
 @dataclass(frozen=True, kw_only=True)
-class Config:
-    """The settings of a run. A None is filled in from the agent and the preset."""
+class _Run:
+    """The run"""
 
-    env: str
-    """A gymnax name, gymnasium:ID, or module:factory."""
-    agent: Literal["ppo", "ensemble", "laplace"] = "ensemble"
-    """A critic with a clip schedule."""
-    steps: int | None = None
-    """Environment steps per seed, rounded down to whole updates. 1,000,000 without a preset."""
-    seeds: int = 1
-    """How many seeds to train."""
-    seed: int = 0
-    """The first seed."""
-    preset: Literal["paper"] | None = None
-    """The paper's budgets, time limits, activations and environment settings."""
-    backend: Backend = "auto"
-    """auto uses the native kernels wherever they load."""
+    env: Text = setting(
+        MISSING, "A gymnax name, LIBRARY:ID such as gymnasium:Taxi-v4, or module:factory."
+    )
+    agent: Text = setting("ensemble", "Which agent to train.", role="budget", shapes_policy=True)
+    steps: Whole | None = setting(
+        None,
+        "Environment steps per seed, rounded down to whole updates; 1,000,000 without a preset.",
+        role="budget",
+    )
+    seeds: Annotated[Whole, Ge(1), Le(MAX_SEEDS)] = setting(
+        1, "How many seeds to train.", role="incidental"
+    )
+    seed: Annotated[Whole, Ge(0), Le(2**31 - 1)] = setting(0, "The first seed.", role="incidental")
+    preset: Literal["paper"] | None = setting(
+        None, "The paper's budgets, time limits, activations and environments.", role="budget"
+    )
+    init: Text | None = setting(
+        None, "A run folder or a policy file whose weights this run starts from.", role="budget"
+    )
+    backend: Backend = setting(
+        "auto", "auto uses the native kernels wherever they load.", role="incidental"
+    )
 
-    clip: float = 0.2
-    """c: the clip range of the policy ratio before scaling, and of the value."""
-    learning_rate: float = 0.005
-    """Adam's step size."""
-    anneal_learning_rate: bool = True
-    """Lower the learning rate linearly to 0, once per update."""
-    gamma: float = 0.99
-    """The discount."""
-    gae_lambda: float = 0.95
-    """λ of generalised advantage estimation."""
-    entropy_weight: float = 0.01
-    """The weight of the entropy bonus."""
-    value_weight: float = 0.5
-    """The weight of the value loss."""
-    max_grad_norm: float = 0.5
-    """One bound on the gradient norm of actor and critic together."""
-    adam_eps: float = 1e-5
-    """Adam's ε."""
-    num_envs: int = 64
-    """Parallel environments per seed."""
-    rollout_steps: int = 128
-    """Steps of each environment per update."""
-    epochs: int = 4
-    """Passes over each rollout."""
-    minibatches: int = 8
-    """Minibatches per pass."""
-    hidden: tuple[int, ...] = (64, 64)
-    """Widths of the hidden layers, in actor and critic."""
-    activation: Activation | None = None
-    """relu, but leaky_relu for Laplace under the paper preset."""
 
-    critic: str | None = None
-    """point, ensemble, laplace or module:name. The agent's own by default."""
-    schedule: str | None = None
-    """φ: constant, sigmoid or module:name. The agent's own by default."""
-    phi_low: float = 0.5
-    """φ at great uncertainty."""
-    phi_high: float = 2.0
-    """The bound that φ nears at no uncertainty."""
-    phi_slope: float = 15.0
-    """How steeply φ falls."""
-    phi_midpoint: float = 0.3
-    """The uncertainty at which φ is half-way."""
-    ensemble_size: int = 5
-    """Value networks in the ensemble."""
-    prior_scale: float = 1.0
-    """β: the weight of each member's frozen prior network."""
-    laplace_draws: int = 5
-    """Posterior samples of the Laplace critic."""
-    laplace_prior_scale: float = 2.0
-    """Λ: the scale of the prior over weights."""
-    laplace_alpha: float = 0.01
-    """α: how quickly the precision forgets."""
-    laplace_sigma: float = 0.1
-    """σ: the likelihood's scale, relative to the mean squared value."""
-    laplace_fixed_sigma: bool = False
-    """Use σ as it is, not times the mean squared value."""
-    laplace_redraw: bool = False
-    """Draw new posterior noise for each rollout, not once per run."""
+@dataclass(frozen=True, kw_only=True)
+class _Environment:
+    """The environment"""
 
-    time_limits: Literal["bootstrap", "terminal"] | None = None
-    """bootstrap, but terminal where the limit is the task's end, and under the paper preset."""
-    normalize_observations: bool = False
-    """Standardise observations by their running mean and variance."""
-    normalize_rewards: bool = False
-    """Divide rewards by the running deviation of the discounted return."""
-    env_args: dict[str, Any] = field(default_factory=dict)
-    """Arguments of the environment's constructor."""
-    env_params: dict[str, Any] = field(default_factory=dict)
-    """Fields to replace in a gymnax environment's parameters."""
-    network: str | None = None
-    """module:name of a function from a number of outputs to a flax module."""
-    optimizer: str | None = None
-    """module:name of a function from a learning rate to an optax optimiser."""
+    env_args: Table = setting({}, "Arguments of the environment's constructor.")
+    env_params: Table = setting({}, "Fields to replace in a gymnax environment's parameters.")
+    env_processes: Count = setting(
+        1, "Processes that step the copies of a gymnasium: environment."
+    )
+    time_limits: Literal["bootstrap", "terminal"] | None = setting(
+        None,
+        "Whether the value after a time limit counts: bootstrap, but terminal where the limit is "
+        "the task's own end, and under the paper preset.",
+        was="bootstrap",
+    )
+    action_mask: Switch = setting(
+        False, "Take only the actions that the environment's mask allows.", shapes_policy=True
+    )
+    scale_actions: Switch | None = setting(
+        None,
+        "Learn continuous actions in [-1, 1], and stretch them onto their bounds. On, except under "
+        "the paper preset.",
+        was=False,
+        shapes_policy=True,
+    )
+    one_hot_parts: Switch = setting(
+        True,
+        "Give networks the discrete parts of dict and tuple observations one-hot.",
+        was=False,
+        shapes_policy=True,
+    )
+    normalize_observations: Switch = setting(
+        False, "Standardise observations by their running mean and variance.", shapes_policy=True
+    )
+    normalize_rewards: Switch = setting(
+        False,
+        "Divide rewards by the running deviation of the discounted return.",
+        shapes_policy=True,
+    )
 
-    eval_every: int = 0
-    """Evaluate every this many updates. 0 never does."""
-    eval_episodes: int = 64
-    """Episodes per seed in each such evaluation."""
-    checkpoint_seconds: float = 10.0
-    """Seconds of training between checkpoints."""
-    chunk_updates: int | None = None
-    """Updates between reports, by default about a second's worth. Never changes a result."""
-    workers: int | None = None
-    """Seeds in training at once on a CPU, by default one per core. Never changes a result."""
-    tensorboard: bool = False
-    """Write TensorBoard events into the run folder."""
+
+@dataclass(frozen=True, kw_only=True)
+class _Ppo:
+    """PPO"""
+
+    clip: Positive = setting(
+        0.2, "c: the clip range of the policy ratio before scaling, and of the value.", role="rate"
+    )
+    learning_rate: NonNegative = setting(0.005, "The optimiser's first step size.", role="rate")
+    anneal_learning_rate: Switch = setting(
+        True, "Lower the learning rate linearly to 0 over the budget, once per update."
+    )
+    gamma: Share = setting(0.99, "γ: the discount.", role="rate")
+    gae_lambda: Share = setting(0.95, "λ of generalised advantage estimation.", role="rate")
+    entropy_weight: NonNegative = setting(0.01, "The weight of the entropy bonus.", role="rate")
+    final_entropy_weight: NonNegative | None = setting(
+        None, "If set, the entropy weight moves linearly to this over the budget.", role="rate"
+    )
+    value_weight: NonNegative = setting(0.5, "The weight of the value loss.", role="rate")
+    target_kl: Positive | None = setting(
+        None,
+        "If set, an update ends at the first minibatch whose KL estimate is past 1.5 times this.",
+        role="rate",
+    )
+    max_grad_norm: Positive = setting(
+        0.5, "One bound on the gradient norm of actor and critic together.", role="rate"
+    )
+    adam_eps: Positive = setting(1e-5, "Adam's ε.", role="rate", needs=("optimizer", None))
+    optimizer: Text | None = setting(
+        None, "module:name of a function from a learning rate to an optax optimiser; else Adam."
+    )
+    num_envs: Count = setting(64, "Copies of the environment per seed.")
+    rollout_steps: Count = setting(128, "Steps of each copy per update.")
+    epochs: Count = setting(4, "Passes over each rollout.")
+    minibatches: Count = setting(8, "Minibatches per pass; must divide the steps per update.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Networks:
+    """Networks"""
+
+    hidden: tuple[Width, ...] = setting(
+        (64, 64), "Widths of the hidden layers, in actor and critic.", shapes_policy=True
+    )
+    activation: Activation | None = setting(
+        None, "relu, but leaky_relu for Laplace under the paper preset.", shapes_policy=True
+    )
+    network: Text | None = setting(
+        None,
+        "cnn for images, or module:name of a function from a number of outputs to a flax module.",
+        shapes_policy=True,
+    )
+    memory: Literal["gru"] | None = setting(
+        None, "A recurrent state, which actor and critics share.", shapes_policy=True
+    )
+    memory_size: Width = setting(
+        64, "Units of the recurrent state.", shapes_policy=True, needs=("memory", "gru")
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Uncertainty:
+    """Critic and φ"""
+
+    critic: Text | None = setting(
+        None, "point, ensemble, laplace or module:name; else the agent's own.", shapes_policy=True
+    )
+    schedule: Text | None = setting(
+        None, "φ: constant, sigmoid or module:name; else the agent's own."
+    )
+    phi_low: Positive = setting(0.5, "φ at great uncertainty.", role="rate", needs=_SIGMOID)
+    phi_high: Positive = setting(
+        2.0, "The bound that φ nears at no uncertainty.", role="rate", needs=_SIGMOID
+    )
+    phi_slope: NonNegative = setting(15.0, "How steeply φ falls.", role="rate", needs=_SIGMOID)
+    phi_midpoint: Number = setting(
+        0.3, "The uncertainty at which φ is half-way.", role="rate", needs=_SIGMOID
+    )
+    ensemble_size: Members = setting(
+        5, "Value networks in the ensemble.", shapes_policy=True, needs=_ENSEMBLE
+    )
+    prior_scale: NonNegative = setting(
+        1.0,
+        "β: the weight of each member's frozen prior network.",
+        role="rate",
+        shapes_policy=True,
+        needs=_ENSEMBLE,
+    )
+    laplace_draws: Members = setting(
+        5, "Posterior samples of the Laplace critic.", shapes_policy=True, needs=_LAPLACE
+    )
+    laplace_prior_scale: Positive = setting(
+        2.0, "Λ: the scale of the prior over weights.", role="rate", needs=_LAPLACE
+    )
+    laplace_alpha: Share = setting(
+        0.01, "α: how quickly the precision forgets.", role="rate", needs=_LAPLACE
+    )
+    laplace_sigma: Positive = setting(
+        0.1,
+        "σ: the likelihood's scale, relative to the mean squared value.",
+        role="rate",
+        needs=_LAPLACE,
+    )
+    laplace_fixed_sigma: Switch = setting(
+        False, "Use σ as it is, not times the mean squared value.", needs=_LAPLACE
+    )
+    laplace_redraw: Switch = setting(
+        False, "Draw new posterior noise for each rollout, not once per run.", needs=_LAPLACE
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Watching:
+    """Watching and saving"""
+
+    log_info: tuple[Text, ...] = setting(
+        (), "Scalars in the environment's info, whose means are logged as info/NAME."
+    )
+    eval_every: Annotated[Whole, Ge(0)] = setting(
+        0,
+        "Evaluate every this many updates, and keep each seed's best policy. 0 never does.",
+        role="incidental",
+    )
+    eval_episodes: Count = setting(
+        64, "Episodes per seed in each such evaluation.", role="incidental"
+    )
+    checkpoint_seconds: NonNegative = setting(
+        10.0, "Seconds of training between checkpoints.", role="incidental"
+    )
+    chunk_updates: Count | None = setting(
+        None, "Updates between reports; else about a second's worth.", role="incidental"
+    )
+    workers: Count | None = setting(
+        None, "Cores to train on, on a CPU; else all.", role="incidental"
+    )
+    tensorboard: Switch = setting(
+        False, "Write TensorBoard events into the run folder.", role="incidental"
+    )
+
+
+# Dataclasses gather fields from the last base to the first.
+@dataclass(frozen=True, kw_only=True)
+class Config(_Watching, _Uncertainty, _Networks, _Ppo, _Environment, _Run):
+    """The settings of a run, as `Result.config` and `Policy.config` hold them.
+
+    Each field is a keyword of `train`, a key of a TOML file and a flag. Its `metadata["help"]` says
+    what it means. A run's Config has been checked, and filled in from the agent and the preset.
+    """
 
     @property
     def batch_size(self) -> int:
@@ -127,14 +260,26 @@ class Config:
 
     @property
     def seed_ids(self) -> range:
+        """The seeds that the run trains."""
         return range(self.seed, self.seed + self.seeds)
 
 
-SETTINGS = {setting.name: setting for setting in dataclasses.fields(Config)}
+SECTIONS = tuple(reversed(Config.__bases__))
+SETTINGS = {field.name: field for field in dataclasses.fields(Config)}
+RATES = tuple(name for name, field in SETTINGS.items() if field.metadata["role"] == "rate")
+INCIDENTAL = frozenset(n for n, field in SETTINGS.items() if field.metadata["role"] == "incidental")
 
-# Arguments of the compiled program: runs that differ only in these share one compilation.
-RATES = tuple(
-    name
-    for name, setting in SETTINGS.items()
-    if setting.type is float and name != "checkpoint_seconds"
-)
+
+def env_options(config: Config) -> EnvOptions:
+    """What the environment layer needs to know of a run."""
+    return EnvOptions(
+        args=config.env_args,
+        params=config.env_params,
+        num_envs=config.num_envs,
+        action_mask=config.action_mask,
+        processes=config.env_processes,
+        log_info=config.log_info,
+        keep_bytes=config.network == "cnn" and config.normalize_observations is not True,
+        one_hot_parts=config.one_hot_parts,
+        scale_actions=bool(config.scale_actions),
+    )
