@@ -3,15 +3,19 @@
 from ecppo.config.settings import Config
 from ecppo.core.clipping import SigmoidSchedule
 from ecppo.critics.base import Critic
+from ecppo.critics.check import check_critic
+from ecppo.envs.trial import check_env
 from ecppo.errors import UsageError
 from ecppo.kernels.objective import clipped_objective
-from ecppo.run.checks import check_critic, check_env
 from ecppo.run.evaluation import Evaluation, evaluate
 from ecppo.run.policy import Policy
+from ecppo.run.pure import make
 from ecppo.run.results import Result
 from ecppo.run.stored import load
 from ecppo.run.training import resume, train
-from ecppo.study.sweeps import sweep
+from ecppo.store.records import versions as _versions
+
+__version__ = _versions().get("ecppo", "0+unknown")
 
 __all__ = [
     "Config",
@@ -26,7 +30,7 @@ __all__ = [
     "clipped_objective",
     "evaluate",
     "load",
+    "make",
     "resume",
-    "sweep",
     "train",
 ]

@@ -5,15 +5,16 @@ import sys
 from pathlib import Path
 
 from ecppo.errors import UsageError, suggest
-from ecppo.run.commands import exit_status, take_over_process
+from ecppo.run.commands import INTERRUPTED, exit_status, leave_at_once, take_over_process
 from ecppo.store.records import versions
 
 # Imported on use, so that no command waits for another's libraries.
 _COMMANDS = {
     "train": ("training:train", "train an agent and write a run folder"),
-    "resume": ("training:resume", "continue a run from its checkpoint"),
+    "resume": ("training:resume", "continue a run from its checkpoint, or extend it"),
     "sweep": ("training:sweep", "train for several values of rates, compiling once"),
-    "eval": ("inspection:evaluate", "measure a run's episode returns"),
+    "eval": ("policies:evaluate", "measure a policy's episode returns, or record a video"),
+    "export": ("policies:export", "write a policy as one .npz or .onnx file"),
     "plot": ("inspection:plot", "compare runs' learning curves"),
     "study": ("study:study", "run a grid of environments, agents and seeds"),
     "report": ("study:report", "write a study's tables and figures"),
@@ -34,7 +35,10 @@ def main(argv: list[str] | None = None) -> int:
     if argv is None:  # The process is ours.
         sys.path.append(str(Path.cwd()))  # For module:name. Last, so that it shadows no library.
         take_over_process()
-    return exit_status(lambda: _dispatch(name, arguments), arguments)
+    status = exit_status(lambda: _dispatch(name, arguments), arguments)
+    if argv is None and status == INTERRUPTED:
+        leave_at_once(status)
+    return status
 
 
 def _dispatch(name: str, arguments: list[str]) -> int:

@@ -1,13 +1,16 @@
-"""Flags for every field of Config."""
+"""A flag for every setting, made from its declaration."""
 
 import dataclasses
 import tomllib
+import typing
 from collections.abc import Iterable
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import tyro
 
-from ecppo.config.settings import SETTINGS, Config
+from ecppo.config.declaration import bare
+from ecppo.config.reference import choices
+from ecppo.config.settings import SETTINGS
 from ecppo.errors import UsageError
 from ecppo.run.commands import flags_in
 
@@ -15,31 +18,48 @@ Pairs = Annotated[list[str], tyro.conf.arg(metavar="NAME=VALUE ...")]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Settings(Config):
+class _Files:
     """The settings of a run."""
 
-    env: Annotated[tyro.conf.Positional[str | None], tyro.conf.arg(metavar="ENV")] = None  # type: ignore[assignment]
-    """A gymnax name, gymnasium:ID, or module:factory."""
-    steps: float | None = None  # type: ignore[assignment]
-    """Environment steps per seed, such as 1e7. 1,000,000 without a preset."""
-    env_args: Pairs = dataclasses.field(default_factory=list)  # type: ignore[assignment]
-    """Arguments of the environment's constructor."""
-    env_params: Pairs = dataclasses.field(default_factory=list)  # type: ignore[assignment]
-    """Fields to replace in a gymnax environment's parameters."""
     config: Annotated[str | None, tyro.conf.arg(metavar="FILE.toml")] = None
     """A file of settings, which flags override."""
     out: Annotated[str | None, tyro.conf.arg(metavar="DIR")] = None
     """A new or empty folder for the results; by default a new one in runs/."""
 
 
-def given_settings(parsed: Settings, argv: list[str]) -> dict[str, Any]:
+def _flag(setting: dataclasses.Field) -> tuple[str, Any, Any]:
+    kind: Any = Literal[choices(setting)] if choices(setting) else bare(setting.type)
+    default: Any = None if setting.default is dataclasses.MISSING else setting.default
+    options: dict[str, Any] = {"help": setting.metadata["help"]}
+    if default is None:
+        options["help_behavior_hint"] = ""
+    if setting.name == "env":
+        kind, options["metavar"] = tyro.conf.Positional[str | None], "ENV"
+    elif typing.get_origin(kind) is dict:
+        kind, default, options["metavar"] = tuple[str, ...], (), "NAME=VALUE ..."
+    elif kind is bool:  # Only flags that were typed count, so False never hides a None.
+        default = bool(default)
+    elif default is None:
+        kind = (float if setting.name == "steps" else kind) | None  # For 1e7.
+    return setting.name, Annotated[kind, tyro.conf.arg(**options)], default
+
+
+Settings: Any = dataclasses.make_dataclass(
+    "Settings", list(map(_flag, SETTINGS.values())), bases=(_Files,), frozen=True, kw_only=True
+)
+
+
+def given_settings(parsed: Any, argv: list[str]) -> dict[str, Any]:
     """Only the settings that were typed, so that no default hides a value in a file."""
     flags = set(flags_in(argv))
     given = {name: getattr(parsed, name) for name in SETTINGS if flags & {name, f"no_{name}"}}
     for name in given.keys() & {"env_args", "env_params"}:
-        pairs = split_pairs(name, given[name])
-        given[name] = {key: parse_value(text) for key, text in pairs.items()}
+        given[name] = parse_table(name, given[name])
     return given
+
+
+def parse_table(flag: str, words: Iterable[str]) -> dict[str, Any]:
+    return {key: parse_value(text) for key, text in split_pairs(flag, words).items()}
 
 
 def split_pairs(flag: str, words: Iterable[str]) -> dict[str, str]:

@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import tyro
 
@@ -17,8 +17,8 @@ from ecppo.cli.flags import Settings, given_settings, parse_value, split_pairs
 from ecppo.report.run_figures import plot_runs
 from ecppo.run import training
 from ecppo.run.results import Result
-from ecppo.store.records import METRICS_FILE, RUN_FILE
-from ecppo.study import sweeps
+from ecppo.store.records import RUN_FILE
+from ecppo.store.tables import METRICS_FILE
 
 _CURVES_FILE = "curves.png"
 
@@ -37,6 +37,8 @@ class _Resume:
 
     folder: tyro.conf.Positional[Path]
     """The run folder."""
+    steps: float | None = None
+    """A larger total budget per seed. The learning rate goes on as in a run of that budget."""
 
 
 def train(argv: list[str]) -> int:
@@ -50,13 +52,16 @@ def train(argv: list[str]) -> int:
 
 
 def resume(argv: list[str]) -> int:
-    folder = tyro.cli(_Resume, args=argv, prog="ecppo resume").folder.expanduser()
-    with _resume_hint(folder):
-        result = training.resume(folder)
+    options = tyro.cli(_Resume, args=argv, prog="ecppo resume")
+    folder = options.folder.expanduser()
+    with _resume_hint(folder, options.steps):
+        result = training.resume(folder, steps=options.steps)
     return _conclude([result], folder)
 
 
 def sweep(argv: list[str]) -> int:
+    from ecppo.study import sweeps  # Here, so that training does not wait for a study's imports.
+
     parsed = tyro.cli(_SweepSettings, args=argv, prog="ecppo sweep")
     pairs = split_pairs("over", parsed.over)
     over = {name: [parse_value(value) for value in text.split(",")] for name, text in pairs.items()}
@@ -70,7 +75,7 @@ def sweep(argv: list[str]) -> int:
     return _conclude(results, out)
 
 
-def _folder_for(parsed: Settings) -> Path:
+def _folder_for(parsed: Any) -> Path:
     if parsed.out is not None:
         return Path(parsed.out).expanduser()
     name = re.sub(r"[^\w-]+", "-", parsed.env or Path(parsed.config or "run").stem)
@@ -78,12 +83,13 @@ def _folder_for(parsed: Settings) -> Path:
 
 
 @contextlib.contextmanager
-def _resume_hint(folder: Path) -> Iterator[None]:
+def _resume_hint(folder: Path, steps: float | None = None) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
         if (folder / RUN_FILE).exists():
-            print(f"Continue with: ecppo resume {shlex.quote(str(folder))}", file=sys.stderr)
+            words = [str(folder), *([] if steps is None else ["--steps", f"{steps:.0f}"])]
+            print(f"Continue with: ecppo resume {shlex.join(words)}", file=sys.stderr)
         raise
 
 

@@ -12,6 +12,7 @@ from ecppo.config.declaration import convert
 from ecppo.config.limits import check_combinations, check_limits
 from ecppo.config.presets import fill_in
 from ecppo.config.settings import SETTINGS, Config
+from ecppo.envs.make import vector_size
 from ecppo.envs.names import canonical_name
 from ecppo.errors import UsageError, suggest
 
@@ -42,8 +43,13 @@ def gather(env: Any, file: str | Path | None, settings: Mapping[str, Any]) -> di
         raise UsageError("config is the path of a TOML file; pass other settings as keywords.")
     given = {**settings, **({} if env is None else {"env": env})}
     gathered = merge({} if file is None else read_toml(file), given)
-    if isinstance(size := getattr(gathered.get("env"), "num_envs", None), int):
+    if (size := vector_size(gathered.get("env"))) is not None:
         gathered.setdefault("num_envs", size)  # A vector brings its own.
+        if gathered.get("seeds", 1) != 1:
+            raise UsageError(
+                "a vector environment object can serve one seed only; for more seeds, name the "
+                "environment or pass a factory."
+            )
     return gathered
 
 

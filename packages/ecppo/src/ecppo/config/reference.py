@@ -14,8 +14,8 @@ _INTRODUCTION = """\
 
 <!-- Written by `python -m ecppo.config.reference` from config/settings.py. -->
 
-[configuration.md](configuration.md) shows how to give a setting. Those marked † are rates: runs that
-differ only in rates share a compilation, and rates can be [swept](runs.md#sweeps) or
+[configuration.md](configuration.md) shows how to give a setting. Those marked † are rates: runs
+that differ only in rates share a compilation, and rates can be [swept](runs.md#sweeps) or
 [traced](pure-core.md). Those marked ‡ change nothing that a seed learns, beyond rounding.
 """
 _MARKS = {"rate": " †", "incidental": " ‡"}

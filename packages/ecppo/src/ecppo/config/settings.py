@@ -65,14 +65,11 @@ class _Environment:
 
     env_args: Table = setting({}, "Arguments of the environment's constructor.")
     env_params: Table = setting({}, "Fields to replace in a gymnax environment's parameters.")
-    env_processes: Count = setting(
-        1, "Processes that step the copies of a gymnasium: environment."
-    )
+    env_processes: Count = setting(1, "Processes that step the copies of a gymnasium: environment.")
     time_limits: Literal["bootstrap", "terminal"] | None = setting(
         None,
         "Whether the value after a time limit counts: bootstrap, but terminal where the limit is "
         "the task's own end, and under the paper preset.",
-        was="bootstrap",
     )
     action_mask: Switch = setting(
         False, "Take only the actions that the environment's mask allows.", shapes_policy=True

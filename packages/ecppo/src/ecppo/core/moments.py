@@ -14,6 +14,9 @@ class Moments(NamedTuple):
     mean: jax.Array
     variance: jax.Array
 
+    def stored_as(self) -> dict[str, jax.Array]:
+        return {"count": self.weight, "mean": self.mean, "variance": self.variance}
+
     @staticmethod
     def start(shape: tuple[int, ...]) -> "Moments":
         """A unit Gaussian of almost no weight, so that the first variance is not zero."""
@@ -32,3 +35,8 @@ class Moments(NamedTuple):
 
     def standardise(self, values: jax.Array) -> jax.Array:
         return self.scale(values - self.mean)
+
+    def as_affine(self) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """Shift, scale and limit: `standardise(x)` is clip((x - shift) · scale, ±limit)."""
+        scale = jax.lax.rsqrt(self.variance + _VARIANCE_FLOOR)
+        return self.mean, scale, jnp.full_like(scale, _LIMIT)

@@ -27,6 +27,14 @@ class LaplaceState(NamedTuple):
     steps: jax.Array
     noise: Any
 
+    def stored_as(self) -> dict[str, Any]:
+        return {
+            "curvature": self.curvature,
+            "mass": self.mass,
+            "steps": self.steps,
+            "noise": self.noise,
+        }
+
 
 @dataclass(frozen=True)
 class LaplaceCritic(Critic):

@@ -11,7 +11,7 @@ from matplotlib.ticker import EngFormatter
 
 from ecppo.errors import UsageError
 from ecppo.run.stored import StoredRun
-from ecppo.store.records import read_metrics
+from ecppo.store.tables import read_metrics
 
 _PANELS = ("Episode return", "Advantage uncertainty U", "Effective clip range c·φ(U)")
 

@@ -1,19 +1,39 @@
 """What the `ecppo` command and the scripts in tools/ do alike."""
 
+import os
 import signal
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 
 from ecppo.errors import UsageError
 from ecppo.run.compilation import enable_persistent_cache
 
+INTERRUPTED = 130
+
 
 def take_over_process() -> None:
     """The global settings that only a program may make, not a library."""
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.unraisablehook = _repeat_lost_interrupt
     enable_persistent_cache()
+
+
+def leave_at_once(status: int) -> None:
+    """XLA cannot be stopped while it compiles, and a normal exit would wait for it, or crash."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
+
+
+def _repeat_lost_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:
+    """Python drops an exception that arises in JAX's garbage-collection callback."""
+    if unraisable.exc_type is KeyboardInterrupt:
+        threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGTERM)).start()
+    else:
+        sys.__unraisablehook__(unraisable)
 
 
 def exit_status(command: Callable[[], int | None], argv: Sequence[str]) -> int:
@@ -26,7 +46,7 @@ def exit_status(command: Callable[[], int | None], argv: Sequence[str]) -> int:
         return 2
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
-        return 130
+        return INTERRUPTED
 
 
 def flags_in(argv: Sequence[str]) -> list[str]:

@@ -1,9 +1,9 @@
 """The compiled form of a run, shared by all runs of the same sizes."""
 
 import dataclasses
-import functools
 import json
 import os
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -12,44 +12,42 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ecppo.agents.assembly import PARTS, Parts, build_learner, build_model, choose_backends
-from ecppo.agents.ppo.agent import METRICS, TrainState
-from ecppo.config.settings import RATES, Config
+from ecppo.agents.base import Agent, State
+from ecppo.agents.registry import build_agent, with_rates
+from ecppo.config.parts import PARTS, Parts, is_own
+from ecppo.config.settings import RATES, SETTINGS, Config, env_options
 from ecppo.envs.make import make_environment
 from ecppo.files import cache_folder
 from ecppo.kernels.backend import default_platform
-from ecppo.run.checks import check_parts
 from ecppo.run.layout import Group
 
 MAX_CHUNK = 64
+_KEPT_PROGRAMS = 8
 
-_HOST_SETTINGS = (
-    *("agent", "steps", "seeds", "seed", "preset", "eval_every", "eval_episodes"),
-    *("checkpoint_seconds", "chunk_updates", "workers", "tensorboard"),
-)
 Rates = dict[str, np.float32]
 
 
 class Executables(NamedTuple):
     """Their states, and the metrics of `advance`, have a leading axis of seeds."""
 
-    init: Callable[[np.ndarray, Rates], TrainState]
-    advance: Callable[[TrainState, Rates, np.int32], tuple[TrainState, jax.Array]]
-    state_shapes: TrainState
+    init: Callable[[np.ndarray, Rates], State]
+    advance: Callable[[State, Rates, np.int32], tuple[State, jax.Array]]
+    state_shapes: State
 
 
 def rates_of(config: Config) -> Rates:
-    rates = {name: np.float32(getattr(config, name)) for name in RATES}
-    return rates | {"total_updates": np.float32(config.updates)}
+    """The traced arguments: the rates that are set, and the budget in updates."""
+    rates = {name: getattr(config, name) for name in RATES} | {"budget": config.updates}
+    return {name: np.float32(value) for name, value in rates.items() if value is not None}
 
 
 class Program:
     def __init__(self, config: Config, parts: Parts) -> None:
-        self._config, self.parts = config, parts
-        source = parts.objects.get("env", config.env)
-        self.env = make_environment(source, config.env_args, config.env_params)
-        check_parts(config, parts, build_model(config, parts, self.env.spaces))
-        self.backends = choose_backends(config, parts, self.env.spaces)
+        self.parts = parts
+        self.env = make_environment(parts.env(config), env_options(config))
+        self._agent = build_agent(config, parts, self.env.spaces)
+        self._agent.check()
+        self.backends = self._agent.backends()
         self._compiled: dict[tuple[Any, int], Executables] = {}
 
     def executables(self, group: Group) -> Executables:
@@ -60,7 +58,7 @@ class Program:
 
     def _compile(self, device: Any, size: int) -> Executables:
         sharding = jax.sharding.SingleDeviceSharding(device)
-        rates = rates_of(self._config)
+        rates = rates_of(self._agent.config)
         init = jax.jit(_over_seeds(self._init, size), out_shardings=sharding)
         lowered_init = init.lower(np.zeros(size, np.uint32), rates)
         shapes = jax.tree.map(
@@ -68,32 +66,38 @@ class Program:
             lowered_init.out_info,
         )
         advance = jax.jit(_over_seeds(self._advance, size), donate_argnums=0)
-        with ThreadPoolExecutor(1) as pool:  # XLA compiles one while Python traces the other.
+        # XLA compiles one while Python traces the other, and this thread stays free for signals.
+        pool = ThreadPoolExecutor(2)
+        try:
             compiling_init = pool.submit(lowered_init.compile)
-            compiled_advance = advance.lower(shapes, rates, np.int32(1)).compile()
-        return Executables(compiling_init.result(), compiled_advance, shapes)
+            compiling_advance = pool.submit(advance.lower(shapes, rates, np.int32(1)).compile)
+            return Executables(compiling_init.result(), compiling_advance.result(), shapes)
+        finally:
+            pool.shutdown(wait=False)
 
-    def _init(self, seed: jax.Array, rates: dict[str, jax.Array]) -> TrainState:
-        learner = build_learner(self._config, self.parts, self.env, rates)
-        return learner.init(jax.random.key(seed))
+    def _traced(self, rates: dict[str, jax.Array]) -> Agent:
+        return with_rates(self._agent, {name: rates[name] for name in rates.keys() - {"budget"}})
+
+    def _init(self, seed: jax.Array, rates: dict[str, jax.Array]) -> State:
+        return self._traced(rates).init(self.env, jax.random.key(seed))
 
     def _advance(
-        self, state: TrainState, rates: dict[str, jax.Array], count: jax.Array
-    ) -> tuple[TrainState, jax.Array]:
+        self, state: State, rates: dict[str, jax.Array], count: jax.Array
+    ) -> tuple[State, jax.Array]:
         """`count` is traced, so every chunk length runs the very same instructions."""
-        learner = build_learner(self._config, self.parts, self.env, rates)
+        agent, names = self._traced(rates), self._agent.metric_names(self._agent.config)
 
         def update(number: jax.Array, carry: Any) -> Any:
-            state, metrics = learner.update(carry[0])
-            row = jnp.stack([metrics[name] for name in METRICS], dtype=jnp.float32)
+            state, metrics = agent.update(self.env, carry[0], rates["budget"])
+            row = jnp.stack([metrics[name] for name in names], dtype=jnp.float32)
             return state, carry[1].at[number].set(row)
 
-        table = jnp.zeros((MAX_CHUNK, len(METRICS)), jnp.float32)
+        table = jnp.zeros((MAX_CHUNK, len(names)), jnp.float32)
         return jax.lax.fori_loop(0, count, update, (state, table))
 
 
 def _over_seeds(function: Callable[..., Any], size: int) -> Callable[..., Any]:
-    """Map over the first argument. One seed needs no vmap, which would copy the packed store."""
+    """Map over the first argument. One seed needs no vmap, which would copy the kernel's store."""
 
     def mapped(batched: Any, *shared: Any) -> Any:
         if size > 1:
@@ -104,20 +108,29 @@ def _over_seeds(function: Callable[..., Any], size: int) -> Callable[..., Any]:
     return mapped
 
 
+_programs: dict[str, Program] = {}
+_programs_lock = threading.Lock()
+
+
 def program_for(config: Config, parts: Parts) -> Program:
     """Programs of built-in parts are reused. A user's part may have changed since the last run."""
-    if any(":" in (getattr(config, name) or "") for name in PARTS):
+    if any(is_own(config, name) for name in PARTS) or "data_dir" in config.env_args:
         return Program(config, parts)
-    static = dataclasses.asdict(config)
-    for name in (*RATES, *_HOST_SETTINGS):
-        del static[name]
-    return _built_in_program(json.dumps(static), default_platform())
+    key = _sizes(config)
+    with _programs_lock:
+        program = _programs.pop(key, None) or Program(config, parts)
+        _programs[key] = program
+        if len(_programs) > _KEPT_PROGRAMS:
+            del _programs[next(iter(_programs))]
+    return program
 
 
-@functools.lru_cache(maxsize=8)
-def _built_in_program(static: str, platform: str) -> Program:
-    settings = json.loads(static)
-    return Program(Config(**settings | {"hidden": tuple(settings["hidden"])}), Parts())
+def _sizes(config: Config) -> str:
+    """Equal for runs that compile to the same program."""
+    settings = dataclasses.asdict(config)
+    sizes = {name: settings[name] for name, f in SETTINGS.items() if f.metadata["role"] == "size"}
+    traced = sorted(rates_of(config))
+    return json.dumps([sizes, traced, config.agent, config.backend, default_platform()])
 
 
 def enable_persistent_cache() -> None:

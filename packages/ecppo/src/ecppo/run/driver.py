@@ -5,38 +5,53 @@ import dataclasses
 import functools
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ecppo.agents.assembly import build_model
+from ecppo.agents.registry import build_agent
 from ecppo.config.settings import Config
-from ecppo.errors import UsageError
 from ecppo.kernels.backend import default_platform
-from ecppo.run.advice import saturation_warning
+from ecppo.run.capacity import explaining_exhaustion, require_room
 from ecppo.run.compilation import Program
-from ecppo.run.evaluation import EndlessEpisodeError, Evaluator
+from ecppo.run.episodes import EndlessEpisodeError, Evaluator
 from ecppo.run.interrupts import deferred_interrupts
 from ecppo.run.layout import plan_layout, usable_cores
-from ecppo.run.policy import Policy
 from ecppo.run.progress import display
-from ecppo.run.results import Callback, Result, result_of
+from ecppo.run.results import Callback, Policies, Result, result_of
 from ecppo.run.seeds import Seeds
+from ecppo.run.warm_start import first_weights
 from ecppo.store import records
-from ecppo.store.checkpoint import FORMAT_VERSION, Arrays
+from ecppo.store.arrays import Arrays, to_arrays
 from ecppo.store.folder import RunFolder
-from ecppo.store.history import History
+from ecppo.store.history import Best, History
 
 _CHUNK_SECONDS = 1.0
 
 
 class Driver:
-    """One run. The caller holds the lock on `path`, if there is one."""
+    """One run, from its start or from the checkpoint `saved`.
 
-    def __init__(self, config: Config, program: Program, path: Path | None) -> None:
+    Constructing it writes nothing. For `run`, the caller holds the lock on `path`, if there is one.
+    `earlier_steps` are the budgets that the run had before it was extended.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        program: Program,
+        path: Path | None,
+        saved: Arrays | None = None,
+        earlier_steps: Sequence[int] = (),
+    ) -> None:
         self._config, self._program, self._path = config, program, path
+        self._saved, self._earlier_steps = saved, list(earlier_steps)
+        self._agent = build_agent(config, program.parts, program.env.spaces)
+        require_room(self._agent)
+        is_warm = saved is None and config.init is not None
+        self._first_weights = first_weights(self._agent) if is_warm else None
         self._history = History(config)
         self._folder = None if path is None else RunFolder(path, config, self._history)
         self._layout = plan_layout(config.seeds, config.workers, on_host=program.env.on_host)
@@ -47,33 +62,30 @@ class Driver:
             self.backend[op] = "native" if choice.native else "reference"
             self.backend[f"{op}_reason"] = choice.reason
         if config.eval_every:
-            model = build_model(config, program.parts, program.env.spaces)
-            self._evaluator = Evaluator(
-                program.env, model, config.eval_episodes, config.num_envs, greedy=False
-            )
+            env, episodes = program.env.for_evaluation(), config.eval_episodes
+            self._evaluator = Evaluator(env, self._agent, episodes, config.num_envs, greedy=False)
 
-    def run(self, saved: Arrays | None, *, progress: bool, callback: Callback | None) -> Result:
-        """Train from the start, or from the checkpoint `saved`."""
-        config = self._config
+    def run(self, *, progress: bool, callback: Callback | None) -> Result:
         with contextlib.ExitStack() as stack:
-            show = stack.enter_context(display(config, self.backend)) if progress else None
+            stack.callback(self._program.env.shutdown)
+            stack.enter_context(explaining_exhaustion(self._agent))
+            show = stack.enter_context(display(self._config, self.backend)) if progress else None
             started = time.perf_counter()
-            self._seeds = Seeds(config, self._program, self._layout)
+            self._seeds = Seeds(self._agent, self._program, self._layout)
             self._compile_seconds = time.perf_counter() - started
-            stack.callback(self._seeds.close)
-            if saved is None:
-                self._seeds.start()
+            if self._saved is None:
+                self._seeds.start(self._first_weights)
             else:
-                self._history.restore(saved)
-                self._seeds.restore(saved)
+                self._history.restore(self._saved)
+                self._seeds.restore(self._saved)
             if self._folder:
                 stack.callback(self._folder.close)
                 self._folder.begin(self._record("running"))
             self._train(show, callback)
         result = self._result(self._final_status())
-        if message := saturation_warning(config, result.metrics):
+        for message in self._agent.advice(result.metrics):
             warnings.warn(message, stacklevel=1)
-        return result
+        return dataclasses.replace(result, _policies=result._policies.detached())
 
     def _train(self, show: Callable[[Result], None] | None, callback: Callback | None) -> None:
         config, history = self._config, self._history
@@ -113,20 +125,25 @@ class Driver:
             warnings.warn(
                 f"seed {seed} met a NaN or an infinity at update {history.failures[seed]} and is "
                 "left out from there on. ecppo.check_env tests the environment for them; otherwise "
-                "lower learning_rate.",
+                "lower the learning rate.",
                 stacklevel=1,
             )
         return max(1, min(4 * wanted, int(count * _CHUNK_SECONDS / seconds)))
 
     def _evaluate(self) -> np.ndarray:
-        means = np.full(self._config.seeds, np.nan, np.float32)
+        history, means = self._history, np.full(self._config.seeds, np.nan, np.float32)
         for position, seed in enumerate(self._config.seed_ids):
-            if seed not in self._history.failures:
-                weights, stream = self._seeds.weights(position), self._history.updates_done
-                try:
-                    means[position] = self._evaluator.returns(weights, seed, stream).mean()
-                except EndlessEpisodeError as error:
-                    warnings.warn(f"{error} Its evaluation stays empty.", stacklevel=1)
+            if seed in history.failures:
+                continue
+            weights = self._seeds.weights(position)
+            try:
+                played = self._evaluator.play(weights, seed, stream=history.updates_done)
+            except EndlessEpisodeError as error:
+                warnings.warn(f"{error} Its evaluation stays empty.", stacklevel=1)
+                continue
+            means[position] = mean = float(played.returns.mean())
+            if history.beats_best(seed, mean):
+                history.best[seed] = Best(mean, history.updates_done, to_arrays(weights))
         return means
 
     def _final_status(self) -> str:
@@ -143,10 +160,10 @@ class Driver:
     def _record(self, status: str) -> dict[str, Any]:
         result = self._result(status)
         return {
-            "format_version": FORMAT_VERSION,
             "status": status,
             "updates_done": result.updates_done,
             "steps_done": result.updates_done * self._config.batch_size,
+            "earlier_steps": self._earlier_steps,
             "failures": [{"seed": seed, "update": at} for seed, at in result.failures.items()],
             "compile_seconds": result.compile_seconds,
             "steps_per_second": result.steps_per_second,
@@ -157,23 +174,18 @@ class Driver:
         }
 
     def _result(self, status: str) -> Result:
+        config, history, agent = self._config, self._history, self._agent
+        latest = functools.partial(self._weights_at, history.updates_done)
         return result_of(
-            self._config,
-            self._history,
+            config,
+            history,
             status=status,
             compile_seconds=self._compile_seconds,
             backend=self.backend,
             folder=self._path,
-            _policy_at=functools.partial(self._policy_at, self._history.updates_done),
+            _policies=Policies(agent.parts, agent.spaces, config.seeds, latest, dict(history.best)),
         )
 
-    def _policy_at(self, updates_done: int, position: int) -> Policy:
-        if updates_done != self._history.updates_done:
-            raise UsageError(
-                f"the weights of update {updates_done} are gone, since training went on; to keep "
-                "them, call policy() inside the callback."
-            )
-        program = self._program
-        return Policy(
-            self._config, program.parts, program.env.spaces, self._seeds.weights(position)
-        )
+    def _weights_at(self, updates_done: int, position: int) -> Arrays | None:
+        is_current = updates_done == self._history.updates_done
+        return to_arrays(self._seeds.weights(position)) if is_current else None

@@ -1,27 +1,40 @@
-"""Episode returns without a bias towards short episodes."""
+"""Measures a policy's returns, and how well its critic foresaw them."""
 
-import functools
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from ecppo.agents.ppo.model import Model, Weights
-from ecppo.config.reading import convert
+from ecppo.config.declaration import Table, Whole, convert
+from ecppo.config.settings import env_options
 from ecppo.core.intervals import mean_interval
 from ecppo.envs.base import Environment
-from ecppo.envs.make import make_environment
+from ecppo.envs.make import make_environment, vector_size
 from ecppo.errors import UsageError
+from ecppo.run.episodes import Evaluator, Played
 from ecppo.run.policy import Policy
-
-MAX_EPISODES = 100_000
-MAX_EPISODE_STEPS = 100_000
+from ecppo.run.video import record, require_writable
 
 
-class EndlessEpisodeError(UsageError):
-    pass
+@dataclass(frozen=True)
+class ValueCheck:
+    """The critic's value at the start of each episode, against the discounted return that followed.
+
+    Where a time limit bootstraps, the critic's value stands for the part that was cut off.
+    """
+
+    predicted: float
+    """The mean value."""
+    observed: float
+    """The mean discounted return."""
+    rms_error: float
+    """The root mean square of their difference. It includes the luck of each episode."""
+    uncertainty: float
+    """The mean uncertainty that the critic claimed."""
 
 
 @dataclass(frozen=True)
@@ -32,37 +45,8 @@ class Evaluation:
     mean: float
     low: float
     high: float
-
-
-class Evaluator:
-    """Every copy of the environment plays a fixed number of episodes to their end.
-
-    Taking the first episodes to finish instead would favour short ones.
-    """
-
-    def __init__(
-        self, env: Environment, model: Model, episodes: int, num_envs: int, *, greedy: bool
-    ) -> None:
-        if not 1 <= episodes <= MAX_EPISODES:
-            raise UsageError(f"episodes must be from 1 to {MAX_EPISODES:,}, not {episodes}.")
-        if num_envs < 1:
-            raise UsageError(f"num_envs must be above 0, not {num_envs}.")
-        self._env = env
-        self._quotas = np.bincount(np.arange(episodes) % num_envs)
-        self._play = jax.jit(functools.partial(_play, env, model, self._quotas, greedy))
-
-    def returns(self, weights: Weights, seed: int, stream: int = 0) -> np.ndarray:
-        # Folded, so that no key of training with the same seed comes up again.
-        key = jax.random.fold_in(jax.random.key(seed), 2**31 + stream)
-        state, table, unfinished = jax.block_until_ready(self._play(weights, key))
-        self._env.close(state)
-        self._env.raise_pending()
-        if unfinished:
-            raise EndlessEpisodeError(
-                f"an evaluation episode had not ended after {MAX_EPISODE_STEPS:,} steps; give the "
-                "environment a time limit."
-            )
-        return np.asarray(table)[np.arange(table.shape[1]) < self._quotas[:, None]]
+    value: ValueCheck | None = None
+    """None if the values are not in the reward's units, as with `normalize_rewards`."""
 
 
 def evaluate(
@@ -73,69 +57,101 @@ def evaluate(
     greedy: bool = False,
     seed: int = 0,
     num_envs: int = 64,
+    env_args: Mapping[str, Any] | None = None,
+    env_params: Mapping[str, Any] | None = None,
+    video: str | Path | None = None,
 ) -> Evaluation:
-    """Play whole episodes, in `env` or else in the environment that the policy was trained in."""
+    """Play whole episodes.
+
+    Args:
+        policy: From `load` or `Result.policy`.
+        env: Anything that `train` takes; by default the environment that the policy was trained in.
+        episodes: How many to play.
+        greedy: Take the most likely action, not a sampled one.
+        seed: Fixes the episodes and the actions that are sampled.
+        num_envs: Copies of the environment that play at once.
+        env_args: Arguments of the environment's constructor. Without `env`, they go on top of
+            those of training.
+        env_params: Likewise, fields to replace in a gymnax environment's parameters.
+        video: An .mp4 or .gif to record one more episode in.
+
+    Returns:
+        The returns, and a check of the critic against them.
+
+    Raises:
+        UsageError: If the environment has other spaces than the policy, never ends an episode, or
+            cannot render a video.
+    """
     if not isinstance(policy, Policy):
         raise UsageError(
             f"evaluate takes a Policy, from result.policy() or ecppo.load(folder), not a "
             f"{type(policy).__name__}."
         )
-    episodes, seed = convert("episodes", int, episodes), convert("seed", int, seed)
-    num_envs = convert("num_envs", int, num_envs)
-    evaluator = evaluator_for(policy, env, episodes, num_envs, greedy=greedy)
-    return evaluate_with(evaluator, policy, seed)
+    seed = convert("seed", Whole, seed)
+    arena = Arena(policy, env, env_args, env_params)
+    with arena.evaluator(episodes, num_envs, greedy=greedy) as evaluator:
+        if video is not None:
+            arena.record(policy, Path(video).expanduser(), seed, greedy=greedy)
+        return evaluate_with(evaluator, policy, seed)
 
 
-def evaluator_for(
-    policy: Policy, env: Any, episodes: int, num_envs: int, *, greedy: bool
-) -> Evaluator:
-    config = policy.config
-    if env is None:
-        source = policy._parts.objects.get("env", config.env)
-        environment = make_environment(source, config.env_args, config.env_params)
-    else:
-        environment = make_environment(env, {}, {})
-    if environment.spaces != policy._model.spaces:
-        raise UsageError(
-            f"the policy was trained for {policy._model.spaces}, but the environment has "
-            f"{environment.spaces}."
+class Arena:
+    """Where the policies of one run are to play."""
+
+    def __init__(self, policy: Policy, env: Any, args: Any, params: Any) -> None:
+        self._agent, config = policy._agent, policy.config
+        self._is_trainings = env is None
+        self._source = self._agent.parts.env(config) if env is None else env
+        options = env_options(config)
+        old_args, old_params = (options.args, options.params) if env is None else ({}, {})
+        self._options = dataclasses.replace(
+            options,
+            args={**old_args, **convert("env_args", Table, args or {})},
+            params={**old_params, **convert("env_params", Table, params or {})},
+            num_envs=vector_size(self._source) or options.num_envs,
+            processes=options.processes if env is None else 1,
+            log_info=(),
         )
-    return Evaluator(environment, policy._model, episodes, num_envs, greedy=greedy)
+
+    @contextlib.contextmanager
+    def evaluator(self, episodes: int, num_envs: int, *, greedy: bool) -> Iterator[Evaluator]:
+        episodes, num_envs = (
+            convert("episodes", Whole, episodes),
+            convert("num_envs", Whole, num_envs),
+        )
+        with self._opened(render=False) as env:
+            yield Evaluator(env, self._agent, episodes, num_envs, greedy=greedy, check_values=True)
+
+    def record(self, policy: Policy, path: Path, seed: int, *, greedy: bool) -> None:
+        require_writable(path)
+        with self._opened(render=True) as env:
+            record(path, env, self._agent, policy._weights, seed, greedy=greedy)
+
+    @contextlib.contextmanager
+    def _opened(self, *, render: bool) -> Iterator[Environment]:
+        env = make_environment(self._source, dataclasses.replace(self._options, render=render))
+        try:
+            if env.spaces != self._agent.spaces:
+                raise UsageError(
+                    f"the policy was trained for {self._agent.spaces}, but the environment has "
+                    f"{env.spaces}."
+                )
+            is_users_vector = vector_size(self._source) is not None
+            yield env.for_evaluation() if self._is_trainings and not is_users_vector else env
+        finally:
+            env.shutdown()
 
 
 def evaluate_with(evaluator: Evaluator, policy: Policy, seed: int) -> Evaluation:
-    returns = evaluator.returns(policy._weights, seed)
-    interval = mean_interval(returns) if np.isfinite(returns).all() else (np.nan,) * 3
-    return Evaluation(returns, *interval)
+    played = evaluator.play(policy._weights, seed)
+    return Evaluation(played.returns, *mean_interval(played.returns), _value_check(played))
 
 
-def _play(
-    env: Environment,
-    model: Model,
-    quotas: np.ndarray,
-    greedy: bool,
-    weights: Weights,
-    key: jax.Array,
-) -> tuple[Any, jax.Array, jax.Array]:
-    copies = jnp.arange(len(quotas))
-
-    def playing(carry: Any) -> jax.Array:
-        *_, finished, ages = carry
-        return (finished < quotas).any() & (ages.max() < MAX_EPISODE_STEPS)
-
-    def advance(carry: Any) -> Any:
-        key, state, observations, table, finished, ages = carry
-        key, action_key, step_key = jax.random.split(key, 3)
-        noise = model.spaces.actions.noise(action_key, (len(quotas),))
-        actions = model.act(weights, observations, jnp.zeros_like(noise) if greedy else noise)
-        state, step = env.step(jax.random.split(step_key, len(quotas)), state, actions)
-        table = table.at[copies, finished].add(step.reward, mode="drop")
-        done = step.terminated | step.truncated
-        ages = jnp.where(done | (finished >= quotas), 0, ages + 1)
-        return key, state, step.observation, table, finished + done, ages
-
-    key, reset_key = jax.random.split(key)
-    table, zeros = jnp.zeros((len(quotas), quotas.max()), jnp.float32), jnp.zeros_like(copies)
-    start = (key, *env.reset(jax.random.split(reset_key, len(quotas))), table, zeros, zeros)
-    _, state, _, table, finished, _ = jax.lax.while_loop(playing, advance, start)
-    return state, table, (finished < quotas).any()
+def _value_check(played: Played) -> ValueCheck | None:
+    values, observed = np.float64(played.values), np.float64(played.discounted)
+    if not np.isfinite(values - observed).all():
+        return None
+    error = np.sqrt(np.mean((values - observed) ** 2))
+    return ValueCheck(
+        *map(float, (values.mean(), observed.mean(), error, played.uncertainties.mean()))
+    )

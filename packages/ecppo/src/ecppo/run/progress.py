@@ -23,10 +23,10 @@ def display(config: Config, backend: dict[str, str]) -> Iterator[Callable[[Resul
         f"{config.env}, {config.agent}: {config.seeds} seed(s) × {config.updates:,} updates = "
         f"{config.updates * config.batch_size:,} steps each"
     )
-    _say(f"objective: {backend['objective']}, network: {backend['network']}; {backend['layout']}")
-    for reason in {
-        backend[f"{op}_reason"] for op in ("objective", "network") if backend[op] != "native"
-    }:
+    ops = [name.removesuffix("_reason") for name in backend if name.endswith("_reason")]
+    choices = ", ".join(f"{op}: {backend[op]}" for op in ops)
+    _say("; ".join(filter(None, [choices, backend["layout"]])))
+    for reason in {backend[f"{op}_reason"] for op in ops if backend[op] != "native"}:
         _say(f"reference path: {reason}")
     if not sys.stderr.isatty():
         _say("compiling")
@@ -35,9 +35,16 @@ def display(config: Config, backend: dict[str, str]) -> Iterator[Callable[[Resul
     columns = BarColumn(), TextColumn("{task.description}", markup=False)
     with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as bar:
         task = bar.add_task("compiling", total=None)
-        yield lambda run: bar.update(
-            task, total=run.total_updates, completed=run.updates_done, description=_describe(run)
-        )
+        try:
+            yield lambda run: bar.update(
+                task,
+                total=run.total_updates,
+                completed=run.updates_done,
+                description=_describe(run),
+            )
+        finally:
+            if bar.tasks[0].total is None:  # It ended before the first update.
+                bar.remove_task(task)
 
 
 def _plain_lines() -> Callable[[Result], None]:

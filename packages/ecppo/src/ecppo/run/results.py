@@ -1,5 +1,6 @@
 """What training hands to its caller, while it runs and at the end."""
 
+import html
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,17 +8,48 @@ from typing import Any
 
 import numpy as np
 
+from ecppo.config.parts import Parts
 from ecppo.config.settings import Config
+from ecppo.core.spaces import Spaces
 from ecppo.errors import UsageError
-from ecppo.run.policy import Policy
-from ecppo.store.history import History
+from ecppo.run.policy import Policy, portable, revive
+from ecppo.store.arrays import Arrays
+from ecppo.store.history import Best, History
+from ecppo.store.policy_file import StoredPolicy
+
+
+@dataclass(frozen=True)
+class Policies:
+    """What a Result makes its policies from."""
+
+    parts: Parts
+    spaces: Spaces
+    seeds: int
+    latest: Callable[[int], Arrays | None]
+    """The weights by a seed's position, or None once training has gone on."""
+    best: dict[int, Best]
+
+    def detached(self, parts: Parts | None = None) -> "Policies":
+        """A copy that holds its weights, and not the run that made them."""
+        weights = {position: self.latest(position) for position in range(self.seeds)}
+        return Policies(parts or self.parts, self.spaces, self.seeds, weights.get, self.best)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Policies, tuple(vars(self.detached(portable(self.parts))).values())
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Policies":
+        return self.detached()
 
 
 @dataclass(frozen=True)
 class Result:
-    """A run as it stands: `train` returns one, and a callback gets one after every chunk."""
+    """A run as it stands: `train` returns one, and a callback gets one after every chunk.
+
+    It survives `pickle` and `deepcopy`, and shows a summary and its curve in a notebook.
+    """
 
     config: Config
+    """The settings, with each one filled in."""
     status: str
     """One of running, finished, and stopped (which can be resumed)."""
     updates_done: int
@@ -31,31 +63,34 @@ class Result:
     """Over all seeds, with compilation left out."""
     compile_seconds: float
     backend: dict[str, str] = field(repr=False)
+    """Where and how the run was computed, with the reasons."""
     folder: Path | None
-    _policy_at: Callable[[int], Policy] = field(repr=False)
+    _policies: Policies = field(repr=False)
 
     @property
     def seeds(self) -> tuple[int, ...]:
+        """The seeds, in the order of the first axis of `metrics`."""
         return tuple(self.config.seed_ids)
 
     @property
     def total_updates(self) -> int:
+        """The budget, in updates."""
         return self.config.updates
 
-    def policy(self, seed: int | None = None) -> Policy:
-        """A copy of the latest policy of `seed`, by default the first that has not failed."""
-        seeds = self.seeds
-        if seed is None:
-            seed = next((seed for seed in seeds if seed not in self.failures), seeds[0])
-        if seed not in seeds:
-            raise UsageError(f"this run has no seed {seed}; it has {seeds[0]} to {seeds[-1]}.")
-        if seed in self.failures:
-            others = "Choose another." if len(self.failures) < len(seeds) else "No seed is left."
-            raise UsageError(
-                f"seed {seed} met a NaN or an infinity at update {self.failures[seed]}, so it has "
-                f"no policy. {others}"
-            )
-        return self._policy_at(seeds.index(seed))
+    def policy(self, seed: int | None = None, *, best: bool = False) -> Policy:
+        """A copy of one seed's policy.
+
+        Args:
+            seed: By default the first that has such a policy.
+            best: Take the policy with the seed's highest evaluation, not its latest.
+
+        Returns:
+            The policy.
+
+        Raises:
+            UsageError: For an unknown or failed seed, or `best` without an evaluation.
+        """
+        return revive(stored_policy(self, seed, best=best), self._policies.parts)
 
     def recent_return(self) -> float:
         """The mean over seeds of the episodes that ended in the last tenth of the updates."""
@@ -64,6 +99,81 @@ class Result:
         totals = np.nansum(self.metrics["episode_return"][:, recent] * counts, axis=1)
         known = counts.any(axis=1) & [seed not in self.failures for seed in self.seeds]
         return float(np.mean(totals[known] / counts.sum(axis=1)[known])) if known.any() else np.nan
+
+    def to_frame(self) -> Any:
+        """The metrics as a table.
+
+        Returns:
+            A pandas DataFrame with the rows and columns of metrics.csv.
+
+        Raises:
+            UsageError: If pandas is not installed.
+        """
+        try:
+            import pandas
+        except ImportError:
+            raise UsageError("to_frame needs pandas: pip install pandas") from None
+        last = [self.failures.get(seed, self.updates_done) for seed in self.seeds]
+        updates, positions = np.nonzero(np.arange(self.updates_done)[:, None] <= np.array(last))
+        keys = {
+            "seed": self.config.seed + positions,
+            "update": updates,
+            "step": (updates + 1) * self.config.batch_size,
+        }
+        return pandas.DataFrame(keys | {n: m[positions, updates] for n, m in self.metrics.items()})
+
+    def _repr_html_(self) -> str:
+        from ecppo.run.figures import return_curve  # Here, since matplotlib is slow to import.
+
+        config, recent = self.config, self.recent_return()
+        facts = {
+            "Run": f"{config.agent} on {config.env}, {self.status}",
+            "Seeds": f"{config.seeds}, of which {len(self.failures)} failed",
+            "Steps per seed": f"{self.updates_done * config.batch_size:,}",
+            "Recent return": "no episode ended" if np.isnan(recent) else f"{recent:.4g}",
+            "Steps per second": f"{self.steps_per_second:,.0f}",
+        }
+        rows = (
+            f"<tr><th>{name}</th><td>{html.escape(fact)}</td></tr>" for name, fact in facts.items()
+        )
+        curve = return_curve(self.metrics["episode_return"], config.batch_size)
+        return f'<table>{"".join(rows)}</table><img alt="Episode return" src="{curve}">'
+
+
+def seeds_with_policy(result: Result, *, best: bool) -> list[int]:
+    if best:
+        return sorted(result._policies.best)
+    return [seed for seed in result.seeds if seed not in result.failures]
+
+
+def stored_policy(result: Result, seed: int | None, *, best: bool = False) -> StoredPolicy:
+    seeds, policies, usable = result.seeds, result._policies, seeds_with_policy(result, best=best)
+    if seed is None:
+        seed = usable[0] if usable else seeds[0]
+    if seed not in seeds:
+        raise UsageError(f"this run has no seed {seed}; it has {seeds[0]} to {seeds[-1]}.")
+    if best:
+        if seed not in usable:
+            raise UsageError(
+                f"seed {seed} has no best policy, since none was kept at an evaluation. Leave out "
+                "best, or train with eval_every."
+            )
+        kept = policies.best[seed]
+        return StoredPolicy(
+            result.config, policies.spaces, int(seed), kept.updates_done, kept.weights
+        )
+    if seed not in usable:
+        raise UsageError(
+            f"seed {seed} met a NaN or an infinity at update {result.failures[seed]}, so it has "
+            f"no policy. {'Choose another.' if usable else 'No seed is left.'}"
+        )
+    weights = policies.latest(seeds.index(seed))
+    if weights is None:
+        raise UsageError(
+            f"the weights of update {result.updates_done} are gone, since training went on; to "
+            "keep them, call policy() inside the callback."
+        )
+    return StoredPolicy(result.config, policies.spaces, int(seed), result.updates_done, weights)
 
 
 def result_of(config: Config, history: History, **others: Any) -> Result:

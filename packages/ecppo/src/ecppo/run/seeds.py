@@ -4,59 +4,66 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from ecppo.agents.ppo.agent import TrainState
-from ecppo.agents.ppo.model import Weights
-from ecppo.config.settings import Config
+from ecppo.agents.base import Agent, State
+from ecppo.errors import UsageError
 from ecppo.run.compilation import MAX_CHUNK, Program, rates_of
 from ecppo.run.layout import Layout
-from ecppo.store.checkpoint import Arrays, from_arrays, to_arrays
+from ecppo.store.arrays import Arrays, MismatchError, from_arrays, is_key, to_arrays, under, within
 
 
 class Seeds:
     """Constructing it compiles; `start` or `restore` then gives each group its state."""
 
-    def __init__(self, config: Config, program: Program, layout: Layout) -> None:
-        self._config, self._env, self._layout = config, program.env, layout
-        self._rates = rates_of(config)
+    def __init__(self, agent: Agent, program: Program, layout: Layout) -> None:
+        self._agent, self._env, self._layout = agent, program.env, layout
+        self._rates = rates_of(agent.config)
         self._executables = [program.executables(group) for group in layout.groups]
-        self._states: list[TrainState] = []
+        self._states: list[State] = []
 
-    def start(self) -> None:
+    def start(self, weights: list[Any] | None) -> None:
+        """With `weights` for each seed in place of untrained ones."""
         for group, executables in zip(self._layout.groups, self._executables, strict=True):
-            ids = np.array(group.positions, np.uint32) + np.uint32(self._config.seed)
-            self._states.append(jax.block_until_ready(executables.init(ids, self._rates)))
+            ids = np.array(group.positions, np.uint32) + np.uint32(self._agent.config.seed)
+            state = jax.block_until_ready(executables.init(ids, self._rates))
             self._env.raise_pending()
+            if weights is not None:
+                own = _stack([weights[position] for position in group.positions])
+                state = state._replace(weights=jax.device_put(own, group.device))
+            self._states.append(state)
 
     def restore(self, arrays: Arrays) -> None:
         for group, executables in zip(self._layout.groups, self._executables, strict=True):
-            first = group.positions.start
-            part = slice(first, group.positions.stop)
-            state = from_arrays(arrays, "state", executables.state_shapes, part)
+            own = within("state", arrays, slice(group.positions.start, group.positions.stop))
+            try:
+                state = from_arrays(own, executables.state_shapes)
+            except MismatchError as error:
+                raise UsageError(
+                    f"the checkpoint does not fit this run: {error}. Its settings, environment, "
+                    "network, critic or optimiser has changed since it was trained."
+                ) from None
             if self._env.on_host:
-                prefix = f"host/{first}/"
-                own = {n.removeprefix(prefix): a for n, a in arrays.items() if n.startswith(prefix)}
-                self._env.restore(state.envs.state[0], own, state.envs.observations[0])
+                snapshot = within(f"host/{group.positions.start}", arrays)
+                state = _stack([self._reattach(_pick(state, 0), snapshot)])
             self._states.append(jax.device_put(state, group.device))
 
     def to_arrays(self) -> Arrays:
-        by_group = [to_arrays(state, "state") for state in self._states]
+        by_group = [under("state", to_arrays(state)) for state in self._states]
         arrays = {
             name: np.concatenate([group.pop(name) for group in by_group])
             for name in list(by_group[0])
         }
         for position, state in enumerate(self._states if self._env.on_host else []):
-            snapshot = self._env.snapshot(state.envs.state[0])
-            arrays |= {f"host/{position}/{name}": array for name, array in snapshot.items()}
+            arrays |= under(f"host/{position}", self._env.snapshot(_pick(state.env, 0)))
         return arrays
 
-    def weights(self, position: int) -> Weights:
+    def weights(self, position: int) -> Any:
         """A copy, since the next chunk reuses the state's memory."""
         groups = self._layout.groups
         number = next(n for n, group in enumerate(groups) if position in group.positions)
-        offset = position - groups[number].positions.start
-        return jax.tree.map(lambda leaf: _copy(leaf, offset), self._states[number].weights)
+        return _pick(self._states[number].weights, position - groups[number].positions.start)
 
     def advance(self, updates: int) -> np.ndarray:
         """Train every seed for `updates` more, and give the metrics [seeds, updates, metrics]."""
@@ -73,9 +80,10 @@ class Seeds:
         self._env.raise_pending()
         return np.concatenate([np.hstack([task.result() for task in own]) for own in tasks])
 
-    def close(self) -> None:
-        for state in self._states if self._env.on_host else []:
-            self._env.close(state.envs.state[0])
+    def _reattach(self, state: State, snapshot: Arrays) -> State:
+        """Bring one seed's copies of a host environment back, or else start new episodes."""
+        fresh = self._env.restore(state.env, snapshot, np.asarray(state.observations))
+        return state if fresh is None else self._agent.restart_episodes(state, *fresh)
 
     def _advance_group(
         self, number: int, count: int, after: list[Future[np.ndarray]]
@@ -87,6 +95,9 @@ class Seeds:
         return np.asarray(metrics)[:, :count]
 
 
-def _copy(leaf: jax.Array, offset: int) -> Any:
-    is_key = jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-    return leaf[offset] if is_key else np.array(np.asarray(leaf)[offset])
+def _pick(tree: Any, seed: int) -> Any:
+    return jax.tree.map(lambda x: x[seed] if is_key(x) else np.array(np.asarray(x)[seed]), tree)
+
+
+def _stack(trees: list[Any]) -> Any:
+    return jax.tree.map(lambda *leaves: jnp.stack(leaves), *trees)

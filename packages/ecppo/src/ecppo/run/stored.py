@@ -1,39 +1,45 @@
-"""Reads a run back from its folder."""
+"""Reads a run back from its folder, or a policy from its file. Neither is written to."""
 
+import functools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import jax
-
-from ecppo.agents.assembly import PARTS, Parts, build_model
+from ecppo.config.parts import PARTS, Parts, is_own
 from ecppo.config.reading import make_config
+from ecppo.config.settings import Config
 from ecppo.core.spaces import Spaces
 from ecppo.errors import UsageError
-from ecppo.run.policy import Policy
-from ecppo.run.results import Result, result_of
+from ecppo.run.policy import Policy, revive
+from ecppo.run.results import Policies, Result, result_of, stored_policy
 from ecppo.store import checkpoint, records
+from ecppo.store.arrays import Arrays, under, within
 from ecppo.store.history import History
+from ecppo.store.policy_file import StoredPolicy, read_policy
 
 
 class StoredRun:
     def __init__(self, folder: str | Path, parts: Mapping[str, Any]) -> None:
         self.folder = Path(folder).expanduser()
         self.record = records.read_record(self.folder)
-        self.config = make_config(self.record["config"])
-        for name in parts:
-            if name not in PARTS or ":" not in str(getattr(self.config, name)):
-                raise UsageError(
-                    f"this run's {name} cannot be replaced. A run keeps its settings, and takes "
-                    "again only the parts that were your own; for others, train a new one."
-                )
-        self.parts = Parts(parts)
+        try:
+            self.config = make_config(self.record["config"], stored=True)
+            self.spaces = Spaces.from_json(self.record["spaces"])
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise records.damaged(self.folder / records.RUN_FILE, error) from None
+        self.parts = _passed_again(self.config, parts)
 
-    def read_checkpoint(self, *, set_aside_damaged: bool = False) -> checkpoint.Arrays | None:
-        arrays = checkpoint.load(self.folder, set_aside_damaged=set_aside_damaged)
-        if arrays is None and self.record["updates_done"] > 0:
+    def read_checkpoint(self, *, set_aside_damaged: bool = False) -> Arrays | None:
+        path = self.folder / checkpoint.LATEST
+        arrays = checkpoint.load(self.folder, self.config, set_aside_damaged=set_aside_damaged)
+        if arrays is None:
+            if self.record["updates_done"] > 0:
+                raise UsageError(f"{path} is missing; restore it from a copy.")
+        elif fault := checkpoint.disagreement(arrays, self.config, self.record["earlier_steps"]):
             raise UsageError(
-                f"{self.folder / checkpoint.LATEST} is missing; restore it from a copy."
+                f"{path} does not belong to the {records.RUN_FILE} beside it: {fault}. Restore "
+                "whichever was changed. For a larger budget use `ecppo resume --steps`, and for "
+                "other settings `ecppo train --init`."
             )
         return arrays
 
@@ -44,34 +50,70 @@ class StoredRun:
             raise UsageError(f"{self.folder} has no checkpoint yet; `ecppo resume` continues it.")
         return self.result_from(arrays)
 
-    def history_from(self, arrays: checkpoint.Arrays) -> History:
+    def history_from(self, arrays: Arrays) -> History:
         history = History(self.config)
         history.restore(arrays)
         return history
 
-    def result_from(self, arrays: checkpoint.Arrays) -> Result:
-        def policy_at(position: int) -> Policy:
-            spaces = Spaces.from_json(self.record["spaces"])
-            model = build_model(self.config, self.parts, spaces)
-            shapes = jax.eval_shape(model.init, jax.random.key(0))
-            weights = checkpoint.from_arrays(arrays, "state/weights", shapes, position)
-            return Policy(self.config, self.parts, spaces, weights)
-
+    def result_from(self, arrays: Arrays) -> Result:
+        history = self.history_from(arrays)
+        weights = under("weights", within("state/weights", arrays))
+        latest = functools.partial(within, "weights", weights)
         return result_of(
             self.config,
-            self.history_from(arrays),
+            history,
             status=self.record["status"],
             compile_seconds=self.record["compile_seconds"],
             backend=self.record["backend"],
             folder=self.folder,
-            _policy_at=policy_at,
+            _policies=Policies(self.parts, self.spaces, self.config.seeds, latest, history.best),
         )
 
 
-def load(folder: str | Path, seed: int | None = None, **parts: Any) -> Policy:
-    """The policy of `seed`, by default the first that has not failed, from the latest checkpoint.
+def load(
+    folder: str | Path, seed: int | None = None, *, best: bool = False, **parts: Any
+) -> Policy:
+    """Load a policy.
 
-    A network or critic that was passed to `train` as an object must be passed again.
+    Args:
+        folder: A run's folder, or a file that `Policy.save` wrote.
+        seed: Which of a run's seeds; by default the first that has a policy.
+        best: Take the policy with the seed's highest evaluation, not that of the last checkpoint.
+        **parts: A `network` or `critic` that `train` got as an object must be passed again.
+
+    Returns:
+        The policy.
+
+    Raises:
+        UsageError: For a missing, damaged or newer file, or a seed that has no such policy.
     """
-    run = StoredRun(folder, parts)
-    return run.result().policy(seed)
+    stored = read_stored_policy(Path(folder).expanduser(), seed, best=best)
+    return revive(stored, _passed_again(stored.config, parts))
+
+
+def read_stored_policy(path: Path, seed: int | None, *, best: bool) -> StoredPolicy:
+    if not is_policy_file(path):
+        return stored_policy(StoredRun(path, {}).result(), seed, best=best)
+    stored = read_policy(path)
+    if best or seed not in (None, stored.seed):
+        raise UsageError(
+            f"{path} holds one policy, of seed {stored.seed}; seed and best choose among those of "
+            "a run's folder."
+        )
+    return stored
+
+
+def is_policy_file(path: Path) -> bool:
+    if path.suffix.lower() == ".npz" and not path.exists():
+        raise UsageError(f"there is no file {path}.")
+    return path.is_file()
+
+
+def _passed_again(config: Config, parts: Mapping[str, Any]) -> Parts:
+    for name in parts:
+        if name not in PARTS or not is_own(config, name):
+            raise UsageError(
+                f"this run's {name} cannot be replaced. A run keeps its settings, and takes again "
+                "only the parts that were your own; for others, train a new one with init=..."
+            )
+    return Parts(parts)

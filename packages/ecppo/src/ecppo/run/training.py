@@ -1,19 +1,20 @@
 """Starts a run, or continues a stored one."""
 
+import dataclasses
 import warnings
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ecppo.agents.assembly import split_parts
-from ecppo.config.reading import make_config, read_toml
+from ecppo.config.parts import split_parts
+from ecppo.config.reading import gather, make_config
 from ecppo.config.settings import Config
 from ecppo.errors import UsageError
 from ecppo.run.compilation import Program, program_for
 from ecppo.run.driver import Driver
 from ecppo.run.results import Callback, Result
 from ecppo.run.stored import StoredRun
-from ecppo.store import records
+from ecppo.run.warm_start import with_inherited
+from ecppo.store import records, tables
 from ecppo.store.folder import locked, require_tensorboard, require_unused
 
 
@@ -26,10 +27,11 @@ def train(
     callback: Callback | None = None,
     **settings: Any,
 ) -> Result:
-    """Train an agent, as in `train("CartPole-v1", agent="ensemble", seeds=4)`.
+    """Train an agent.
 
     Args:
-        env: A gymnax name, "gymnasium:ID", "module:factory", an environment or a factory.
+        env: A gymnax name, a name such as "gymnasium:ID", "module:factory", an environment, a
+            vector of them, or a factory.
         out: A new or empty folder for metrics and checkpoints. None writes nothing.
         config: A TOML file of settings, which those given here override.
         progress: Whether to show progress on stderr.
@@ -37,11 +39,21 @@ def train(
         **settings: Fields of `Config`. `network`, `optimizer`, `critic` and `schedule` may also be
             objects.
 
+    Returns:
+        The metrics and policies of all seeds.
+
     Raises:
         UsageError: For a bad setting, part or folder.
         KeyboardInterrupt: After Ctrl-C or SIGTERM, once a checkpoint is written.
+
+    Example:
+        >>> result = train("Catch-bsuite", agent="ppo", seeds=2, steps=100_000, progress=False)
+        >>> result.metrics["episode_return"].shape
+        (2, 12)
+        >>> result.recent_return() > 0.9
+        True
     """
-    labelled, parts = split_parts(gather(env, config, settings))
+    labelled, parts = split_parts(with_inherited(gather(env, config, settings)))
     checked = make_config(labelled)
     path = None if out is None else Path(out).expanduser()
     require_startable(checked, path)
@@ -49,23 +61,32 @@ def train(
 
 
 def resume(
-    folder: str | Path, *, progress: bool = True, callback: Callback | None = None, **parts: Any
+    folder: str | Path,
+    *,
+    steps: float | None = None,
+    progress: bool = True,
+    callback: Callback | None = None,
+    **parts: Any,
 ) -> Result:
     """Continue a run from its checkpoint, to the same bits as if it had never stopped.
 
-    Parts that were passed to `train` as objects must be passed again, under the same names.
+    Args:
+        folder: The run's folder.
+        steps: A larger total budget per seed. From here on, the learning rate and the entropy
+            weight are those that a run with this budget would have had at the same update.
+        progress: As for `train`.
+        callback: As for `train`.
+        **parts: Parts that `train` got as objects must be passed again, under the same names.
+
+    Returns:
+        The whole run, from its first update.
+
+    Raises:
+        UsageError: For a folder that is missing, damaged, in use or at odds with itself, a smaller
+            budget, or any other change of a setting.
+        KeyboardInterrupt: As `train` does.
     """
-    return carry_on(StoredRun(folder, parts), None, progress, callback)
-
-
-def gather(env: Any, file: str | Path | None, settings: Mapping[str, Any]) -> dict[str, Any]:
-    if not isinstance(file, str | Path | None):
-        raise UsageError("config is the path of a TOML file; pass other settings as keywords.")
-    gathered = {} if file is None else read_toml(file)
-    for name, value in {**settings, **({} if env is None else {"env": env})}.items():
-        both_tables = isinstance(value, dict) and isinstance(gathered.get(name), dict)
-        gathered[name] = gathered[name] | value if both_tables else value
-    return gathered
+    return carry_on(StoredRun(folder, parts), None, progress, callback, steps)
 
 
 def require_startable(config: Config, path: Path | None) -> None:
@@ -81,32 +102,50 @@ def start(
 ) -> Result:
     driver = Driver(config, program, path)
     if path is None:
-        return driver.run(None, progress=progress, callback=callback)
+        return driver.run(progress=progress, callback=callback)
     with locked(path):
         require_unused(path)  # Again, since another process may have been quicker.
-        return driver.run(None, progress=progress, callback=callback)
+        return driver.run(progress=progress, callback=callback)
 
 
 def carry_on(
-    run: StoredRun, program: Program | None, progress: bool, callback: Callback | None
+    run: StoredRun,
+    program: Program | None,
+    progress: bool,
+    callback: Callback | None,
+    steps: float | None = None,
 ) -> Result:
+    config, earlier_steps = run.config, run.record["earlier_steps"]
+    if steps is not None and (extended := _extended(config, steps)).updates > config.updates:
+        config, earlier_steps = extended, [*earlier_steps, config.steps]
     with locked(run.folder):
         saved = run.read_checkpoint(set_aside_damaged=True)
-        if saved is not None and run.record["status"] == "finished":
+        if saved is not None and run.record["status"] == "finished" and config is run.config:
             history = run.history_from(saved)
             if history.updates_done == run.record["updates_done"]:
-                records.rewrite_tables(run.folder, run.config, history)
+                tables.rewrite_tables(run.folder, config, history)
                 return run.result_from(saved)
-        require_tensorboard(run.config)
-        driver = Driver(run.config, program or program_for(run.config, run.parts), run.folder)
+        require_tensorboard(config)
+        program = program or program_for(config, run.parts)
+        driver = Driver(config, program, run.folder, saved, earlier_steps)
         _warn_of_changes(run.record, driver.backend)
-        return driver.run(saved, progress=progress, callback=callback)
+        return driver.run(progress=progress, callback=callback)
+
+
+def _extended(config: Config, steps: float) -> Config:
+    extended = make_config(dataclasses.asdict(config) | {"steps": steps}, stored=True)
+    if extended.updates < config.updates:
+        raise UsageError(
+            f"steps is the total budget, and can only grow: give {config.steps:,} or more, not "
+            f"{extended.steps:,}."
+        )
+    return extended
 
 
 def _warn_of_changes(record: dict[str, Any], backend: dict[str, str]) -> None:
     before, now = record["versions"] | record["backend"], records.versions() | backend
     names = ["platform", "objective", "network", "ecppo", "jaxlib", "gymnax"]
-    if (backend["platform"], backend["network"]) == ("cpu", "reference"):
+    if (backend["platform"], backend.get("network")) == ("cpu", "reference"):
         names.append("cores")  # XLA splits its sums among them.
     changes = [
         f"{n} {before.get(n)} is now {now.get(n)}" for n in names if before.get(n) != now.get(n)

@@ -1,77 +1,42 @@
-"""Checkpoints: one NPZ file of named arrays, replaced atomically, with the one before it kept."""
+"""Checkpoints: one archive of named arrays, replaced atomically, with the one before it kept."""
 
+import dataclasses
+import json
 import warnings
-import zipfile
-import zlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
+from ecppo.config.reading import make_config
+from ecppo.config.settings import INCIDENTAL, Config
 from ecppo.errors import UsageError
 from ecppo.files import write_atomically
+from ecppo.store.arrays import Arrays, read_archive, write_archive
+from ecppo.store.migrations import RUN_FORMAT, upgrade_checkpoint, upgrade_settings
 
-FORMAT_VERSION = 1
 LATEST, PREVIOUS = "checkpoint.npz", "checkpoint.previous.npz"
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError, ValueError)
-
-Arrays = dict[str, np.ndarray]
 
 
-def require_known_version(version: Any, path: Path) -> None:
-    if version != FORMAT_VERSION:
-        raise UsageError(
-            f"{path} has format_version {version}, and this ecppo reads {FORMAT_VERSION}; "
-            "upgrade ecppo."
-        )
-
-
-def to_arrays(tree: Any, prefix: str) -> Arrays:
-    """Host copies of a pytree's leaves, named by their paths. These names are the stored format."""
-    return {
-        _name(prefix, path): np.array(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
-        for path, leaf in jax.tree.leaves_with_path(tree)
-    }
-
-
-def from_arrays(arrays: Arrays, prefix: str, like: Any, seeds: slice | int) -> Any:
-    """The part `seeds` of each stored leaf, in a pytree of the structure and shapes of `like`."""
-
-    def restore(path: Any, wanted: Any) -> Any:
-        name = _name(prefix, path)
-        leaf: Any = arrays[name][seeds] if name in arrays else None
-        if leaf is not None and _is_key(wanted):
-            leaf = jax.random.wrap_key_data(leaf)
-        elif leaf is not None and leaf.dtype.kind == "V":  # How NumPy stores bfloat16.
-            leaf = leaf.view(wanted.dtype)
-        if leaf is None or (leaf.shape, leaf.dtype) != (wanted.shape, wanted.dtype):
-            raise UsageError(
-                f"the checkpoint has no {name} of shape {wanted.shape}; the run's environment, "
-                "network, critic or optimiser has changed since it was trained."
-            )
-        return leaf
-
-    return jax.tree.map_with_path(restore, like)
-
-
-def save(folder: Path, arrays: Arrays) -> None:
+def save(folder: Path, config: Config, arrays: Arrays) -> None:
+    settings = np.array(json.dumps(_defining(config)).encode())
     with write_atomically(folder / LATEST, keep_old_as=folder / PREVIOUS) as file:
-        header: dict[str, Any] = {"format_version": FORMAT_VERSION, "array_count": len(arrays) + 2}
-        np.savez(file, allow_pickle=False, **header, **arrays)
+        write_archive(file, RUN_FORMAT, {"settings": settings, **arrays})
 
 
-def load(folder: Path, *, set_aside_damaged: bool = False) -> Arrays | None:
-    """The newest checkpoint that is whole, or None if none was written."""
+def load(folder: Path, config: Config, *, set_aside_damaged: bool = False) -> Arrays | None:
+    """The newest checkpoint that is whole, in today's format, or None if none was written."""
     damaged: list[Path] = []
     for path in (folder / LATEST, folder / PREVIOUS):
         try:
-            arrays = _read(path)
+            arrays = read_archive(path)
         except FileNotFoundError:
             continue
         if arrays is None:
             damaged.append(path)
             continue
+        arrays = upgrade_checkpoint(arrays, dataclasses.asdict(config), path)
         for bad in damaged:
             warnings.warn(f"{bad} is damaged; using {path.name}.", stacklevel=1)
             if set_aside_damaged:  # Or the next save would make it the previous checkpoint.
@@ -85,25 +50,29 @@ def load(folder: Path, *, set_aside_damaged: bool = False) -> Arrays | None:
     return None
 
 
-def _read(path: Path) -> Arrays | None:
-    """None if the file is damaged."""
-    with path.open("rb") as file:
-        try:
-            with np.load(file, allow_pickle=False) as stored:
-                if stored.zip.testzip() is not None:
-                    return None
-                require_known_version(stored["format_version"].item(), path)
-                # No checksum covers the archive's directory, so damage there can hide arrays.
-                return dict(stored) if stored["array_count"] == len(stored) else None
-        except UsageError:
-            raise
-        except _DAMAGE:
-            return None
+def disagreement(arrays: Arrays, config: Config, earlier_steps: Sequence[int]) -> str | None:
+    """How a checkpoint shows that it was not trained with `config`, if it does.
+
+    `earlier_steps` are the budgets that the run had before it was extended.
+    """
+    if "metrics/episodes" not in arrays:
+        return "it is no checkpoint of a run"
+    if "settings" in arrays:  # Format 1 kept them in run.json alone.
+        stored = upgrade_settings(json.loads(arrays["settings"].item()))
+        then, now = _defining(make_config(stored, stored=True)), _defining(config)
+        if then["steps"] in earlier_steps:
+            then["steps"] = now["steps"]
+        if changed := [name for name in now if json.dumps(then[name]) != json.dumps(now[name])]:
+            changes = (f"{name} {then[name]!r}, not {now[name]!r}" for name in changed)
+            return f"it was trained with {'; '.join(changes)}"
+    seeds, updates = arrays["metrics/episodes"].shape
+    if seeds != config.seeds:
+        return f"it was trained with seeds {seeds}, not {config.seeds}"
+    if updates > config.updates:
+        return f"it has done {updates:,} updates, and steps allows {config.updates:,}"
+    return None
 
 
-def _name(prefix: str, path: Any) -> str:
-    return f"{prefix}/{jax.tree_util.keystr(path, simple=True, separator='/')}"
-
-
-def _is_key(leaf: Any) -> bool:
-    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+def _defining(config: Config) -> dict[str, Any]:
+    free = INCIDENTAL - {"seed", "seeds"}
+    return {name: value for name, value in dataclasses.asdict(config).items() if name not in free}

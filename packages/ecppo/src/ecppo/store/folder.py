@@ -11,7 +11,8 @@ import numpy as np
 
 from ecppo.config.settings import Config
 from ecppo.errors import UsageError
-from ecppo.store import checkpoint, records
+from ecppo.store import checkpoint, records, tables
+from ecppo.store.arrays import Arrays
 from ecppo.store.history import History
 
 _LOCK = ".lock"
@@ -66,17 +67,17 @@ class RunFolder:
     def begin(self, record: dict[str, Any]) -> None:
         with self._writing():
             records.write_record(self.path, record)
-            records.rewrite_tables(self.path, self._config, self._history)
+            tables.rewrite_tables(self.path, self._config, self._history)
 
     def append(self, first: int) -> None:
         with self._writing():
-            records.append_to_tables(self.path, self._config, self._history, first)
+            tables.append_to_tables(self.path, self._config, self._history, first)
             if self._config.tensorboard:
                 self._log_events(first)
 
-    def save(self, arrays: checkpoint.Arrays, record: dict[str, Any]) -> None:
+    def save(self, arrays: Arrays, record: dict[str, Any]) -> None:
         with self._writing():
-            checkpoint.save(self.path, arrays)
+            checkpoint.save(self.path, self._config, arrays)
             records.write_record(self.path, record)
 
     def close(self) -> None:

@@ -1,119 +1,173 @@
-"""The training loop of every agent: pure, for one seed."""
+"""PPO behind the Agent interface. A critic and a φ make it Ensemble- or Laplace-ECPPO."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+import dataclasses
+import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optax
+import numpy as np
 
-from ecppo.agents.ppo.loss import Samples, make_samples, minibatch_loss
-from ecppo.agents.ppo.model import Model, Weights
-from ecppo.agents.ppo.rollout import Collector, EnvsState, Rollout, store_capacity
+from ecppo.agents.assembly import build_model, build_schedule
+from ecppo.agents.base import Agent, Estimates, Feedforward, Metrics, State
+from ecppo.agents.episodes import episode_metrics, info_metrics
+from ecppo.agents.ppo import footprint
+from ecppo.agents.ppo.advice import saturation_warning
+from ecppo.agents.ppo.checks import check_parts
+from ecppo.agents.ppo.loss import LOSS_METRICS
+from ecppo.agents.ppo.model import Model, Weights, standardise
+from ecppo.agents.ppo.optimise import Trainer
+from ecppo.agents.ppo.optimizers import Optimizer
+from ecppo.agents.ppo.rollout import Collector, observe, start_episodes, store_capacity
+from ecppo.agents.ppo.samples import explained_variance, make_samples
 from ecppo.config.settings import Config
-from ecppo.core.clipping import Schedule
-from ecppo.kernels.permutation import permutations
-from ecppo.kernels.rows import Batch, Rows
-
-METRICS = (
-    "episode_return",
-    "last_return",
-    "uncertainty",
-    "clip_scale",
-    "clip_fraction",
-    "approx_kl",
-    "entropy",
-    "policy_loss",
-    "value_loss",
-    "explained_variance",
-    "episodes",
-)
+from ecppo.core.clipping import SigmoidSchedule
+from ecppo.envs.base import Environment
+from ecppo.errors import UsageError
+from ecppo.kernels.backend import Choice, choose, choose_network
+from ecppo.kernels.rows import Batch
 
 
-class TrainState(NamedTuple):
-    """All that one seed carries from update to update."""
+class Ppo(Agent):
+    must_be_finite = ("last_return", "policy_loss", "value_loss")
 
-    weights: Weights
-    optimizer_state: Any
-    envs: EnvsState
-    key: jax.Array
-    update: jax.Array
+    @classmethod
+    def metric_names(cls, config: Config) -> tuple[str, ...]:
+        always = "episode_return", "last_return", *LOSS_METRICS, "explained_variance", "episodes"
+        early_stops = () if config.target_kl is None else ("optimizer_steps",)
+        return *always, *early_stops, *info_metrics(config)
 
+    @functools.cached_property
+    def model(self) -> Model:
+        return build_model(self.config, self.parts, self.spaces)
 
-@dataclass(frozen=True)
-class Learner:
-    """The rates in `config` may be traced, and so may `total_updates`."""
+    def init_weights(self, key: jax.Array) -> Weights:
+        return self.model.init(key)
 
-    config: Config
-    total_updates: jax.Array
-    model: Model
-    collector: Collector
-    schedule: Schedule
-    make_optimizer: Callable[[Any], optax.GradientTransformation]
-    native_shuffle: bool
-
-    def init(self, key: jax.Array) -> TrainState:
+    def init(self, env: Environment, key: jax.Array) -> State:
         model_key, env_key, key = jax.random.split(key, 3)
-        weights, envs = self.collector.start(env_key, self.model.init(model_key))
-        optimizer_state = self.make_optimizer(self.config.learning_rate).init(weights.params)
-        return TrainState(weights, optimizer_state, envs, key, jnp.int32(0))
+        weights = self.model.init(model_key)
+        env_state, observations, mask = env.reset(jax.random.split(env_key, self.config.num_envs))
+        moments = observe(weights.observation_moments, observations)
+        return State(
+            weights=weights._replace(observation_moments=moments),
+            env=env_state,
+            observations=observations,
+            episodes=start_episodes(self.model, self.config.num_envs, mask),
+            learner=self._optimizer(self.config).init(weights.params),
+            key=key,
+            update=jnp.int32(0),
+        )
 
-    def update(self, state: TrainState) -> tuple[TrainState, dict[str, jax.Array]]:
+    def update(self, env: Environment, state: State, budget: jax.Array) -> tuple[State, Metrics]:
         """Collect a rollout, value it once, and train on it for all epochs."""
+        config, model, actions = self.config, self.model, self.spaces.actions
+        trainer = self._trainer(jnp.maximum(1 - state.update / budget, 0))
         key, critic_key, rollout_key, shuffle_key = jax.random.split(state.key, 4)
-        critic_state = self.model.critic.before_rollout(state.weights.critic_state, critic_key)
-        weights, envs, rollout = self.collector.collect(
-            rollout_key, state.weights._replace(critic_state=critic_state), state.envs
+        critic_state = model.critic.before_rollout(state.weights.critic_state, critic_key)
+        state = state._replace(weights=state.weights._replace(critic_state=critic_state))
+        state, rollout = Collector(config, env, model, trainer.native).collect(rollout_key, state)
+
+        weights, steps = state.weights, rollout.steps
+        every_row = Batch(rollout.store, jnp.arange(store_capacity(config), dtype=jnp.int32))
+        values = model.values(weights, every_row)
+        log_probs, _ = actions.log_prob_and_entropy(
+            weights.params.distribution, steps.outputs, steps.actions
         )
-        every_row = Batch(rollout.store, jnp.arange(store_capacity(self.config), dtype=jnp.int32))
-        values = self.model.values(weights, every_row)
-        samples = make_samples(self.config, rollout, values)
-        state = state._replace(weights=weights, envs=envs)
-        state, metrics = self._optimise(shuffle_key, state, rollout.store, samples)
+        samples = make_samples(config, steps, log_probs, values)
 
-        errors = samples.advantages.mean(axis=1)
-        returns = errors + values.heads[:, : len(errors)].mean(axis=0)
-        metrics["explained_variance"] = jnp.where(
-            returns.var() > 0, 1 - errors.var() / returns.var(), jnp.nan
+        (weights, learner), metrics = trainer.optimise(
+            shuffle_key, (weights, state.learner), rollout, samples
         )
-        return state._replace(key=key, update=state.update + 1), metrics | _episode_metrics(rollout)
-
-    def _optimise(
-        self, key: jax.Array, state: TrainState, store: Rows, samples: Samples
-    ) -> tuple[TrainState, dict[str, jax.Array]]:
-        config, model = self.config, self.model
-        remaining = 1 - state.update / self.total_updates if config.anneal_learning_rate else 1
-        optimizer = self.make_optimizer(jnp.float32(config.learning_rate * remaining))
-
-        def step(carry: tuple[Weights, Any], rows: jax.Array) -> tuple[Any, dict[str, jax.Array]]:
-            (params, critic_state, moments), optimizer_state = carry
-            batch = Batch(store, rows)
-            chosen = jax.tree.map(lambda x: x.at[rows].get(mode="promise_in_bounds"), samples)
-            gradients, metrics = jax.grad(minibatch_loss, has_aux=True)(
-                params, config, model, self.schedule, batch, chosen
-            )
-            changes, optimizer_state = optimizer.update(gradients, optimizer_state, params)
-            params = optax.apply_updates(params, changes)
-            critic_state = model.critic.after_step(
-                model.value_network, params.critic, critic_state, batch
-            )
-            return (Weights(params, critic_state, moments), optimizer_state), metrics
-
-        orders = permutations(key, config.epochs, config.batch_size, native=self.native_shuffle)
-        (weights, optimizer_state), metrics = jax.lax.scan(
-            step,
-            (state.weights, state.optimizer_state),
-            orders.reshape(config.epochs * config.minibatches, -1),
+        params = weights.params._replace(distribution=actions.project(weights.params.distribution))
+        state = state._replace(
+            weights=weights._replace(params=params),
+            learner=learner,
+            key=key,
+            update=state.update + 1,
         )
-        state = state._replace(weights=weights, optimizer_state=optimizer_state)
-        return state, jax.tree.map(jnp.mean, metrics)
+        metrics["explained_variance"] = explained_variance(steps, samples, values)
+        return state, metrics | episode_metrics(steps.outcomes)
 
+    def restart_episodes(self, state: State, observations: jax.Array, mask: Any) -> State:
+        episodes = start_episodes(self.model, len(observations), mask)._replace(
+            returns=state.episodes.returns.restarted(), return_moments=state.episodes.return_moments
+        )
+        return state._replace(observations=observations, episodes=episodes)
 
-def _episode_metrics(rollout: Rollout) -> dict[str, jax.Array]:
-    done = rollout.terminated | rollout.truncated
-    return {
-        "episode_return": rollout.last_returns.mean(where=done),  # NaN if no episode ended.
-        "last_return": rollout.last_returns.mean(),
-        "episodes": done.sum(dtype=jnp.float32),
-    }
+    def initial_memory(self, count: int) -> jax.Array | None:
+        return self.model.initial_memory(count)
+
+    def act(
+        self, weights: Any, memory: Any, observations: jax.Array, mask: Any, key: jax.Array | None
+    ) -> tuple[jax.Array, Any]:
+        batch, memory = self._perceive(weights, memory, observations)
+        outputs, actions = (
+            self.model.policy_outputs(weights.params, batch, mask),
+            self.spaces.actions,
+        )
+        noise = jnp.zeros_like(outputs) if key is None else actions.noise(key, (len(outputs),))
+        return actions.to_env(actions.sample(weights.params.distribution, outputs, noise)), memory
+
+    def values(self, weights: Weights, memory: Any, observations: jax.Array) -> Estimates:
+        values = self.model.values(weights, self._perceive(weights, memory, observations)[0])
+        draws = values.heads if values.draws is None else values.draws
+        return Estimates(values.heads.mean(axis=0), draws)
+
+    def value_unit(self, weights: Weights) -> float:
+        return np.nan if self.config.normalize_rewards else 1.0
+
+    def check(self) -> None:
+        check_parts(self.config, self.parts, self.model)
+
+    def backends(self) -> dict[str, Choice]:
+        config = self.config
+        widths = self.model.features, *config.hidden, self.spaces.actions.size
+        objective = choose("objective", config.backend)
+        network = choose_network(config.backend, store_capacity(config), widths)
+        if objective.native and type(build_schedule(config, self.parts)) is not SigmoidSchedule:
+            objective = Choice(False, "the kernel computes the sigmoid φ only")
+        if network.native and (config.network is not None or config.memory is not None):
+            network = Choice(False, "the kernel computes the plain built-in network only")
+        return {"objective": objective, "network": network}
+
+    def bytes_needed(self) -> dict[str, int]:
+        return footprint.bytes_needed(self.config, self.model)
+
+    def advice(self, metrics: dict[str, np.ndarray]) -> list[str]:
+        return list(filter(None, [saturation_warning(self.config, metrics)]))
+
+    def feedforward(self, weights: Weights) -> Feedforward:
+        for name in ("memory", "network"):
+            if (value := getattr(self.config, name)) is not None:
+                raise UsageError(
+                    f"a policy with {name} {value} cannot be exported to ONNX; export it to .npz."
+                )
+        moments, ones = weights.observation_moments, np.ones(self.spaces.features, np.float32)
+        inputs = (0 * ones, ones, np.inf * ones) if moments is None else moments.as_affine()
+        layers = [(layer["kernel"][0], layer["bias"][0]) for layer in weights.params.actor]
+        shift, scale, limit, layers = jax.tree.map(np.asarray, (*inputs, layers))
+        return Feedforward(shift, scale, limit, layers, str(self.config.activation))
+
+    def _perceive(
+        self, weights: Weights, memory: Any, observations: jax.Array
+    ) -> tuple[Batch, Any]:
+        inputs = standardise(weights.observation_moments, observations)
+        features, memory = self.model.perceive(weights.params, memory, inputs)
+        return Batch.of(features), memory
+
+    def _trainer(self, remaining: jax.Array) -> Trainer:
+        """For an update before which the share `remaining` of the budget is left."""
+        config, choices = self.config, self.backends()
+        now: dict[str, Any] = {"backend": "native" if choices["objective"].native else "reference"}
+        if config.anneal_learning_rate:
+            now["learning_rate"] = jnp.float32(config.learning_rate * remaining)
+        if (final := config.final_entropy_weight) is not None:
+            now["entropy_weight"] = final + (config.entropy_weight - final) * remaining
+        config = dataclasses.replace(config, **now)
+        schedule = build_schedule(config, self.parts)
+        native = choices["network"].native
+        return Trainer(config, self.model, schedule, self._optimizer(config), native)
+
+    def _optimizer(self, config: Config) -> Optimizer:
+        return Optimizer(config, self.parts.get(config, "optimizer"))

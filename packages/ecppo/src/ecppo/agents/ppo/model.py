@@ -1,15 +1,17 @@
-"""An agent's networks, and the weights that acting and valuing need."""
+"""PPO's networks, and the weights that acting and valuing need."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 from ecppo.core.moments import Moments
 from ecppo.core.spaces import Spaces
 from ecppo.critics.base import Critic
 from ecppo.kernels.rows import Batch
 from ecppo.networks.base import Network
+from ecppo.networks.torso import Torso
 
 
 class Params(NamedTuple):
@@ -18,12 +20,27 @@ class Params(NamedTuple):
     actor: Any
     distribution: Any
     critic: Any
+    torso: Any = None
+
+    def stored_as(self) -> dict[str, Any]:
+        return {
+            "actor": self.actor,
+            "distribution": self.distribution,
+            "critic": self.critic,
+            "torso": self.torso,
+        }
 
 
 class Weights(NamedTuple):
     params: Params
     critic_state: Any
     observation_moments: Moments | None
+
+    def stored_as(self) -> dict[str, Any]:
+        return self.params.stored_as() | {
+            "critic_state": self.critic_state,
+            "observation_moments": self.observation_moments,
+        }
 
 
 class Values(NamedTuple):
@@ -35,27 +52,44 @@ class Values(NamedTuple):
 
 @dataclass(frozen=True)
 class Model:
+    """Actor and critic read features: the torso's, or else the observation itself."""
+
     spaces: Spaces
+    torso: Torso | None
     actor: Network
     value_network: Network
     critic: Critic
     normalize_observations: bool
 
+    @property
+    def features(self) -> int:
+        return self.spaces.features if self.torso is None else self.torso.outputs
+
+    @property
+    def memory_size(self) -> int:
+        return 0 if self.torso is None else self.torso.memory_size
+
     def init(self, key: jax.Array) -> Weights:
         actor_key, critic_key = jax.random.split(key)
         critic_params, critic_state = self.critic.init(self.value_network, critic_key)
-        params = Params(self.actor.init(actor_key, 1), self.spaces.actions.init(), critic_params)
+        torso = None if self.torso is None else self.torso.init(jax.random.fold_in(key, 2**31))
+        actor = self.actor.init(actor_key, 1)
+        params = Params(actor, self.spaces.actions.init(), critic_params, torso)
         moments = Moments.start((self.spaces.features,)) if self.normalize_observations else None
         return Weights(params, critic_state, moments)
 
-    def policy_outputs(self, params: Params, batch: Batch) -> jax.Array:
-        return self.actor.apply(params.actor, batch)[0]
+    def initial_memory(self, count: int) -> jax.Array | None:
+        return jnp.zeros((count, self.memory_size), jnp.float32) if self.memory_size else None
 
-    def act(self, weights: Weights, observations: jax.Array, noise: jax.Array) -> jax.Array:
-        """Actions as the environment takes them, for raw flat observations."""
-        batch = Batch.of(standardise(weights.observation_moments, observations))
-        outputs, actions = self.policy_outputs(weights.params, batch), self.spaces.actions
-        return actions.to_env(actions.sample(weights.params.distribution, outputs, noise))
+    def perceive(self, params: Params, memory: Any, inputs: jax.Array) -> tuple[jax.Array, Any]:
+        """The features of standardised observations, and the memory after them."""
+        if self.torso is None:
+            return inputs, None
+        return self.torso.step(params.torso, memory, inputs)
+
+    def policy_outputs(self, params: Params, batch: Batch, mask: jax.Array | None) -> jax.Array:
+        outputs = self.actor.apply(params.actor, batch)[0]
+        return outputs if mask is None else jnp.where(mask, outputs, -jnp.inf)
 
     def values(self, weights: Weights, batch: Batch) -> Values:
         network, params, state = self.value_network, weights.params.critic, weights.critic_state

@@ -6,38 +6,74 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ecppo.agents.ppo.model import Model, Weights, standardise
+from ecppo.agents.base import State
+from ecppo.agents.episodes import Outcome, Returns
+from ecppo.agents.ppo.model import Model, Params, standardise
 from ecppo.config.settings import Config
 from ecppo.core.moments import Moments
 from ecppo.envs.base import Environment, Step
-from ecppo.kernels.rows import Batch, DenseRows, PackedRows, Rows
+from ecppo.kernels.rows import Batch, Rows, create_store
 
 
-class EnvsState(NamedTuple):
-    """The environments between two steps."""
+class Episodes(NamedTuple):
+    """What PPO knows of each copy's unfinished episode."""
 
-    state: Any
-    observations: jax.Array
-    running_returns: jax.Array
-    last_returns: jax.Array
+    mask: jax.Array | None
+    memory: jax.Array | None
+    """From before the latest observation, which the next rollout reads with newer weights."""
+    returns: Returns
     discounted_returns: jax.Array
     return_moments: Moments
 
+    def stored_as(self) -> dict[str, Any]:
+        return {
+            "mask": self.mask,
+            "memory": self.memory,
+            "returns": self.returns,
+            "discounted_returns": self.discounted_returns,
+            "return_moments": self.return_moments,
+        }
 
-class Rollout(NamedTuple):
-    """T steps of N environments; arrays are [T, N, ...].
 
-    Row t·N + n of `store` is what environment n saw before step t, for t up to and including T.
-    If time limits bootstrap, the T·N rows after those are the truncated steps' final observations.
-    """
+class Steps(NamedTuple):
+    """T steps of N environments; arrays are [T, N, ...]."""
 
-    store: Rows
+    outputs: jax.Array
     actions: jax.Array
-    log_probs: jax.Array
+    masks: jax.Array | None
     rewards: jax.Array
     terminated: jax.Array
     truncated: jax.Array
-    last_returns: jax.Array
+    idle: jax.Array | None
+    """Steps that only reset their copy, and are no transitions."""
+    torso_inputs: jax.Array | None
+    outcomes: Outcome
+
+    @property
+    def ends(self) -> jax.Array:
+        return _ends(self)
+
+
+class Rollout(NamedTuple):
+    """Row t·N + n of `store` holds the features that environment n had before step t, for t ≤ T.
+
+    If time limits bootstrap, the T·N rows after those are the truncated steps' final features.
+    """
+
+    store: Rows
+    steps: Steps
+    first_memory: jax.Array | None
+
+
+class _Carry(NamedTuple):
+    env: Any
+    observations: jax.Array
+    episodes: Episodes
+    moments: Moments | None
+    store: Rows
+    outputs: jax.Array
+    memory: jax.Array | None
+    """From after `observations`."""
 
 
 def store_capacity(config: Config) -> int:
@@ -45,86 +81,109 @@ def store_capacity(config: Config) -> int:
     return config.batch_size + config.num_envs + finals
 
 
+def start_episodes(model: Model, count: int, mask: jax.Array | None) -> Episodes:
+    zeros = jnp.zeros(count, jnp.float32)
+    memory = model.initial_memory(count)
+    return Episodes(mask, memory, Returns.start(count), zeros, Moments.start(()))
+
+
+def observe(moments: Moments | None, observations: jax.Array) -> Moments | None:
+    return None if moments is None else moments.add(observations)
+
+
 @dataclass(frozen=True)
 class Collector:
     config: Config
     env: Environment
     model: Model
-    packed: bool
+    native: bool
 
-    def start(self, key: jax.Array, weights: Weights) -> tuple[Weights, EnvsState]:
-        state, observations = self.env.reset(jax.random.split(key, self.config.num_envs))
-        zeros = jnp.zeros(self.config.num_envs, jnp.float32)
-        envs = EnvsState(state, observations, zeros, zeros, zeros, Moments.start(()))
-        moments = _observe(weights.observation_moments, observations)
-        return weights._replace(observation_moments=moments), envs
-
-    def collect(
-        self, key: jax.Array, weights: Weights, envs: EnvsState
-    ) -> tuple[Weights, EnvsState, Rollout]:
-        config, params, distribution = self.config, weights.params, self.model.spaces.actions
-        count, length = config.num_envs, config.rollout_steps
-
-        def outputs_at(store: Rows, first_row: jax.Array | int) -> jax.Array:
-            batch = Batch(store, first_row + jnp.arange(count, dtype=jnp.int32))
-            return self.model.policy_outputs(params, batch)
-
-        # A step reads the store after writing it. Were the read first, XLA would copy the whole
-        # store in each step of an environment whose observations ignore the actions.
-        def advance(carry: Any, inputs: Any) -> tuple[Any, Any]:
-            envs, moments, store, outputs = carry
-            next_row, keys, noise = inputs
-            actions = distribution.sample(params.distribution, outputs, noise)
-            state, step = self.env.step(keys, envs.state, distribution.to_env(actions))
-            moments = _observe(moments, step.observation)
-            store = self._store(store, next_row, step, moments)
-            envs, rewards = self._account(envs._replace(state=state), step)
-            record = outputs, actions, rewards, step.terminated, step.truncated, envs.last_returns
-            return (envs, moments, store, outputs_at(store, next_row)), record
-
+    def collect(self, key: jax.Array, state: State) -> tuple[State, Rollout]:
+        count, length = self.config.num_envs, self.config.rollout_steps
+        params, moments = state.weights.params, state.weights.observation_moments
         noise_key, env_key = jax.random.split(key)
         inputs = (
             jnp.arange(1, length + 1, dtype=jnp.int32) * count,
             jax.random.split(env_key, (length, count)),
-            distribution.noise(noise_key, (length, count)),
+            self.model.spaces.actions.noise(noise_key, (length, count)),
         )
-        moments = weights.observation_moments
-        store = (PackedRows if self.packed else DenseRows).create(
-            standardise(moments, envs.observations), store_capacity(config)
+        episodes = state.episodes
+        seen = standardise(moments, state.observations)
+        features, memory = self.model.perceive(params, episodes.memory, seen)
+        store = create_store(features, store_capacity(self.config), native=self.native)
+        outputs = self._outputs(params, store, 0, episodes.mask)
+        first = _Carry(state.env, state.observations, episodes, moments, store, outputs, memory)
+        last, steps = jax.lax.scan(lambda c, x: self._advance(params, c, *x), first, inputs)
+        state = state._replace(
+            weights=state.weights._replace(observation_moments=last.moments),
+            env=last.env,
+            observations=last.observations,
+            episodes=last.episodes,
         )
-        (envs, moments, store, _), (outputs, actions, *outcomes) = jax.lax.scan(
-            advance, (envs, moments, store, outputs_at(store, 0)), inputs
-        )
-        log_probs, _ = distribution.log_prob_and_entropy(params.distribution, outputs, actions)
-        rollout = Rollout(store, actions, log_probs, *outcomes)
-        return weights._replace(observation_moments=moments), envs, rollout
+        return state, Rollout(last.store, steps, episodes.memory)
 
-    def _store(self, store: Rows, row: jax.Array, step: Step, moments: Moments | None) -> Rows:
-        everything = jnp.ones(self.config.num_envs, bool)
-        store = store.write(row, standardise(moments, step.observation), everything)
-        if self.config.time_limits == "terminal":
-            return store
-        finals = standardise(moments, step.final_observation)
-        return store.write(row + self.config.batch_size, finals, step.truncated & ~step.terminated)
-
-    def _account(self, envs: EnvsState, step: Step) -> tuple[EnvsState, jax.Array]:
-        """Track episode returns, in the environment's own units, and give the rewards to learn."""
-        done = step.terminated | step.truncated
-        returns = envs.running_returns + step.reward
-        envs = envs._replace(
-            observations=step.observation,
-            running_returns=jnp.where(done, 0.0, returns),
-            last_returns=jnp.where(done, returns, envs.last_returns),
+    def _advance(
+        self, params: Params, now: _Carry, row: jax.Array, keys: jax.Array, noise: jax.Array
+    ) -> tuple[_Carry, Steps]:
+        distribution = self.model.spaces.actions
+        actions = distribution.sample(params.distribution, now.outputs, noise)
+        env, step = self.env.step(keys, now.env, distribution.to_env(actions))
+        moments = observe(now.moments, step.observation)
+        kept = None if now.memory is None else jnp.where(_ends(step)[:, None], 0.0, now.memory)
+        features, memory = self.model.perceive(params, kept, standardise(moments, step.observation))
+        store = now.store.write(row, features, jnp.ones(self.config.num_envs, bool))
+        if self.config.time_limits == "bootstrap":
+            cut_off = step.truncated & ~step.terminated
+            finals = standardise(moments, step.final_observation)
+            finals = self._final_features(params, now.memory, finals, cut_off)
+            store = store.write(row + self.config.batch_size, finals, cut_off)
+        returns, outcome = now.episodes.returns.add(step)
+        episodes = now.episodes._replace(mask=step.mask, memory=kept, returns=returns)
+        episodes, rewards = self._rewards_to_learn(episodes, step)
+        record = Steps(
+            outputs=now.outputs,
+            actions=actions,
+            masks=now.episodes.mask,
+            rewards=rewards,
+            terminated=step.terminated,
+            truncated=step.truncated,
+            idle=step.idle,
+            torso_inputs=standardise(now.moments, now.observations) if self.model.torso else None,
+            outcomes=outcome,
         )
+        # A step reads the store after writing it. Were the read first, XLA would copy the whole
+        # store in each step of an environment whose observations ignore the actions.
+        outputs = self._outputs(params, store, row, step.mask)
+        return _Carry(env, step.observation, episodes, moments, store, outputs, memory), record
+
+    def _outputs(self, params: Params, store: Rows, first_row: Any, mask: Any) -> jax.Array:
+        rows = first_row + jnp.arange(self.config.num_envs, dtype=jnp.int32)
+        return self.model.policy_outputs(params, Batch(store, rows), mask)
+
+    def _final_features(
+        self, params: Params, memory: Any, finals: jax.Array, cut_off: jax.Array
+    ) -> jax.Array:
+        if self.model.torso is None:
+            return finals
+        # A torso is costly, and most steps cut no episode off.
+        return jax.lax.cond(
+            cut_off.any(),
+            lambda: self.model.perceive(params, memory, finals)[0],
+            lambda: jnp.zeros((len(finals), self.model.features), jnp.float32),
+        )
+
+    def _rewards_to_learn(self, episodes: Episodes, step: Step) -> tuple[Episodes, jax.Array]:
         if not self.config.normalize_rewards:
-            return envs, step.reward
-        discounted = self.config.gamma * envs.discounted_returns + step.reward
-        moments = envs.return_moments.add(discounted)
-        envs = envs._replace(
-            discounted_returns=jnp.where(done, 0.0, discounted), return_moments=moments
+            return episodes, step.reward
+        discounted = self.config.gamma * episodes.discounted_returns + step.reward
+        moments = episodes.return_moments.add(discounted)
+        episodes = episodes._replace(
+            discounted_returns=jnp.where(_ends(step), 0.0, discounted), return_moments=moments
         )
-        return envs, moments.scale(step.reward)
+        return episodes, moments.scale(step.reward)
 
 
-def _observe(moments: Moments | None, observations: jax.Array) -> Moments | None:
-    return None if moments is None else moments.add(observations)
+def _ends(step: Step | Steps) -> jax.Array:
+    """Where the next observation owes nothing to this one."""
+    done = step.terminated | step.truncated
+    return done if step.idle is None else done | step.idle

@@ -1,0 +1,63 @@
+"""From a rollout and its values to training samples."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from ecppo.agents.ppo.model import Values
+from ecppo.agents.ppo.rollout import Steps
+from ecppo.config.settings import Config
+from ecppo.core.advantages import generalised_advantages
+
+
+class Samples(NamedTuple):
+    """A row per step. A head's frozen offset cancels in its error, so `old_values` omits it."""
+
+    actions: jax.Array
+    masks: jax.Array | None
+    log_probs: jax.Array
+    old_values: jax.Array
+    advantages: jax.Array
+    draw_advantages: jax.Array | None
+
+
+def make_samples(config: Config, steps: Steps, log_probs: jax.Array, values: Values) -> Samples:
+    """Run GAE on each head and draw. `values` covers every row of the rollout's store."""
+    size, length = config.batch_size, config.rollout_steps
+    bootstrap = config.time_limits == "bootstrap"
+    terminated = steps.terminated if bootstrap else steps.terminated | steps.truncated
+
+    def advantages_of(row_values: jax.Array) -> jax.Array:
+        by_step = row_values.reshape(-1, config.num_envs)
+        return generalised_advantages(
+            steps.rewards,
+            by_step[: length + 1],
+            by_step[length + 1 :] if bootstrap else by_step[1:],
+            terminated,
+            steps.truncated,
+            config.gamma,
+            config.gae_lambda,
+        ).reshape(size)
+
+    advantages_of_each = jax.vmap(advantages_of, out_axes=1)
+    actions, masks, log_probs = jax.tree.map(
+        lambda by_step: by_step.reshape(size, *by_step.shape[2:]),
+        (steps.actions, steps.masks, log_probs),
+    )
+    return Samples(
+        actions,
+        masks,
+        log_probs,
+        values.trained[:, :size].T,
+        advantages_of_each(values.heads),
+        None if values.draws is None else advantages_of_each(values.draws),
+    )
+
+
+def explained_variance(steps: Steps, samples: Samples, values: Values) -> jax.Array:
+    """Of the λ-returns, by the heads' mean before the update."""
+    real = None if steps.idle is None else ~steps.idle.ravel()
+    errors = samples.advantages.mean(axis=1)
+    spread = (errors + values.heads[:, : len(errors)].mean(axis=0)).var(where=real)
+    return jnp.where(spread > 0, 1 - errors.var(where=real) / spread, jnp.nan)

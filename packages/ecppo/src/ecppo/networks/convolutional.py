@@ -1,0 +1,132 @@
+"""A convolutional encoder that suits its image's size."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from ecppo.core.noise import normal_like
+from ecppo.core.spaces import Spaces
+from ecppo.errors import UsageError
+
+MAX_SIDE = 1024
+# Larger images are averaged down to this, or the dense layer would dwarf all the rest.
+_LARGEST_SIDE = 128
+
+
+class _Convolution(NamedTuple):
+    channels: int
+    size: int
+    stride: int
+
+
+# By the image's shorter side: the layers, and the units of the dense layer after them.
+_DESIGNS = (
+    # Mnih et al. (2015), for Atari's frames.
+    (48, (_Convolution(32, 8, 4), _Convolution(64, 4, 2), _Convolution(64, 3, 1)), 512),
+    (16, (_Convolution(16, 4, 2), _Convolution(32, 4, 2)), 256),
+    # Young and Tian (2019), for MinAtar's grids.
+    (3, (_Convolution(16, 3, 1),), 128),
+)
+
+
+@dataclass(frozen=True)
+class Convolutional:
+    """Encodes an observation's largest image. Its other parts are appended as they are."""
+
+    spaces: Spaces
+
+    def __post_init__(self) -> None:
+        image, _ = self._shapes()
+        if image is None or not 3 <= min(image[:2]) <= max(image[:2]) <= MAX_SIDE:
+            raise UsageError(
+                f"network cnn needs an image with sides from 3 to {MAX_SIDE:,}, but an observation "
+                f"is laid out as {self.spaces.shapes}; leave out network."
+            )
+
+    @property
+    def outputs(self) -> int:
+        return self._design()[1] + self._shapes()[1]
+
+    @property
+    def activations(self) -> int:
+        """About how many numbers the backward pass keeps for one observation."""
+        return sum(math.prod(kernel[:3]) * places for kernel, places in self._kernels())
+
+    def init(self, key: jax.Array) -> list[dict[str, jax.Array]]:
+        """He's initialisation, which has the scale of the perceptron's orthogonal one."""
+        shapes = [jax.ShapeDtypeStruct(kernel, jnp.float32) for kernel, _ in self._kernels()]
+        return [
+            {
+                "kernel": noise * math.sqrt(2 / math.prod(noise.shape[:-1])),
+                "bias": jnp.zeros(noise.shape[-1], jnp.float32),
+            }
+            for noise in normal_like(key, shapes)
+        ]
+
+    def apply(self, params: list[dict[str, jax.Array]], observations: jax.Array) -> jax.Array:
+        """Flat observations [B, features] as [B, outputs]. Bytes count from 0 to 1."""
+        images, others = jax.vmap(self._split)(observations)
+        hidden = jnp.float32(images) / (255 if images.dtype == jnp.uint8 else 1)
+        for layer, design in zip(params, self._design()[0], strict=False):
+            hidden = jax.nn.relu(_convolve(hidden, layer["kernel"], design.stride) + layer["bias"])
+        hidden = hidden.reshape(len(hidden), -1) @ params[-1]["kernel"] + params[-1]["bias"]
+        return jnp.concatenate([jax.nn.relu(hidden), jnp.float32(others)], axis=1)
+
+    def _split(self, features: jax.Array) -> tuple[Any, jax.Array]:
+        """One observation's image [height, width, channels], if any, and its other numbers."""
+        parts = jax.tree.leaves(self.spaces.unflatten(features))
+        images = [number for number, part in enumerate(parts) if part.ndim > 1]
+        if not images:
+            return None, features
+        image = _channels_last(parts.pop(max(images, key=lambda number: parts[number].size)))
+        others = jnp.concatenate([features[:0], *(part.ravel() for part in parts)])
+        return _shrunk(image), others
+
+    def _shapes(self) -> tuple[Any, int]:
+        features = jax.ShapeDtypeStruct((self.spaces.features,), jnp.float32)
+        image, others = jax.eval_shape(self._split, features)
+        return None if image is None else image.shape, others.size
+
+    def _design(self) -> tuple[tuple[_Convolution, ...], int]:
+        side = min(self._shapes()[0][:2])
+        return next((layers, units) for least, layers, units in _DESIGNS if side >= least)
+
+    def _kernels(self) -> list[tuple[tuple[int, ...], int]]:
+        """Each layer's kernel shape, and the number of places at which it is applied."""
+        (height, width, channels), (layers, units) = self._shapes()[0], self._design()
+        kernels: list[tuple[tuple[int, ...], int]] = []
+        for outputs, size, stride in layers:
+            height, width = ((side - size) // stride + 1 for side in (height, width))
+            kernels.append(((size, size, channels, outputs), height * width))
+            channels = outputs
+        return [*kernels, ((height * width * channels, units), 0)]
+
+
+def _channels_last(image: jax.Array) -> jax.Array:
+    if image.ndim == 2:
+        return image[..., None]
+    if image.ndim > 3:  # A stack of colour frames.
+        frames = image.reshape(-1, *image.shape[-3:])
+        return jnp.concatenate([_channels_last(frame) for frame in frames], axis=-1)
+    first, middle, last = image.shape
+    channels_lead = first < min(middle, last) and (middle == last or first <= 4)
+    return jnp.moveaxis(image, 0, -1) if channels_lead else image
+
+
+def _shrunk(image: jax.Array) -> jax.Array:
+    factor = min(-(-max(image.shape[:2]) // _LARGEST_SIDE), max(min(image.shape[:2]) // 3, 1))
+    if factor == 1:
+        return image
+    height, width = (side // factor for side in image.shape[:2])
+    blocks = image[: height * factor, : width * factor].reshape(height, factor, width, factor, -1)
+    return blocks.mean(axis=(1, 3)).astype(image.dtype)
+
+
+def _convolve(images: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    layout = ("NHWC", "HWIO", "NHWC")
+    return jax.lax.conv_general_dilated(
+        images, kernel, (stride, stride), "VALID", dimension_numbers=layout
+    )

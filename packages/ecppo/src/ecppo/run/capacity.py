@@ -1,0 +1,56 @@
+"""Refuses a run that cannot fit in memory, before anything is compiled."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import jax
+import psutil
+
+from ecppo.agents.base import Agent
+from ecppo.errors import UsageError
+from ecppo.kernels.backend import usable_devices
+
+_CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def require_room(agent: Agent) -> None:
+    """Every seed's state is held at once, but only the larger part of it is counted per seed."""
+    needs, seeds = agent.bytes_needed(), agent.config.seeds
+    if seeds > 1:
+        weights = jax.tree.leaves(jax.eval_shape(agent.init_weights, jax.random.key(0)))
+        each = sum(leaf.size * leaf.dtype.itemsize for leaf in weights)
+        needs["the other seeds (lower seeds)"] = 2 * (seeds - 1) * each
+    total, room = sum(needs.values()), available_bytes()
+    if total > room:
+        largest = max(needs, key=needs.__getitem__)
+        raise UsageError(
+            f"this run needs at least {total / 1e9:,.1f} GB of memory, and there are "
+            f"{room / 1e9:,.1f}. {needs[largest] / 1e9:,.1f} GB of that is for {largest}."
+        )
+
+
+def available_bytes() -> int:
+    """On accelerators their memory, and on a CPU the tightest limit that this process has."""
+    on_devices = [(device.memory_stats() or {}).get("bytes_limit") for device in usable_devices()]
+    if all(on_devices):
+        return sum(on_devices)
+    limits = [psutil.virtual_memory().total + psutil.swap_memory().total]
+    if hasattr(psutil, "RLIMIT_AS"):
+        limits += [psutil.Process().rlimit(r)[0] for r in (psutil.RLIMIT_AS, psutil.RLIMIT_DATA)]
+    with contextlib.suppress(OSError, ValueError):  # No such file, or "max".
+        limits.append(int(_CGROUP_LIMIT.read_text()))
+    return min(limit for limit in limits if limit > 0)
+
+
+@contextlib.contextmanager
+def explaining_exhaustion(agent: Agent) -> Iterator[None]:
+    """The estimate is low, so a run that passed it may still run out."""
+    try:
+        yield
+    except (MemoryError, jax.errors.JaxRuntimeError) as error:
+        if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        needs = agent.bytes_needed()
+        largest = max(needs, key=needs.__getitem__, default="the seeds (lower seeds)")
+        raise UsageError(f"this run ran out of memory. Most of it goes to {largest}.") from error

@@ -1,0 +1,166 @@
+"""Plays whole episodes, without a bias towards short ones."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ecppo.agents.base import Agent
+from ecppo.envs.base import Environment, Step
+from ecppo.errors import UsageError
+
+MAX_EPISODES = 100_000
+MAX_EPISODE_STEPS = 100_000
+
+
+class EndlessEpisodeError(UsageError):
+    pass
+
+
+class Played(NamedTuple):
+    """An entry for each episode. The last three stay 0 unless values are checked."""
+
+    returns: Any
+    discounted: Any
+    """Where a time limit bootstraps, the critic's value stands for what was cut off."""
+    values: Any
+    """What the critic expected at the start, in the reward's units."""
+    uncertainties: Any
+
+
+class Play(NamedTuple):
+    """Copies of an environment between two steps of a policy."""
+
+    env: Any
+    observations: jax.Array
+    mask: Any
+    memory: Any
+    key: jax.Array
+
+
+def begin(env: Environment, agent: Agent, copies: int, key: jax.Array) -> Play:
+    key, reset_key = jax.random.split(key)
+    return Play(*env.reset(jax.random.split(reset_key, copies)), agent.initial_memory(copies), key)
+
+
+def advance(
+    env: Environment, agent: Agent, greedy: bool, weights: Any, play: Play
+) -> tuple[Play, Step, Any]:
+    """One step of each copy. Last comes the memory from before it was cleared."""
+    key, action_key, step_key = jax.random.split(play.key, 3)
+    actions, memory = agent.act(
+        weights, play.memory, play.observations, play.mask, None if greedy else action_key
+    )
+    state, step = env.step(jax.random.split(step_key, len(actions)), play.env, actions)
+    anew = step.terminated | step.truncated | (False if step.idle is None else step.idle)
+    clear = functools.partial(jax.vmap(jnp.where), anew)
+    cleared = jax.tree.map(clear, agent.initial_memory(len(anew)), memory)
+    return Play(state, step.observation, step.mask, cleared, key), step, memory
+
+
+def key_of(seed: int, stream: int = 0) -> jax.Array:
+    """Folded, so that no key of training with the same seed comes up again."""
+    return jax.random.fold_in(jax.random.key(seed), 2**31 + stream)
+
+
+class Evaluator:
+    """Every copy of the environment plays a fixed number of episodes to their end.
+
+    Taking the first episodes to finish instead would favour short ones.
+    """
+
+    def __init__(
+        self,
+        env: Environment,
+        agent: Agent,
+        episodes: int,
+        num_envs: int,
+        *,
+        greedy: bool,
+        check_values: bool = False,
+    ) -> None:
+        if not 1 <= episodes <= MAX_EPISODES:
+            raise UsageError(f"episodes must be from 1 to {MAX_EPISODES:,}, not {episodes}.")
+        if num_envs < 1:
+            raise UsageError(f"num_envs must be above 0, not {num_envs}.")
+        self.env = env
+        copies = env.fixed_size or min(num_envs, episodes)
+        self._quotas = np.bincount(np.arange(episodes) % copies, minlength=copies)
+        self._play = jax.jit(_Tournament(env, agent, self._quotas, greedy, check_values).play)
+
+    def play(self, weights: Any, seed: int, stream: int = 0) -> Played:
+        state, tables, unfinished = jax.block_until_ready(self._play(weights, key_of(seed, stream)))
+        self.env.close(state)
+        self.env.raise_pending()
+        if unfinished:
+            raise EndlessEpisodeError(
+                f"an evaluation episode had not ended after {MAX_EPISODE_STEPS:,} steps; give the "
+                "environment a time limit."
+            )
+        wanted = np.arange(self._quotas.max()) < self._quotas[:, None]
+        return Played(*(np.asarray(table)[wanted] for table in tables))
+
+
+class _Standing(NamedTuple):
+    play: Play
+    tables: Played
+    """[copies, episodes]."""
+    finished: jax.Array
+    ages: jax.Array
+
+
+@dataclass(frozen=True, eq=False)
+class _Tournament:
+    env: Environment
+    agent: Agent
+    quotas: np.ndarray
+    greedy: bool
+    check_values: bool
+
+    def play(self, weights: Any, key: jax.Array) -> tuple[Any, Played, jax.Array]:
+        def playing(now: _Standing) -> jax.Array:
+            return (now.finished < self.quotas).any() & (now.ages.max() < MAX_EPISODE_STEPS)
+
+        table = jnp.zeros((len(self.quotas), self.quotas.max()), jnp.float32)
+        zeros = jnp.zeros(len(self.quotas), jnp.int32)
+        play = begin(self.env, self.agent, len(self.quotas), key)
+        first = _Standing(play, Played(table, table, table, table), zeros, zeros)
+        last = jax.lax.while_loop(playing, functools.partial(self._advance, weights), first)
+        return last.play.env, last.tables, (last.finished < self.quotas).any()
+
+    def _advance(self, weights: Any, now: _Standing) -> _Standing:
+        play, step, memory = advance(self.env, self.agent, self.greedy, weights, now.play)
+        real = jnp.ones_like(step.terminated) if step.idle is None else ~step.idle
+        gains = Played(step.reward, 0.0, 0.0, 0.0)
+        if self.check_values:
+            config, before = self.agent.config, now.play
+            starting = real & (now.ages == 0)
+            cut_off = step.truncated & ~step.terminated & (config.time_limits == "bootstrap")
+            rest, _ = self._values(cut_off, weights, memory, step.final_observation)
+            gains = Played(
+                step.reward,
+                config.gamma**now.ages * (step.reward + config.gamma * rest),
+                *self._values(starting, weights, before.memory, before.observations),
+            )
+        cells = jnp.arange(len(self.quotas)), now.finished
+        tables = jax.tree.map(lambda t, gain: t.at[cells].add(gain, mode="drop"), now.tables, gains)
+        done = step.terminated | step.truncated
+        ages = jnp.where(done | (now.finished >= self.quotas), 0, now.ages + real)
+        return _Standing(play, tables, now.finished + done, ages)
+
+    def _values(
+        self, wanted: jax.Array, weights: Any, memory: Any, observations: jax.Array
+    ) -> jax.Array:
+        """The values and their uncertainties, [2, copies], and 0 where they are not wanted."""
+
+        def estimate() -> jax.Array:
+            mean, draws = self.agent.values(weights, memory, observations)
+            both = jnp.stack([mean, draws.std(axis=0)]) * self.agent.value_unit(weights)
+            return jnp.where(wanted, both, 0.0).astype(jnp.float32)
+
+        return jax.lax.cond(
+            wanted.any(), estimate, lambda: jnp.zeros((2, len(wanted)), jnp.float32)
+        )

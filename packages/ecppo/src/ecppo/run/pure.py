@@ -1,0 +1,158 @@
+"""An agent as pure functions, for a user's own `jit`, `scan` and `vmap`."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ecppo.agents.base import Agent, Metrics, State
+from ecppo.agents.registry import build_agent, with_rates
+from ecppo.config.declaration import convert
+from ecppo.config.parts import split_parts
+from ecppo.config.reading import gather, make_config
+from ecppo.config.settings import INCIDENTAL, RATES, SETTINGS, env_options
+from ecppo.envs.base import Environment
+from ecppo.envs.make import make_environment
+from ecppo.errors import UsageError, suggest
+from ecppo.kernels.backend import default_platform
+from ecppo.run.policy import Policy
+from ecppo.run.warm_start import first_weights, with_inherited
+
+
+class PureAgent:
+    """What `make` gives. `init` and `update` are already jitted, and nest in your own `jit`.
+
+    Attributes:
+        config: The settings, with each one filled in. `config.updates` is the budget.
+    """
+
+    def __init__(self, agent: Agent, env: Environment) -> None:
+        self.config, self._agent = agent.config, agent
+        self._first_weights = None if agent.config.init is None else first_weights(agent)[0]
+        update: Any = functools.partial(_update, agent, env)
+        if default_platform() == "cpu":
+            # One seed at a time stays in the cache, and leaves the kernel's store in place.
+            update = jax.custom_batching.sequential_vmap(update)
+        self._init, self._update = jax.jit(functools.partial(agent.init, env)), jax.jit(update)
+
+    def init(self, key: jax.Array) -> State:
+        """Initialise the networks and the environments.
+
+        Args:
+            key: A JAX key. `jax.random.key(n)` starts where `train` starts seed n.
+
+        Returns:
+            One seed's state. It is a pytree, whose layout is not part of the interface.
+        """
+        if not jax.dtypes.issubdtype(jnp.asarray(key).dtype, jax.dtypes.prng_key):
+            key = jax.random.wrap_key_data(key)
+        state = self._init(key)
+        if self._first_weights is None:
+            return state
+        return state._replace(weights=jax.tree.map(jnp.asarray, self._first_weights))
+
+    def update(self, state: State, **rates: Any) -> tuple[State, Metrics]:
+        """Collect one rollout and learn from it.
+
+        Args:
+            state: From `init` or the previous update.
+            **rates: Other values for any rates, such as `learning_rate`. They may be traced. The
+                learning rate is still annealed, and is 0 past the budget, unless the agent was
+                made with `anneal_learning_rate=False`.
+
+        Returns:
+            The next state, and a scalar for each column of metrics.csv.
+
+        Raises:
+            UsageError: For a name that is no rate, a bad value, or the states of several seeds.
+        """
+        _require_one_seed(state)
+        traced = {name: jnp.float32(_checked(name, value)) for name, value in rates.items()}
+        return self._update(state, traced)
+
+    def policy(self, state: State, **rates: Any) -> Policy:
+        """The policy of one seed's state.
+
+        Args:
+            state: From `init` or `update`.
+            **rates: As for `update`. Only the critic's, such as `prior_scale`, change a policy.
+
+        Returns:
+            The policy.
+
+        Raises:
+            UsageError: As `update` does.
+        """
+        _require_one_seed(state)
+        agent = with_rates(self._agent, {n: _checked(n, value) for n, value in rates.items()})
+        return Policy(agent, state.weights, updates_done=state.update)
+
+
+def make(env: Any = None, *, config: str | Path | None = None, **settings: Any) -> PureAgent:
+    """An agent as pure functions, with no host loop, files or threads.
+
+    Args:
+        env: A JAX environment, in any form that `train` takes.
+        config: A TOML file of settings, which those given here override.
+        **settings: Those of `train`, but for the ones that steer its host loop, such as `seeds`.
+
+    Returns:
+        An object with `init`, `update` and `policy`.
+
+    Raises:
+        UsageError: For a bad setting or part, or an environment that runs outside JAX.
+
+    Example:
+        >>> agent = make("CartPole-v1", agent="ppo", steps=20_000, num_envs=16)
+        >>> def train(key, rate):
+        ...     step = lambda state, _: agent.update(state, learning_rate=rate)
+        ...     return jax.lax.scan(step, agent.init(key), length=agent.config.updates)
+        >>> keys, rates = jax.random.split(jax.random.key(0), 2), jnp.array([1e-3, 5e-3])
+        >>> states, metrics = jax.jit(jax.vmap(train))(keys, rates)
+        >>> metrics["episode_return"].shape
+        (2, 9)
+    """
+    if for_host := sorted(settings.keys() & INCIDENTAL - {"backend"}):
+        raise UsageError(
+            f"{for_host[0]} steers train's host loop, and make has none. For seeds, vmap init over "
+            "keys."
+        )
+    labelled, parts = split_parts(with_inherited(gather(env, config, settings)))
+    checked = make_config(labelled)
+    environment = make_environment(parts.env(checked), env_options(checked))
+    if environment.on_host:
+        environment.shutdown()
+        raise UsageError(f"{checked.env} runs outside JAX, so it has no pure form; use train.")
+    agent = build_agent(checked, parts, environment.spaces)
+    agent.check()
+    agent.backends()  # Registers the kernels, or says now that they are missing.
+    return PureAgent(agent, environment)
+
+
+def _update(
+    agent: Agent, env: Environment, state: State, rates: dict[str, jax.Array]
+) -> tuple[State, Metrics]:
+    return with_rates(agent, rates).update(env, state, jnp.float32(agent.config.updates))
+
+
+def _checked(name: str, value: Any) -> Any:
+    if name not in RATES:
+        raise UsageError(f"{name!r} is not a rate, so give it to make. {suggest(name, RATES)}")
+    if value is None or jnp.ndim(value):
+        raise UsageError(f"{name} must be one number; for several, use jax.vmap.")
+    if isinstance(value, jax.core.Tracer):
+        return value
+    plain = value.item() if isinstance(value, jax.Array) else value
+    return convert(name, SETTINGS[name].type, plain)
+
+
+def _require_one_seed(state: State) -> None:
+    if not isinstance(state, State):
+        raise UsageError(f"state must come from init or update, not be a {type(state).__name__}.")
+    if jnp.ndim(state.update):
+        raise UsageError(
+            "state holds several seeds; use jax.vmap, or take one with "
+            "jax.tree.map(lambda leaf: leaf[0], state)."
+        )

@@ -1,0 +1,67 @@
+"""Starts a new run from the weights of an earlier one."""
+
+import itertools
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from ecppo.agents.base import Agent
+from ecppo.config.declaration import convert
+from ecppo.config.settings import SETTINGS
+from ecppo.errors import UsageError
+from ecppo.run.results import seeds_with_policy, stored_policy
+from ecppo.run.stored import StoredRun, is_policy_file
+from ecppo.store.arrays import MismatchError, from_arrays
+from ecppo.store.policy_file import StoredPolicy, read_policy
+
+_SHAPING = [name for name, field in SETTINGS.items() if field.metadata["shapes_policy"]]
+
+
+def with_inherited(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Where `settings` are silent, take those that give the weights of `init` their meaning."""
+    if settings.get("init") is None:
+        return dict(settings)
+    path = Path(convert("init", SETTINGS["init"].type, settings["init"])).expanduser()
+    source = read_policy(path).config if is_policy_file(path) else StoredRun(path, {}).config
+    inherited = {name: getattr(source, name) for name in _SHAPING}
+    if settings.get("agent", source.agent) != source.agent:
+        del inherited["critic"]
+    return inherited | dict(settings)
+
+
+def first_weights(agent: Agent) -> list[Any]:
+    """For each seed, the weights of `init`'s seed of that number, or else of its seeds in turn."""
+    config = agent.config
+    assert config.init is not None
+    sources = _policies(Path(config.init).expanduser())
+    shapes = jax.eval_shape(agent.init_weights, jax.random.key(0))
+    try:
+        weights = {source.seed: from_arrays(source.weights, shapes) for source in sources}
+    except MismatchError as error:
+        causes = _differences(sources[0], agent) or "another observation or action space"
+        raise UsageError(
+            f"the weights of {config.init} do not fit this run: {error}. They were trained with "
+            f"{causes}."
+        ) from None
+    if differences := _differences(sources[0], agent):
+        warnings.warn(
+            f"{config.init} was trained with {differences}, so its weights may act otherwise here.",
+            stacklevel=1,
+        )
+    in_turn = itertools.cycle(weights.values())
+    return [weights[seed] if seed in weights else next(in_turn) for seed in config.seed_ids]
+
+
+def _policies(path: Path) -> list[StoredPolicy]:
+    if is_policy_file(path):
+        return [read_policy(path)]
+    run = StoredRun(path, {}).result()
+    return [stored_policy(run, seed) for seed in seeds_with_policy(run, best=False) or run.seeds]
+
+
+def _differences(source: StoredPolicy, agent: Agent) -> str:
+    pairs = {name: (getattr(source.config, name), getattr(agent.config, name)) for name in _SHAPING}
+    return "; ".join(f"{n} {old!r}, not {new!r}" for n, (old, new) in pairs.items() if old != new)

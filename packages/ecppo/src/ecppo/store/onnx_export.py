@@ -1,0 +1,118 @@
+"""A policy's greedy actions as an ONNX model, from raw observations to legal actions."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from ecppo.agents.base import Feedforward
+from ecppo.core.distributions import Categorical, Distribution, Gaussian
+from ecppo.core.spaces import Spaces
+from ecppo.errors import UsageError
+from ecppo.files import write_atomically
+
+ONNX_FORMAT = 1
+# Old enough for every runtime in use.
+_OPSET, _IR_VERSION = 17, 8
+_ACTIVATIONS = {"relu": "Relu", "leaky_relu": "LeakyRelu", "tanh": "Tanh"}
+_FLOAT, _INT64 = 1, 7
+
+
+class _Graph:
+    """Collects nodes. An operand is the name of an earlier result, or a constant array."""
+
+    def __init__(self, onnx: Any) -> None:
+        self._onnx = onnx
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+
+    def add(self, op: str, *operands: Any, name: str = "", **attributes: Any) -> str:
+        inputs = [one if isinstance(one, str) else self._constant(one) for one in operands]
+        name = name or f"{op}_{len(self.nodes)}"
+        self.nodes.append(self._onnx.helper.make_node(op, inputs, [name], **attributes))
+        return name
+
+    def _constant(self, value: Any) -> str:
+        array, name = np.asarray(value), f"constant_{len(self.constants)}"
+        array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
+        self.constants.append(self._onnx.numpy_helper.from_array(array, name))
+        return name
+
+
+def write_onnx(path: Path, actor: Feedforward, spaces: Spaces) -> None:
+    try:
+        import onnx
+    except ImportError:
+        raise UsageError("exporting to ONNX needs ecppo's onnx extra: pip install onnx") from None
+    helper, graph = onnx.helper, _Graph(onnx)
+    raw_size, features = _encode(graph, spaces)
+    inputs = [helper.make_tensor_value_info("observation", _FLOAT, ["batch", raw_size])]
+    outputs = _forward(graph, actor, features)
+    if spaces.masked:
+        shape = ["batch", spaces.actions.size]
+        inputs.append(helper.make_tensor_value_info("mask", onnx.TensorProto.BOOL, shape))
+        outputs = graph.add("Where", "mask", outputs, -np.inf)
+    actions, kind, action_shape = _choose(graph, spaces.actions, outputs)
+    graph.add("Reshape", actions, [-1, *action_shape], name="action")
+    action = helper.make_tensor_value_info("action", kind, ["batch", *action_shape])
+    model = helper.make_model(
+        helper.make_graph(graph.nodes, "policy", inputs, [action], graph.constants),
+        opset_imports=[helper.make_opsetid("", _OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="ecppo",
+        model_version=ONNX_FORMAT,
+    )
+    with write_atomically(path) as file:
+        file.write(model.SerializeToString())
+
+
+def _encode(graph: _Graph, spaces: Spaces) -> tuple[int, str]:
+    """The size of a raw observation, and its features, with discrete parts one-hot."""
+    whole = {"": [[spaces.categories, spaces.first_category]]} if spaces.categories else {}
+    discrete = whole | spaces.one_hot
+    parts = jax.tree.leaves_with_path(spaces.shapes, lambda node: isinstance(node, list))
+    columns: list[tuple[int, float]] = []  # Each feature's source, and its category or NaN.
+    size = 0
+    for path, shape in parts:
+        ranges = discrete.get("".join(f"/{entry.key}" for entry in path))
+        if ranges is None:
+            columns += [(size + place, np.nan) for place in range(math.prod(shape))]
+        else:
+            for place, (count, start) in enumerate(ranges):
+                columns += [(size + place, float(start + number)) for number in range(count)]
+        size += math.prod(shape)
+    if not discrete:
+        return size, "observation"
+    sources, categories = map(np.array, zip(*columns, strict=True))
+    spread = graph.add("Gather", "observation", sources, axis=1)
+    hot = graph.add("Cast", graph.add("Equal", spread, categories), to=_FLOAT)
+    return size, graph.add("Where", graph.add("IsNaN", categories), spread, hot)
+
+
+def _forward(graph: _Graph, actor: Feedforward, features: str) -> str:
+    hidden = graph.add("Mul", graph.add("Sub", features, actor.shift), actor.scale)
+    hidden = graph.add("Min", graph.add("Max", hidden, -actor.limit), actor.limit)
+    for kernel, bias in actor.layers[:-1]:  # ONNX's LeakyRelu has our slope, 0.01, by default.
+        hidden = graph.add(_ACTIVATIONS[actor.activation], graph.add("Gemm", hidden, kernel, bias))
+    return graph.add("Gemm", hidden, *actor.layers[-1])
+
+
+def _choose(graph: _Graph, actions: Distribution, outputs: str) -> tuple[str, int, tuple[int, ...]]:
+    """The flat greedy actions, their type, and the shape of one."""
+    if isinstance(actions, Gaussian):
+        (centre, radius), (low, high) = actions.affine(), actions.bounds("float32")
+        stretched = graph.add("Add", graph.add("Mul", outputs, radius), centre)
+        return graph.add("Min", graph.add("Max", stretched, low), high), _FLOAT, actions.shape
+    if isinstance(actions, Categorical):
+        table = np.asarray(actions.to_env(np.arange(actions.size)))  # type: ignore[arg-type]
+        best = graph.add("ArgMax", outputs, axis=1, keepdims=0)
+        return graph.add("Gather", table, best), _INT64, table.shape[1:]
+    ends = np.cumsum(actions.sizes)
+    choices = [
+        graph.add("ArgMax", graph.add("Slice", outputs, [end - size], [end], [1]), axis=1)
+        for end, size in zip(ends, actions.sizes, strict=True)
+    ]
+    joined = graph.add("Add", graph.add("Concat", *choices, axis=1), actions.starts)
+    return joined, _INT64, actions.shape

@@ -1,0 +1,58 @@
+"""A policy as plain data, and as one file that needs no run."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ecppo.config.reading import make_config
+from ecppo.config.settings import Config
+from ecppo.core.spaces import Spaces
+from ecppo.errors import UsageError
+from ecppo.files import write_atomically
+from ecppo.store.arrays import Arrays, read_archive, under, within, write_archive
+from ecppo.store.migrations import migrate, upgrade_settings
+
+POLICY_FORMAT = 1
+
+
+class StoredPolicy(NamedTuple):
+    config: Config
+    spaces: Spaces
+    seed: int
+    updates_done: int
+    weights: Arrays
+
+
+def write_policy(path: Path, policy: StoredPolicy) -> None:
+    if path.exists() and "policy" not in (read_archive(path) or {}):
+        raise UsageError(f"{path} exists and is not a policy file; choose another name.")
+    header = {
+        "config": dataclasses.asdict(policy.config),
+        "spaces": policy.spaces.to_json(),
+        "seed": policy.seed,
+        "updates_done": policy.updates_done,
+    }
+    arrays = {"policy": np.array(json.dumps(header).encode())} | under("weights", policy.weights)
+    with write_atomically(path) as file:
+        write_archive(file, POLICY_FORMAT, arrays)
+
+
+def read_policy(path: Path) -> StoredPolicy:
+    arrays = read_archive(path) or {}
+    if "policy" not in arrays:
+        raise UsageError(
+            f"{path} is damaged, or is not a policy file. Name a run's folder, or an .npz that "
+            "`ecppo export` or `policy.save` wrote."
+        )
+    arrays = migrate(arrays, arrays["format_version"].tolist(), {}, path)
+    header = json.loads(arrays["policy"].item())
+    return StoredPolicy(
+        make_config(upgrade_settings(header["config"]), stored=True),
+        Spaces.from_json(header["spaces"]),
+        header["seed"],
+        header["updates_done"],
+        within("weights", arrays),
+    )
