@@ -2,18 +2,15 @@
 
 import itertools
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
-from ecppo.core.intervals import Interval, mean_interval
-from ecppo.errors import UsageError
-from ecppo.report import figures
-from ecppo.report.markdown import interval, table
-from ecppo.study.folder import StudyFolder
-from ecppo.study.plan import make_plan
-from ecppo.study.runner import run_study
-from ecppo.study.scripts import run_tool
+import numpy as np
+from matplotlib.figure import Figure
+from script_support import figure, report_failures, run_script, table
+
+import ecppo
 
 
 def midpoint_for_unit_scale(midpoints: Sequence[float], scales: Sequence[float]) -> float | None:
@@ -22,6 +19,21 @@ def midpoint_for_unit_scale(midpoints: Sequence[float], scales: Sequence[float])
         if min(y0, y1) <= 1 <= max(y0, y1):
             return x0 if y0 == y1 else x0 + (x1 - x0) * (1 - y0) / (y1 - y0)
     return None
+
+
+def draw(midpoints: Sequence[float], scales: Mapping[str, list[np.ndarray]], env: str) -> Figure:
+    """Each agent's mean φ over a run against the midpoint, with a dot for each seed."""
+    image = Figure(figsize=(6, 3.8), layout="constrained")
+    axes = image.add_subplot()
+    for agent, by_midpoint in scales.items():
+        (line,) = axes.plot(midpoints, [seeds.mean() for seeds in by_midpoint], label=agent)
+        for midpoint, seeds in zip(midpoints, by_midpoint, strict=True):
+            axes.plot([midpoint] * len(seeds), seeds, ".", color=line.get_color())
+    axes.axhline(1, color="black", linewidth=0.8, linestyle=":")
+    axes.set(xlabel="phi_midpoint", ylabel="mean φ over the run")
+    axes.set_title(env, parse_math=False)
+    axes.legend(frameon=False)
+    return image
 
 
 def main(
@@ -47,34 +59,33 @@ def main(
     """
     points = sorted(set(midpoints))
     if len(points) < 2 or not agents:
-        raise UsageError(f"give an agent and two or more midpoints, not {agents} and {midpoints}.")
+        raise ecppo.UsageError(
+            f"give an agent and two or more midpoints, not {agents} and {midpoints}."
+        )
     variants = {
         f"{agent}-midpoint{point}": {"agent": agent, "phi_midpoint": point}
         for agent in agents
         for point in points
     }
-    plan = {"envs": [env], "agents": variants, "preset": "paper", "seeds": seeds, "steps": steps}
-    cells = make_plan(plan)
-    if failures := run_study(cells, out, workers=workers):
-        print(*(f"failed: {failure}" for failure in failures), sep="\n", file=sys.stderr)
+    # The label is the name as typed, so that its cells can be found again whatever its spelling.
+    plan = {"envs": {env: {"env": env}}, "agents": variants, "preset": "paper"}
+    if report_failures(ecppo.run_study(plan, out, workers=workers, seeds=seeds, steps=steps)):
         return 1
 
-    folder = StudyFolder(out.expanduser())
-    scales: dict[str, list[Interval]] = {}
-    for cell in cells:
-        curves = folder.read(cell.env, cell.agent)
-        assert curves is not None
-        by_seed = curves.healthy("clip_scale").mean(axis=1)
-        scales.setdefault(cell.config.agent, []).append(mean_interval(by_seed))
-    rows = [[p, *(interval(s[i], 3) for s in scales.values())] for i, p in enumerate(points)]
+    cells = {cell.agent: cell for cell in ecppo.read_study(out) if cell.env == env}
+    scales: dict[str, list[np.ndarray]] = {}
+    for name, variant in variants.items():
+        by_seed = cells[name].healthy("clip_scale").mean(axis=1)
+        scales.setdefault(str(variant["agent"]), []).append(by_seed)
+    rows = [[p, *(figure(s[i].mean()) for s in scales.values())] for i, p in enumerate(points)]
     print(table(["Midpoint", *(f"Mean φ: {agent}" for agent in scales)], rows), end="\n\n")
-    for agent, intervals in scales.items():
-        found = midpoint_for_unit_scale(points, [scale.estimate for scale in intervals])
+    for agent, by_midpoint in scales.items():
+        found = midpoint_for_unit_scale(points, [by_seed.mean() for by_seed in by_midpoint])
         where = "at none of these midpoints" if found is None else f"near midpoint {found:.2g}"
         print(f"{agent}: mean φ is 1 {where}.")
-    (folder.root / "calibration.png").write_bytes(figures.calibration(points, scales, cells[0].env))
+    draw(points, scales, env).savefig(out.expanduser() / "calibration.png", dpi=100)
     return 0
 
 
 if __name__ == "__main__":
-    sys.exit(run_tool(main))
+    sys.exit(run_script(main))

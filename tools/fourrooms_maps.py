@@ -2,6 +2,7 @@
 
 import functools
 import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,13 +10,16 @@ import gymnax
 import jax
 import jax.numpy as jnp
 import numpy as np
+from matplotlib import colormaps
+from matplotlib.colors import LogNorm, Normalize
+from matplotlib.figure import Figure
+from reproduce_ecppo import STEPS_PER_UPDATE, UPDATES
+from script_support import run_script
 
 import ecppo
-from ecppo.config.presets import PAPER_BATCH_SIZE, PAPER_UPDATES
-from ecppo.report import figures
-from ecppo.study.scripts import run_tool
 
 ENV = "FourRooms-misc"
+LOGARITHMIC = ("uncertainty", "visitation density")
 
 
 def policies_during_training(updates: list[int], **settings: Any) -> list[ecppo.Policy]:
@@ -59,6 +63,30 @@ def maps_of(policy: ecppo.Policy, env: Any, params: Any, walkers: int) -> dict[s
     return {name: np.where(env.env_map, grid, np.nan) for name, grid in maps.items()}
 
 
+def draw(
+    maps: Mapping[str, np.ndarray], steps: Sequence[int], marks: Mapping[str, Sequence[int]]
+) -> Figure:
+    """A row for each [time, row, column] array, on one colour scale. NaN is a wall."""
+    figure = Figure(figsize=(2.7 * len(steps) + 1.4, 2.6 * len(maps)), layout="constrained")
+    panels = figure.subplots(len(maps), len(steps), squeeze=False)
+    for row, (name, values) in zip(panels, maps.items(), strict=True):
+        norm = Normalize(np.nanmin(values), np.nanmax(values))
+        if name in LOGARITHMIC:
+            lowest = values[values > 0].min()
+            values, norm = np.maximum(values, lowest), LogNorm(lowest, np.nanmax(values))
+        for axes, grid in zip(row, values, strict=True):
+            image = axes.imshow(grid, norm=norm, cmap=colormaps["viridis"].with_extremes(bad="0.8"))
+            axes.set(xticks=[], yticks=[])
+            for letter, (y, x) in marks.items():
+                disc = {"boxstyle": "circle,pad=0.1", "color": "white"}
+                axes.text(x, y, letter, ha="center", va="center", fontsize=8, bbox=disc)
+        row[0].set_ylabel(name)
+        figure.colorbar(image, ax=row, shrink=0.9)
+    for axes, count in zip(panels[0], steps, strict=True):
+        axes.set_title(f"{count:,} steps", fontsize=10)
+    return figure
+
+
 def main(
     *,
     out: Path,
@@ -76,10 +104,10 @@ def main(
         seed: The seed to train.
         walkers: Environments that follow each policy for 500 steps to measure visitation.
     """
-    updates = sorted({round(count / PAPER_BATCH_SIZE) for count in steps})
-    if not updates or updates[0] < 1 or updates[-1] > PAPER_UPDATES[ENV]:
-        limit = PAPER_UPDATES[ENV] * PAPER_BATCH_SIZE
-        raise ecppo.UsageError(f"steps must be from {PAPER_BATCH_SIZE} to {limit}, not {steps}.")
+    updates = sorted({round(count / STEPS_PER_UPDATE) for count in steps})
+    if not updates or updates[0] < 1 or updates[-1] > UPDATES[ENV]:
+        limit = UPDATES[ENV] * STEPS_PER_UPDATE
+        raise ecppo.UsageError(f"steps must be from {STEPS_PER_UPDATE} to {limit}, not {steps}.")
     if not 1 <= walkers <= 1_000_000:
         raise ecppo.UsageError(f"walkers must be from 1 to 1,000,000, not {walkers}.")
     if out.suffix.lower() != ".png" or out.is_dir():
@@ -89,15 +117,14 @@ def main(
     env, params = gymnax.make(ENV)
     policies = policies_during_training(updates, agent=agent, seed=seed)
     snapshots = [maps_of(policy, env, params, walkers) for policy in policies]
-    image = figures.grid_maps(
+    figure = draw(
         {name: np.stack([maps[name] for maps in snapshots]) for name in snapshots[0]},
-        steps=[count * PAPER_BATCH_SIZE for count in updates],
-        logarithmic=("uncertainty", "visitation density"),
+        steps=[count * STEPS_PER_UPDATE for count in updates],
         marks={"P": env.pos_fixed.tolist(), "G": env.goal_fixed.tolist()},
     )
-    out.write_bytes(image)
+    figure.savefig(out, dpi=100)
     print(out)
 
 
 if __name__ == "__main__":
-    sys.exit(run_tool(main))
+    sys.exit(run_script(main))

@@ -1,36 +1,40 @@
 """Run the ECPPO study of the paper, with controls. Run it again to continue or to add seeds."""
 
+import shlex
 import sys
 from pathlib import Path
 from typing import Any, Literal
 
-from ecppo.study.plan import Cell, make_plan, select
-from ecppo.study.runner import run_study
-from ecppo.study.scripts import conclude, run_tool
+import jax
+from script_support import report_failures, run_script
+
+import ecppo
 
 PAPER_SEEDS = 20
+STEPS_PER_UPDATE = 8192
 MNIST = "MNISTBandit-bsuite"
-SHORT = [
-    "Catch-bsuite",
-    "UmbrellaChain-bsuite",
-    "GaussianBandit-misc",
-    "FourRooms-misc",
-    "CartPole-v1",
-    "DiscountingChain-bsuite",
-]
-# Cheap ones first, so that a study cut short has the most cells.
-LONG = [
-    "Pong-misc",
-    "MountainCar-v0",
-    "BernoulliBandit-misc",
-    "MetaMaze-misc",
-    "DeepSea-bsuite",
-    "Acrobot-v1",
-    "Breakout-MinAtar",
-    "SpaceInvaders-MinAtar",
-    "Asterix-MinAtar",
-    "Freeway-MinAtar",
-]
+# The paper's budgets. Cheap ones come first, so that a study cut short has the most cells.
+UPDATES = {
+    "Catch-bsuite": 50,
+    "UmbrellaChain-bsuite": 50,
+    "GaussianBandit-misc": 50,
+    "FourRooms-misc": 100,
+    "CartPole-v1": 200,
+    "DiscountingChain-bsuite": 200,
+    "Pong-misc": 400,
+    "MountainCar-v0": 1220,
+    "BernoulliBandit-misc": 1220,
+    "MetaMaze-misc": 1220,
+    "DeepSea-bsuite": 1220,
+    "Acrobot-v1": 1220,
+    "Breakout-MinAtar": 1220,
+    "SpaceInvaders-MinAtar": 1220,
+    "Asterix-MinAtar": 1220,
+    "Freeway-MinAtar": 1220,
+    MNIST: 1220,
+}
+SHORT = [env for env, updates in UPDATES.items() if updates <= 200]
+LONG = [env for env in UPDATES if env not in (*SHORT, MNIST)]
 AGENTS: dict[str, dict[str, Any]] = {
     "ppo-c0.1": {},
     "ppo-c0.2": {},
@@ -50,33 +54,26 @@ AGENTS: dict[str, dict[str, Any]] = {
 }
 # profile: seeds on each of its environments
 PROFILES = {
-    "paper": dict.fromkeys([*SHORT, *LONG, MNIST], PAPER_SEEDS),
+    "paper": dict.fromkeys(UPDATES, PAPER_SEEDS),
+    "complete": dict.fromkeys(SHORT, PAPER_SEEDS) | dict.fromkeys(LONG, 10) | {MNIST: 3},
     "laptop": dict.fromkeys(SHORT, PAPER_SEEDS) | dict.fromkeys(LONG, 3) | {"Acrobot-v1": 10},
     "quick": dict.fromkeys(["Catch-bsuite", "UmbrellaChain-bsuite"], 3),
 }
 
 
-def paper_plan(
-    profile: str,
-    envs: tuple[str, ...] = (),
-    agents: tuple[str, ...] = (),
-    seeds: int | None = None,
-    mnist_dir: Path | None = None,
-) -> list[Cell]:
+def paper_plan(profile: str, mnist_dir: Path | None = None) -> dict[str, Any]:
     """An environment outside the profile gets the profile's smallest number of seeds."""
     counts = PROFILES[profile]
     tables: dict[str, dict[str, Any]] = {
-        env: {"seeds": counts.get(env, min(counts.values()))} for env in PROFILES["paper"]
+        env: {"seeds": counts.get(env, min(counts.values()))} for env in UPDATES
     }
     if mnist_dir is not None:
         tables[MNIST]["env_args"] = {"data_dir": mnist_dir.expanduser().absolute()}
-    plan = {"preset": "paper", "envs": tables, "agents": AGENTS}
-    cells = make_plan(plan, None if seeds is None else {"seeds": seeds})
-    return select(cells, envs or counts, agents)
+    return {"preset": "paper", "envs": tables, "agents": AGENTS}
 
 
 def main(
-    profile: Literal["paper", "laptop", "quick"] = "paper",
+    profile: Literal["paper", "complete", "laptop", "quick"] = "paper",
     out: Path = Path("studies/paper"),
     envs: tuple[str, ...] = (),
     agents: tuple[str, ...] = (),
@@ -89,8 +86,8 @@ def main(
     """Run the ECPPO study of the paper, with controls, at the paper's budgets.
 
     Args:
-        profile: paper has 20 seeds everywhere; laptop has 3 to 20 and no MNIST; quick has 3 seeds
-            on two short environments.
+        profile: paper has 20 seeds everywhere; complete has at least 10, and 3 on MNIST; laptop
+            has 3 to 20 and no MNIST; quick has 3 seeds on two short environments.
         out: The study's folder. Seeds that it already holds are skipped.
         envs: Only these environments, in this order.
         agents: Only these agents.
@@ -100,9 +97,22 @@ def main(
         scheduler: The address of a Dask scheduler.
         block: Seeds per run: by default 1, or a whole cell on a local GPU.
     """
-    cells = paper_plan(profile, envs, agents, seeds, mnist_dir)
-    return conclude(run_study(cells, out, workers=workers, scheduler=scheduler, block=block), out)
+    if scheduler is not None:
+        jax.config.update("jax_platforms", "cpu")  # The GPU is the workers'.
+    overrides: dict[str, Any] = {} if seeds is None else {"seeds": seeds}
+    failures = ecppo.run_study(
+        paper_plan(profile, mnist_dir),
+        out,
+        envs=envs or list(PROFILES[profile]),
+        agents=agents,
+        workers=workers,
+        scheduler=scheduler,
+        block=block,
+        **overrides,
+    )
+    print(f"Draw the report with: ecppo report {shlex.quote(str(out))}")
+    return report_failures(failures)
 
 
 if __name__ == "__main__":
-    sys.exit(run_tool(main))
+    sys.exit(run_script(main))

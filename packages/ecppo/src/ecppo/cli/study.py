@@ -1,16 +1,16 @@
 """`ecppo study` and `ecppo report`."""
 
+import shlex
+import sys
 from pathlib import Path
 from typing import Any, Literal
 
+import jax
 import tyro
 
-from ecppo.config.reading import read_toml
 from ecppo.errors import UsageError
 from ecppo.kernels.backend import Backend
-from ecppo.study.plan import make_plan, select
 from ecppo.study.runner import run_study
-from ecppo.study.scripts import conclude
 
 
 def study(argv: list[str]) -> int:
@@ -43,8 +43,8 @@ def _study(
         plan: A TOML plan. Flags override it.
         out: The study's folder. Seeds that it already holds are skipped.
         envs: The environments; with a plan, those of its environments to run now.
-        agents: ppo, ensemble and laplace by default, or a name such as ppo-c0.1; with a plan,
-            those of its agents to run now.
+        agents: ppo, ensemble and laplace by default; also optimistic, or a name such as
+            ppo-c0.1. With a plan, those of its agents to run now.
         seeds: Seeds per cell, 5 by default.
         steps: Environment steps per seed.
         preset: The paper's budgets and settings.
@@ -56,16 +56,26 @@ def _study(
     """
     flags = {"seeds": seeds, "steps": steps, "preset": preset, "backend": backend}
     given: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
-    if plan is not None:
-        cells = select(make_plan(read_toml(plan), given), envs, agents)
-    elif envs:
-        cells = make_plan({"envs": envs, **({"agents": agents} if agents else {})}, given)
-    else:
+    if plan is None and not envs:
         raise UsageError("name a plan file, or environments such as --envs CartPole-v1.")
+    if scheduler is not None:
+        # Even importing gymnax makes an array, at which JAX would reserve most of a worker's GPU.
+        jax.config.update("jax_platforms", "cpu")
     failures = run_study(
-        cells, out, workers=workers, scheduler=scheduler, block=block, keep_runs=keep_runs
+        plan or {"envs": envs, **({"agents": agents} if agents else {})},
+        out,
+        envs=envs if plan else (),
+        agents=agents if plan else (),
+        workers=workers,
+        scheduler=scheduler,
+        block=block,
+        keep_runs=keep_runs,
+        **given,
     )
-    return conclude(failures, out)
+    for failure in failures:
+        print(f"failed: {failure}", file=sys.stderr)
+    print(f"Draw the report with: ecppo report {shlex.quote(str(out))}")
+    return 1 if failures else 0
 
 
 def _report(study: Path, /, *, out: Path | None = None, baseline: str | None = None) -> int:

@@ -9,7 +9,7 @@ from ecppo.core.intervals import Interval, bootstrap_interval
 from ecppo.errors import UsageError, suggest
 from ecppo.report.aggregates import interquartile_mean, probability_of_improvement
 from ecppo.report.scores import curve_mean, final
-from ecppo.study.curves import Curves
+from ecppo.store.curves import Curves
 
 _USUAL_CLIP = 0.2
 

@@ -9,13 +9,15 @@ from ecppo.errors import UsageError
 from ecppo.files import write_atomically
 from ecppo.report import figures
 from ecppo.report.comparison import Regret, Standing, choose_baseline, regrets, standings
+from ecppo.report.fonts import warn_of_missing_glyphs
 from ecppo.report.markdown import MISSING, escape, interval, number, table
 from ecppo.report.summary import as_csv, summarize
-from ecppo.study.curves import Curves
-from ecppo.study.folder import StudyFolder
+from ecppo.store.curves import Curves
+from ecppo.store.study_folder import StudyFolder
 
-CHANGED_SINCE_THE_PAPER = {
-    "SpaceInvaders-MinAtar": "it has 28 aliens, where the paper's gymnax 0.0.6 had 24",
+_CHANGED_SINCE_THE_PAPER = {
+    "SpaceInvaders-MinAtar": "its first wave has 24 aliens, where the paper's gymnax 0.0.6 had 28, "
+    "and a bullet now hits the cannon where it stands after its move",
     "Pong-misc": "the rounding of the ball's deflection has changed since the paper's gymnax 0.0.6",
 }
 _SIGNATURE = "<!-- Written by `ecppo report`, which replaces this file and its figures. -->"
@@ -37,8 +39,9 @@ def write_report(
     _check_replaceable(folder)
 
     rows, regret = [summarize(cell) for cell in stored], regrets(cells, baseline)
-    adaptive = [cell for cell in cells if (cell.healthy("clip_scale") != 1).any()]
+    adaptive = [cell for cell in cells if (abs(cell.healthy("clip_scale") - 1) > 0).any()]
     colours = figures.agent_colours([cell.agent for cell in cells])
+    warn_of_missing_glyphs(cell.env + cell.agent for cell in cells)
     drawn = {
         "learning-curves.png": figures.curve_grid(cells, "last_return", colours),
         "episode-return.png": figures.curve_grid(cells, "episode_return", colours),
@@ -198,14 +201,14 @@ def _cells(cells: Sequence[Curves], rows: Sequence[dict[str, Any]]) -> list[str]
         "The curve mean is the trapezoidal mean of the unsmoothed curve over the whole run, and "
         "the final return is its mean over the last tenth. [summary.csv](summary.csv) has more.",
         table(["Environment", "Agent", "Seeds", "Curve mean", "Final return", "Mean φ"], lines),
-        *changed_environments(as_in_paper),
+        *_changed_environments(as_in_paper),
     ]
 
 
-def changed_environments(envs: set[str]) -> list[str]:
+def _changed_environments(envs: set[str]) -> list[str]:
     return [
         f"{env} is not quite the paper's: {change}."
-        for env, change in CHANGED_SINCE_THE_PAPER.items()
+        for env, change in _CHANGED_SINCE_THE_PAPER.items()
         if env in envs
     ]
 

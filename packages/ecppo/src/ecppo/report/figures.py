@@ -9,17 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter, MaxNLocator
 from matplotlib.typing import ColorType
 
 from ecppo.core.clipping import SigmoidSchedule
-from ecppo.core.intervals import Interval
 from ecppo.report.comparison import Regret, by_environment
+from ecppo.report.fonts import save
 from ecppo.report.scores import mean_of_present, smoothed, standard_error
-from ecppo.study.curves import Curves
+from ecppo.store.curves import Curves
 
 Colours = Mapping[str, ColorType]
 
@@ -102,50 +101,6 @@ def schedules(cells: Sequence[Curves], colours: Colours) -> bytes | None:
     return _png(figure)
 
 
-def calibration(
-    midpoints: Sequence[float], scales: Mapping[str, Sequence[Interval]], env: str
-) -> bytes:
-    """Each agent's mean φ over a run, against the midpoint of φ that it was trained with."""
-    figure = _figure(6, 3.8)
-    axes = figure.add_subplot()
-    colours = agent_colours(list(scales))
-    for agent, intervals in scales.items():
-        mean, low, high = np.transpose(intervals)
-        axes.plot(midpoints, mean, marker="o", color=colours[agent])
-        axes.fill_between(midpoints, low, high, color=colours[agent], alpha=0.2, linewidth=0)
-    axes.axhline(1, color="black", linewidth=0.8, linestyle=":")
-    axes.set(xlabel="phi_midpoint", ylabel="mean φ over the run", title=_plain(env))
-    _legend(figure, list(scales), colours)
-    return _png(figure)
-
-
-def grid_maps(
-    maps: Mapping[str, np.ndarray],
-    steps: Sequence[int],
-    logarithmic: Sequence[str],
-    marks: Mapping[str, Sequence[int]],
-) -> bytes:
-    """A row for each [time, row, column] array, on one colour scale. NaN is a wall."""
-    figure = _figure(2.7 * len(steps) + 1.4, 2.6 * len(maps))
-    panels = figure.subplots(len(maps), len(steps), squeeze=False)
-    for row, (name, values) in zip(panels, maps.items(), strict=True):
-        norm = Normalize(np.nanmin(values), np.nanmax(values))
-        if name in logarithmic:
-            lowest = values[values > 0].min()
-            values, norm = np.maximum(values, lowest), LogNorm(lowest, np.nanmax(values))
-        for axes, grid in zip(row, values, strict=True):
-            image = axes.imshow(grid, norm=norm, cmap=colormaps["viridis"].with_extremes(bad="0.8"))
-            axes.set(xticks=[], yticks=[])
-            for letter, (y, x) in marks.items():
-                disc = {"boxstyle": "circle,pad=0.1", "color": "white"}
-                axes.text(x, y, letter, ha="center", va="center", fontsize=8, bbox=disc)
-        row[0].set_ylabel(name)
-        figure.colorbar(image, ax=row, shrink=0.9)
-    for axes, count in zip(panels[0], steps, strict=True):
-        axes.set_title(f"{count:,} steps", fontsize=10)
-    return _png(figure)
-
-
 def _draw_curve(axes: Axes, cell: Curves, metric: str, colour: ColorType) -> None:
     curves = smoothed(cell.healthy(metric))
     mean, error = mean_of_present(curves, axis=0), standard_error(curves)
@@ -199,5 +154,5 @@ def _plain(name: str) -> str:
 
 def _png(figure: Figure) -> bytes:
     content = io.BytesIO()
-    figure.savefig(content, format="png", metadata={"Software": None})
+    save(figure, content, format="png", metadata={"Software": None})
     return content.getvalue()

@@ -1,66 +1,89 @@
-"""Learning curves of one or more runs."""
+"""Learning curves of one or more runs, of any agents."""
 
-import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from matplotlib.ticker import EngFormatter
 
+from ecppo.config.settings import Config
 from ecppo.errors import UsageError
+from ecppo.report.fonts import save, warn_of_missing_glyphs
+from ecppo.report.scores import mean_of_present, standard_error
 from ecppo.run.stored import StoredRun
 from ecppo.store.tables import read_metrics
 
-_PANELS = ("Episode return", "Advantage uncertainty U", "Effective clip range c·φ(U)")
+_TITLES = {
+    "episode_return": "Episode return",
+    "uncertainty": "Advantage uncertainty U",
+    "clip_scale": "Effective clip range c·φ(U)",
+}
+_FROM_ZERO = ("uncertainty", "clip_scale")
+_ABOUT_EPISODES = ("last_return", "episodes")
 
 
 def plot_runs(folders: Sequence[Path], path: Path) -> None:
-    """Each run's mean over seeds, in a band of one standard error."""
-    figure = Figure(figsize=(13, 4.2), layout="constrained")
-    formats = figure.canvas.get_supported_filetypes()
-    if path.suffix.lower().removeprefix(".") not in formats:
+    """Write `runs_figure` to an image file, whose ending says the format."""
+    figure = runs_figure(folders)
+    if path.suffix.lower().removeprefix(".") not in figure.canvas.get_supported_filetypes():
         raise UsageError(f"cannot tell the image format of {path}; end it in .png, .pdf or .svg.")
-    panels = figure.subplots(1, len(_PANELS), sharex=True)
-    labels, envs = [], []
-    names_differ = len({folder.resolve().name for folder in folders}) == len(folders)
-    for folder in folders:
-        config = StoredRun(folder, {}).config
-        metrics = read_metrics(folder, config)
-        steps = np.arange(1, config.updates + 1) * config.batch_size
-        curves = (
-            metrics["episode_return"],
-            metrics["uncertainty"],
-            config.clip * metrics["clip_scale"],
-        )
-        for panel, curve in zip(panels, curves, strict=True):
-            _draw(panel, steps, curve)
-        name = folder.resolve().name if names_differ else folder
-        labels.append(f"{name} ({config.agent}, {config.seeds} seed{'s' * (config.seeds > 1)})")
-        envs.append(config.env)
-    for panel, title in zip(panels, _PANELS, strict=True):
-        panel.set(title=title, xlabel="Environment steps")
+    warn_of_missing_glyphs(text.get_text() for text in figure.findobj(Text))
+    save(figure, path, dpi=120)
+
+
+def runs_figure(folders: Sequence[Path]) -> Figure:
+    """Each run's mean over seeds, in a band of one standard error."""
+    configs = [StoredRun(folder, {}).config for folder in folders]
+    metrics = [read_metrics(*run) for run in zip(folders, configs, strict=True)]
+    shown = _metrics_to_show(metrics)
+    figure = Figure(figsize=(max(7, 13 * len(shown) / 3), 4.2), layout="constrained")
+    panels = figure.subplots(1, len(shown), sharex=True, squeeze=False)[0]
+    for name, panel in zip(shown, panels, strict=True):
+        for index, (config, curves) in enumerate(zip(configs, metrics, strict=True)):
+            if name in curves:
+                scale = config.clip if name == "clip_scale" else 1
+                _draw(panel, config.batch_size, scale * curves[name], f"C{index}")
+        panel.set_title(_TITLES.get(name, name), parse_math=False)
+        panel.set_xlabel("Environment steps")
         panel.xaxis.set_major_formatter(EngFormatter(sep=""))
         panel.grid(alpha=0.3)
-    for panel in panels[1:]:
-        panel.set_ylim(0, 1.05 * panel.get_ylim()[1])
-    figure.suptitle(", ".join(dict.fromkeys(envs)), parse_math=False)
-    legend = figure.legend(panels[0].lines, labels, loc="outside lower center", ncols=3)
-    for text in legend.get_texts():
-        text.set_parse_math(False)
-    figure.savefig(path, dpi=120)
+        if name in _FROM_ZERO:
+            panel.set_ylim(0, 1.05 * panel.get_ylim()[1])
+    figure.suptitle(", ".join(dict.fromkeys(config.env for config in configs)), parse_math=False)
+    legend = figure.legend(
+        panels[0].lines, ["run"] * len(folders), loc="outside lower center", ncols=len(shown)
+    )
+    # Set afterwards, since matplotlib hides a label that starts with an underscore.
+    for text, label in zip(legend.get_texts(), _labels(folders, configs), strict=True):
+        text.set(text=label, parse_math=False)
+    return figure
 
 
-def _draw(panel: Axes, steps: np.ndarray, curves: np.ndarray) -> None:
-    counts = np.isfinite(curves).sum(axis=0)
-    steps, curves, counts = steps[counts > 0], curves[:, counts > 0], counts[counts > 0]
-    with warnings.catch_warnings(
-        action="ignore", category=RuntimeWarning
-    ):  # One seed has no error.
-        mean, error = (
-            np.nanmean(curves, axis=0),
-            np.nanstd(curves, axis=0, ddof=1) / np.sqrt(counts),
-        )
-    (line,) = panel.plot(steps, mean, linewidth=1.4, marker="." if len(steps) < 3 else "")
-    panel.fill_between(steps, mean - error, mean + error, color=line.get_color(), alpha=0.2, lw=0)
+def _metrics_to_show(runs: Sequence[Mapping[str, np.ndarray]]) -> list[str]:
+    """Those with a title here, and in place of a missing one the agents' own, in their order."""
+    declared = dict.fromkeys(name for metrics in runs for name in metrics)
+    titled = [name for name in _TITLES if name in declared]
+    own = [name for name in declared if name not in (*_TITLES, *_ABOUT_EPISODES)]
+    return [*titled, *own][: len(_TITLES)]
+
+
+def _labels(folders: Sequence[Path], configs: Sequence[Config]) -> list[str]:
+    names = [folder.resolve().name for folder in folders]
+    if len(set(names)) < len(names):
+        names = [str(folder) for folder in folders]
+    return [
+        f"{name} ({config.agent}, {config.seeds} seed{'s' * (config.seeds > 1)})"
+        for name, config in zip(names, configs, strict=True)
+    ]
+
+
+def _draw(panel: Axes, batch_size: int, curves: np.ndarray, colour: str) -> None:
+    curves = np.where(np.isfinite(curves), curves, np.nan).astype(np.float64)
+    updates = np.flatnonzero(~np.isnan(curves).all(axis=0))
+    steps, curves = (updates + 1) * batch_size, curves[:, updates]
+    mean, error = mean_of_present(curves, axis=0), standard_error(curves)
+    panel.plot(steps, mean, color=colour, linewidth=1.4, marker="." if len(steps) < 3 else "")
+    panel.fill_between(steps, mean - error, mean + error, color=colour, alpha=0.2, linewidth=0)

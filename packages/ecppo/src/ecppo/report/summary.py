@@ -8,7 +8,7 @@ from typing import Any
 
 from ecppo.core.intervals import mean_interval
 from ecppo.report.scores import curve_mean, final, mean_of_present, standard_error
-from ecppo.study.curves import Curves
+from ecppo.store.curves import Curves
 
 
 def summarize(cell: Curves) -> dict[str, Any]:

@@ -6,40 +6,62 @@ from pathlib import Path
 from typing import Any
 
 from ecppo.errors import UsageError
-from ecppo.study.curves import Curves
-from ecppo.study.folder import StudyFolder
+from ecppo.store.curves import Curves
+from ecppo.store.migrations import as_released
+from ecppo.store.records import RUN_FILE, read_record
+from ecppo.store.study_folder import StudyFolder
 from ecppo.study.plan import Cell, defining_settings
-from ecppo.study.units import Unit, read_run
+from ecppo.study.units import Unit
 
 
 def pending_units(cells: Sequence[Cell], folder: StudyFolder, block: int) -> list[Unit]:
     """Units of at most `block` seeds, by environment as planned, then by compiled program."""
-    everything = folder.read_all()
+    everything = [(curves, defining_settings(curves.settings)) for curves in folder.read_all()]
     units = []
-    for cell in cells:
-        stored = folder.read(cell.env, cell.agent)
-        if stored is not None:
-            _check_same_settings(cell, stored.settings, folder.curves_path(cell.env, cell.agent))
+    for planned in cells:
+        finished = folder.read(planned.env, planned.agent)
+        missing = set(planned.config.seed_ids) - set(finished.seeds if finished else ())
+        runs = _runs_in_progress(folder.runs_path(planned.env, planned.agent), missing)
+        stored = {path: settings for path, (settings, _) in runs.items()}
+        if finished is not None:
+            stored = {folder.curves_path(planned.env, planned.agent): finished.settings} | stored
+        cell = _as_in_this_study(planned, list(stored.values()), folder)
+        for path, settings in stored.items():
+            _check_same_settings(cell, settings, path)
         _check_same_agent(cell, everything)
-        done = set(stored.seeds if stored else ())
-        units += _units(cell, done, folder.runs_path(cell.env, cell.agent), block)
+        # Runs in progress keep their seeds, whatever the block size is now.
+        for path, (_, seeds) in runs.items():
+            units.append(Unit(cell, seeds, path))
+            missing -= set(seeds)
+        units += _new_units(cell, missing, folder.runs_path(cell.env, cell.agent), block)
     groups: dict[tuple[str, str], list[Unit]] = {}
     for unit in units:
         groups.setdefault((unit.cell.env, unit.program), []).append(unit)
     return [unit for group in groups.values() for unit in group]
 
 
-def _units(cell: Cell, done: set[int], runs: Path, block: int) -> list[Unit]:
-    missing = set(cell.config.seed_ids) - done
-    units = []
-    # Runs in progress keep their seeds, whatever the block size is now.
-    for path in sorted(runs.glob("seeds-*/run.json")):
-        settings = read_run(path.parent)["config"]
+def _runs_in_progress(runs: Path, missing: set[int]) -> dict[Path, tuple[dict[str, Any], range]]:
+    """The settings and seeds of each run folder that holds a missing seed."""
+    found = {}
+    for path in sorted(runs.glob(f"seeds-*/{RUN_FILE}")):
+        settings = read_record(path.parent)["config"]
         seeds = range(settings["seed"], settings["seed"] + settings["seeds"])
         if missing.intersection(seeds):
-            _check_same_settings(cell, settings, path.parent)
-            units.append(Unit(cell, seeds, path.parent))
-            missing -= set(seeds)
+            found[path.parent] = settings, seeds
+    return found
+
+
+def _as_in_this_study(cell: Cell, stored: Sequence[Mapping[str, Any]], folder: StudyFolder) -> Cell:
+    """A study keeps the defaults that it began with, or its cells could not be compared."""
+    if stored:
+        return cell.continuing(stored[0])
+    if folder.started_in_format() == 1:
+        return cell.asking_for(as_released(cell.requested))
+    return cell
+
+
+def _new_units(cell: Cell, missing: set[int], runs: Path, block: int) -> list[Unit]:
+    units = []
     for _, stretch in itertools.groupby(enumerate(sorted(missing)), lambda pair: pair[1] - pair[0]):
         ids = [seed for _, seed in stretch]
         for first in ids[::block]:
@@ -57,15 +79,15 @@ def _check_same_settings(cell: Cell, stored: Mapping[str, Any], path: Path) -> N
         )
 
 
-def _check_same_agent(cell: Cell, everything: Sequence[Curves]) -> None:
+def _check_same_agent(cell: Cell, everything: Sequence[tuple[Curves, dict[str, Any]]]) -> None:
     """The report pools an agent's results over environments, so its name has one meaning."""
     new = defining_settings(cell.config)
-    for other in everything:
+    for other, old in everything:
         if other.agent == cell.agent:
             own = [name for name in new if name in other.agent_settings | cell.agent_settings]
             # Tables also hold the environment's own entries, which rightly differ.
             own = [name for name in own if not isinstance(new[name], dict)]
-            if changes := _changes(defining_settings(other.settings), new, own):
+            if changes := _changes(old, new, own):
                 raise UsageError(
                     f"{cell.agent} ran on {other.env} with {changes}. Use a new agent name or "
                     "another folder."

@@ -6,8 +6,8 @@ from typing import Any
 
 from ecppo.errors import UsageError
 from ecppo.run.compilation import enable_persistent_cache
-from ecppo.study.curves import Curves
-from ecppo.study.units import Event, Failure, Unit, train_unit
+from ecppo.store.curves import Curves
+from ecppo.study.units import STOPPED, Event, Failure, Unit, train_unit
 
 
 @contextlib.contextmanager
@@ -28,7 +28,7 @@ def connect(address: str) -> Iterator[Any]:
 
 
 def run_on_cluster(units: Sequence[Unit], notify: Callable[[Event], None], client: Any) -> None:
-    """Dask hands a dead worker's unit to another, which resumes it from its checkpoint."""
+    """Dask hands the unit of a dead or retired worker to another, which resumes it."""
     from distributed import as_completed
 
     futures = {
@@ -52,10 +52,17 @@ class _Sealed:
 
 
 def _train_on_worker(sealed: _Sealed) -> Curves | Failure:
-    from distributed import get_worker
+    from distributed import Reschedule, Status, get_worker
 
     worker = get_worker()
     task = worker.state.tasks[worker.get_current_task()]
+
+    def should_stop(_: int) -> bool:
+        """Dask cannot interrupt a thread, so a unit stops itself if its client or worker leaves."""
+        return task.state == "cancelled" or worker.status not in (Status.running, Status.paused)
+
     enable_persistent_cache()
-    # Dask cannot interrupt a thread, so a unit whose client has left must stop by itself.
-    return train_unit(sealed.unit, lambda _: task.state == "cancelled")
+    outcome = train_unit(sealed.unit, should_stop)
+    if outcome is STOPPED:
+        raise Reschedule  # A retiring worker is still heard, and this is no failure of the unit.
+    return outcome

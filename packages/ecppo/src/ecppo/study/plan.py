@@ -8,25 +8,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from ecppo.config.presets import AGENTS
-from ecppo.config.reading import make_config
-from ecppo.config.settings import SETTINGS, Config
+from ecppo.config.reading import make_config, merge
+from ecppo.config.settings import INCIDENTAL, Config
 from ecppo.envs.names import canonical_name
 from ecppo.errors import UsageError, suggest
+from ecppo.run.warm_start import with_inherited
+from ecppo.store.migrations import inherit, upgrade_settings
 
 DEFAULT_SEEDS = 5
+_PAPER_AGENTS = ("ppo", "ensemble", "laplace")
 
-# These say which seeds run and how, not what a seed learns, so they may change within a study.
-_INCIDENTAL = {
-    "seeds",
-    "seed",
-    "backend",
-    "eval_every",
-    "eval_episodes",
-    "checkpoint_seconds",
-    "chunk_updates",
-    "workers",
-    "tensorboard",
-}
 _PPO_WITH_CLIP = re.compile(r"ppo-c(\d+(?:\.\d+)?)")
 
 
@@ -39,6 +30,15 @@ class Cell:
     config: Config
     agent_settings: dict[str, Any]
     """What the agent's name stands for on every environment."""
+    requested: dict[str, Any]
+    """The settings that the plan gives. The rest of `config` are defaults."""
+
+    def asking_for(self, settings: Mapping[str, Any]) -> "Cell":
+        return dataclasses.replace(self, config=make_config(settings))
+
+    def continuing(self, stored: Mapping[str, Any]) -> "Cell":
+        """This cell, with the stored value in place of each default that has changed since."""
+        return self.asking_for(inherit(self.requested, stored))
 
 
 def make_plan(table: Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> list[Cell]:
@@ -51,12 +51,12 @@ def make_plan(table: Mapping[str, Any], overrides: Mapping[str, Any] | None = No
         if name in shared:
             raise UsageError(f"a plan lists several: write {name}s = [...] in place of {name}.")
     envs = _entries("envs", shared.pop("envs", None))
-    agents = _entries("agents", shared.pop("agents", list(AGENTS)))
+    agents = _entries("agents", shared.pop("agents", _PAPER_AGENTS))
     envs = _unique("envs", [(_env_name(name, own), own) for name, own in envs.items()])
     limits = {name: _limit(name, own.pop("envs", None), envs) for name, own in agents.items()}
     agents = {name: _agent_settings(name, own) for name, own in agents.items()}
     return [
-        _cell(env, agent, _merge(shared, {"env": env, **env_settings}, own, overrides or {}), own)
+        _cell(env, agent, merge(shared, {"env": env, **env_settings}, own, overrides or {}), own)
         for env, env_settings in envs.items()
         for agent, own in agents.items()
         if env in limits[agent]
@@ -83,21 +83,18 @@ def select(cells: list[Cell], envs: Iterable[str] = (), agents: Iterable[str] = 
 
 def defining_settings(settings: Config | Mapping[str, Any]) -> dict[str, Any]:
     """The settings that decide a seed's results, as they read back from JSON."""
-    config = settings if isinstance(settings, Config) else _with_defaults(settings)
-    defining = {k: v for k, v in dataclasses.asdict(config).items() if k not in _INCIDENTAL}
-    if config.env == "MNISTBandit-bsuite":  # The digits lie elsewhere on each machine.
+    if not isinstance(settings, Config):
+        settings = make_config(upgrade_settings(settings), stored=True)
+    defining = {k: v for k, v in dataclasses.asdict(settings).items() if k not in INCIDENTAL}
+    if settings.env == "MNISTBandit-bsuite":  # The digits lie elsewhere on each machine.
         defining["env_args"].pop("data_dir", None)
     return json.loads(json.dumps(defining))
 
 
-def _with_defaults(settings: Mapping[str, Any]) -> Config:
-    """Stored settings may predate a field of Config."""
-    return Config(**{name: value for name, value in settings.items() if name in SETTINGS})
-
-
 def _cell(env: str, agent: str, settings: dict[str, Any], own: dict[str, Any]) -> Cell:
     try:
-        return Cell(env, agent, make_config(settings), own)
+        settings = with_inherited(settings)
+        return Cell(env, agent, make_config(settings), own, settings)
     except UsageError as error:
         raise UsageError(f"{agent} on {env}: {error}") from None
 
@@ -179,13 +176,3 @@ def _match_env(name: str, known: list[str]) -> str:
     if canonical not in known:
         raise UsageError(f"the plan has no environment {name!r}. {suggest(name, known)}")
     return canonical
-
-
-def _merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Later layers win. Tables, such as env_args, are merged key by key."""
-    merged: dict[str, Any] = {}
-    for layer in layers:
-        for name, value in layer.items():
-            both_tables = isinstance(value, Mapping) and isinstance(merged.get(name), Mapping)
-            merged[name] = {**merged[name], **value} if both_tables else value
-    return merged

@@ -2,34 +2,73 @@
 
 import contextlib
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 
-from ecppo.config.reading import MAX_SEEDS
+from ecppo.config.reading import read_toml
+from ecppo.config.settings import MAX_SEEDS, env_options
 from ecppo.envs.make import make_environment
 from ecppo.errors import UsageError
 from ecppo.run.layout import usable_cores
+from ecppo.store.study_folder import StudyFolder
 from ecppo.study import cluster, local
 from ecppo.study.backlog import pending_units
-from ecppo.study.folder import StudyFolder
-from ecppo.study.plan import Cell
+from ecppo.study.plan import Cell, make_plan, select
 from ecppo.study.progress import StudyProgress
 from ecppo.study.units import Event, Failure, Unit
 
 
 def run_study(
-    cells: Sequence[Cell],
+    plan: str | Path | Mapping[str, Any],
     out: str | Path,
     *,
+    envs: Sequence[str] = (),
+    agents: Sequence[str] = (),
     workers: int | None = None,
     scheduler: str | None = None,
     block: int | None = None,
     keep_runs: bool = False,
     progress: bool = True,
+    **settings: Any,
 ) -> list[str]:
-    """Train the seeds that `out` lacks. Returns a line for each failure and diverged seed."""
+    """Train a grid of environments, agents and seeds, as `ecppo study` does.
+
+    Repeating the call skips finished seeds and resumes broken ones. On a CPU the seeds train in
+    new processes, which import your script again: call this under `if __name__ == "__main__":`.
+
+    Args:
+        plan: A TOML plan, or a dictionary of the same form, such as
+            `{"envs": ["CartPole-v1"], "agents": ["ppo", "ensemble"], "seeds": 3}`.
+        out: The study's folder.
+        envs: Those of the plan's environments to run now, in this order. All by default.
+        agents: Those of the plan's agents to run now. All by default.
+        workers: Local worker processes, by default one per core.
+        scheduler: The address of a Dask scheduler, whose workers then do the training. Set
+            `JAX_PLATFORMS=cpu` for this process to keep it off their GPU.
+        block: Seeds per run: by default 1, or a whole cell on a local GPU.
+        keep_runs: Keep each run folder, with its weights and all its metrics.
+        progress: Whether to show progress on stderr.
+        **settings: Fields of `Config`, which override the plan in every cell.
+
+    Returns:
+        A line for each run that failed and each seed that went non-finite. `read_study` gives
+        the results.
+
+    Raises:
+        UsageError: For a mistake in the plan, a setting that contradicts the stored seeds, or a
+            folder that is in use or holds something else. Nothing has been trained then.
+        KeyboardInterrupt: After Ctrl-C, once each worker has written a checkpoint.
+    """
+    if not isinstance(plan, str | Path | Mapping):
+        raise UsageError(f"plan must be a TOML file's path or a dictionary, not {plan!r}.")
+    for name, names in (("envs", envs), ("agents", agents)):
+        if isinstance(names, str):
+            raise UsageError(f"{name} must be a list of names, such as [{names!r}].")
+    table = plan if isinstance(plan, Mapping) else read_toml(plan)
+    cells = select(make_plan(table, settings), envs, agents)
     for name, value in (("workers", workers), ("block", block)):
         if value is not None and value < 1:
             raise UsageError(f"{name} must be 1 or more, not {value}.")
@@ -47,7 +86,7 @@ def run_study(
         stack.enter_context(folder.writing())
         units = pending_units(cells, folder, block or (MAX_SEEDS if on_accelerator else 1))
         _check_environments(units)
-        folder.remember_order(cells)
+        folder.remember_order([cell.env for cell in cells], [cell.agent for cell in cells])
         display = stack.enter_context(StudyProgress(units, visible=progress))
 
         def notify(event: Event) -> None:
@@ -59,6 +98,7 @@ def run_study(
                 display.fail(unit, news.reason)
             else:
                 folder.add(news)
+                unit.claim_path.unlink(missing_ok=True)
                 if not keep_runs:
                     _delete_run(unit)
                 display.finish(unit)
@@ -77,7 +117,7 @@ def _check_environments(units: Sequence[Unit]) -> None:
     configs = {unit.cell.env: unit.cell.config for unit in units}
     for name, config in configs.items():
         try:
-            make_environment(config.env, config.env_args, config.env_params)
+            make_environment(config.env, env_options(config))
         except UsageError as error:
             raise UsageError(f"{name}: {error}") from None
 
@@ -85,20 +125,15 @@ def _check_environments(units: Sequence[Unit]) -> None:
 def _save_details(unit: Unit, failure: Failure) -> str:
     if not failure.details:
         return ""
-    path = _error_path(unit)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(failure.details, encoding="utf-8")
-    return f" (traceback in {path})"
-
-
-def _error_path(unit: Unit) -> Path:
-    return unit.folder.with_name(f"{unit.folder.name}.error.txt")
+    unit.error_path.parent.mkdir(parents=True, exist_ok=True)
+    unit.error_path.write_text(failure.details, encoding="utf-8")
+    return f" (traceback in {unit.error_path})"
 
 
 def _delete_run(unit: Unit) -> None:
     # Empty parents stay, since a worker may be creating a folder in them.
     shutil.rmtree(unit.folder, ignore_errors=True)
-    _error_path(unit).unlink(missing_ok=True)
+    unit.error_path.unlink(missing_ok=True)
 
 
 def _diverged(cells: Sequence[Cell], folder: StudyFolder) -> list[str]:

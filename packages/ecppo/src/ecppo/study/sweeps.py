@@ -1,28 +1,25 @@
-"""One run for each combination of several rates."""
+"""A small study: a cell for each combination of several rates, each kept as an ordinary run."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ecppo.agents.assembly import split_parts
-from ecppo.config.reading import make_config
+from ecppo.config.parts import split_parts
+from ecppo.config.reading import gather, make_config
 from ecppo.config.settings import RATES, SETTINGS, Config
 from ecppo.errors import UsageError, suggest
 from ecppo.run.compilation import program_for
 from ecppo.run.results import Callback, Result
 from ecppo.run.stored import StoredRun
-from ecppo.run.training import carry_on, gather, require_startable, start
-from ecppo.store import records
+from ecppo.run.training import require_startable
+from ecppo.run.warm_start import with_inherited
 from ecppo.store.folder import require_unused
+from ecppo.store.records import read_record
+from ecppo.study.plan import Cell
+from ecppo.study.units import holds_run, train_or_resume
 
 MAX_SWEEP_RUNS = 1000
-_READ_ONLY_BY = {
-    "phi_": ("schedule", "sigmoid"),
-    "prior_scale": ("critic", "ensemble"),
-    "laplace_": ("critic", "laplace"),
-    "adam_": ("optimizer", None),
-}
 
 
 def sweep(
@@ -38,31 +35,64 @@ def sweep(
     """Train once for each combination of the rates in `over`, with one compilation for all.
 
     Each run gets a folder such as `out/clip=0.1`. Repeating the call continues unfinished runs and
-    skips finished ones. The other arguments are those of `train`.
+    skips finished ones. A sweep keeps the defaults that it began with, also for added values.
+
+    Args:
+        env: The environment, as for `train`.
+        over: Rates with their values, such as `{"clip": [0.1, 0.2]}`.
+        out: A new or empty folder, or that of the sweep to continue. None writes nothing.
+        config: A TOML file of settings, which those given here override.
+        progress: Whether to show progress on stderr.
+        callback: Gets each run's `Result` so far. Returning True stops that run.
+        **settings: Fields of `Config`, as for `train`.
+
+    Returns:
+        A `Result` for each combination. The last rate varies fastest.
+
+    Raises:
+        UsageError: For a bad setting or folder, a name in `over` that is no rate or has no effect,
+            or a setting that contradicts a stored run. Nothing has been trained then.
+        KeyboardInterrupt: After Ctrl-C or SIGTERM, once a checkpoint is written.
     """
-    labelled, parts = split_parts(gather(env, config, settings))
-    root, runs = None if out is None else Path(out).expanduser(), []
-    if root is not None and ((root / records.RUN_FILE).exists() or not any(root.glob("*=*/"))):
+    labelled, parts = split_parts(with_inherited(gather(env, config, settings)))
+    root = None if out is None else Path(out).expanduser()
+    if root is not None and (holds_run(root) or not any(root.glob("*=*/"))):
         require_unused(root)
-    for rates in _combinations(over):
-        checked = make_config(labelled | rates)
-        _require_effective(checked, rates)
-        name = ",".join(f"{rate}={getattr(checked, rate)}" for rate in rates)
-        path = None if root is None else root / name
-        stored = None
-        if path is not None and (path / records.RUN_FILE).exists():
-            stored = StoredRun(path, parts.objects)
-            _require_same(stored, checked)
+    cells = [_cell(labelled, rates) for rates in _combinations(over)]
+    if root is not None:
+        cells = _as_in_this_sweep(cells, root)
+    runs = [(cell.config, None if root is None else root / cell.agent) for cell in cells]
+    for checked, folder in runs:
+        _require_effective(checked, over)
+        if folder is not None and holds_run(folder):
+            _require_same(StoredRun(folder, parts.objects), checked)
         else:
-            require_startable(checked, path)
-        runs.append((checked, path, stored))
-    program = program_for(runs[0][0], parts)
+            require_startable(checked, folder)
+    program = program_for(cells[0].config, parts)
     return [
-        carry_on(stored, program, progress, callback)
-        if stored
-        else start(checked, program, path, progress, callback)
-        for checked, path, stored in runs
+        train_or_resume(checked, parts, folder, program, progress=progress, callback=callback)
+        for checked, folder in runs
     ]
+
+
+def _cell(settings: dict[str, Any], rates: dict[str, float]) -> Cell:
+    """The agent is named by its rates, as its folder is."""
+    config = make_config(settings | rates)
+    name = ",".join(f"{rate}={getattr(config, rate)}" for rate in rates)
+    return Cell(config.env, name, config, rates, settings | rates)
+
+
+def _as_in_this_sweep(cells: list[Cell], root: Path) -> list[Cell]:
+    """All runs take their defaults from one stored run, so that only the rates tell them apart."""
+    first = cells[0]
+    own = [root / cell.agent for cell in cells if holds_run(root / cell.agent)]
+    for folder in own or sorted(filter(holds_run, root.glob("*=*/"))):
+        stored = read_record(folder)["config"]
+        # With only new values, a neighbour counts if it is of the same sweep.
+        differing = _differing(make_config(stored, stored=True), first.continuing(stored).config)
+        if own or set(differing) <= first.agent_settings.keys():
+            return [cell.continuing(stored) for cell in cells]
+    return cells
 
 
 def _combinations(over: Mapping[str, Sequence[float]]) -> list[dict[str, float]]:
@@ -73,17 +103,20 @@ def _combinations(over: Mapping[str, Sequence[float]]) -> list[dict[str, float]]
             )
         if not hasattr(values, "__len__") or not 0 < len(values) == len(set(map(str, values))):
             raise UsageError(f"over must give {name} a list of different values, not {values!r}.")
+        if any(value is None for value in values):  # It would need a program of its own.
+            raise UsageError(f"over must give {name} numbers; for None, train a run without it.")
     grid = list(itertools.islice(itertools.product(*over.values()), MAX_SWEEP_RUNS + 1))
     if not over or len(grid) > MAX_SWEEP_RUNS:
         raise UsageError(f"over must name a rate, and make at most {MAX_SWEEP_RUNS:,} runs.")
     return [dict(zip(over, values, strict=True)) for values in grid]
 
 
-def _require_effective(config: Config, rates: Mapping[str, float]) -> None:
+def _require_effective(config: Config, rates: Iterable[str]) -> None:
     """A rate that no part reads would give identical runs."""
     for rate in rates:
-        for prefix, (setting, reader) in _READ_ONLY_BY.items():
-            if rate.startswith(prefix) and getattr(config, setting) != reader:
+        if needs := SETTINGS[rate].metadata["needs"]:
+            setting, reader = needs
+            if getattr(config, setting) != reader:
                 raise UsageError(
                     f"{rate} has no effect with {setting} {getattr(config, setting)}; sweep "
                     f"another rate, or change the agent or the {setting}."
@@ -91,9 +124,13 @@ def _require_effective(config: Config, rates: Mapping[str, float]) -> None:
 
 
 def _require_same(stored: StoredRun, config: Config) -> None:
-    for name in SETTINGS:
-        if (old := getattr(stored.config, name)) != (new := getattr(config, name)):
-            raise UsageError(
-                f"{stored.folder} already holds a run with {name} {old!r}, not {new!r}; repeat "
-                "its settings, or choose another folder."
-            )
+    if names := _differing(stored.config, config):
+        old, new = getattr(stored.config, names[0]), getattr(config, names[0])
+        raise UsageError(
+            f"{stored.folder} already holds a run with {names[0]} {old!r}, not {new!r}; repeat "
+            "its settings, or choose another folder."
+        )
+
+
+def _differing(first: Config, second: Config) -> list[str]:
+    return [name for name in SETTINGS if getattr(first, name) != getattr(second, name)]

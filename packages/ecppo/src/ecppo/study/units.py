@@ -1,22 +1,28 @@
 """A unit of work is a block of one cell's seeds, trained in a run folder of its own."""
 
 import dataclasses
-import json
 import time
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+import filelock
 import numpy as np
 
-import ecppo
-from ecppo.config.settings import RATES
+from ecppo.config.parts import Parts
+from ecppo.config.settings import RATES, SETTINGS, Config
 from ecppo.errors import UsageError
-from ecppo.store.records import RUN_FILE
-from ecppo.study.curves import Curves, compact
+from ecppo.run.compilation import Program, program_for
+from ecppo.run.results import Callback, Result
+from ecppo.run.stored import StoredRun
+from ecppo.run.training import carry_on, require_startable, start
+from ecppo.store.curves import Curves, compact
+from ecppo.store.records import RUN_FILE, read_record
 from ecppo.study.plan import Cell, defining_settings
+
+# A worker that is leaving may first have to finish a compilation.
+_SECONDS_TO_HAND_OVER = 600
 
 
 @dataclass(frozen=True)
@@ -26,10 +32,27 @@ class Unit:
     folder: Path
 
     @property
+    def config(self) -> Config:
+        """Units run side by side, so each takes one thread unless the plan says otherwise."""
+        config = self.cell.config
+        return dataclasses.replace(
+            config, seed=self.seeds[0], seeds=len(self.seeds), workers=config.workers or 1
+        )
+
+    @property
+    def claim_path(self) -> Path:
+        return self.folder.with_name(f"{self.folder.name}.lock")
+
+    @property
+    def error_path(self) -> Path:
+        return self.folder.with_name(f"{self.folder.name}.error.txt")
+
+    @property
     def program(self) -> str:
         """Equal for units that share a compiled program."""
-        settings = defining_settings(self.cell.config)
-        return repr([item for item in settings.items() if item[0] not in (*RATES, "steps")])
+        config = self.cell.config
+        sizes = [getattr(config, n) for n, f in SETTINGS.items() if f.metadata["role"] == "size"]
+        return repr([config.agent, sizes, [getattr(config, rate) is None for rate in RATES]])
 
     def steps(self, updates: int | None = None) -> int:
         """Environment steps over all seeds, after so many updates or at the end."""
@@ -38,13 +61,9 @@ class Unit:
             len(self.seeds) * config.batch_size * (config.updates if updates is None else updates)
         )
 
-    @property
-    def started(self) -> bool:
-        return (self.folder / RUN_FILE).exists()
-
     def updates_done(self) -> int:
         """As of the last checkpoint, if there is one."""
-        return read_run(self.folder).get("updates_done", 0) if self.started else 0
+        return read_record(self.folder)["updates_done"] if holds_run(self.folder) else 0
 
     def __str__(self) -> str:
         first, last = self.seeds[0], self.seeds[-1]
@@ -58,44 +77,60 @@ class Failure:
     details: str = ""
 
 
+STOPPED = Failure("stopped before the end")
+
 # What becomes of a unit: the number of updates done so far, its curves, or its failure.
 Event = tuple[Unit, int | Curves | Failure]
 
 
-def train_unit(unit: Unit, should_stop: Callable[[int], bool]) -> Curves | Failure:
-    """Start or continue a unit. `should_stop` hears the number of updates after each chunk."""
+def holds_run(folder: Path) -> bool:
+    return (folder / RUN_FILE).exists()
 
-    def callback(progress: ecppo.Result) -> bool:
+
+def train_or_resume(
+    config: Config,
+    parts: Parts,
+    folder: Path | None,
+    program: Program | None = None,
+    *,
+    progress: bool = False,
+    callback: Callback | None = None,
+) -> Result:
+    """Bring the run in `folder` to its end, starting it with `config` if there is none yet."""
+    if folder is not None and holds_run(folder):
+        return carry_on(StoredRun(folder, parts.objects), program, progress, callback)
+    require_startable(config, folder)
+    return start(config, program or program_for(config, parts), folder, progress, callback)
+
+
+def train_unit(unit: Unit, should_stop: Callable[[int], bool]) -> Curves | Failure:
+    """Start or continue a unit. `should_stop` hears the number of updates after each chunk.
+
+    A worker that is leaving may still hold the unit. This waits until it has written its
+    checkpoint, and only then looks at the folder.
+    """
+
+    def callback(progress: Result) -> bool:
         return should_stop(progress.updates_done)
 
-    started = time.perf_counter()
     try:
-        if unit.started:
-            result = ecppo.resume(unit.folder, progress=False, callback=callback)
-        else:
-            settings = dataclasses.asdict(unit.cell.config)
-            settings.update(seed=unit.seeds[0], seeds=len(unit.seeds))
-            settings["workers"] = settings["workers"] or 1
-            result = ecppo.train(out=unit.folder, progress=False, callback=callback, **settings)
-        if result.status != "finished":
-            return Failure("stopped before the end")
-        return _curves(unit, result, time.perf_counter() - started)
+        unit.folder.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(unit.claim_path, timeout=_SECONDS_TO_HAND_OVER):
+            started = time.perf_counter()
+            result = train_or_resume(unit.config, Parts(), unit.folder, callback=callback)
+            if result.status != "finished":
+                return STOPPED
+            return _curves(unit, result, time.perf_counter() - started)
+    except filelock.Timeout:
+        return Failure(f"another process is still training in {unit.folder}; stop it")
     except UsageError as error:
         return Failure(str(error))
     except Exception as error:  # Whatever a cell's code raises, the other cells must go on.
         return Failure(f"{type(error).__name__}: {error}", traceback.format_exc())
 
 
-def read_run(folder: Path) -> dict[str, Any]:
-    path = folder / RUN_FILE
-    try:
-        return json.loads(path.read_bytes())
-    except (OSError, ValueError):
-        raise UsageError(f"{path} is damaged; delete {folder} to train it again.") from None
-
-
-def _curves(unit: Unit, result: ecppo.Result, seconds: float) -> Curves:
-    run, cell = read_run(unit.folder), unit.cell
+def _curves(unit: Unit, result: Result, seconds: float) -> Curves:
+    run, cell = read_record(unit.folder), unit.cell
     records = [
         {
             "seed": int(seed),

@@ -7,7 +7,7 @@ from scipy import stats
 from ecppo.core.intervals import mean_interval
 from ecppo.report import scores
 from ecppo.report.aggregates import interquartile_mean, probability_of_improvement
-from ecppo.study.curves import compact
+from ecppo.store.curves import compact
 
 
 def test_seed_scores_get_a_wide_and_repeatable_interval():

@@ -7,13 +7,32 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import filelock
 
 from ecppo.errors import UsageError
 from ecppo.files import write_atomically
-from ecppo.study.curves import FORMAT_VERSION, Curves, read_curves, write_curves
-from ecppo.study.plan import Cell
+from ecppo.store.curves import Curves, merged, read_curves, write_curves
+from ecppo.store.migrations import migrate
+
+FORMAT_VERSION = 2
+_MIGRATIONS = {1: lambda index: index | {"started_in_format": 1}}
+
+
+def read_study(folder: str | Path) -> list[Curves]:
+    """Read the seeds that a study has finished, also while it runs. Nothing is written.
+
+    Args:
+        folder: The study's folder, of this version of ecppo or an earlier one.
+
+    Returns:
+        A `Curves` for each cell, in the order in which plans first named environments and agents.
+
+    Raises:
+        UsageError: If the folder holds no study, a damaged one, or one of a newer format.
+    """
+    return StudyFolder(Path(folder).expanduser()).read_all()
 
 
 @dataclass(frozen=True)
@@ -41,7 +60,7 @@ class StudyFolder:
 
     def read_all(self) -> list[Curves]:
         """Every stored cell, in the order in which plans first named environments and agents."""
-        order = self._read_order()
+        order = self._read_index()
         cells = [read_curves(path) for path in sorted(self.root.glob("curves/*/[!.]*.npz"))]
         envs = order["envs"] + [cell.env for cell in cells]
         agents = order["agents"] + [cell.agent for cell in cells]
@@ -50,7 +69,7 @@ class StudyFolder:
     def add(self, new: Curves) -> Curves:
         """Fold finished seeds into their cell's file, and return the whole cell."""
         stored = self.read(new.env, new.agent)
-        curves = new if stored is None else stored.merged(new)
+        curves = new if stored is None else merged(stored, new)
         write_curves(self.curves_path(new.env, new.agent), curves)
         return curves
 
@@ -66,8 +85,8 @@ class StudyFolder:
         try:
             self.root.mkdir(parents=True, exist_ok=True)
             if not self._index.exists():
-                self._write_order({"envs": [], "agents": []})
-            self._read_order()
+                self._write_index({"started_in_format": FORMAT_VERSION, "envs": [], "agents": []})
+            self._read_index()
             runs.mkdir(exist_ok=True)
             (runs / ".gitignore").write_text("*\n")
             lock.acquire()
@@ -84,36 +103,39 @@ class StudyFolder:
         finally:
             lock.release()
 
-    def remember_order(self, cells: Sequence[Cell]) -> None:
-        old = self._read_order()
-        envs = dict.fromkeys(old["envs"] + [cell.env for cell in cells])
-        agents = dict.fromkeys(old["agents"] + [cell.agent for cell in cells])
-        self._write_order({"envs": list(envs), "agents": list(agents)})
+    def started_in_format(self) -> int:
+        """The format in which the study began, whose defaults it keeps."""
+        return self._read_index()["started_in_format"]
+
+    def remember_order(self, envs: Sequence[str], agents: Sequence[str]) -> None:
+        index = self._read_index()
+        for key, names in (("envs", envs), ("agents", agents)):
+            index[key] = list(dict.fromkeys([*index[key], *names]))
+        self._write_index(index)
 
     @property
     def _index(self) -> Path:
         return self.root / "study.json"
 
-    def _write_order(self, order: dict[str, list[str]]) -> None:
-        text = json.dumps({"format_version": FORMAT_VERSION, **order}, indent=2) + "\n"
+    def _write_index(self, index: dict[str, Any]) -> None:
+        text = json.dumps({"format_version": FORMAT_VERSION, **index}, indent=2) + "\n"
         with write_atomically(self._index) as file:
             file.write(text.encode())
 
-    def _read_order(self) -> dict[str, list[str]]:
+    def _read_index(self) -> dict[str, Any]:
         if not self._index.is_file():
             raise UsageError(f"{self.root} has no study.json; name the --out folder of a study.")
         try:
             index = json.loads(self._index.read_bytes())
-            version = index["format_version"]
-            if version == FORMAT_VERSION:
-                return {key: list(index[key]) for key in ("envs", "agents")}
+            index = migrate(index, index["format_version"], _MIGRATIONS, self._index)
+            names = {key: list(index[key]) for key in ("envs", "agents")}
+            return {"started_in_format": int(index["started_in_format"]), **names}
+        except UsageError:
+            raise
         except (OSError, ValueError, KeyError, TypeError):
             raise UsageError(
                 f"{self._index} is damaged or is not ecppo's; restore it, or choose another folder."
             ) from None
-        raise UsageError(
-            f"{self._index} has format version {version}, not {FORMAT_VERSION}; upgrade ecppo."
-        )
 
 
 def _file_name(name: str) -> str:

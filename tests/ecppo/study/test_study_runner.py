@@ -1,9 +1,11 @@
 """Real training throughout, at a tiny size and on one compiled program."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
+import threading
 
 import distributed
 import filelock
@@ -12,9 +14,9 @@ import pytest
 
 import ecppo
 from ecppo.cli import main
-from ecppo.study import local, runner
+from ecppo.store.study_folder import StudyFolder
+from ecppo.study import cluster, local, runner, units
 from ecppo.study.backlog import pending_units
-from ecppo.study.folder import StudyFolder
 from ecppo.study.plan import make_plan
 from ecppo.study.runner import run_study
 
@@ -31,11 +33,12 @@ TINY = {
     "checkpoint_seconds": 0,
 }
 PLAN = {"envs": [ENV], "agents": list(CLIPS), "seeds": SEEDS, **TINY}
+AS_TOML = "".join(f"{key} = {json.dumps(value)}\n" for key, value in PLAN.items())
 
 # Runs in each worker. It logs every update, and does each of `acts` once, at its moment.
 SPY = """
 import os, pathlib, signal, sys, time
-import ecppo
+from ecppo.study import units
 
 LOG = pathlib.Path({log!r})
 
@@ -64,8 +67,8 @@ def spied(start):
         return start(*arguments, callback=spy, **settings)
     return run
 
-if ecppo.train.__name__ == "train":  # Dask loads this file twice.
-    ecppo.train, ecppo.resume = spied(ecppo.train), spied(ecppo.resume)
+if units.train_or_resume.__name__ != "run":  # Dask loads this file twice.
+    units.train_or_resume = spied(units.train_or_resume)
 if __name__ == "__main__":
     from ecppo.cli import main
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -75,13 +78,6 @@ KILL = {(0.4, 0, 3): "kill"}
 # The callback comes before the checkpoint, so the update that the kill cut short is done again.
 EVERY_UPDATE = [(c, s, u + 1) for c in CLIPS.values() for s in range(SEEDS) for u in range(UPDATES)]
 UPDATES_WITH_A_KILL = sorted([*EVERY_UPDATE, (0.4, 0, 3)])
-
-
-@pytest.fixture(scope="module", autouse=True)
-def private_cache(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
-        yield
 
 
 @pytest.fixture(scope="module")
@@ -108,7 +104,7 @@ def trained(monkeypatch):
 
 
 def study(out, changes=(), **options):
-    return run_study(make_plan(PLAN | dict(changes)), out, progress=False, **options)
+    return run_study(PLAN | dict(changes), out, progress=False, **options)
 
 
 def assert_matches(out, direct, seeds=SEEDS):
@@ -137,9 +133,10 @@ def test_the_oracle_tells_agents_and_seeds_apart(direct):
     assert len(set(curves)) == len(curves)
 
 
+@pytest.mark.slow
 def test_the_command_outlives_a_killed_worker_and_continues_after_ctrl_c(tmp_path, direct, trained):
     plan, out = tmp_path / "plan.toml", tmp_path / "study"
-    plan.write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in PLAN.items()))
+    plan.write_text(AS_TOML)
     script = spy_script(tmp_path, KILL | {(0.4, 1, 4): "ctrl_c"})
     command = [sys.executable, script, "study", plan, "--workers", "1", "--out", out]
     done = subprocess.run(
@@ -157,17 +154,23 @@ def test_the_command_outlives_a_killed_worker_and_continues_after_ctrl_c(tmp_pat
     assert not list(out.glob("runs/*/*/*"))
 
 
-def test_a_dask_cluster_survives_a_killed_worker(tmp_path, trained):
-    with distributed.LocalCluster(
+def two_workers(folder, **options):
+    return distributed.LocalCluster(
         n_workers=2,
         threads_per_worker=1,
         host="127.0.0.1",
+        protocol="tcp://",
         dashboard_address=None,
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-        local_directory=str(tmp_path / "dask"),
-        preload=[str(spy_script(tmp_path, KILL))],
-    ) as cluster:
-        assert study(tmp_path / "cluster", scheduler=cluster.scheduler_address) == []
+        local_directory=str(folder / "dask"),
+        **options,
+    )
+
+
+@pytest.mark.slow
+def test_a_dask_cluster_survives_a_killed_worker(tmp_path, trained):
+    with two_workers(tmp_path, preload=[str(spy_script(tmp_path, KILL))]) as workers:
+        assert study(tmp_path / "cluster", scheduler=workers.scheduler_address) == []
     assert trained == []
     assert logged_updates(tmp_path) == UPDATES_WITH_A_KILL
     study(tmp_path / "local")
@@ -175,6 +178,66 @@ def test_a_dask_cluster_survives_a_killed_worker(tmp_path, trained):
     assert len(here) == len(CLIPS)
     for theirs, ours in zip(remote, here, strict=True):
         np.testing.assert_equal(theirs.metrics, ours.metrics)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("already_replaced", [True, False])
+def test_a_retiring_worker_hands_its_unit_over(tmp_path, direct, monkeypatch, already_replaced):
+    """Dask may give the unit away while the old worker still holds it, or still listen to it."""
+    train, train_unit = units.train_or_resume, cluster.train_unit
+    updates, workers, replaced = [], [], threading.Event()
+
+    def arrive(*arguments):
+        workers.append(distributed.get_worker())
+        if len(workers) > 1:
+            replaced.set()
+        return train_unit(*arguments)
+
+    def retire_midway(now):
+        updates.append((workers.index(worker := distributed.get_worker()), now.updates_done))
+        if now.updates_done != 3:
+            return
+        if already_replaced:
+            worker.loop.add_callback(worker.close_gracefully)
+            assert replaced.wait(60)
+        else:
+            leaving = threading.Event()
+            status = distributed.Status.closing_gracefully
+            worker.loop.add_callback(lambda: (setattr(worker, "status", status), leaving.set()))
+            assert leaving.wait(60)
+
+    def spied(*arguments, callback):
+        return train(*arguments, callback=lambda now: retire_midway(now) or callback(now))
+
+    monkeypatch.setattr(units, "train_or_resume", spied)
+    monkeypatch.setattr(cluster, "train_unit", arrive)
+    monkeypatch.setattr(cluster, "enable_persistent_cache", lambda: None)
+    with two_workers(tmp_path, processes=False) as dask:
+        plan = {"agents": ["ppo-c0.4"], "seeds": 1}
+        assert study(tmp_path / "study", plan, scheduler=dask.scheduler_address) == []
+    assert updates == [(0, 1), (0, 2), (0, 3), (1, 4), (1, 5), (1, 6)]
+    [cell] = ecppo.read_study(tmp_path / "study")
+    expected = direct["ppo-c0.4"].metrics["last_return"][:1]
+    np.testing.assert_allclose(cell.metrics["last_return"], expected, rtol=6.2e-5)
+
+
+@pytest.mark.slow
+def test_the_client_of_a_cluster_never_opens_its_own_accelerator(tmp_path, direct, monkeypatch):
+    """Its platform does not exist, so any use of it would end the command."""
+    monkeypatch.setattr(cluster, "enable_persistent_cache", lambda: None)
+    plan = tmp_path / "plan.toml"
+    plan.write_text(AS_TOML)
+    with two_workers(tmp_path, processes=False) as dask:
+        flags = ["--out", tmp_path / "study", "--scheduler", dask.scheduler_address]
+        done = subprocess.run(
+            [sys.executable, "-m", "ecppo", "study", plan, *flags],
+            env=os.environ | {"JAX_PLATFORMS": "accelerator"},
+            capture_output=True,
+            text=True,
+            timeout=900,
+        )
+    assert done.returncode == 0, done.stderr
+    assert_matches(tmp_path / "study", direct)
 
 
 def test_curves_alone_skip_finished_seeds_and_take_more(tmp_path, direct, trained):
@@ -205,19 +268,20 @@ def test_kept_blocks_are_ordinary_runs(tmp_path, direct, trained):
     study(tmp_path, {"seeds": 3}, block=2, keep_runs=True)
     assert_matches(tmp_path, direct, seeds=3)
     runs = sorted(tmp_path.glob("runs/*/ppo-c0.4/*"))
-    assert [ecppo.resume(run, progress=False).seeds for run in runs] == [(0, 1), (2,)]
+    results = [ecppo.resume(run, progress=False) for run in runs]
+    assert [(run.seeds, run.config.workers) for run in results] == [((0, 1), 1), ((2,), 1)]
 
 
 def test_a_failed_cell_is_reported_and_tried_again(tmp_path, direct, trained, monkeypatch):
-    train = ecppo.train
+    train = units.train_or_resume
 
-    def broken(**settings):
-        if settings["clip"] == 0.01:
+    def broken(config, *arguments, **options):
+        if config.clip == 0.01:
             raise MemoryError("no room")
-        return train(**settings)
+        return train(config, *arguments, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(ecppo, "train", broken)
+        patch.setattr(units, "train_or_resume", broken)
         failures = study(tmp_path)
     assert len(failures) == SEEDS
     assert all("ppo-c0.01" in line and "MemoryError: no room" in line for line in failures)
@@ -292,6 +356,19 @@ def test_bad_flags_exit_with_2_and_write_nothing(tmp_path, capsys, flags, messag
     assert main(["study", *flags, "--out", str(tmp_path / "study")]) == 2
     assert message in capsys.readouterr().err
     assert not (tmp_path / "study").exists()
+
+
+@pytest.mark.parametrize(
+    ("plan", "options", "message"),
+    [
+        ([ENV], {}, "plan must be"),
+        (PLAN, {"envs": ENV}, "envs must be a list"),
+        (PLAN, {"sedes": 2}, "Did you mean seeds"),
+    ],
+)
+def test_bad_arguments_are_named(tmp_path, plan, options, message):
+    with pytest.raises(ecppo.UsageError, match=message):
+        run_study(plan, tmp_path, **options)
 
 
 def test_workers_keep_to_a_program_and_finish_environments_in_order(tmp_path):

@@ -13,8 +13,9 @@ import numpy as np
 
 from ecppo.errors import UsageError
 from ecppo.files import write_atomically
+from ecppo.store.migrations import migrate, upgrade_settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # Bits kept of float32's 23: a relative error of at most 6.2e-5 for returns, and 0.2% otherwise.
 MANTISSA_BITS = {"last_return": 13, "episode_return": 13, "clip_scale": 8, "uncertainty": 8}
@@ -22,17 +23,29 @@ MANTISSA_BITS = {"last_return": 13, "episode_return": 13, "clip_scale": 8, "unce
 
 @dataclass(frozen=True)
 class Curves:
+    """The finished seeds of one cell of a study: one agent on one environment.
+
+    Attributes:
+        env: The environment's name in the plan.
+        agent: The agent's name in the plan.
+        settings: The settings that decide a seed's results.
+        agent_settings: Those of them that the agent's name stands for.
+        records: For each seed: `seed`, `diverged_at`, `seconds`, `steps_per_second`, `versions`
+            and `backend`.
+        metrics: `last_return`, `episode_return`, `clip_scale` and `uncertainty`, each float32
+            [seeds, updates]. NaN where there is no value, or the agent has no such metric.
+    """
+
     env: str
     agent: str
     settings: dict[str, Any]
     agent_settings: dict[str, Any]
     records: list[dict[str, Any]]
-    """For each row: seed, diverged_at, seconds, steps_per_second, versions and backend."""
     metrics: dict[str, np.ndarray]
-    """float32 [seeds, updates] for each name in MANTISSA_BITS."""
 
     @property
     def seeds(self) -> list[int]:
+        """The seed of each row."""
         return [record["seed"] for record in self.records]
 
     @property
@@ -42,26 +55,39 @@ class Curves:
 
     @property
     def batch_size(self) -> int:
+        """Environment steps per update and seed."""
         return self.settings["num_envs"] * self.settings["rollout_steps"]
 
     def healthy(self, metric: str) -> np.ndarray:
-        """float64 [seeds, updates], without the seeds that diverged."""
+        """A metric without the seeds that diverged.
+
+        Args:
+            metric: A key of `metrics`.
+
+        Returns:
+            float64 [seeds, updates].
+
+        Raises:
+            KeyError: If a study keeps no such metric.
+        """
         rows = [record["diverged_at"] is None for record in self.records]
         return self.metrics[metric][rows].astype(np.float64)
 
-    def merged(self, other: "Curves") -> "Curves":
-        """The seeds of both, in order. A seed that is already here stays as it is."""
-        records = self.records + other.records
-        _, rows = np.unique(self.seeds + other.seeds, return_index=True)
-        metrics = {k: np.concatenate([v, other.metrics[k]])[rows] for k, v in self.metrics.items()}
-        return dataclasses.replace(self, records=[records[row] for row in rows], metrics=metrics)
+
+def merged(stored: Curves, new: Curves) -> Curves:
+    """The seeds of both, in order. A seed that is already stored stays as it is."""
+    records = stored.records + new.records
+    _, rows = np.unique(stored.seeds + new.seeds, return_index=True)
+    metrics = {k: np.concatenate([v, new.metrics[k]])[rows] for k, v in stored.metrics.items()}
+    return dataclasses.replace(stored, records=[records[row] for row in rows], metrics=metrics)
 
 
 def compact(metrics: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """The metrics that a study keeps, rounded so that they compress well."""
+    undeclared = np.full(np.shape(metrics["episode_return"]), np.nan)
     rounded = {}
     for name, bits in MANTISSA_BITS.items():
-        fraction, exponent = np.frexp(np.asarray(metrics[name], np.float64))
+        fraction, exponent = np.frexp(np.asarray(metrics.get(name, undeclared), np.float64))
         levels = 2.0 ** (bits + 1)
         rounded[name] = np.ldexp(np.round(fraction * levels) / levels, exponent).astype(np.float32)
     return rounded
@@ -76,14 +102,23 @@ def write_curves(path: Path, curves: Curves) -> None:
 
 
 def read_curves(path: Path) -> Curves:
+    """The cell in a file of any format up to this one. The file stays as it is."""
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
             header = json.loads(archive["header"].item())
-            version = header.pop("format_version")
-            if version == FORMAT_VERSION:
-                return Curves(**header, metrics={name: archive[name] for name in MANTISSA_BITS})
+            header = migrate(header, header.pop("format_version"), _MIGRATIONS, path)
+            return Curves(**header, metrics={name: archive[name] for name in MANTISSA_BITS})
+    except UsageError:
+        raise
     except (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile, zlib.error):
         raise UsageError(
             f"{path} is damaged or holds no curves; restore it, or delete it to train it again."
         ) from None
-    raise UsageError(f"{path} has format version {version}, not {FORMAT_VERSION}; upgrade ecppo.")
+
+
+def _name_old_behaviour(header: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 has settings for what format 1 always did."""
+    return header | {"settings": upgrade_settings(header["settings"])}
+
+
+_MIGRATIONS = {1: _name_old_behaviour}

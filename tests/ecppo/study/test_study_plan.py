@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from ecppo import UsageError
-from ecppo.study.folder import StudyFolder
+from ecppo.store.study_folder import StudyFolder
 from ecppo.study.plan import defining_settings, make_plan, select
 
 LAYERED = """
@@ -90,8 +90,11 @@ def test_only_what_changes_results_defines_a_cell():
 
     assert defining(env_args={"data_dir": "here"}, seeds=9, chunk_updates=2) == defining()
     assert defining(env_args={"fraction": 0.5}) != defining()
-    older = {name: value for name, value in defining().items() if name != "gamma"}
-    assert defining_settings(older) == defining()
+    assert defining_settings(defining()) == defining()
+
+
+def test_a_plan_without_agents_has_the_papers_three():
+    assert [cell.agent for cell in make_plan({"envs": ["Catch"]})] == ["ppo", "ensemble", "laplace"]
 
 
 def test_any_name_gets_its_own_file_inside_the_study(tmp_path):
@@ -104,6 +107,6 @@ def test_any_name_gets_its_own_file_inside_the_study(tmp_path):
 
 
 def test_the_plan_in_the_manual_is_valid():
-    manual = (Path(__file__).parents[2] / "docs/study.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[3] / "docs/study.md").read_text(encoding="utf-8")
     [plan] = re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)
     assert len(make_plan(tomllib.loads(plan))) == 7

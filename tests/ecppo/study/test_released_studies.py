@@ -1,0 +1,114 @@
+"""Sweeps and studies of format 1, outside the paper preset, whose defaults have changed since.
+
+Each .json holds what the released code gave on finishing its sample. Never regenerate them.
+"""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ecppo
+from ecppo.cli import main
+from ecppo.store.study_folder import StudyFolder
+from ecppo.study import local
+from ecppo.study.backlog import pending_units
+from ecppo.study.plan import make_plan
+
+RELEASED = Path(__file__).parents[1] / "released"
+STUDY = "v1-study-in-progress"
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*may round differently")
+
+
+@pytest.fixture(autouse=True)
+def in_this_process(monkeypatch):
+    monkeypatch.setattr(local, "run_in_workers", lambda *a: local.run_in_process(*a[:2]))
+
+
+def copied(name, tmp_path):
+    return shutil.copytree(RELEASED / name, tmp_path / name)
+
+
+def files_in(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def released_losses(name):
+    return json.loads((RELEASED / f"{name}.json").read_text())["value_loss"]
+
+
+def assert_as_released(result, expected):
+    np.testing.assert_allclose(result.metrics["value_loss"][0], expected, rtol=1e-3)
+
+
+def test_reading_rewrites_nothing(tmp_path):
+    study, sweep = copied(STUDY, tmp_path), copied("v1-sweep", tmp_path)
+    before = files_in(study) | files_in(sweep)
+    assert main(["plot", str(sweep), "--out", str(tmp_path / "sweep.png")]) == 0
+    assert main(["report", str(study), "--out", str(tmp_path / "report")]) == 0
+    [cell] = ecppo.read_study(study)
+    assert files_in(study) | files_in(sweep) == before
+    assert (cell.agent, cell.seeds, cell.settings["scale_actions"]) == ("ppo-c0.1", [0, 1], False)
+    with np.load(study / "curves/CartPole-v1/ppo-c0.1.npz") as stored:
+        expected = np.trapezoid(stored["last_return"]).mean() / 5
+    [row] = csv.DictReader((tmp_path / "report/summary.csv").read_text().splitlines())
+    assert float(row["curve_mean"]) == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_study_gives_the_defaults_that_it_began_with_to_new_cells(tmp_path):
+    def scales_actions(folder):
+        agents = {"ppo": {}, "asked": {"agent": "ppo", "scale_actions": True}}
+        cells = make_plan({"envs": ["Pendulum"], "agents": agents, "seeds": 1})
+        with folder.writing():
+            folder.remember_order(["Pendulum-v1"], list(agents))  # This writes today's format.
+            return [unit.config.scale_actions for unit in pending_units(cells, folder, 1)]
+
+    assert scales_actions(StudyFolder(copied(STUDY, tmp_path))) == [False, True]
+    assert scales_actions(StudyFolder(tmp_path / "new")) == [True, True]
+
+
+def test_asking_for_a_new_default_by_name_is_a_contradiction(tmp_path):
+    with pytest.raises(ecppo.UsageError, match="scale_actions = False, not True"):
+        ecppo.run_study(RELEASED / f"{STUDY}.toml", copied(STUDY, tmp_path), scale_actions=True)
+    out, config = copied("v1-sweep", tmp_path), RELEASED / "v1-sweep.toml"
+    with pytest.raises(ecppo.UsageError, match="scale_actions False, not True"):
+        ecppo.sweep(over={"clip": [0.1]}, out=out, config=config, scale_actions=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("clips", [[0.1, 0.2, 0.3], [0.3]])
+def test_a_half_finished_sweep_ends_as_it_would_have(tmp_path, clips):
+    """0.1 is finished, 0.2 half-way, and 0.3 not started."""
+    out, config = copied("v1-sweep", tmp_path), RELEASED / "v1-sweep.toml"
+    results = ecppo.sweep(over={"clip": clips}, out=out, config=config, progress=False)
+    for clip, result in zip(clips, results, strict=True):
+        assert_as_released(result, released_losses("v1-sweep")[f"clip={clip}"])
+
+
+@pytest.mark.slow
+def test_a_study_with_a_unit_in_progress_ends_as_it_would_have(tmp_path):
+    """Its cells are finished, half-way and not started, and each gets one seed more."""
+    out = copied(STUDY, tmp_path)
+    command = ["study", str(RELEASED / f"{STUDY}.toml"), "--out", str(out), "--keep-runs"]
+    assert main(command) == 0
+    assert main([*command, "--seeds", "3"]) == 0
+    runs = {f"{run.parent.name}/{run.name}": run for run in out.glob("runs/*/*/*")}
+    assert runs.keys() == released_losses(STUDY).keys()
+    for name, expected in released_losses(STUDY).items():
+        assert_as_released(ecppo.resume(runs[name], progress=False), expected)
+    cells, [before] = ecppo.read_study(out), ecppo.read_study(RELEASED / STUDY)
+    assert [cell.seeds for cell in cells] == [[0, 1, 2]] * 3
+    np.testing.assert_equal(cells[0].metrics["last_return"][:2], before.metrics["last_return"])
+
+
+@pytest.mark.slow
+def test_a_finished_study_takes_more_seeds(tmp_path):
+    out, [before] = copied("v1-study", tmp_path), ecppo.read_study(RELEASED / "v1-study")
+    assert main(["study", str(RELEASED / "v1-study.toml"), "--seeds", "3", "--out", str(out)]) == 0
+    [after] = ecppo.read_study(out)
+    assert after.seeds == [0, 1, 2] and after.settings == before.settings
+    np.testing.assert_equal(after.metrics["last_return"][:2], before.metrics["last_return"])
