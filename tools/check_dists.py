@@ -1,6 +1,6 @@
-"""Check that each distribution works as a user would install it, away from this checkout.
+"""Build the sdists and wheels to publish, and check that each works away from this checkout.
 
-Needs uv, git, a C++17 compiler and a package index for the dependencies.
+Needs uv, git, a C++17 compiler and a package index for the dependencies. Uploads nothing.
 """
 
 import argparse
@@ -77,17 +77,37 @@ class Workshop:
         self.uv = run("uv", "run", "--no-project", *own_path, cwd=folder).strip()
 
     def wheel(self, name: str) -> Path:
+        """Built from the sdist, which shows that the sdist is complete."""
         out = self.folder / "dist" / name
         if not any(out.glob("*.whl")):
-            build = (self.uv, "build", "--no-sources", "--python", self.python, "--out-dir", out)
-            run(*build, "--sdist", ROOT / SOURCES[name], cwd=self.folder)
-            run(*build, "--wheel", *out.glob("*.tar.gz"), cwd=self.folder)
+            build = (self.uv, "build", "--no-sources", "--python", self.python)
+            run(*build, "--sdist", "--out-dir", out, ROOT / SOURCES[name], cwd=self.folder)
+            raw = self.folder / "unrepaired" / name
+            run(*build, "--wheel", "--out-dir", raw, *out.glob("*.tar.gz"), cwd=self.folder)
+            self._repair(next(raw.glob("*.whl")), out)
         (wheel,) = out.glob("*.whl")
         with zipfile.ZipFile(wheel) as archive:
             files = {Path(file).name for file in archive.namelist()}
         for file in ("py.typed", "LICENSE"):
             require(file in files, f"{wheel.name} has no {file}")
         return wheel
+
+    def _repair(self, wheel: Path, out: Path) -> None:
+        """An index takes a Linux wheel only with a manylinux tag, which says where it loads."""
+        if "-linux_" not in wheel.name:
+            shutil.copy(wheel, out)
+            return
+        auditwheel = (self.uv, "tool", "run", "--with", "patchelf", "auditwheel")
+        run(*auditwheel, "repair", "--wheel-dir", out, wheel, cwd=self.folder)
+        require(any(out.glob("*manylinux*.whl")), f"{wheel.name} got no manylinux tag")
+
+    def deliver(self, out: Path) -> None:
+        """Copy every distribution's sdist and wheel into `out`."""
+        folders = [self.wheel(name).parent for name in SOURCES]
+        out.mkdir(parents=True, exist_ok=True)
+        for folder in folders:
+            for file in [*folder.glob("*.tar.gz"), *folder.glob("*.whl")]:
+                print(shutil.copy(file, out))
 
     def environment(self, *options: str) -> Environment:
         folder = Path(tempfile.mkdtemp(prefix="env-", dir=self.folder))
@@ -171,10 +191,17 @@ CHECKS: dict[str, Callable[[Workshop], None]] = {
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--python", default=sys.executable, help="a version (3.12) or a path")
-    parser.add_argument("--only", nargs="+", choices=CHECKS, default=list(CHECKS))
+    parser.add_argument(
+        "--only", nargs="*", choices=CHECKS, default=list(CHECKS), help="with no name, no check"
+    )
+    parser.add_argument("--out", type=Path, help="a folder for the files, if the checks pass")
     arguments = parser.parse_args()
     if shutil.which("uv") is None:
         parser.error("uv is not on PATH; install it with `pip install uv`")
+    if arguments.out is not None and arguments.out.is_file():
+        parser.error(f"--out must be a folder, and {arguments.out} is a file")
+    if not (arguments.only or arguments.out):
+        parser.error("there is nothing to do; name a check after --only, or give --out")
     python = arguments.python
     if os.sep in python:  # Commands run in another folder.
         python = str(Path(python).absolute())
@@ -189,6 +216,12 @@ def main() -> int:
                 print(f"{name}: ok in {time.monotonic() - start:.0f} s", flush=True)
             except (CheckFailed, OSError) as failure:
                 print(f"{name}: FAILED: {failure}", flush=True)
+                failed = True
+        if arguments.out is not None and not failed:
+            try:
+                workshop.deliver(arguments.out)
+            except (CheckFailed, OSError) as failure:
+                print(f"build: FAILED: {failure}")
                 failed = True
     return int(failed)
 
