@@ -4,11 +4,13 @@ from pathlib import Path
 import pytest
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-# Each is well above what random play scores: -0.6 on Catch, and 0.5 or less on the others.
+# Each is well above what random play scores: -0.6 on Catch, 22 on CartPole, else 0.5 or less.
 LEAST_RETURN = {
     "convolutional_network": 1.0,
     "corridor": 0.8,
     "five_value_step": 0.9,
+    "hidden_velocity": 100,
+    "population": 0.5,
     "own_critic": 0.8,
     "own_optimizer": 0.8,
     "own_phi": 0.8,
@@ -16,6 +18,7 @@ LEAST_RETURN = {
 
 
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_the_example_learns(path, capsys):
     runpy.run_path(str(path), run_name="__main__")
-    assert float(capsys.readouterr().out.removeprefix("return:")) > LEAST_RETURN[path.stem]
+    assert float(capsys.readouterr().out.partition("return:")[2]) > LEAST_RETURN[path.stem]

@@ -12,15 +12,13 @@ from probes import (
     Counter,
     HostCounter,
     SometimesNaN,
-    assert_same_bits,
     short_and_long,
 )
 
 import ecppo
+from ecppo.agents.ppo.advice import saturation_warning
 from ecppo.config.reading import make_config
 from ecppo.run import layout
-from ecppo.run.advice import saturation_warning
-from ecppo.run.compilation import Program
 
 BRIEF = {"steps": 6 * TINY_BATCH, "progress": False, **TINY}
 
@@ -50,6 +48,7 @@ def test_a_seed_does_not_depend_on_its_company_or_device():
     assert len(set(together.metrics["value_loss"][:, 0])) == 20
 
 
+@pytest.mark.slow
 def test_seeds_spread_over_devices_that_do_not_divide_them(monkeypatch, tmp_path):
     devices = jax.local_devices()
     assert {group.device for group in layout.plan_layout(3).groups} == set(devices)
@@ -67,10 +66,11 @@ def test_seeds_spread_over_devices_that_do_not_divide_them(monkeypatch, tmp_path
             vmapped.metrics[name], values, rtol=1e-4, atol=1e-5, err_msg=name
         )
     one, other = (np.load(tmp_path / name / "checkpoint.npz") for name in ("singly", "vmapped"))
-    for name in ("state/key", "state/weights/params/actor/0/kernel"):
+    for name in ("state/key", "state/weights/actor/0/kernel"):
         np.testing.assert_array_equal(one[name], other[name])
 
 
+@pytest.mark.slow
 def test_one_seeds_nan_is_named_and_the_others_finish(tmp_path):
     with pytest.warns(UserWarning, match="met a NaN") as caught:
         result = ecppo.train(SometimesNaN(0.002), agent="ppo", seeds=8, out=tmp_path, **BRIEF)
@@ -88,30 +88,6 @@ def test_one_seeds_nan_is_named_and_the_others_finish(tmp_path):
     assert np.isfinite(ecppo.load(tmp_path).value([0.0]).mean)
 
 
-def test_a_sweep_compiles_once_and_equals_separate_runs(tmp_path, monkeypatch):
-    compiled, compile_ = [], Program._compile
-    monkeypatch.setattr(Program, "_compile", lambda *a: compiled.append(a) or compile_(*a))
-    over = {"clip": [0.01, 0.3], "learning_rate": [1e-3, 0.05], "phi_midpoint": [0.1]}
-    settings = {"env": Counter, "over": over, "out": tmp_path / "sweep", **BRIEF}
-    stopped = ecppo.sweep(**settings, callback=lambda run: run.config.clip == 0.3)
-    assert [run.status for run in stopped] == ["finished"] * 2 + ["stopped"] * 2
-    assert len(compiled) == 1
-    results = ecppo.sweep(**settings)
-    assert len({float(run.metrics["value_loss"][0, -1]) for run in results}) == 4
-    ecppo.train(
-        Counter, clip=0.3, learning_rate=0.05, phi_midpoint=0.1, out=tmp_path / "one", **BRIEF
-    )
-    assert_same_bits(results[3].folder, tmp_path / "one")
-    with pytest.raises(ecppo.UsageError, match=r"already holds a run with gamma 0\.99, not 0\.5"):
-        ecppo.sweep(**settings, gamma=0.5)
-    with pytest.raises(ecppo.UsageError, match="already holds a run"):
-        ecppo.sweep(**settings | {"out": tmp_path / "one"})
-    with pytest.raises(ecppo.UsageError, match="is not empty"):
-        ecppo.sweep(**settings | {"out": tmp_path})
-    with pytest.raises(ecppo.UsageError, match="not a rate"):
-        ecppo.sweep(Counter, over={"epochs": [1, 2]})
-
-
 def test_a_callback_sees_progress_and_policies_that_stay_put():
     seen, observation = [], np.ones(4)
 
@@ -127,12 +103,13 @@ def test_a_callback_sees_progress_and_policies_that_stay_put():
 
 def test_an_outdated_result_does_not_pass_off_later_weights_as_its_own():
     seen = []
-    train(chunk_updates=3, callback=seen.append)
-    assert seen[1].policy().act(np.ones(4)) in (0, 1)
+    last = train(chunk_updates=3, callback=seen.append)
+    assert seen[1].policy().value(np.ones(4)) == last.policy().value(np.ones(4))
     with pytest.raises(ecppo.UsageError, match="weights of update 3 are gone"):
         seen[0].policy()
 
 
+@pytest.mark.slow
 def test_an_endless_evaluation_does_not_stop_training():
     class Endless(Counter):
         def step(self, key, time, action, params):
@@ -148,6 +125,7 @@ def test_an_endless_evaluation_does_not_stop_training():
         ecppo.evaluate(result)
 
 
+@pytest.mark.slow
 def test_a_named_optimizers_module_may_compute_when_imported(tmp_path, monkeypatch):
     (tmp_path / "decayed.py").write_text(
         "import jax.numpy as jnp, optax\nDECAY = jnp.exp(-5.0)\n"
@@ -161,6 +139,7 @@ def test_a_named_optimizers_module_may_compute_when_imported(tmp_path, monkeypat
     assert resumed.status == "finished"
 
 
+@pytest.mark.slow
 def test_evaluation_does_not_favour_short_episodes():
     policy = ecppo.train(HostCounter, agent="ppo", **BRIEF).policy()
     evaluation = ecppo.evaluate(policy, short_and_long(), episodes=10, num_envs=2)

@@ -10,7 +10,7 @@ from ecppo.agents.ppo.loss import clipped_value_loss
 from ecppo.core.advantages import generalised_advantages
 from ecppo.core.distributions import Categorical, Gaussian
 from ecppo.core.moments import Moments
-from ecppo.networks.base import Perceptron
+from ecppo.networks.mlp import Perceptron
 
 NEVER, AT_ONE = np.zeros(3, bool), np.array([False, True, False])
 

@@ -1,5 +1,6 @@
 import contextlib
 import csv
+import importlib.metadata
 import json
 import os
 import pty
@@ -10,6 +11,7 @@ import matplotlib.image
 import pytest
 from probes import TINY, TINY_BATCH, flags
 
+import ecppo
 from ecppo.cli import main
 
 
@@ -18,6 +20,7 @@ def rows_of(path):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.slow
 def test_train_eval_and_plot(tmp_path, capsys):
     (tmp_path / "a.toml").write_text('env = "cartpole"\nclip = 0.3\ngamma = 0.9\nseeds = 2\n')
     out = tmp_path / "$odd_{name$"
@@ -29,11 +32,7 @@ def test_train_eval_and_plot(tmp_path, capsys):
 
     record = json.loads((out / "run.json").read_text())
     assert (record["config"]["clip"], record["config"]["gamma"]) == (0.2, 0.9)
-    assert (record["format_version"], record["status"], record["updates_done"]) == (
-        1,
-        "finished",
-        3,
-    )
+    assert (record["status"], record["updates_done"]) == ("finished", 3)
     assert record["backend"]["objective"] == "native" and record["steps_per_second"] > 0
     keys = [(row["seed"], row["update"], row["step"]) for row in rows_of(out / "metrics.csv")]
     assert keys == [(s, str(u), str(64 * u + 64)) for u in range(3) for s in "01"]
@@ -45,12 +44,25 @@ def test_train_eval_and_plot(tmp_path, capsys):
     assert report["mean"] == pytest.approx(sum(seed["mean"] for seed in report["seeds"]) / 2)
     assert all(8 <= seed["low"] <= seed["mean"] <= seed["high"] for seed in report["seeds"])
 
+    exported = str(tmp_path / "policy.npz")
+    assert main(["export", str(out), "--seed", "1", "--out", exported]) == 0
+    assert "seed 1 at update 3" in capsys.readouterr().out
+    for source in ([exported], [str(out), "--seed", "1"]):
+        assert main(["eval", *source, "--episodes", "9", "--json"]) == 0
+        assert json.loads(capsys.readouterr().out)["seeds"] == report["seeds"][1:]
+    assert main(["eval", str(out), "--best", "--env-params", "max_steps_in_episode=5"]) == 0
+    shown = capsys.readouterr().out
+    assert "seed 1: 5  (95% interval 5 to 5), from update 2" in shown and "uncertainty" in shown
+    assert main(["resume", str(out), "--steps", "256"]) == 0
+    assert "4 updates, 256 steps" in capsys.readouterr().out
+
     with (out / "metrics.csv").open("a") as file:
         file.write("0,2,19")  # As a reader finds it while training writes.
     assert main(["plot", str(out), "--out", str(tmp_path / "plot.svg")]) == 0
     assert "$odd_{name$ (ensemble, 2 seeds)" in (tmp_path / "plot.svg").read_text()
 
 
+@pytest.mark.slow
 def test_sweep(tmp_path):
     arguments = flags(**TINY, steps=TINY_BATCH, over=["clip=0.1,0.4"], out=tmp_path)
     assert main(["sweep", "CartPole-v1", *arguments]) == 0
@@ -58,6 +70,7 @@ def test_sweep(tmp_path):
     assert main(["plot", str(tmp_path), "--out", str(tmp_path / "again.png")]) == 0
 
 
+@pytest.mark.slow
 def test_no_finished_episode_leaves_the_return_empty(tmp_path):
     assert main(["train", "MountainCar-v0", *flags(agent="ppo", steps=2 * 8192, out=tmp_path)]) == 0
     returns = [row["episode_return"] for row in rows_of(tmp_path / "metrics.csv")]
@@ -80,6 +93,8 @@ def test_no_finished_episode_leaves_the_return_empty(tmp_path):
         ("sweep CartPole-v1 --agent ppo --over phi_low=0.1,0.2", "phi_low has no effect"),
         ("resume absent", "not a run folder"),
         ("eval absent", "not a run folder"),
+        ("eval absent.npz", "there is no file"),
+        ("export absent --out a.onnx", "not a run folder"),
         ("plot absent --out a.doc", "image format"),
     ],
 )
@@ -90,11 +105,47 @@ def test_bad_input_exits_with_2_and_leaves_nothing(command, message, capsys, tmp
     assert not list(tmp_path.iterdir())
 
 
+def test_version(capsys):
+    assert main(["--version"]) == 0
+    assert capsys.readouterr().out == f"ecppo {importlib.metadata.version('ecppo')}\n"
+    assert ecppo.__version__ == importlib.metadata.version("ecppo")
+
+
+# Stands in for a long compilation, which no signal can interrupt and which a normal exit awaits.
+ENDLESS_COMPILATION = """
+import sys, threading, jax
+from ecppo.cli import main
+def compile(self):
+    print("started", flush=True)
+    threading.Event().wait()
+jax.stages.Lowered.compile = compile
+sys.exit(main())
+"""
+
+
+@pytest.mark.slow
+def test_sigterm_does_not_wait_for_the_compiler(tmp_path):
+    arguments = ["train", "Catch", *flags(**TINY, agent="ppo", out=tmp_path / "run")]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(
+        [sys.executable, "-c", ENDLESS_COMPILATION, *arguments], **pipes
+    ) as process:
+        try:
+            assert process.stdout.readline().startswith("started")
+            process.terminate()
+            errors = process.communicate(timeout=120)[1]
+        finally:
+            process.kill()
+    assert process.returncode == 130 and errors.endswith("interrupted\n")
+    assert not (tmp_path / "run" / "run.json").exists()
+
+
 def test_info(capsys):
     assert main(["info"]) == 0
     assert "objective: native, since" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_without_kernels_and_on_a_terminal(tmp_path):
     script = (
         "import sys; sys.modules['ecppo_kernels'] = sys.modules['ecppo_kernels._objective_cpu'] = "

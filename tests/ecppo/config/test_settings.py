@@ -9,6 +9,7 @@ import tyro
 import ecppo
 from ecppo.cli.flags import Settings, given_settings
 from ecppo.config.reading import make_config, read_toml
+from ecppo.config.reference import page
 from ecppo.config.settings import SETTINGS
 
 
@@ -46,7 +47,7 @@ def test_loose_names(name):
         ({"agent": "sac"}, "agent 'sac' is unknown"),
         ({"critic": "ensembel"}, "Did you mean ensemble"),
         ({"hidden": 64}, "hidden must be a list"),
-        ({"hidden": [64, 0]}, "hidden must be widths"),
+        ({"hidden": [64, 0]}, "hidden must be a list in which each entry is .* from 1 to"),
         ({"phi_low": 3}, "phi_high .* phi_low"),
         ({"env_args": {"x": object()}}, "env_args must map"),
         ({"env_args": {"colour": 1}}, "colour"),
@@ -56,6 +57,18 @@ def test_loose_names(name):
         ({"env": "no_such_module:make"}, "cannot find env"),
         ({"schedule": lambda u: 1 - u}, "schedule must be finite and positive"),
         ({"network": lambda outputs: None}, "must return a flax"),
+        ({"adam_eps": 1e-50}, "adam_eps must be above 0, and 1e-50 is 0 in float32"),
+        ({"learning_rate": 1e39}, "learning_rate must be a finite number in float32"),
+        ({"epochs": 10**6}, "epochs × minibatches = 8,000,000 is past the limit"),
+        ({"hidden": [16384] * 50, "ensemble_size": 1000}, "GB of memory.*lower hidden"),
+        ({"num_envs": 2**17, "steps": 2**24, "epochs": 10**5}, "GB of memory.*lower epochs"),
+        ({"memory": "lstm"}, "memory 'lstm' is unknown"),
+        ({"memory": "gru", "num_envs": 4}, "minibatches must divide num_envs"),
+        ({"network": "cnn"}, "cnn needs an image"),
+        ({"target_kl": 0}, "target_kl must be above 0"),
+        ({"log_info": "discount"}, "log_info must be a list"),
+        ({"anneal_learning_rate": "no"}, "must be true or false"),
+        ({"init": "absent.npz"}, "there is no file absent.npz"),
         ({"optimizer": 3}, "optax optimiser"),
     ],
 )
@@ -84,6 +97,7 @@ def test_the_paper_preset():
 def test_limits_that_are_part_of_the_task_do_not_bootstrap():
     for env in ("DiscountingChain", "BernoulliBandit", "GaussianBandit", "Freeway", "MetaMaze"):
         assert config_of(env).time_limits == "terminal"
+    assert config_of("PointRobot").time_limits == "terminal"
     assert config_of().time_limits == "bootstrap"
 
 
@@ -116,6 +130,15 @@ def test_bad_toml_names_the_line(tmp_path):
         read_toml(tmp_path / "a.toml")
 
 
-def test_every_setting_is_documented():
-    page = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
-    assert set(SETTINGS) <= set(re.findall(r"`(\w+)`", page))
+def test_the_reference_page_is_the_declaration():
+    stored = (Path(__file__).parents[3] / "docs" / "settings.md").read_text()
+    assert stored == page(), "run: python -m ecppo.config.reference > docs/settings.md"
+    assert re.findall(r"^\| `(\w+)`", stored, re.MULTILINE) == list(SETTINGS)
+
+
+def test_every_setting_has_a_flag_with_its_help(capsys):
+    with pytest.raises(SystemExit):
+        tyro.cli(Settings, args=["--help"])
+    shown = capsys.readouterr().out
+    assert all(f"--{name.replace('_', '-')}" in shown for name in SETTINGS.keys() - {"env"})
+    assert "γ: the discount." in shown

@@ -1,0 +1,90 @@
+"""What the learner stores and reports, where each number can be worked out by hand."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from probes import TINY, TINY_BATCH, Counter, EchoAction, HostCounter
+
+import ecppo
+from ecppo.agents.ppo.rollout import Collector
+from ecppo.agents.registry import build_agent
+from ecppo.config.parts import Parts
+from ecppo.config.reading import make_config
+from ecppo.config.settings import env_options
+from ecppo.envs.make import make_environment
+
+
+def collecting(env, native=False, **settings):
+    """The functions that start PPO on `env`, and that collect a rollout from a state."""
+    config = make_config({"env": "object:probe", "agent": "ppo", **TINY, **settings})
+    environment = make_environment(env, env_options(config))
+    agent = build_agent(config, Parts(), environment.spaces)
+    agent.backends()
+    collector = Collector(config, environment, agent.model, native)
+    start = jax.jit(lambda: agent.init(environment, jax.random.key(0)))
+    return start, jax.jit(lambda state: collector.collect(state.key, state)[1])
+
+
+@pytest.mark.slow
+def test_the_environment_gets_the_clipped_action_and_the_buffer_the_drawn_one():
+    def far_out(state):
+        state.weights.params.actor[-1]["bias"] += 3.0
+        state.weights.params.distribution["log_std"] = jnp.log(jnp.array([0.05]))
+        return state
+
+    start, collect = collecting(EchoAction)
+    steps = collect(far_out(start())).steps
+    np.testing.assert_allclose(steps.actions, 3.0, atol=0.25)
+    np.testing.assert_array_equal(steps.outcomes.last_returns[-1], 3 * 2.0)
+    _, metrics = ecppo.make(EchoAction, agent="ppo", **TINY).update(
+        far_out(start()), learning_rate=0
+    )
+    assert metrics["approx_kl"] == pytest.approx(0, abs=1e-7) and metrics["clip_fraction"] == 0
+
+
+def test_no_sample_crosses_a_gymnasium_reset():
+    start, collect = collecting(HostCounter, num_envs=1, rollout_steps=6)
+    rollout = collect(start())
+    seen, finals = np.split(rollout.store.matrix[:, 0], [7])
+    assert seen.tolist() == [0, 1, 2, 0, 1, 2, 0]
+    assert finals.tolist() == [0, 0, 3, 0, 0, 3]
+    assert rollout.steps.truncated[:, 0].tolist() == [False, False, True] * 2
+    assert rollout.steps.outcomes.last_returns[:, 0].tolist() == [0, 0, 3, 3, 3, 3]
+
+
+@pytest.mark.parametrize("time_limits", ["terminal", "bootstrap"])
+def test_the_store_is_not_copied_where_observations_ignore_the_actions(time_limits):
+    start, collect = collecting(Counter, native=True, time_limits=time_limits)
+    lowered = collect.lower(jax.eval_shape(start))
+    (size,) = lowered.out_info.store.entries.shape
+    operations = re.findall(rf"= s32\[{size}\]\S* ([\w-]+)\(", lowered.compile().as_text())
+    assert operations and "copy" not in operations
+
+
+@pytest.mark.slow
+def test_the_learning_rate_falls_once_per_update_and_stays_at_0():
+    def add_the_rate(learning_rate):
+        return optax.stateless(lambda g, _: jax.tree.map(lambda x: 0 * x + learning_rate, g))
+
+    settings = {"optimizer": add_the_rate, "learning_rate": 0.01, "steps": 4 * TINY_BATCH}
+    agent = ecppo.make(Counter, agent="ppo", **settings, **TINY)
+    state, biases = agent.init(jax.random.key(0)), [0]
+    for _ in range(6):
+        state, _ = agent.update(state)
+        biases.append(state.weights.params.actor[0]["bias"][0, 0])
+    expected = [0.01, 0.0075, 0.005, 0.0025, 0, 0]
+    np.testing.assert_allclose(np.diff(biases) / 4, expected, rtol=1e-4)
+
+
+@pytest.mark.slow
+def test_returns_are_reported_in_the_environments_units():
+    settings = {"agent": "ppo", "normalize_rewards": True, "progress": False, **TINY}
+    metrics = ecppo.train(Counter, steps=2 * TINY_BATCH, **settings).metrics
+    assert metrics["episode_return"].tolist() == [[3, 3]]
+    assert metrics["episodes"].tolist() == [[20, 20]]
+    # The first two of 16 steps come before any episode has ended, and count as 0.
+    assert metrics["last_return"].tolist() == [[3 * 14 / 16, 3]]

@@ -1,0 +1,91 @@
+"""Never regenerate the folders in released/: they stand for what users have stored."""
+
+import dataclasses
+import json
+import shutil
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ecppo
+from ecppo.agents.ppo.agent import Ppo
+from ecppo.cli import main
+from ecppo.run.stored import StoredRun
+from ecppo.store.migrations import migrate
+from ecppo.store.tables import read_metrics
+
+RELEASED = Path(__file__).parents[1] / "released"
+RUNS = ["v1-ensemble", "v1-laplace", "v1-gymnasium", "v1-own-optimizer"]
+
+
+@pytest.mark.filterwarnings("ignore:.*may round differently")
+@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.slow
+def test_runs_of_released_formats_open_and_resume(name, tmp_path):
+    folder = shutil.copytree(RELEASED / name, tmp_path / name)
+    expected = json.loads((RELEASED / f"{name}.json").read_text())
+    policy, observations = ecppo.load(folder), np.array(expected["observations"])
+    np.testing.assert_allclose(policy.act(observations), expected["actions"], atol=1e-5)
+    np.testing.assert_allclose(policy.value(observations), expected["values"], atol=1e-4)
+    before = (folder / "metrics.csv").read_text()
+    result = ecppo.resume(folder, progress=False)
+    assert result.status == "finished" and (folder / "metrics.csv").read_text().startswith(before)
+    np.testing.assert_allclose(result.metrics["value_loss"][0], expected["value_loss"], rtol=1e-3)
+
+
+@pytest.mark.slow
+def test_reading_a_released_run_changes_no_file(tmp_path):
+    folder = shutil.copytree(RELEASED / "v1-ensemble", tmp_path / "run")
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    assert main(["eval", str(folder), "--episodes", "2"]) == 0
+    assert main(["plot", str(folder), "--out", str(tmp_path / "curves.png")]) == 0
+    assert main(["export", str(folder), "--out", str(tmp_path / "policy.npz")]) == 0
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_released_run_keeps_every_setting(name):
+    stored = json.loads((RELEASED / name / "run.json").read_text())["config"]
+    config = json.loads(json.dumps(dataclasses.asdict(StoredRun(RELEASED / name, {}).config)))
+    assert {setting: config[setting] for setting in stored} == stored
+    assert config["scale_actions"] == config["one_hot_parts"] == (not name.startswith("v1"))
+
+
+def test_a_metric_that_a_run_predates_is_empty(monkeypatch):
+    names = Ppo.metric_names(StoredRun(RELEASED / "v1-ensemble", {}).config)
+    monkeypatch.setattr(Ppo, "metric_names", lambda *_: ("new", *names))
+    run = StoredRun(RELEASED / "v1-ensemble", {})
+    for metrics in (run.result().metrics, read_metrics(run.folder, run.config)):
+        assert np.isnan(metrics["new"]).all() and np.isfinite(metrics["entropy"][:, 0]).all()
+
+
+def test_a_checkpoint_that_numpy_2_0_wrote(tmp_path):
+    """Its savez had no argument allow_pickle, and stored it as an array."""
+    folder = shutil.copytree(RELEASED / "v1-ensemble", tmp_path / "run")
+    with (
+        zipfile.ZipFile(folder / "checkpoint.npz", "a") as archive,
+        archive.open("allow_pickle.npy", "w") as member,
+    ):
+        np.save(member, False)
+    stored = StoredRun(RELEASED / "v1-ensemble", {}).result().metrics["entropy"]
+    np.testing.assert_array_equal(StoredRun(folder, {}).result().metrics["entropy"], stored)
+
+
+def test_edited_seeds_are_noticed_in_format_1(tmp_path):
+    folder = shutil.copytree(RELEASED / "v1-ensemble", tmp_path / "run")
+    record = json.loads((folder / "run.json").read_text())
+    record["config"]["seeds"] = 3
+    (folder / "run.json").write_text(json.dumps(record))
+    with pytest.raises(ecppo.UsageError, match="trained with seeds 1, not 3"):
+        ecppo.resume(folder)
+
+
+def test_migrations_run_in_order_from_the_stored_version():
+    steps = {1: lambda done: [*done, "1 to 2"], 2: lambda done: [*done, "2 to 3"]}
+    after = [migrate([], version, steps, RELEASED) for version in (1, 2, 3)]
+    assert after == [["1 to 2", "2 to 3"], ["2 to 3"], []]
+    for version in (0, 4, "1", None):
+        with pytest.raises(ecppo.UsageError, match="reads up to 3"):
+            migrate([], version, steps, RELEASED)
