@@ -13,13 +13,18 @@ from ecppo.run.pure import make
 from ecppo.run.results import Result
 from ecppo.run.stored import load
 from ecppo.run.training import resume, train
+from ecppo.store.curves import Curves
 from ecppo.store.records import versions as _versions
+from ecppo.store.study_folder import read_study
+from ecppo.study.runner import run_study
+from ecppo.study.sweeps import sweep
 
 __version__ = _versions().get("ecppo", "0+unknown")
 
 __all__ = [
     "Config",
     "Critic",
+    "Curves",
     "Evaluation",
     "Policy",
     "Result",
@@ -31,6 +36,9 @@ __all__ = [
     "evaluate",
     "load",
     "make",
+    "read_study",
     "resume",
+    "run_study",
+    "sweep",
     "train",
 ]

@@ -19,6 +19,7 @@ from ecppo.run import training
 from ecppo.run.results import Result
 from ecppo.store.records import RUN_FILE
 from ecppo.store.tables import METRICS_FILE
+from ecppo.study import sweeps
 
 _CURVES_FILE = "curves.png"
 
@@ -60,8 +61,6 @@ def resume(argv: list[str]) -> int:
 
 
 def sweep(argv: list[str]) -> int:
-    from ecppo.study import sweeps  # Here, so that training does not wait for a study's imports.
-
     parsed = tyro.cli(_SweepSettings, args=argv, prog="ecppo sweep")
     pairs = split_pairs("over", parsed.over)
     over = {name: [parse_value(value) for value in text.split(",")] for name, text in pairs.items()}
