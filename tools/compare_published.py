@@ -56,16 +56,22 @@ class Gap(NamedTuple):
 
 def read_published(path: Path) -> dict[str, dict[str, Row]]:
     published: dict[str, dict[str, Row]] = {}
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            for row in csv.DictReader(file):
-                values = {column: float(row[column]) for column in COLUMNS}
-                published.setdefault(row["env"].strip(), {})[row["agent"].strip()] = values
-    except (KeyError, ValueError, TypeError, csv.Error) as error:
-        raise ecppo.UsageError(
-            f"{path} must be a UTF-8 CSV, separated by commas, whose first line names env, agent, "
-            f"{', '.join(COLUMNS)}, with a number in each of those six ({error})."
-        ) from None
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        reader = csv.reader(file)
+        try:
+            lines = ([field.strip() for field in line] for line in reader if "".join(line).strip())
+            header = [name.lower() for name in next(lines, [])]
+            for line in lines:
+                row = dict(zip(header, line, strict=False))
+                values = np.asarray_chkfinite([float(row[column]) for column in COLUMNS]).tolist()
+                scores = dict(zip(COLUMNS, values, strict=True))
+                published.setdefault(row["env"], {})[row["agent"]] = scores
+        except (KeyError, ValueError, csv.Error) as error:
+            fault = f"there is no column {error}" if isinstance(error, KeyError) else error
+            raise ecppo.UsageError(
+                f"{path}, line {reader.line_num}: {fault}. It must be a UTF-8 CSV, separated by "
+                f"commas, that starts with the names env, agent, {', '.join(COLUMNS)}."
+            ) from None
     return published
 
 

@@ -119,6 +119,18 @@ def test_the_comparison_uses_the_published_range_and_smoothing(tool, tmp_path, c
         compare.as_published(cell(CARTPOLE, "ppo", [ramp[:100]]), 0, 8192)
 
 
+def test_a_table_of_published_scores_as_people_save_it(tool, tmp_path):
+    read, path = tool("compare_published").read_published, tmp_path / "scores.csv"
+    text = (RESULTS / "published.csv").read_text()
+    path.write_text(text.replace(",", ", ").replace("env", "Env", 1) + ",,\n", "utf-8-sig")
+    assert read(path) == read(RESULTS / "published.csv")
+    assert read(path)[MNIST]["laplace"]["final"] == 0.7326
+    for broken, message in [(("0.8611", "nan"), "line 2: .*NaN"), ((",", ";"), "no column")]:
+        path.write_text(text.replace(*broken))
+        with pytest.raises(ecppo.UsageError, match=message):
+            read(path)
+
+
 def test_differences_are_paired_only_between_the_same_seeds(tool):
     compare = tool("compare_published")
 
