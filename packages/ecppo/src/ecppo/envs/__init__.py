@@ -1,1 +1,1 @@
-"""gymnax and Gymnasium environments behind one batched interface."""
+"""Environments of every library behind one batched interface: see `base`."""

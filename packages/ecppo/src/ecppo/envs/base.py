@@ -18,7 +18,8 @@ class EnvOptions:
 
     args: Mapping[str, Any] = field(default_factory=dict)
     params: Mapping[str, Any] = field(default_factory=dict)
-    num_envs: int = 64
+    num_envs: int | None = 64
+    """The size that a vector must have; None accepts any."""
     action_mask: bool = False
     processes: int = 1
     log_info: tuple[str, ...] = ()
@@ -29,19 +30,22 @@ class EnvOptions:
     render: bool = False
     """Whether `render` will be called."""
 
-    def describe(
-        self, observation: Any, observation_space: Any, action_space: Any, *, masked: bool = False
-    ) -> Spaces:
-        """`Spaces.describe` under these options. `masked` turns masks on whatever they say."""
+    def describe(self, observation: Any, observation_space: Any, action_space: Any) -> Spaces:
+        """`Spaces.describe` under these options."""
         return Spaces.describe(
             observation,
             observation_space,
             action_space,
-            masked=masked or self.action_mask,
+            masked=self.action_mask,
             keep_bytes=self.keep_bytes,
             one_hot_parts=self.one_hot_parts,
             scale_actions=self.scale_actions,
         )
+
+    def refuse_params(self, library: str) -> None:
+        """Raise a UsageError if there are `params`, which `library` has no use for."""
+        if self.params:
+            raise UsageError(f"{library} environment has no env_params; use env_args.")
 
 
 class Step(NamedTuple):

@@ -1,53 +1,185 @@
-"""gymnax-style environments."""
+"""What environments written in JAX share: batching, masks, scalars and resets."""
 
-import warnings
-from typing import Any
+import functools
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from flax.traverse_util import flatten_dict
 
 from ecppo.envs.base import Environment, EnvOptions, Step
+from ecppo.envs.masks import choices_of, empty_mask_error, require_size
+from ecppo.errors import UsageError, suggest
+from ecppo.plugins import blame
+
+_RESET_ROUNDS = 16
+
+
+class Transition(NamedTuple):
+    """One step of one copy, with observations as the library gives them."""
+
+    state: Any
+    observation: Any
+    reward: Any
+    terminated: Any
+    truncated: Any
+    info: Mapping[str, Any]
+    final_observation: Any = None
+    """From before the reset, if the step resets a finished episode itself."""
 
 
 class JaxEnvironment(Environment):
-    def __init__(self, env: Any, params: Any, options: EnvOptions) -> None:
-        self.env, self.params = env, params
-        observation, _ = jax.eval_shape(lambda: env.reset(jax.random.key(0), params))
-        has_space = hasattr(env, "observation_space")
-        try:
-            observation_space = env.observation_space(params) if has_space else None
-        except NotImplementedError:
-            observation_space = None
-        self.spaces = options.describe(observation, observation_space, env.action_space(params))
+    """An adapter sets `spaces`, and says how one copy begins, advances and is drawn."""
 
-    def reset(self, keys: jax.Array) -> tuple[Any, jax.Array, None]:
-        observations, state = jax.vmap(lambda key: self.env.reset(key, self.params))(keys)
-        return state, self.spaces.flatten(observations), None
+    resets_itself = False
+    """Whether `advance` starts the next episode. If not, `step` does, from a fresh state."""
+    dead_ends = False
+    """Whether a mask may bar every action, meaning that any will do. Otherwise that is an error."""
+
+    def __init__(self, options: EnvOptions) -> None:
+        self._log_info = options.log_info
+        self._empty_at: int | None = None
+
+    @abstractmethod
+    def begin(self, key: jax.Array) -> tuple[Any, Any]:
+        """The state and the observation of a new episode."""
+
+    @abstractmethod
+    def advance(self, key: jax.Array, state: Any, action: jax.Array) -> Transition: ...
+
+    @abstractmethod
+    def draw(self, state: Any) -> Any:
+        """One copy as an image [height, width, 3] from 0 to 255, or None if it has no picture."""
+
+    def allowed(self, state: Any, observation: Any) -> Any:
+        """One copy's mask. It is called only if `spaces.masked`."""
+        mask = self.spaces.mask_of(observation)
+        if mask is None:
+            raise UsageError(
+                "action_mask is set, but the environment gives no mask. One written in JAX must "
+                "have observation['action_mask'] or a method action_masks(state, params), since "
+                "its reset returns no info."
+            )
+        return mask
+
+    def first_observation(self) -> Any:
+        """The shapes and dtypes of one observation."""
+        return jax.eval_shape(self.begin, jax.random.key(0))[1]
+
+    def reset(self, keys: jax.Array) -> tuple[Any, jax.Array, jax.Array | None]:
+        state, observations = jax.vmap(self.begin)(keys)
+        if not self.resets_itself:
+            state = _cast_like(state, state)
+        state, mask = self._masked(state, observations, jnp.zeros(len(keys), jnp.int32))
+        return state, self.spaces.flatten(observations), mask
 
     def step(self, keys: jax.Array, state: Any, actions: jax.Array) -> tuple[Any, Step]:
-        return jax.vmap(self._step_one)(keys, state, actions)
+        before, ages = state if self._counts_steps else (state, 0)
+        moved = jax.vmap(self._advance)(keys, before, actions)
+        ended = moved.terminated | moved.truncated
+        state, observations, finals = moved.state, moved.observation, moved.final_observation
+        if not self.resets_itself:
+            finals = observations
+            state, observations = self._restart(keys, ended, (_cast_like(state, before), finals))
+        state, mask = self._masked(state, observations, jnp.where(ended, 0, ages + 1))
+        observations, finals = self.spaces.flatten(observations), self.spaces.flatten(finals)
+        outcome = moved.reward, moved.terminated, moved.truncated
+        return state, Step(observations, *outcome, finals, mask, None, dict(moved.info))
 
-    def _step_one(self, key: jax.Array, state: Any, action: jax.Array) -> tuple[Any, Step]:
-        observation, state, reward, *flags, info = self.env.step(key, state, action, self.params)
-        if len(flags) == 2:
-            terminated, truncated = flags
-        elif {"terminated", "truncated", "final_observation"} <= set(info):
-            terminated, truncated = info["terminated"], info["truncated"]
-        else:
-            warnings.warn(
-                "The environment's step returns five values, so truncation is unknown and every "
-                "episode's end counts as terminal. Return (observation, state, reward, terminated, "
-                "truncated, info) to bootstrap at time limits.",
-                stacklevel=1,
-            )
-            terminated, truncated, info = flags[0], False, {"final_observation": observation}
-        return state, Step(
-            self.spaces.flatten(observation),
-            jnp.asarray(reward, jnp.float32).reshape(()),
-            jnp.asarray(terminated, bool).reshape(()),
-            jnp.asarray(truncated, bool).reshape(()),
-            self.spaces.flatten(info["final_observation"]),
-            None,
-            None,
-            {},
+    def render(self, state: Any) -> np.ndarray:
+        first = jax.tree.map(lambda leaf: leaf[0], state[0] if self._counts_steps else state)
+        with blame("drawing the environment"):
+            image = self.draw(first)
+        return super().render(state) if image is None else np.asarray(image).astype(np.uint8)
+
+    def raise_pending(self) -> None:
+        if self._counts_steps:
+            jax.effects_barrier()
+        step, self._empty_at = self._empty_at, None
+        if step is not None:
+            raise empty_mask_error(step)
+
+    @property
+    def _counts_steps(self) -> bool:
+        """If so the state is (the library's, each episode's age), to say where a mask was empty."""
+        return self.spaces.masked and not self.dead_ends
+
+    def _advance(self, key: jax.Array, state: Any, action: jax.Array) -> Transition:
+        moved = self.advance(key, state, action)
+        return moved._replace(
+            reward=jnp.asarray(moved.reward, jnp.float32).reshape(()),
+            terminated=jnp.asarray(moved.terminated, bool).reshape(()),
+            truncated=jnp.asarray(moved.truncated, bool).reshape(()),
+            info={name: _scalar(moved.info, name) for name in self._log_info},
         )
+
+    def _restart(self, keys: jax.Array, ended: jax.Array, copies: Any) -> Any:
+        """Begin the ended copies anew, a few at a time.
+
+        Making a world can cost many steps, so resetting every copy in every step and keeping the
+        few that are needed would take most of the time.
+        """
+        count = len(ended)
+
+        def refill(carry: Any) -> Any:
+            waiting, copies = carry
+            (rows,) = jnp.nonzero(waiting, size=-(-count // _RESET_ROUNDS), fill_value=count)
+            own_keys = keys[jnp.minimum(rows, count - 1)]
+            fresh = jax.vmap(lambda key: self.begin(jax.random.fold_in(key, 2**31)))(own_keys)
+            return jax.tree.map(
+                lambda whole, part: whole.at[rows].set(part, mode="drop"),
+                carry,
+                (False, _cast_like(fresh, copies)),
+            )
+
+        return jax.lax.while_loop(lambda carry: carry[0].any(), refill, (ended, copies))[1]
+
+    def _masked(self, state: Any, observations: Any, ages: jax.Array) -> tuple[Any, Any]:
+        if not self.spaces.masked:
+            return state, None
+        parts = jax.tree.leaves(jax.vmap(self.allowed)(state, observations))
+        mask = jnp.concatenate([part.reshape(len(ages), -1) for part in parts], axis=-1) != 0
+        require_size(mask.shape[-1], self.spaces.actions.size)
+        choices = choices_of(self.spaces.actions)
+        empty = ~(mask @ choices)
+        if self.dead_ends:
+            return state, mask | (empty @ choices.T)
+        step = _highest(jnp.where(empty.any(axis=-1), ages, -1))
+        report = functools.partial(jax.debug.callback, self._note_empty)
+        jax.lax.cond(step >= 0, report, lambda _: None, step)
+        return (state, ages), mask
+
+    def _note_empty(self, step: jax.Array) -> None:
+        if self._empty_at is None:
+            self._empty_at = int(step)
+
+
+def raw_key(key: jax.Array) -> jax.Array:
+    """A key as two uint32, which is what the suites keep in their states and test with."""
+    return jax.random.bits(key, (2,), jnp.uint32)
+
+
+def _scalar(info: Mapping[str, Any], name: str) -> jax.Array:
+    known = {".".join(map(str, path)): value for path, value in flatten_dict(dict(info)).items()}
+    if name not in known:
+        raise UsageError(f"log_info names {name!r}, which info lacks. {suggest(name, known)}")
+    if jnp.size(known[name]) != 1:
+        raise UsageError(f"log_info needs scalars, but {name} has shape {jnp.shape(known[name])}.")
+    return jnp.asarray(known[name], jnp.float32).reshape(())
+
+
+def _cast_like(tree: Any, example: Any) -> Any:
+    """A loop's carry must keep its dtypes, and libraries' `reset` and `step` seldom agree."""
+    return jax.tree.map(lambda leaf, like: leaf.astype(like.dtype), tree, example)
+
+
+@jax.custom_batching.custom_vmap
+def _highest(values: jax.Array) -> jax.Array:
+    """The maximum, over `vmap`'s axes too: a batched `cond` would call the host in every step."""
+    return values.max()
+
+
+_highest.def_vmap(lambda size, batched, values: (_highest(values), False))

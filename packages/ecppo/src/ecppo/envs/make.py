@@ -1,39 +1,53 @@
 """Builds an environment from a name, a factory or an object."""
 
-import copy
-import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+import importlib
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
-import numpy as np
+import jax
 
+from ecppo.envs.adapters import gymnax
+from ecppo.envs.adapters.gymnasium import Gymnasium
+from ecppo.envs.adapters.gymnasium import factory as gymnasium_factory
+from ecppo.envs.adapters.vector import Vector
 from ecppo.envs.base import Environment, EnvOptions
-from ecppo.envs.check import checked_environment
-from ecppo.envs.host_env import HostEnvironment
-from ecppo.envs.names import GYMNASIUM_PREFIX, canonical_name
-from ecppo.errors import UsageError, suggest
+from ecppo.envs.check import checked_environment, replace_params
+from ecppo.envs.copying import deep_copy, renewed, require_faithful_copies
+from ecppo.envs.names import EXTRAS, JAX_SUITES, canonical_name, import_library, library_of
+from ecppo.errors import UsageError
 from ecppo.plugins import blame, find
 
 
 def make_environment(source: Any, options: EnvOptions) -> Environment:
-    """`source` is a name, an environment, a pair (environment, params), or a factory of those."""
-    args, params = options.args, options.params
-    factory = functools.partial(_factory(source, args), **args)
-    with blame(f"constructing the environment with env_args {dict(args)}"):
-        made = factory()
-    if isinstance(made, gymnasium.Env):
-        if params:
-            raise UsageError("a Gymnasium environment has no env_params; use env_args.")
-        with blame("the environment's reset(seed=0)"):
-            return HostEnvironment(factory, made, options)
-    if isinstance(made, gymnasium.vector.VectorEnv):
-        raise UsageError("pass a single Gymnasium environment, not a vector; num_envs copies it.")
-    env, defaults = (
-        made if isinstance(made, tuple) else (made, getattr(made, "default_params", None))
-    )
-    return checked_environment(env, _replace_params(defaults, params), options)
+    """Put `source` behind the contract, and check what can be checked without compiling.
+
+    Args:
+        source: A name, an environment, a vector, a pair (environment, params), or a factory of
+            any of the last three.
+        options: The run's.
+
+    Returns:
+        The environment. The caller must call its `shutdown`.
+
+    Raises:
+        UsageError: If there is no such environment, or it cannot be trained on with `options`.
+    """
+    if isinstance(source, str):
+        library, _, name = source.partition(":")
+        if library == "envpool" and name:
+            _refuse_processes(options, "EnvPool has its own threads; see its num_threads")
+            return _adapter(library).make(name, options)
+        source = _named(source)
+    if isinstance(source, type) or (callable(source) and not hasattr(source, "step")):
+        construct = functools.partial(source, **options.args)
+        with blame(f"constructing the environment with env_args {dict(options.args)}"):
+            made = construct()
+        return _adapt(made, construct, options)
+    if options.args:
+        raise UsageError("env_args need a name or a factory, but env is already constructed.")
+    return _adapt(source, None, options)
 
 
 def vector_size(source: Any) -> int | None:
@@ -41,42 +55,58 @@ def vector_size(source: Any) -> int | None:
     return source.num_envs if isinstance(source, gymnasium.vector.VectorEnv) else None
 
 
-def _factory(source: Any, args: Mapping[str, Any]) -> Callable[..., Any]:
-    if isinstance(source, str):
-        if source.startswith(GYMNASIUM_PREFIX):
-            return functools.partial(gymnasium.make, source.removeprefix(GYMNASIUM_PREFIX))
-        if ":" not in source:
-            return _gymnax_factory(canonical_name(source))
-        source = find("env", source)
-    if isinstance(source, type) or (callable(source) and not hasattr(source, "step")):
-        return source
-    if args:
-        raise UsageError("env_args need a name or a factory, but env is already constructed.")
-    return lambda: copy.deepcopy(source) if isinstance(source, gymnasium.Env) else source
+def _named(source: str) -> Any:
+    library, colon, name = source.partition(":")
+    if not colon:
+        return gymnax.factory(canonical_name(source))
+    if library == "gymnasium":
+        return gymnasium_factory(name)
+    return _adapter(library).factory(name) if library in JAX_SUITES else find("env", source)
 
 
-def _gymnax_factory(name: str) -> Callable[..., Any]:
-    # Imported here, since gymnax is slow to import and brings in matplotlib.
-    import gymnax
-
-    from ecppo.envs.mnist import MNISTBandit
-
-    return MNISTBandit if name == "MNISTBandit-bsuite" else functools.partial(gymnax.make, name)
+def _adapter(library: str) -> Any:
+    assert library in EXTRAS
+    import_library(library, extra=library)
+    return importlib.import_module(f"ecppo.envs.adapters.{library}")
 
 
-def _replace_params(defaults: Any, changes: Mapping[str, Any]) -> Any:
-    if not changes:
-        return defaults
-    is_dataclass = dataclasses.is_dataclass(defaults)
-    known = [field.name for field in dataclasses.fields(defaults)] if is_dataclass else []
-    converted = {}
-    for name, value in changes.items():
-        if name not in known:
-            raise UsageError(f"env_params has no field {name!r}. {suggest(name, known)}")
-        default = getattr(defaults, name)
-        if isinstance(value, str) and not isinstance(default, str | None):
-            raise UsageError(f"env_params {name} must be like {default!r}, not the text {value!r}.")
-        if isinstance(default, float) and isinstance(value, int):
-            value = float(value)
-        converted[name] = np.asarray(value) if isinstance(value, list) else value
-    return dataclasses.replace(defaults, **converted)
+def _adapt(made: Any, construct: Callable[[], Any] | None, options: EnvOptions) -> Environment:
+    """`construct` makes more like `made`. It is None if `made` is the user's own object."""
+    if vector_size(made) is not None:  # First, since an EnvPool is a gymnasium.Env too.
+        _refuse_processes(options, "a vector steps its own copies")
+        return Vector.like(made, construct, options)
+    if isinstance(made, gymnasium.Env):
+        if construct is None:
+            _refuse_processes(options, "an object cannot be sent to other processes as it is")
+            with blame("copying the environment"):
+                require_faithful_copies(made)
+                construct = functools.partial(deep_copy, made)
+                made = construct()
+        return Gymnasium.like(made, construct, options)
+    _refuse_processes(options, "a JAX environment runs inside the compiled program")
+    env, params = made if isinstance(made, tuple) else (made, getattr(made, "default_params", None))
+    env, library = renewed(env), library_of(env)
+    if library in JAX_SUITES:
+        with blame("the environment's reset"):
+            environment = _adapter(library).Adapter(env, params, options)
+    else:
+        environment = checked_environment(env, replace_params(params, options.params), options)
+    if options.action_mask or options.log_info:
+        with blame("the environment's mask or info"):
+            jax.eval_shape(functools.partial(_one_step, environment), jax.random.key(0))
+    return environment
+
+
+def _one_step(environment: Environment, key: jax.Array) -> Any:
+    actions = environment.spaces.actions
+    noise = actions.noise(key, (1,))
+    chosen = actions.to_env(actions.sample(actions.init(), noise, noise))
+    return environment.step(key[None], environment.reset(key[None])[0], chosen)
+
+
+def _refuse_processes(options: EnvOptions, reason: str) -> None:
+    if options.processes != 1:
+        raise UsageError(
+            f"env_processes is {options.processes}, but {reason}. It is for gymnasium:ID, or a "
+            "factory of one Gymnasium environment."
+        )

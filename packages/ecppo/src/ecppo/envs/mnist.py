@@ -1,16 +1,16 @@
 """gymnax's MNIST bandit, reading its digits from a folder of the user's choice."""
 
-import gzip
 import http.client
+import io
 import math
 import struct
 import urllib.request
-import zlib
 from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
 from gymnax.environments.bsuite import mnist
+from xopen import xopen
 
 from ecppo.errors import UsageError
 from ecppo.files import cache_folder, write_atomically
@@ -66,14 +66,15 @@ def _locate(folder: Path, name: str, *, download: bool) -> Path:
 
 
 def _read_idx(path: Path, dimensions: int) -> np.ndarray:
-    content = path.read_bytes()
+    # Without its name, which may mislead: browsers often unpack a download but keep the ".gz".
+    stored = io.BytesIO(path.read_bytes())
     try:
-        if content.startswith(b"\x1f\x8b"):  # Browsers often unpack a download but keep its name.
-            content = gzip.decompress(content)
+        with xopen(stored, "rb", threads=0) as file:
+            content = file.read()
         magic, *shape = struct.unpack_from(f">{dimensions + 1}I", content)
         values = np.frombuffer(content, np.uint8, offset=4 * (dimensions + 1))
         if magic == 0x800 + dimensions and len(values) == math.prod(shape):
             return values.reshape(shape)
-    except (OSError, EOFError, struct.error, zlib.error):
+    except Exception:  # Each decompressor has errors of its own.
         pass
     raise UsageError(f"{path} is cut short or is not an MNIST (IDX) file; fetch it again.")

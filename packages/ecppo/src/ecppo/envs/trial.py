@@ -1,5 +1,6 @@
 """`check_env`: a trial of a user's environment by random play."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,12 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ecppo.envs.base import EnvOptions
+from ecppo.envs.base import Environment, EnvOptions
 from ecppo.envs.make import make_environment
 from ecppo.errors import UsageError
 from ecppo.plugins import blame
 
-_ROWS = 7
+_COPIES = 7
+_CHECKED = ("observation", "reward", "final_observation")
 
 
 def check_env(
@@ -21,37 +23,70 @@ def check_env(
     env_args: Mapping[str, Any] | None = None,
     env_params: Mapping[str, Any] | None = None,
     steps: int = 200,
+    action_mask: bool = False,
 ) -> None:
-    """Raise a UsageError that says why `env` cannot be trained on, if it cannot.
+    """Say why `env` cannot be trained on, if it cannot.
 
-    `env` is anything that `train` takes. Besides the contract, which `train` checks too, this plays
-    `steps` random steps in a few copies and looks for numbers that are not finite.
+    Besides the contract, which `train` checks too, this plays random actions in a few copies and
+    looks for numbers that are not finite. It warns if the seed does not fix what happens.
+
+    Args:
+        env: Anything that `train` takes.
+        env_args: As for `train`.
+        env_params: As for `train`.
+        steps: How many steps each copy plays.
+        action_mask: Check the environment's masks, and play only what they allow.
+
+    Raises:
+        UsageError: With what is wrong, and where.
     """
-    environment = make_environment(env, EnvOptions(env_args or {}, env_params or {}, _ROWS))
-    actions = environment.spaces.actions
+    options = EnvOptions(env_args or {}, env_params or {}, None, action_mask)
+    environment = make_environment(env, options)
+    play = jax.jit(lambda: _play(environment, steps))
 
-    def play(state: Any, key: jax.Array) -> tuple[Any, dict[str, jax.Array]]:
-        action_key, step_key = jax.random.split(key)
-        noise = actions.noise(action_key, (_ROWS,))
-        chosen = actions.sample(actions.init(), jnp.zeros_like(noise), noise)
-        state, step = environment.step(
-            jax.random.split(step_key, _ROWS), state, actions.to_env(chosen)
-        )
-        return state, {
-            name: jnp.isfinite(value).all()
-            for name, value in zip(step._fields[:5], step, strict=False)
-        }
+    def trial() -> Any:
+        with blame("playing random actions in the environment"):
+            result = jax.device_get(play())
+            environment.raise_pending()
+        return result
 
-    with blame("playing random actions in the environment"):
-        state, first, _ = environment.reset(jax.random.split(jax.random.key(0), _ROWS))
-        state, finite = jax.lax.scan(play, state, jax.random.split(jax.random.key(1), steps))
-        environment.close(state)
-        environment.raise_pending()
-    if not np.isfinite(first).all():
+    try:
+        first, finite, sums = trial()
+        # A vector is not made anew by a second reset, so it need not repeat itself.
+        is_repeated = environment.on_host and environment.fixed_size is None
+        repeats = not is_repeated or np.array_equal(sums, trial()[2], equal_nan=True)
+    finally:
+        environment.shutdown()
+    if not first:
         raise UsageError("the environment's first observation is NaN or infinite.")
-    for name, by_step in finite.items():
-        if not by_step.all():
+    for name in _CHECKED:
+        if not finite[name].all():
             raise UsageError(
-                f"the environment's {name} is NaN or infinite at step {by_step.argmin()} of random "
-                "play."
+                f"the environment's {name} is NaN or infinite at step {finite[name].argmin()} of "
+                "random play."
             )
+    if not repeats:
+        warnings.warn(
+            "New copies of the environment played differently with the same seeds and actions, so "
+            "the seed does not fix it. Draw from self.np_random, after super().reset(seed=seed).",
+            stacklevel=2,
+        )
+
+
+def _play(environment: Environment, steps: int) -> Any:
+    actions, count = environment.spaces.actions, environment.fixed_size or _COPIES
+
+    def advance(carry: Any, key: jax.Array) -> Any:
+        state, mask = carry
+        action_key, step_key = jax.random.split(key)
+        noise = actions.noise(action_key, (count,))
+        outputs = jnp.zeros_like(noise) if mask is None else jnp.where(mask, 0.0, -jnp.inf)
+        chosen = actions.to_env(actions.sample(actions.init(), outputs, noise))
+        state, step = environment.step(jax.random.split(step_key, count), state, chosen)
+        values = {name: getattr(step, name) for name in _CHECKED}
+        finite = {name: jnp.isfinite(value).all() for name, value in values.items()}
+        return (state, step.mask), (finite, jnp.stack([value.sum() for value in values.values()]))
+
+    state, first, mask = environment.reset(jax.random.split(jax.random.key(0), count))
+    _, record = jax.lax.scan(advance, (state, mask), jax.random.split(jax.random.key(1), steps))
+    return jnp.isfinite(first).all(), *record

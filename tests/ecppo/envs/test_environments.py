@@ -16,6 +16,7 @@ import ecppo
 from ecppo.agents.assembly import Parts, build_learner
 from ecppo.config.reading import make_config
 from ecppo.envs import mnist
+from ecppo.envs.base import EnvOptions
 from ecppo.envs.make import make_environment
 
 BRIEF = {"agent": "ppo", "steps": 2 * TINY_BATCH, "progress": False, **TINY}
@@ -24,7 +25,10 @@ BRIEF = {"agent": "ppo", "steps": 2 * TINY_BATCH, "progress": False, **TINY}
 @pytest.mark.parametrize("name", sorted(set(gymnax.registered_envs) - {"MNISTBandit-bsuite"}))
 def test_every_gymnax_environment_fits_the_loop(name):
     """Tracing shows every mismatch of shape or dtype; compiling all of them would take minutes."""
-    config, env = make_config({"env": name, "agent": "ppo", **TINY}), make_environment(name, {}, {})
+    config, env = (
+        make_config({"env": name, "agent": "ppo", **TINY}),
+        make_environment(name, EnvOptions()),
+    )
     learner = build_learner(config, Parts(), env, {"total_updates": 2})
 
     def run(key):
@@ -34,9 +38,11 @@ def test_every_gymnax_environment_fits_the_loop(name):
 
 
 def test_arguments_and_parameters_reach_the_environment():
-    catch = make_environment("Catch", {"rows": 6, "columns": 3}, {"max_steps_in_episode": 2})
+    catch = make_environment(
+        "Catch", EnvOptions({"rows": 6, "columns": 3}, {"max_steps_in_episode": 2})
+    )
     keys = jax.random.split(jax.random.key(0), 1)
-    state, observations = catch.reset(keys)
+    state, observations, _ = catch.reset(keys)
     state, first = catch.step(keys, state, jnp.array([0]))
     _, second = catch.step(keys, state, jnp.array([0]))
     assert observations.shape == (1, 18) and not first.truncated and second.truncated
@@ -163,6 +169,16 @@ def test_mnist_learns_from_a_folder(digits):
     settings = {"num_envs": 32, "rollout_steps": 8, "steps": 256 * 40, "progress": False}
     result = ecppo.train("MNISTBandit", agent="ppo", env_args={"data_dir": digits}, **settings)
     assert result.policy().act(np.eye(16)[:10].reshape(10, 4, 4)).tolist() == list(range(10))
+
+
+@pytest.mark.parametrize("suffix", ["", ".gz"])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_digits_are_read_packed_or_not_whatever_their_name(digits, suffix, pack):
+    path = digits / f"{mnist.IMAGES}.gz"
+    content = gzip.decompress(path.read_bytes())
+    path.unlink()
+    (digits / (mnist.IMAGES + suffix)).write_bytes(pack(content))
+    assert np.asarray(mnist.MNISTBandit(str(digits)).images).tobytes() == content[16:]
 
 
 def test_only_the_paper_preset_reads_pixels_as_signed(digits):

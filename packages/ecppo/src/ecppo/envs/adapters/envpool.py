@@ -1,0 +1,86 @@
+"""EnvPool. A pool's seed is fixed when it is made, so each of a run's seeds makes its own."""
+
+import contextlib
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import envpool
+import numpy as np
+
+from ecppo.envs.adapters.vector import VectorPool, read
+from ecppo.envs.base import Environment, EnvOptions
+from ecppo.envs.host.environment import HostEnvironment
+from ecppo.envs.host.pool import Pool, Reader, View
+from ecppo.envs.names import require_known
+from ecppo.errors import UsageError
+from ecppo.plugins import blame
+
+_SEEDS = 2**30
+"""EnvPool adds each copy's number to the seed, in an int32."""
+
+
+def make(name: str, options: EnvOptions) -> Environment:
+    """The environment `envpool:name`, whose `env_args` go to `envpool.make`."""
+    require_known("envpool", name, envpool.list_all_envs())
+    for setting in options.args.keys() & {"num_envs", "seed"}:
+        raise UsageError(f"give {setting} as a setting of the run, not in env_args.")
+    args = {"render_mode": "rgb_array"} if options.render else {}
+    construct = functools.partial(envpool.make_gymnasium, name, **args | dict(options.args))
+    with blame(f"constructing the environment with env_args {dict(options.args)}"):
+        # A batch_size must not exceed num_envs, and `read` has the better message for it.
+        example = _quietly(construct, num_envs=options.args.get("batch_size", 0) + 1)
+    with contextlib.closing(example):
+        return EnvPool(construct, read(example, options))
+
+
+class EnvPool(HostEnvironment):
+    def __init__(self, construct: Callable[..., Any], reader: Reader) -> None:
+        super().__init__(reader)
+        self._construct = construct
+
+    def open_pool(self, seeds: np.ndarray) -> Pool:
+        vector = _quietly(self._construct, num_envs=len(seeds), seed=int(seeds[0]) % _SEEDS)
+        return EnvPoolPool(vector, self.reader)
+
+    def twin(self) -> HostEnvironment:
+        return EnvPool(self._construct, self.reader)
+
+
+class EnvPoolPool(VectorPool):
+    takes_seeds = False
+
+    def resets_in_part(self) -> bool:
+        return self.vector is self.vector.unwrapped
+
+    def reset_ended(self, view: View, ended: np.ndarray) -> None:
+        observations, info = self.vector.reset(np.flatnonzero(ended))  # Of those copies alone.
+        self._reader.write(view.parts, ended, observations)
+        if view.masks is not None:
+            masks = self._reader.find_mask(observations, info, None)
+            view.masks[ended] = [self._reader.flat_mask(mask) for mask in masks]
+
+
+def require_lockstep(pool: Any) -> None:
+    """Raise a UsageError unless each step of `pool` gives one row for each copy, in order."""
+    if pool.is_async:
+        raise UsageError("PPO steps every environment at once, so leave EnvPool's batch_size out.")
+    if pool.config["max_num_players"] > 1:
+        raise UsageError("ecppo trains one player, but this pool's max_num_players is above 1.")
+
+
+def rebuilt(pool: Any) -> Any:
+    """A pool with the settings of `pool`, and another seed."""
+    config = pool.spec.config._replace(
+        seed=(pool.config["seed"] + _SEEDS // 2) % _SEEDS, env_seed=[]
+    )
+    return _quietly(type(pool), type(pool.spec)(config))
+
+
+def _quietly(construct: Callable[..., Any], *arguments: Any, **args: Any) -> Any:
+    """Gymnasium warns of float64 bounds when a pool builds its spaces, which users cannot mend."""
+    pool = construct(*arguments, **args)
+    with warnings.catch_warnings(action="ignore"):
+        _ = pool.observation_space, pool.action_space
+    return pool

@@ -1,0 +1,287 @@
+"""Gymnasium's vector environments, in each of their autoreset modes.
+
+A vector that resets on the step after an end is reset in part at once if that is known to be
+safe. Otherwise that step is taken, and marked as idle.
+"""
+
+import contextlib
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+
+from ecppo.envs.adapters.gymnasium import draw
+from ecppo.envs.base import EnvOptions
+from ecppo.envs.copying import deep_copy
+from ecppo.envs.host.environment import HostEnvironment, warn_of_restart
+from ecppo.envs.host.pool import (
+    MASK_METHOD,
+    Outcome,
+    Pool,
+    Reader,
+    View,
+    as_scalars,
+    find_in_info,
+    parts_of,
+    unpack,
+)
+from ecppo.envs.names import library_of
+from ecppo.errors import UsageError
+from ecppo.plugins import blame
+
+_ALL = slice(None)
+
+
+class VectorPool(Pool):
+    """`owned` says that the vector is the user's, who will close it."""
+
+    takes_seeds = True
+
+    def __init__(self, vector: Any, reader: Reader, *, owned: bool = False) -> None:
+        self.vector, self._reader, self._owned = vector, reader, owned
+        core = vector.unwrapped
+        # Vectors write their mode into metadata that all environments of a class share.
+        stated = vector.metadata.get("autoreset_mode") or AutoresetMode.NEXT_STEP
+        self._mode = AutoresetMode(getattr(core, "autoreset_mode", stated))
+        self.idles = self._mode == AutoresetMode.NEXT_STEP and not self.resets_in_part()
+        self._waiting = np.zeros(vector.num_envs, bool)
+        self._seeds = np.zeros(vector.num_envs, np.uint32)
+
+    def resets_in_part(self) -> bool:
+        """Whether resetting some copies cancels their reset in the next step, and nothing else.
+
+        Wrappers keep their own account of ended episodes, and an asynchronous vector without
+        shared memory would reset those copies a second time.
+        """
+        kind = type(self.vector)
+        return kind is SyncVectorEnv or (kind is AsyncVectorEnv and self.vector.shared_memory)
+
+    def reset(self, seeds: np.ndarray) -> View:
+        self._seeds, self._waiting = seeds, np.zeros(len(seeds), bool)
+        view = self._reader.blank_view(len(seeds))
+        observations, info = unpack(self.vector.reset(seed=self._as_argument(seeds)), "reset")
+        self._reader.write(view.parts, _ALL, observations)
+        self._write_masks(view, ~self._waiting, observations, info)
+        return view
+
+    def step(self, actions: np.ndarray, seeds: np.ndarray) -> Outcome:
+        reader, outcome = self._reader, self._reader.blank_outcome(len(actions))
+        self._seeds, view = seeds, outcome.view
+        observations, *results, info = unpack(self.vector.step(reader.legal(actions)), "step")
+        outcome.rewards[:], outcome.terminated[:], outcome.truncated[:] = results
+        reader.write(view.parts, _ALL, observations)
+        reader.write(outcome.finals, _ALL, observations)
+        self._write_scalars(outcome.scalars, info)
+        if self.idles:
+            outcome.idle[:] = idle = self._waiting
+            outcome.rewards[idle], outcome.scalars[idle] = 0, np.nan
+            outcome.terminated[idle] = outcome.truncated[idle] = False
+        self._waiting = ended = outcome.terminated | outcome.truncated
+        same_step = self._mode == AutoresetMode.SAME_STEP
+        self._write_masks(view, ~ended | same_step, observations, info)
+        if ended.any() and same_step:
+            self._write_finals(outcome, ended, info)
+        elif ended.any() and not self.idles:
+            self.reset_ended(view, ended)
+        return outcome
+
+    def reset_ended(self, view: View, ended: np.ndarray) -> None:
+        """Begin new episodes in the ended copies, and write what they show into `view`."""
+        seed = self._as_argument(self._seeds) if _is_standard(self.vector) else None
+        observations, info = self.vector.reset(seed=seed, options={"reset_mask": ended.copy()})
+        self._reader.write(view.parts, ended, _rows(observations, ended))
+        self._write_masks(view, ended, observations, info)
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        return {"seeds": self._seeds}
+
+    def render(self) -> Any:
+        if isinstance(core := self.vector.unwrapped, SyncVectorEnv):
+            return draw(core.envs[0])
+        if self.vector.render_mode != "rgb_array":
+            raise UsageError("construct the vector with render_mode='rgb_array' to draw it.")
+        return self.vector.render()[0]
+
+    def members(self) -> list[Any]:
+        core = self.vector.unwrapped
+        return [env.unwrapped for env in core.envs] if isinstance(core, SyncVectorEnv) else [core]
+
+    def close(self) -> None:
+        if not self._owned:
+            self.vector.close()
+
+    def _as_argument(self, seeds: np.ndarray) -> Any:
+        if not self.takes_seeds:
+            return None
+        # Other vectors take one seed, and some hold it in 31 bits.
+        return seeds.tolist() if _is_standard(self.vector) else int(seeds[0]) >> 2
+
+    def _write_finals(self, outcome: Outcome, ended: np.ndarray, info: dict[str, Any]) -> None:
+        if "final_obs" not in info:
+            raise UsageError(
+                "a vector that resets in the same step must give info['final_obs'], which time "
+                "limits bootstrap from."
+            )
+        for row in np.flatnonzero(ended):
+            self._reader.write(outcome.finals, row, info["final_obs"][row])
+        last = np.full_like(outcome.scalars, np.nan)
+        self._write_scalars(last, info.get("final_info"))
+        # The outer info is then the reset's, but wrappers add their totals for the episode to it.
+        missing = np.isnan(last) & (self.vector is not self.vector.unwrapped)
+        np.copyto(outcome.scalars, last, where=ended[:, None] & ~missing)
+
+    def _write_scalars(self, scalars: np.ndarray, info: Any) -> None:
+        for column, name in enumerate(self._reader.log_info):
+            values, present = find_in_info(info, name)
+            if values is not None:
+                values = as_scalars(name, values, (len(scalars),))
+                scalars[:, column] = np.where(present, values, np.nan)
+
+    def _write_masks(self, view: View, rows: np.ndarray, observations: Any, info: Any) -> None:
+        if view.masks is None or not rows.any():
+            return
+        masks = self._reader.find_mask(observations, info, self._call_mask_method)
+        for row in np.flatnonzero(rows):
+            own = _rows(masks, row) if isinstance(masks, tuple) else masks[row]
+            view.masks[row] = self._reader.flat_mask(own)
+
+    def _call_mask_method(self) -> list[Any]:
+        if holder := _with_attribute(self.vector, MASK_METHOD):
+            return list(getattr(holder, MASK_METHOD)())
+        return list(self.vector.unwrapped.call(MASK_METHOD))
+
+
+class Vector(HostEnvironment):
+    """A vector that is already made.
+
+    Args:
+        vector: The first pool's.
+        construct: Makes another like it, or None if `vector` is the user's own.
+        reader: From `read`.
+    """
+
+    def __init__(self, vector: Any, construct: Callable[[], Any] | None, reader: Reader) -> None:
+        super().__init__(reader)
+        self._first, self._construct, self._spare = vector, construct, True
+        self.fixed_size, self.idles = vector.num_envs, pool_of(vector, reader).idles
+
+    @staticmethod
+    def like(vector: Any, construct: Callable[[], Any] | None, options: EnvOptions) -> "Vector":
+        """The environment of `vector`, or a UsageError that says why it does not fit `options`."""
+        with contextlib.ExitStack() as closing:
+            if construct is not None:
+                closing.callback(vector.close)
+            if options.num_envs not in (None, vector.num_envs):
+                raise UsageError(
+                    f"the vector has {vector.num_envs} environments, but num_envs is "
+                    f"{options.num_envs}. Set num_envs={vector.num_envs}."
+                )
+            environment = Vector(vector, construct, read(vector, options))
+            closing.pop_all()
+        return environment
+
+    def open_pool(self, seeds: np.ndarray) -> Pool:
+        spare, self._spare = self._spare, False
+        vector = self._first if spare or self._construct is None else self._construct()
+        return pool_of(vector, self.reader, owned=self._construct is None)
+
+    def twin(self) -> HostEnvironment:
+        construct = self._construct or _copier(self._first)
+        vector = construct()
+        if vector.unwrapped is self._first.unwrapped:
+            raise UsageError(super().sharing_message())
+        twin = Vector(vector, construct, self.reader)
+        twin.shutdown()  # Each evaluation makes its own, so a copy has its wrappers' latest state.
+        if self._construct is not None and library_of(vector.unwrapped) != "envpool":
+            twin.warn_if_stateful()
+        elif self._construct is not None and _with_attribute(vector, "update_running_mean"):
+            warn_of_restart()
+        return twin
+
+    def sharing_message(self) -> str:
+        if self._construct is not None:
+            return super().sharing_message()
+        return (
+            "a vector that is already made can serve only one seed at a time, with a separate "
+            "environment in each place. Pass a function that makes the vector."
+        )
+
+    def shutdown(self) -> None:
+        spare, self._spare = self._spare, False
+        if spare and self._construct is not None:
+            self._first.close()
+        super().shutdown()
+
+
+def pool_of(vector: Any, reader: Reader, *, owned: bool = False) -> VectorPool:
+    """The kind of pool that suits `vector`."""
+    if library_of(vector.unwrapped) != "envpool":
+        return VectorPool(vector, reader, owned=owned)
+    from ecppo.envs.adapters.envpool import EnvPoolPool
+
+    return EnvPoolPool(vector, reader, owned=owned)
+
+
+def read(vector: Any, options: EnvOptions) -> Reader:
+    """Reset `vector` to see what it gives."""
+    options.refuse_params("a vector")
+    with blame("the vector's reset()"):
+        is_pool = library_of(vector.unwrapped) == "envpool"
+        if is_pool:
+            from ecppo.envs.adapters.envpool import require_lockstep
+
+            require_lockstep(vector.unwrapped)
+        observations, info = unpack(vector.reset(seed=None if is_pool else 0), "reset")
+        has_method = bool(_with_attribute(vector, MASK_METHOD)) or (
+            _is_standard(vector) and all(vector.unwrapped.call("has_wrapper_attr", MASK_METHOD))
+        )
+        spaces = vector.single_observation_space, vector.single_action_space
+        parts_of(spaces[0], observations)  # Refuses what has no rows, such as text.
+        return Reader(*spaces, _rows(observations, 0), info, has_method, options)
+
+
+def _copier(vector: VectorEnv) -> Callable[[], Any]:
+    """What copies a user's vector with its wrappers' state, rebuilding a core that cannot be."""
+    core: Any = vector.unwrapped
+    if library_of(core) == "envpool":
+        from ecppo.envs.adapters.envpool import rebuilt
+
+        return lambda: deep_copy(vector, {id(core): rebuilt(core)})
+    if not isinstance(core, AsyncVectorEnv):
+        spent = getattr(core, "env_fns", ())  # From make_vec it is a generator, which cannot copy.
+        return lambda: deep_copy(vector, {id(spent): ()})
+    warnings.warn(
+        "An AsyncVectorEnv cannot be copied, so evaluation builds new environments from its "
+        "env_fns. They lack what set_attr has changed, and the state of wrappers inside them.",
+        stacklevel=1,
+    )
+
+    def construct() -> Any:
+        makers = [lambda make=make: deep_copy(make()) for make in core.env_fns]
+        fresh = SyncVectorEnv(makers, True, core.observation_mode, core.autoreset_mode)
+        return deep_copy(vector, {id(core): fresh})
+
+    return construct
+
+
+def _is_standard(vector: Any) -> bool:
+    return isinstance(vector.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+
+
+def _with_attribute(vector: Any, name: str) -> Any:
+    """The outermost layer that has the attribute, or None: vector wrappers pass none through."""
+    while not hasattr(vector, name):
+        if not isinstance(vector, gymnasium.vector.VectorWrapper):
+            return None
+        vector = vector.env
+    return vector
+
+
+def _rows(batch: Any, rows: Any) -> Any:
+    return jax.tree.map(
+        lambda part: np.asarray(part)[rows], batch, is_leaf=lambda node: isinstance(node, list)
+    )

@@ -1,0 +1,115 @@
+"""Copies of a user's environment that keep the edits made to it since it was constructed."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.utils import EzPickle
+from gymnasium.utils.env_checker import data_equivalence
+
+from ecppo.errors import UsageError
+
+_COMPARED_STEPS = 50
+_USE_A_FACTORY = "Pass a function that constructs and edits a new one each time it is called."
+
+
+def renewed(env: Any) -> Any:
+    """A shallow copy of a JAX environment, and of those that it wraps.
+
+    Methods jitted with a static `self` are cached by its identity, so the object itself would go
+    on running as it was when first traced.
+    """
+    return _renewed(env, {})
+
+
+def _renewed(env: Any, seen: dict[int, Any]) -> Any:
+    if id(env) in seen:
+        return seen[id(env)]
+    is_plain = hasattr(env, "__dict__") and type(env).__new__ is object.__new__
+    if not (is_plain and hasattr(env, "step")) or getattr(type(env), "__slots__", ()):
+        return env
+    clone = seen[id(env)] = object.__new__(type(env))
+    vars(clone).update({name: _renewed(value, seen) for name, value in vars(env).items()})
+    return clone
+
+
+def deep_copy(env: Any, stand_ins: dict[int, Any] | None = None) -> Any:
+    """A deep copy of a Gymnasium environment or vector.
+
+    Args:
+        env: What to copy.
+        stand_ins: What to use in place of parts that cannot be copied, by the id of each.
+
+    Raises:
+        UsageError: If it cannot be copied.
+    """
+    memo = dict(stand_ins or {})
+    for inner in _rebuilt_by_pickle(env, set(memo)):
+        _copy_with_edits(inner, memo)
+    try:
+        return copy.deepcopy(env, memo)
+    except Exception as error:
+        raise UsageError(f"the environment cannot be copied ({error}). {_USE_A_FACTORY}") from error
+
+
+def require_faithful_copies(env: gymnasium.Env) -> None:
+    """Raise a UsageError if a part that cannot be copied, such as a Box2D world, was edited.
+
+    Only play can show that, so an environment with such a part is reset and stepped.
+    """
+    for inner in _rebuilt_by_pickle(env, set()):
+        clone, skipped = _copy_with_edits(inner, {})
+        with clone:
+            if not skipped:
+                continue
+            expected = _play(clone)
+        with _copy_with_edits(inner, {})[0] as second:
+            repeats = data_equivalence(expected, _play(second))
+        if repeats and not data_equivalence(expected, _play(inner)):
+            raise UsageError(
+                f"copies of this {type(inner).__name__} play differently from it, since its "
+                f"{', '.join(skipped)} cannot be copied. {_USE_A_FACTORY}"
+            )
+
+
+def _rebuilt_by_pickle(node: Any, seen: set[int]) -> Iterator[Any]:
+    """The environments in `node` that a deep copy would only construct anew, innermost first."""
+    if id(node) in seen:
+        return
+    seen.add(id(node))
+    is_env = isinstance(node, gymnasium.Env | gymnasium.vector.VectorEnv)
+    children = vars(node) if is_env else node
+    if isinstance(children, dict | list | tuple):
+        for child in children.values() if isinstance(children, dict) else children:
+            yield from _rebuilt_by_pickle(child, seen)
+    if is_env and isinstance(node, EzPickle):
+        yield node
+
+
+def _copy_with_edits(env: Any, memo: dict[int, Any]) -> tuple[Any, list[str]]:
+    """Construct `env` anew and copy its attributes over. Also names those that would not copy."""
+    state = copy.deepcopy(EzPickle.__getstate__(env), memo)
+    clone = memo[id(env)] = type(env)(*state["_ezpickle_args"], **state["_ezpickle_kwargs"])
+    skipped = []
+    for name, value in vars(env).items():
+        attempt = dict(memo)  # A failed copy leaves half-made objects in its memo.
+        try:
+            vars(clone)[name] = copy.deepcopy(value, attempt)
+            memo.update(attempt)
+        except Exception:
+            skipped.append(name)
+    return clone, skipped
+
+
+def _play(env: gymnasium.Env) -> list[Any]:
+    actions = copy.deepcopy(env.action_space)
+    actions.seed(0)
+    record = [copy.deepcopy(env.reset(seed=0)[0])]
+    for _ in range(_COMPARED_STEPS):
+        observation, reward, *flags, _ = env.step(actions.sample())
+        record.append((copy.deepcopy(observation), np.asarray(reward, float)))
+        if any(flags):
+            break
+    return record

@@ -1,0 +1,246 @@
+"""Puts pools behind the `Environment` contract."""
+
+import contextlib
+import warnings
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from ecppo.envs.base import Environment, Step
+from ecppo.envs.host.callbacks import call_host
+from ecppo.envs.host.pool import Outcome, Pool, Reader, View
+from ecppo.envs.masks import choices_of, empty_mask_error
+from ecppo.envs.randomness import global_state, warn_of_global_draws
+from ecppo.errors import UsageError
+from ecppo.plugins import blame
+
+_WATCHED_CALLS = 64
+"""So many calls are all watched for global draws, and after them one in so many."""
+_PROBED_STEPS = 20
+
+
+@dataclass
+class _Open:
+    pool: Pool
+    ages: np.ndarray
+
+
+class HostEnvironment(Environment):
+    """An adapter says how to open a pool.
+
+    The state is only a handle to a pool: the bits of the first key that `reset` was given.
+    """
+
+    on_host = True
+    idles = False
+    """Whether its pools take steps that only reset."""
+
+    def __init__(self, reader: Reader) -> None:
+        self.reader, self.spaces = reader, reader.spaces
+        self._choices = choices_of(self.spaces.actions) if self.spaces.masked else None
+        self._open: dict[bytes, _Open] = {}
+        self._evaluation: HostEnvironment | None = None
+        self._failure: BaseException | None = None
+        self._calls, self._drew, self._warned = 0, False, False
+        self._logged: np.ndarray | None = None
+
+    @abstractmethod
+    def open_pool(self, seeds: np.ndarray) -> Pool:
+        """A pool with a copy for each of `seeds`, which its `reset` will be given too."""
+
+    @abstractmethod
+    def twin(self) -> "HostEnvironment":
+        """The environment that evaluation plays in. It warns if that differs from this one."""
+
+    def reset(self, keys: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array | None]:
+        if self.fixed_size not in (None, len(keys)):
+            raise UsageError(f"the vector has {self.fixed_size} environments, not {len(keys)}.")
+        handle = jax.random.key_data(keys[0])
+        view = self._call(self._start, self.reader.blank_view(len(keys)), handle, _seeds(keys))
+        return handle, self._flatten(view.parts), view.masks
+
+    def step(self, keys: jax.Array, state: jax.Array, actions: jax.Array) -> tuple[jax.Array, Step]:
+        blank = self.reader.blank_outcome(len(actions))
+        blank.terminated[:] = True  # After a failure, so that evaluation's loop ends.
+        # Passing the handle through the callback orders the steps.
+        state, outcome = self._call(
+            self._advance, (np.zeros(state.shape, "u4"), blank), state, _seeds(keys), actions
+        )
+        return state, Step(
+            self._flatten(outcome.view.parts),
+            outcome.rewards,
+            outcome.terminated,
+            outcome.truncated,
+            self._flatten(outcome.finals),
+            outcome.view.masks,
+            outcome.idle if self.idles else None,
+            dict(zip(self.reader.log_info, outcome.scalars.T, strict=True)),
+        )
+
+    def for_evaluation(self) -> Environment:
+        if self._evaluation is None:
+            self._evaluation = self.twin()
+            self._evaluation._warned = True
+        return self._evaluation
+
+    def render(self, state: Any) -> np.ndarray:
+        with blame("drawing the environment"):
+            image = self._open[_name(state)].pool.render()
+        return super().render(state) if np.ndim(image) != 3 else np.array(image[..., :3], np.uint8)
+
+    def snapshot(self, state: Any) -> dict[str, np.ndarray]:
+        return self._open[_name(state)].pool.snapshot()
+
+    def restore(
+        self, state: Any, snapshot: dict[str, np.ndarray], observations: np.ndarray
+    ) -> tuple[jax.Array, jax.Array | None] | None:
+        mixed = np.random.SeedSequence([int(seed) for seed in snapshot["seeds"]])
+        seeds = mixed.generate_state(len(snapshot["seeds"]))
+        opened = self._replace(state, seeds)
+        view = opened.pool.replay(snapshot)
+        if view and np.array_equal(self._flatten(view.parts), observations, equal_nan=True):
+            opened.ages[:] = snapshot["lengths"]
+            return None
+        cause = "The state of a vector environment or an EnvPool cannot be saved"
+        if "actions" in snapshot:
+            cause = (
+                "Replaying the unfinished episodes led to other observations, so the environment "
+                "does not depend on its seed and actions alone"
+            )
+        warnings.warn(
+            f"{cause}. Training goes on with fresh episodes, and so not exactly as an unbroken run "
+            "would.",
+            stacklevel=1,
+        )
+        view = self._checked(opened.pool.reset(seeds), opened.ages)
+        return self._flatten(view.parts), jax.device_put(view.masks)
+
+    def raise_pending(self) -> None:
+        failure, self._failure = self._failure, None
+        if failure is not None:
+            raise failure
+        if self._drew and not self._warned:
+            self._warned = True
+            warn_of_global_draws("Draw from self.np_random, after super().reset(seed=seed).")
+
+    def close(self, state: Any) -> None:
+        if opened := self._open.pop(_name(state), None):
+            opened.pool.close()
+
+    def shutdown(self) -> None:
+        with contextlib.ExitStack() as closing:  # One that fails to close leaves no other open.
+            while self._open:
+                closing.callback(self._open.popitem()[1].pool.close)
+            if self._evaluation is not None:
+                self._evaluation._logged = None
+                closing.callback(self._evaluation.shutdown)
+        logged, self._logged = self._logged, None
+        if logged is not None and not logged.all():
+            names = ", ".join(np.array(self.reader.log_info)[~logged])
+            warnings.warn(f"log_info names {names}, which no step's info held.", stacklevel=1)
+
+    def warn_if_stateful(self) -> None:
+        """Warn if one seed and the same actions play differently the second time."""
+        seeds = np.arange(self.fixed_size or 1, dtype=np.uint32)
+        before = global_state()
+        with contextlib.closing(self.open_pool(seeds)) as pool:
+            plays = [self._probe(pool, seeds) for _ in range(2)]
+        if before == global_state() and not np.allclose(*plays, 1e-4, 1e-6, equal_nan=True):
+            warn_of_restart()
+
+    def _probe(self, pool: Pool, seeds: np.ndarray) -> np.ndarray:
+        distribution, view, record = self.spaces.actions, pool.reset(seeds), []
+        zeros = np.zeros((len(seeds), distribution.size), np.float32)
+        choose = jax.jit(
+            lambda x: distribution.to_env(distribution.sample(distribution.init(), x, 0 * x[0, 0]))
+        )
+        for _ in range(_PROBED_STEPS):
+            outputs = zeros if view.masks is None else zeros + view.masks
+            outcome = pool.step(np.asarray(choose(outputs)), seeds)
+            view = outcome.view
+            record += [outcome.rewards, *(part.ravel() for part in view.parts)]
+        return np.concatenate(record)
+
+    def _flatten(self, parts: list[Any]) -> jax.Array:
+        return self.spaces.flatten(self.reader.nest(parts))
+
+    def _call(self, function: Callable[..., Any], blank: Any, *arguments: jax.Array) -> Any:
+        """XLA would bury an exception in its own, so keep it, and answer `blank` from then on."""
+
+        def guarded(*values: np.ndarray) -> Any:
+            if self._failure is not None:
+                return blank
+            self._calls += 1
+            watched = self._calls < _WATCHED_CALLS or self._calls % _WATCHED_CALLS == 0
+            before = global_state() if watched else None
+            try:
+                result = function(*values)
+            except BaseException as error:
+                self._failure = error
+                return blank
+            self._drew |= watched and before != global_state()
+            return result
+
+        return call_host(guarded, blank, *arguments)
+
+    def _replace(self, handle: Any, seeds: np.ndarray) -> _Open:
+        self.close(handle)
+        opened = self._open[_name(handle)] = _Open(self.open_pool(seeds), np.zeros(len(seeds), int))
+        members = [id(env) for other in self._open.values() for env in other.pool.members()]
+        if len(set(members)) < len(members):
+            raise UsageError(self.sharing_message())
+        return opened
+
+    def sharing_message(self) -> str:
+        """What to say if two copies turn out to be one object."""
+        return (
+            "the factory returns the same Gymnasium environment each time. Construct a new one in "
+            "it, or pass the environment itself."
+        )
+
+    def _start(self, handle: np.ndarray, seeds: np.ndarray) -> View:
+        opened = self._replace(handle, seeds)
+        return self._checked(opened.pool.reset(seeds), opened.ages)
+
+    def _advance(
+        self, handle: np.ndarray, seeds: np.ndarray, actions: np.ndarray
+    ) -> tuple[np.ndarray, Outcome]:
+        opened = self._open[handle.tobytes()]
+        outcome = opened.pool.step(actions, seeds)
+        if self.spaces.masked:
+            restarted = outcome.terminated | outcome.truncated | outcome.idle
+            opened.ages = np.where(restarted, 0, opened.ages + 1)
+            self._checked(outcome.view, opened.ages)
+        if self.reader.log_info:
+            found = ~np.isnan(outcome.scalars).all(axis=0)
+            self._logged = found if self._logged is None else found | self._logged
+        return handle, outcome
+
+    def _checked(self, view: View, ages: np.ndarray) -> View:
+        if view.masks is not None and not (usable := (view.masks @ self._choices).all(-1)).all():
+            raise empty_mask_error(int(ages[usable.argmin()]))
+        return view
+
+
+def warn_of_restart() -> None:
+    """Say that evaluation's copies lack what training's have gathered."""
+    warnings.warn(
+        "Evaluation makes new copies of the environment, but this one keeps state from one episode "
+        "to the next, as Gymnasium's NormalizeObservation and NormalizeReward do, or ignores its "
+        "seed. Such state restarts in evaluation, so the policy may see other inputs than in "
+        "training. In place of those wrappers set normalize_observations and normalize_rewards, "
+        "which are saved with the policy.",
+        stacklevel=1,
+    )
+
+
+def _name(handle: Any) -> bytes:
+    return np.asarray(handle).tobytes()
+
+
+def _seeds(keys: jax.Array) -> jax.Array:
+    return jax.random.key_data(keys)[:, 0]

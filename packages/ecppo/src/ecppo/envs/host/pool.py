@@ -1,0 +1,213 @@
+"""A pool is a batch of copies on the host, in NumPy. Each host adapter provides one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from ecppo.core.spaces import MASK
+from ecppo.envs.base import EnvOptions
+from ecppo.envs.masks import require_size
+from ecppo.errors import UsageError
+
+MASK_METHOD = "action_masks"
+
+
+class View(NamedTuple):
+    """What N copies show: each part of their observations [N, ...], and their masks."""
+
+    parts: list[np.ndarray]
+    masks: np.ndarray | None
+
+
+class Outcome(NamedTuple):
+    """`Step`, on the host. `scalars` is [N, names]."""
+
+    view: View
+    rewards: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    finals: list[np.ndarray]
+    idle: np.ndarray
+    scalars: np.ndarray
+
+
+class Pool(ABC):
+    @abstractmethod
+    def reset(self, seeds: np.ndarray) -> View: ...
+
+    @abstractmethod
+    def step(self, actions: np.ndarray, seeds: np.ndarray) -> Outcome:
+        """`seeds` are for the episodes that this step begins."""
+
+    @abstractmethod
+    def snapshot(self) -> dict[str, np.ndarray]:
+        """It holds "seeds", and whatever else `replay` needs."""
+
+    def replay(self, snapshot: dict[str, np.ndarray]) -> View | None:
+        """Play the episodes of a snapshot again; None if that fails, or the pool cannot."""
+        return None
+
+    @abstractmethod
+    def render(self) -> Any:
+        """The first copy as an image, or None if it has no picture."""
+
+    @abstractmethod
+    def members(self) -> list[Any]:
+        """The objects in this process that it steps, which no other pool may share."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Reader:
+    """Reads the observations, masks and scalars of one kind of Gymnasium environment.
+
+    Args:
+        observation_space: Of one copy.
+        action_space: Of one copy.
+        observation: An example from one copy. All others must be shaped like it.
+        info: The info that came with it.
+        has_mask_method: Whether the environment has `action_masks()`.
+        options: The run's.
+
+    Raises:
+        UsageError: If a space is not supported, or a mask is asked for and there is none.
+    """
+
+    def __init__(
+        self,
+        observation_space: gymnasium.Space,
+        action_space: gymnasium.Space,
+        observation: Any,
+        info: Mapping[str, Any],
+        has_mask_method: bool,
+        options: EnvOptions,
+    ) -> None:
+        self._observation_space, self._action_space = observation_space, action_space
+        self.log_info = options.log_info
+        self._example = [
+            np.array(part, np.uint8 if getattr(part, "dtype", None) == np.uint8 else np.float32)
+            for part in parts_of(observation_space, observation)
+        ]
+        self.spaces = options.describe(self.nest(self._example), observation_space, action_space)
+        sources = {
+            "observation": isinstance(observation_space, spaces.Dict) and MASK in observation,
+            "info": MASK in info,
+            "method": has_mask_method,
+        }
+        self._mask_source = next((name for name, found in sources.items() if found), None)
+        if self.spaces.masked and self._mask_source is None:
+            raise UsageError(
+                f"action_mask is set, but the environment gives no mask. It needs "
+                f"observation[{MASK!r}], info[{MASK!r}] from reset and step, or {MASK_METHOD}()."
+            )
+
+    def nest(self, parts: list[Any]) -> Any:
+        """The parts of observations, in the dicts and tuples that they came in."""
+        return _nest(self._observation_space, iter(parts))
+
+    def blank_view(self, count: int) -> View:
+        parts = [np.zeros((count, *part.shape), part.dtype) for part in self._example]
+        size = self.spaces.actions.size
+        return View(parts, np.ones((count, size), bool) if self.spaces.masked else None)
+
+    def blank_outcome(self, count: int) -> Outcome:
+        terminated, truncated, idle = np.zeros((3, count), bool)
+        view, finals = self.blank_view(count), self.blank_view(count).parts
+        scalars = np.full((count, len(self.log_info)), np.nan, np.float32)
+        return Outcome(view, np.zeros(count, "f4"), terminated, truncated, finals, idle, scalars)
+
+    def write(self, parts: list[np.ndarray], rows: Any, observations: Any) -> None:
+        """Copy observations into `rows` of `parts`, since environments may reuse their buffers."""
+        for whole, part in zip(parts, parts_of(self._observation_space, observations), strict=True):
+            if np.shape(part) != (expected := whole[rows].shape):
+                raise UsageError(
+                    f"the environment's observation changed shape from {expected} to "
+                    f"{np.shape(part)}; it must keep one."
+                )
+            whole[rows] = part
+
+    def find_mask(self, observation: Any, info: Mapping[str, Any], method: Any) -> Any:
+        """The mask as the environment gives it. `method` stands for its `action_masks`."""
+        if self._mask_source == "method":
+            return method()
+        holder = info if self._mask_source == "info" else observation
+        if MASK not in holder:
+            raise UsageError(f"the environment's info had {MASK!r} at first, but not at each step.")
+        return holder[MASK]
+
+    def flat_mask(self, mask: Any) -> np.ndarray:
+        """One copy's mask, which may come as one array for each choice."""
+        is_nested = isinstance(mask, tuple | list)
+        flat = np.concatenate([np.ravel(part) for part in mask]) if is_nested else np.ravel(mask)
+        require_size(len(flat), self.spaces.actions.size)
+        return flat != 0
+
+    def legal(self, actions: np.ndarray) -> np.ndarray:
+        """A new array of actions that the space contains."""
+        space: Any = self._action_space
+        if isinstance(space, spaces.Box):
+            # A failed seed acts NaN, and must not raise errors that would stop the other seeds.
+            actions = np.clip(np.nan_to_num(actions), space.low, space.high)
+        return actions.astype(space.dtype)
+
+
+def parts_of(space: gymnasium.Space, observation: Any) -> list[Any]:
+    """The arrays in an observation, or in a batch of them, in the order of its space."""
+    if isinstance(space, spaces.Box):
+        return [observation]
+    if isinstance(space, spaces.Dict):
+        return [part for name in space for part in parts_of(space[name], observation[name])]
+    if isinstance(space, spaces.Tuple):
+        return [part for pair in zip(space, observation, strict=True) for part in parts_of(*pair)]
+    if isinstance(space, spaces.Text | spaces.Graph | spaces.Sequence | spaces.OneOf):
+        raise UsageError(
+            f"the observation space {type(space).__name__} is not supported, since networks need "
+            "numbers of one shape. Use a Box, Discrete, MultiDiscrete or MultiBinary, or a Dict "
+            "or Tuple of them; gymnasium.wrappers.FilterObservation drops a part."
+        )
+    return [observation]
+
+
+def find_in_info(info: Any, name: str) -> tuple[Any, Any]:
+    """The value called `name`, or None, and the rows that a vector marks as having it.
+
+    Dots lead into inner dicts, as in "episode.r".
+    """
+    if not isinstance(info, Mapping):
+        return None, True
+    if name in info or "." not in name:
+        return info.get(name), info.get(f"_{name}", True)
+    outer, _, inner = name.partition(".")
+    return find_in_info(info.get(outer), inner)
+
+
+def as_scalars(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """A value of `info` as float32 of `shape`, or a UsageError if it is not one number a copy."""
+    try:
+        return np.asarray(value, np.float32).reshape(shape)
+    except (TypeError, ValueError):
+        raise UsageError(f"log_info needs scalars, but {name} is {value!r:.80}.") from None
+
+
+def unpack(result: Any, method: str) -> Any:
+    """What `reset` or `step` returned, held to Gymnasium's contract."""
+    size, middle = (2, "") if method == "reset" else (5, "reward, terminated, truncated, ")
+    fits = isinstance(result, tuple) and len(result) == size
+    if not fits or (method == "reset" and not isinstance(result[1], dict)):
+        raise UsageError(
+            f"a Gymnasium environment's {method} must return (observation, {middle}info)."
+        )
+    return result
+
+
+def _nest(space: gymnasium.Space, parts: Iterator[Any]) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {name: _nest(inner, parts) for name, inner in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_nest(inner, parts) for inner in space)
+    return next(parts)

@@ -1,0 +1,23 @@
+"""Notices draws from the global random generators, which a run's seed does not fix."""
+
+import random
+import warnings
+from typing import Any
+
+import numpy as np
+
+
+def global_state() -> tuple[Any, ...]:
+    """A value that changes whenever `np.random` or `random` is drawn from."""
+    state: Any = np.random.get_state(legacy=False)  # noqa: NPY002
+    words = [np.asarray(part).tobytes() for part in state["state"].values()]
+    return words, state["has_gauss"], random.getstate()
+
+
+def warn_of_global_draws(remedy: str) -> None:
+    """Say that an environment drew from them; `remedy` says what to draw from instead."""
+    warnings.warn(
+        "The environment draws from the global np.random or random, so the seed does not fix it, "
+        f"and a run cannot be repeated or resumed exactly. {remedy}",
+        stacklevel=1,
+    )
