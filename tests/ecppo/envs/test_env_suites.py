@@ -71,7 +71,7 @@ def test_a_trapped_snake_is_no_error():
 def test_a_mask_over_combinations_is_kept_whole():
     args = {"time_limit": 50, "num_cols": 5}
     with opened("jumanji:Tetris-v0", args=args) as env:
-        _, step, seen, actions = play(env, at_random(env), 10, 4)
+        *_, seen, actions = play(env, at_random(env), 10, 4)
     masks = seen[..., :20].reshape(40, 4, 5)
     assert not masks.all() and masks[np.arange(40), *actions.reshape(40, 2).T].all()
 

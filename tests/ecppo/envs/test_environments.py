@@ -13,7 +13,6 @@ import pytest
 from probes import TINY, TINY_BATCH, Counter, FiveValues, HostCounter, SometimesNaN
 
 import ecppo
-from ecppo.agents.assembly import Parts, build_learner
 from ecppo.config.reading import make_config
 from ecppo.envs import mnist
 from ecppo.envs.base import EnvOptions
@@ -22,17 +21,14 @@ from ecppo.envs.make import make_environment
 BRIEF = {"agent": "ppo", "steps": 2 * TINY_BATCH, "progress": False, **TINY}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(set(gymnax.registered_envs) - {"MNISTBandit-bsuite"}))
 def test_every_gymnax_environment_fits_the_loop(name):
     """Tracing shows every mismatch of shape or dtype; compiling all of them would take minutes."""
-    config, env = (
-        make_config({"env": name, "agent": "ppo", **TINY}),
-        make_environment(name, EnvOptions()),
-    )
-    learner = build_learner(config, Parts(), env, {"total_updates": 2})
+    agent = ecppo.make(name, agent="ppo", **TINY)
 
     def run(key):
-        return jax.lax.scan(lambda state, _: learner.update(state), learner.init(key), length=2)[1]
+        return jax.lax.scan(lambda state, _: agent.update(state), agent.init(key), length=2)[1]
 
     assert jax.eval_shape(run, jax.random.key(0))["value_loss"].shape == (2,)
 
@@ -48,16 +44,19 @@ def test_arguments_and_parameters_reach_the_environment():
     assert observations.shape == (1, 18) and not first.truncated and second.truncated
 
 
+@pytest.mark.slow
 def test_a_five_value_step_trains_with_a_warning():
     with pytest.warns(UserWarning, match="truncation is unknown"):
         result = ecppo.train(FiveValues(), **BRIEF)
     assert result.metrics["episode_return"].tolist() == [[3, 3]]
 
 
+@pytest.mark.slow
 def test_gymnasiums_tuples_of_discrete_observations():
-    result = ecppo.train(gymnasium.make("Blackjack-v1"), **BRIEF)
-    assert result.policy().act((14, 10, 0)) in (0, 1)
-    assert (result.metrics["episodes"] > 20).all()
+    settings = {"num_envs": 32, "rollout_steps": 16, "steps": 512 * 30, "progress": False}
+    policy = ecppo.train(gymnasium.make("Blackjack-v1"), agent="ppo", **settings).policy()
+    stick, hit = 0, 1
+    assert policy.act((20, 10, 0)) == stick and policy.act((10, 10, 0)) == hit
 
 
 class FourValues(HostCounter):
@@ -90,6 +89,7 @@ def test_a_broken_gymnasium_contract_is_named(env, message):
         ecppo.check_env(env, steps=2)
 
 
+@pytest.mark.slow
 def test_a_failed_seed_gives_its_gymnasium_environment_legal_actions():
     class Strict(HostCounter):
         action_space = gymnasium.spaces.Box(1, 2, (1,))
@@ -112,6 +112,7 @@ def test_an_error_in_an_environment_names_its_line():
         ecppo.check_env(Forgetful)
 
 
+@pytest.mark.slow
 def test_an_exception_in_a_gymnasium_environment_is_raised_as_it_is():
     class Fragile(HostCounter):
         def step(self, action):
@@ -165,6 +166,7 @@ def digits(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_mnist_learns_from_a_folder(digits):
     settings = {"num_envs": 32, "rollout_steps": 8, "steps": 256 * 40, "progress": False}
     result = ecppo.train("MNISTBandit", agent="ppo", env_args={"data_dir": digits}, **settings)

@@ -1,7 +1,9 @@
 """Craftax and Craftax-Classic."""
 
+import contextlib
 import functools
 import importlib
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -21,7 +23,12 @@ _NAMES = [
 def factory(name: str) -> Callable[..., Any]:
     """What constructs the environment `name`."""
     require_known("craftax", name, _NAMES)
-    return functools.partial(make_craftax_env_from_name, name, auto_reset=False)
+
+    def construct() -> Any:
+        with contextlib.redirect_stdout(sys.stderr):  # It reports on its textures.
+            return make_craftax_env_from_name(name, auto_reset=False)
+
+    return construct
 
 
 class Adapter(JaxEnvironment):
@@ -48,4 +55,5 @@ class Adapter(JaxEnvironment):
     def _renderer(self) -> Callable[[Any], Any]:
         game = "craftax_classic" if "Classic" in self.env.name else "craftax"
         renderer = importlib.import_module(f"craftax.{game}.renderer")
-        return jax.jit(renderer.make_craftax_pixel_renderer(renderer.BLOCK_PIXEL_SIZE_IMG))
+        with contextlib.redirect_stdout(sys.stderr):
+            return jax.jit(renderer.make_craftax_pixel_renderer(renderer.BLOCK_PIXEL_SIZE_IMG))

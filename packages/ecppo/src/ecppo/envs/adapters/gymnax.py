@@ -17,9 +17,11 @@ def factory(name: str) -> Callable[..., Any]:
     # Imported here, since gymnax is slow to import and brings in matplotlib.
     import gymnax
 
+    if name != "MNISTBandit-bsuite":
+        return functools.partial(gymnax.make, name)
     from ecppo.envs.mnist import MNISTBandit
 
-    return MNISTBandit if name == "MNISTBandit-bsuite" else functools.partial(gymnax.make, name)
+    return MNISTBandit
 
 
 class Gymnax(JaxEnvironment):
