@@ -1,3 +1,5 @@
+import doctest
+import inspect
 import re
 import runpy
 import subprocess
@@ -25,6 +27,16 @@ def test_examples_print_what_their_comments_say(page, capsys):
     promised = re.findall(r"^print\(.*\)  # (.*)$", source, re.MULTILINE)
     assert promised
     assert capsys.readouterr().out.splitlines() == promised
+
+
+@pytest.mark.parametrize("name", ebo.__all__)
+def test_public_names_are_documented_and_their_examples_run(name):
+    public = getattr(ebo, name)
+    if inspect.isfunction(public):
+        for argument in inspect.signature(public).parameters:
+            assert f"    {argument}: " in public.__doc__
+    for example in doctest.DocTestFinder().find(public):
+        assert doctest.DocTestRunner().run(example).failed == 0
 
 
 def test_the_readmes_mdp_file_loads(tmp_path):

@@ -11,6 +11,7 @@ from ebo_theory.bellman import (
 from ebo_theory.checks import Check
 from ebo_theory.contraction import check_contraction
 from ebo_theory.counterexamples import double_q_counterexamples
+from ebo_theory.environments import gymnasium_mdp
 from ebo_theory.epistemic import double_q_samples, ebo_coupled, ebo_gaussian, ebo_samples
 from ebo_theory.gaussian import Gaussian, GaussianNoise
 from ebo_theory.inputs import InputError
@@ -43,6 +44,7 @@ __all__ = [
     "evaluation_operator",
     "fixed_point",
     "gaussian_w2",
+    "gymnasium_mdp",
     "iterations_for_tolerance",
     "lambda_operator",
     "load_mdp",

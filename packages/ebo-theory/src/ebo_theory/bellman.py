@@ -1,27 +1,51 @@
-"""The Bellman operators of an MDP. `policy` defaults to the MDP's own, or else to uniform."""
+"""The Bellman operators of an MDP. Theorem 1 covers all four, and Theorem 2 the affine ones."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ebo_theory.inputs import Array, InputError, as_count, as_number
-from ebo_theory.mdp import MDP, policy_for
+from ebo_theory.mdp import MDP, policy_for, require_mdp
 from ebo_theory.operators import AffineOperator, Operator
 from ebo_theory.planning import state_transitions
 
 
 def evaluation_operator(mdp: MDP, policy: ArrayLike | None = None) -> AffineOperator:
-    """B(Q) = R + γ·T·Σ_a π(a|s')·Q(s', a), with rate γ."""
+    """One-step policy evaluation: B(Q) = R + γ·T·Σ_a π(a|s')·Q(s', a).
+
+    Args:
+        mdp: The MDP.
+        policy: [S, A] action probabilities. By default the MDP's own, or else uniform.
+
+    Returns:
+        The operator, with rate γ. It is affine, so Theorems 1 and 2 both apply.
+
+    Raises:
+        InputError: If the policy has the wrong shape, or a row of it does not sum to 1.
+    """
+    policy = policy_for(mdp, policy)
     return AffineOperator(
         mdp.rewards,
         _discounted_transitions(mdp),
-        _policy_matrix(policy_for(mdp, policy)),
+        _policy_matrix(policy),
         rate=mdp.gamma,
         name="one-step evaluation",
     )
 
 
 def n_step_operator(mdp: MDP, n: int, policy: ArrayLike | None = None) -> AffineOperator:
-    """One-step evaluation applied n times, with rate γⁿ."""
+    """The n-step return: one-step evaluation applied n times.
+
+    Args:
+        mdp: The MDP.
+        n: The number of steps, at least 1.
+        policy: [S, A] action probabilities. By default the MDP's own, or else uniform.
+
+    Returns:
+        The operator, with rate γⁿ. It is affine, so Theorems 1 and 2 both apply.
+
+    Raises:
+        InputError: If `n` or the policy is invalid.
+    """
     n = as_count("n", n, maximum=10**9)
     policy = policy_for(mdp, policy)
     chain, identity = mdp.gamma * state_transitions(mdp, policy), np.eye(mdp.num_states)
@@ -31,7 +55,19 @@ def n_step_operator(mdp: MDP, n: int, policy: ArrayLike | None = None) -> Affine
 
 
 def lambda_operator(mdp: MDP, lam: float, policy: ArrayLike | None = None) -> AffineOperator:
-    """The λ-return (1-λ)·Σ λⁿ⁻¹·Bⁿ, with rate γ(1-λ)/(1-γλ)."""
+    """The λ-return that PPO uses: (1-λ)·Σ λⁿ⁻¹·Bⁿ, with B one-step evaluation.
+
+    Args:
+        mdp: The MDP.
+        lam: λ, from 0 to 1.
+        policy: [S, A] action probabilities. By default the MDP's own, or else uniform.
+
+    Returns:
+        The operator, with rate γ(1-λ)/(1-γλ). It is affine, so Theorems 1 and 2 both apply.
+
+    Raises:
+        InputError: If `lam` or the policy is invalid.
+    """
     lam = as_number("lam", lam, minimum=0)
     if lam > 1:
         raise InputError(f"lam is {lam}; give a number from 0 to 1")
@@ -45,7 +81,18 @@ def lambda_operator(mdp: MDP, lam: float, policy: ArrayLike | None = None) -> Af
 
 
 def optimality_operator(mdp: MDP) -> Operator:
-    """B(Q) = R + γ·T·max_a Q(s', a), with rate γ."""
+    """The greedy backup of Algorithm 1: B(Q) = R + γ·T·max_a Q(s', a).
+
+    Args:
+        mdp: The MDP.
+
+    Returns:
+        The operator, with rate γ. Theorem 1 applies, but not Theorem 2, since it is not affine.
+
+    Raises:
+        InputError: If `mdp` is no `MDP`.
+    """
+    require_mdp(mdp)
     return Operator(
         lambda tables: backup(mdp, tables.max(axis=-1)),
         mdp.rewards.shape,

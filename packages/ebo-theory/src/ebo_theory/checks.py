@@ -11,11 +11,14 @@ class Check:
     """A claim, tested as `measured <relation> bound`. It is truthy only if it passed.
 
     Attributes:
-        name: a stable identifier.
-        measured: None if the check was skipped, and so is `bound`.
-        detail: what was measured, or why it was not.
-        tolerance: the allowance for rounding, added to `bound` before comparing.
-        witness: for a contraction check, the two sets of samples with the worst ratio.
+        name: A stable identifier.
+        claim: The claim, in words.
+        measured: The number that was measured; None if the check was skipped.
+        bound: The number to compare it with; None if the check was skipped.
+        detail: What was measured, or why it was not.
+        relation: How `measured` must compare with `bound`.
+        tolerance: The allowance for rounding, added to `bound` before comparing.
+        witness: For a contraction check, the two sets of samples with the worst ratio.
     """
 
     name: str
@@ -29,6 +32,7 @@ class Check:
 
     @property
     def verdict(self) -> Literal["pass", "fail", "skipped"]:
+        """The outcome: `pass`, `fail` or `skipped`."""
         if self.measured is None or self.bound is None:
             return "skipped"
         limit = self.bound + self.tolerance

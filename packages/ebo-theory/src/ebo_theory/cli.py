@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated
 
 import tyro
@@ -17,21 +16,25 @@ from ebo_theory.verify import verify_mdp
 
 
 def _verify(
-    mdp: Annotated[Path | None, tyro.conf.arg(metavar="MDP")] = None,
+    mdp: Annotated[str | None, tyro.conf.arg(metavar="MDP")] = None,
     /,
     noise_var: float = PAPER_NOISE_VARIANCE,
+    gamma: float | None = None,
     seed: int = 0,
     json: bool = False,
 ) -> int:
     """Check Theorems 1 and 2 on an MDP. Exits with 1 if a check fails.
 
     Args:
-        mdp: A JSON or NPZ file. Without one, the paper's example.
+        mdp: A JSON or NPZ file, or gymnasium:ID. Without one, the paper's example.
         noise_var: The variance of the Gaussian noise on each Q-value.
+        gamma: A discount in place of the file's. An environment needs one.
         seed: For the random laws and the Monte Carlo chains.
         json: Print one JSON object in place of the table.
     """
-    problem = paper_mdp() if mdp is None else load_mdp(mdp)
+    if mdp is None and gamma is not None:
+        raise InputError("the paper's example has its own gamma; give an MDP, or leave out --gamma")
+    problem = paper_mdp() if mdp is None else load_mdp(mdp, gamma=gamma)
     report = verify_mdp(problem, noise_var=noise_var, seed=seed)
     if json:
         output.print_json(report.checks, mean=report.mean, covariance=report.covariance)

@@ -28,15 +28,31 @@ def check_contraction(
     tolerance: float = 1e-9,
     seed: Seed = 0,
 ) -> Check:
-    """Compare the worst ratio found of sup-norm W_p, after and before a step, with the rate.
+    """Test Theorem 1 for an operator: search for two laws that its EBO fails to bring closer.
 
-    A failure refutes the rate, and `witness` holds the two laws. A pass is evidence, not proof.
-    With a rate of 1 or more, the ratio must stay below 1.
+    It compares the worst ratio found of sup-norm W_p, after and before a step, with the operator's
+    rate. With a rate of 1 or more, the ratio must stay below 1.
 
     Args:
-        p: one order or several, each from 1 to infinity.
-        scale: tables are drawn from 0.01 to 100 times this size; by default that of B(0) + ε.
-        tolerance: the allowance for rounding. Raise it for an operator that works in float32.
+        operator: The map B, with the rate that it claims.
+        noise: A function `noise(rng, (N, S, A))` such as `GaussianNoise`, or None for no noise.
+        p: One order of the Wasserstein distance or several, each from 1 to infinity.
+        scale: Tables are drawn from 0.01 to 100 times this size; by default that of B(0) + ε.
+        tolerance: The allowance for rounding. Raise it for an operator that works in float32.
+        seed: A whole number, or a NumPy generator to draw from.
+
+    Returns:
+        The check. A failure refutes the rate, and its `witness` holds the two laws. A pass is
+        evidence, not proof.
+
+    Raises:
+        InputError: If an argument is invalid, or B or the noise returns a wrong shape or NaN.
+
+    Example:
+        >>> check_contraction(Operator(lambda q: 0.5 * q, (3, 2), rate=0.5)).verdict
+        'pass'
+        >>> check_contraction(Operator(lambda q: 0.6 * q, (3, 2), rate=0.5)).verdict
+        'fail'
     """
     if not isinstance(operator, Operator):
         raise InputError(

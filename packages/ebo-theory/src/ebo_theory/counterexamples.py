@@ -20,7 +20,18 @@ _SAMPLING_ALLOWANCE = 10 * 0.5 / math.sqrt(_SAMPLES)
 
 
 def double_q_counterexamples(*, seed: Seed = 0) -> tuple[Check, ...]:
-    """Run the counterexamples. A check passes if the misbehaviour it describes shows."""
+    """Run the counterexamples to the paper's conjecture that the Double-Q EBO contracts.
+
+    Args:
+        seed: A whole number, or a NumPy generator, for the simulated examples.
+
+    Returns:
+        Five checks: one step that moves two laws apart, and two each for a pair of fixed points
+        and for a cycle. A check passes if the misbehaviour that it describes shows.
+
+    Raises:
+        InputError: If the seed is invalid.
+    """
     rng = as_generator(seed)
     return (_expansion(rng), *_two_fixed_points(rng), *_cycle(rng))
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from ebo_theory.bellman import backup
 from ebo_theory.gaussian import Gaussian, GaussianNoise, noisy_lift, require_gaussian_noise
 from ebo_theory.inputs import Array, InputError, as_array, as_samples
-from ebo_theory.mdp import MDP
+from ebo_theory.mdp import MDP, require_mdp
 from ebo_theory.operators import AffineOperator, Operator, require_affine
 from ebo_theory.wasserstein import optimal_coupling
 
@@ -20,7 +20,19 @@ MAX_ALL_PAIRS_ENTRIES = 50_000_000
 
 
 def ebo_gaussian(operator: AffineOperator, law: Gaussian, noise: GaussianNoise) -> Gaussian:
-    """One exact step: N(m, Σ) becomes N(B(m), A·Σ·Aᵀ + Σε)."""
+    """Take one exact step of an affine EBO, as in the proof of Theorem 2.
+
+    Args:
+        operator: B(Q) = A·Q + b.
+        law: N(m, Σ), the law of Q.
+        noise: ε, with covariance Σε.
+
+    Returns:
+        N(B(m), A·Σ·Aᵀ + Σε).
+
+    Raises:
+        InputError: If the operator is not affine, the noise is not Gaussian, or shapes differ.
+    """
     require_affine(operator)
     require_gaussian_noise(noise)
     mean = operator(law.mean)
@@ -31,12 +43,24 @@ def ebo_gaussian(operator: AffineOperator, law: Gaussian, noise: GaussianNoise) 
 def ebo_samples(
     operator: TableMap, samples: ArrayLike, noise: Noise | None, *, rng: np.random.Generator
 ) -> Array:
-    """One step on samples [N, S, A], with fresh noise for each.
+    """Take one step of any EBO on samples. With `optimality_operator`, a step of Algorithm 1.
 
     Args:
-        operator: an `Operator`, or any function of one table [S, A].
-        noise: any function `noise(rng, (N, S, A))` that draws an array of that shape, or None.
-        rng: a generator and not a seed, since a repeated seed would freeze the noise.
+        operator: An `Operator`, or any function of one table [S, A].
+        samples: [N, S, A], draws of Q.
+        noise: A function `noise(rng, (N, S, A))` such as `GaussianNoise`, or None for no noise.
+        rng: A NumPy generator. A seed would repeat at every step, and so freeze the noise.
+
+    Returns:
+        [N, S, A]: B(Q) + ε for each sample, each with its own ε.
+
+    Raises:
+        InputError: If the samples, or what B or the noise returns, have a wrong shape or NaN.
+
+    Example:
+        >>> rng = np.random.default_rng(0)
+        >>> ebo_samples(lambda q: 1 + 0.5 * q, [[[0, 2]], [[4, 6]]], None, rng=rng).tolist()
+        [[[1.0, 2.0]], [[3.0, 4.0]]]
     """
     samples = as_samples("samples", samples)
     return _map_samples(operator, samples) + draw_noise(noise, rng, samples.shape)
@@ -51,7 +75,22 @@ def ebo_coupled(
     rng: np.random.Generator,
     p: float = 1,
 ) -> tuple[Array, Array]:
-    """One step on two laws as in the proof of Theorem 1: W_p-optimal partners share their ε."""
+    """Take one step on two laws as in the proof of Theorem 1: matched samples share their ε.
+
+    Args:
+        operator: An `Operator`, or any function of one table [S, A].
+        first: [N, S, A], samples of one law.
+        second: [M, S, A], samples of the other.
+        noise: A function `noise(rng, (N, S, A))` such as `GaussianNoise`, or None for no noise.
+        rng: A NumPy generator. A seed would repeat at every step, and so freeze the noise.
+        p: The order of the Wasserstein distance for which the matching is optimal.
+
+    Returns:
+        Both sets after the step, partners at equal positions. Each has lcm(N, M) samples.
+
+    Raises:
+        InputError: If shapes differ, p is below 1, or lcm(N, M) exceeds 4,096.
+    """
     first, second = optimal_coupling(first, second, p)
     shared = draw_noise(noise, rng, first.shape)
     return _map_samples(operator, first) + shared, _map_samples(operator, second) + shared
@@ -65,11 +104,26 @@ def double_q_samples(
     rng: np.random.Generator,
     all_pairs: bool = False,
 ) -> Array:
-    """One step of the Double-Q EBO: R + γ·T·Q[s', argmax_a Q'[s', a]] + ε. It is no contraction.
+    """Take one step of the Double-Q EBO: R + γ·T·Q[s', argmax_a Q'[s', a]] + ε.
 
-    Each sample Q takes the actions of all its states from one Q', drawn with replacement; ties
-    go to the first action. `all_pairs` returns all N² pairs, which without noise is the exact law.
+    Each sample Q takes the actions of all its states from one Q', drawn with replacement; ties go
+    to the first action. This operator is no contraction. The paper's Algorithm 2 approximates it
+    with two tables, and is the sampler `double-ebo` of ebo-tabular.
+
+    Args:
+        mdp: The MDP.
+        samples: [N, S, A], draws of Q.
+        noise: A function `noise(rng, (N, S, A))` such as `GaussianNoise`, or None for no noise.
+        rng: A NumPy generator. A seed would repeat at every step, and so freeze the noise.
+        all_pairs: Use every pair of Q and Q', which without noise gives the exact law.
+
+    Returns:
+        [N, S, A], or [N², S, A] with `all_pairs`.
+
+    Raises:
+        InputError: If a shape is wrong, or all pairs would exceed 50 million entries.
     """
+    require_mdp(mdp)
     samples = as_samples("samples", samples, mdp.rewards.shape)
     count = len(samples)
     if all_pairs and count * samples.size > MAX_ALL_PAIRS_ENTRIES:

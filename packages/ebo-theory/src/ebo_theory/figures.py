@@ -21,7 +21,11 @@ _AFTER = {"color": "C0", "label": "after one step"}
 
 
 def density_figure() -> Figure:
-    """The density of the paper's example after 0, 1, 2, 10, 100 and 1000 steps."""
+    """Plot the density of the paper's example after 0, 1, 2, 10, 100 and 1000 steps.
+
+    Returns:
+        Six panels, each with Q^π marked, to which the mean goes by Theorem 2.
+    """
     laws, q_values = _paper_iterates(1000), evaluate_policy(paper_mdp())[0]
     grid = np.dstack(np.meshgrid(*[np.linspace(-7.5, 4.5, 200)] * 2))
     figure = Figure(figsize=(8, 5.8), layout="constrained")
@@ -38,7 +42,11 @@ def density_figure() -> Figure:
 
 
 def wasserstein_figure() -> Figure:
-    """W2 from the paper's iterates to their fixed point, beside γⁿ·W2(0)."""
+    """Plot W2 from the example's iterates to their fixed point (the supplement's Figure 2).
+
+    Returns:
+        The distance beside γⁿ·W2(0), on a linear and a log scale.
+    """
     mdp, steps = paper_mdp(), np.arange(61)
     fixed = fixed_point(evaluation_operator(mdp), _NOISE)
     distances = [gaussian_w2(law, fixed) for law in _paper_iterates(len(steps) - 1)]
@@ -52,7 +60,11 @@ def wasserstein_figure() -> Figure:
 
 
 def model_class_figure() -> Figure:
-    """One step for one state and action: exact, on an ensemble, and on a normal approximation."""
+    """Plot one step of the EBO for one state and action, under three classes of law.
+
+    Returns:
+        Three panels: exact, an ensemble of points, and a normal approximation.
+    """
     paper = paper_mdp()
     operator = evaluation_operator(MDP([[[1]]], paper.rewards[:, 1:], paper.gamma))
     # With a Gaussian start, the normal approximation would be exact and show nothing.

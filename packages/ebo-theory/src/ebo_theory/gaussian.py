@@ -28,11 +28,14 @@ def square_root(covariance: Array) -> Array:
 
 
 class GaussianNoise:
-    """Zero-mean Gaussian noise on Q-tables. `noise(rng, (N, S, A))` draws it.
+    """Zero-mean Gaussian noise ε on Q-tables. `noise(rng, (N, S, A))` draws it.
 
     Args:
-        variance: of independent entries: one number, or a table [S, A].
+        variance: Of independent entries: one number, or a table [S, A].
         covariance: [SA, SA], for correlated entries, in place of `variance`.
+
+    Raises:
+        InputError: Unless exactly one is given, and is a valid variance or covariance.
     """
 
     def __init__(
@@ -82,12 +85,16 @@ class GaussianNoise:
 
 
 class Gaussian:
-    """A Gaussian law over Q-tables.
+    """A Gaussian law over Q-tables. Both arguments become read-only attributes.
 
-    Attributes:
+    Args:
         mean: [S, A].
         covariance: [SA, SA], with pair (s, a) at index s·A + a. It may be singular, and may be
             given as one number v, for v·I.
+
+    Raises:
+        InputError: If a shape is wrong, the covariance is not symmetric and positive
+            semidefinite, or there are more than 10,000 pairs.
     """
 
     def __init__(self, mean: ArrayLike, covariance: ArrayLike) -> None:
@@ -104,7 +111,18 @@ class Gaussian:
             raise InputError(f"covariance has shape {matrix.shape}; expected {expected}")
 
     def sample(self, num_samples: int, *, rng: np.random.Generator) -> Array:
-        """Draw tables [N, S, A]."""
+        """Draw independent tables.
+
+        Args:
+            num_samples: N.
+            rng: A NumPy generator.
+
+        Returns:
+            [N, S, A].
+
+        Raises:
+            InputError: If `num_samples` is no whole number of at least 1.
+        """
         draws = rng.standard_normal((as_count("num_samples", num_samples), self.mean.size))
         return self.mean + (draws @ square_root(self.covariance).T).reshape(-1, *self.mean.shape)
 

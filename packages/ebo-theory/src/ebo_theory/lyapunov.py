@@ -27,10 +27,27 @@ def check_solvable_size(num_pairs: int, rank: int) -> None:
 
 
 def fixed_point(operator: AffineOperator, noise: GaussianNoise) -> Gaussian:
-    """The law that the EBO leaves unchanged: mean m = A·m + b, covariance Σ = A·Σ·Aᵀ + Σε.
+    """Compute the law that an affine EBO leaves unchanged (Theorem 2).
 
-    With A = L·R, the small matrix X = R·Σ·Rᵀ solves X = (RL)·X·(RL)ᵀ + R·Σε·Rᵀ, and then
-    Σ = L·X·Lᵀ + Σε. Any zero-mean noise with this covariance gives the same two moments.
+    Its mean solves m = A·m + b, and its covariance Σ = A·Σ·Aᵀ + Σε. With A = L·R, the small
+    matrix X = R·Σ·Rᵀ solves X = (RL)·X·(RL)ᵀ + R·Σε·Rᵀ, and then Σ = L·X·Lᵀ + Σε.
+
+    Args:
+        operator: B(Q) = A·Q + b.
+        noise: ε. Any zero-mean noise with its covariance Σε gives the same two moments.
+
+    Returns:
+        N(m, Σ).
+
+    Raises:
+        InputError: If the operator is not affine, has a spectral radius of 1 or more, or exceeds
+            rank 2,000 or 10,000 pairs.
+
+    Example:
+        >>> from ebo_theory import evaluation_operator, paper_mdp
+        >>> law = fixed_point(evaluation_operator(paper_mdp()), GaussianNoise(variance=0.2))
+        >>> law.mean.round(3), law.covariance[0].round(3)
+        (array([[-3.345, -4.106]]), array([0.633, 0.433]))
     """
     require_affine(operator)
     require_gaussian_noise(noise)

@@ -13,31 +13,77 @@ from typing import IO, Any
 
 import numpy as np
 
+from ebo_theory.environments import PREFIX, gymnasium_mdp
 from ebo_theory.inputs import InputError, as_number
-from ebo_theory.mdp import MAX_TRANSITION_ENTRIES, MDP
+from ebo_theory.mdp import MAX_TRANSITION_ENTRIES, MDP, require_mdp
 
 FORMAT_VERSION = 1
 MAX_JSON_BYTES = 200_000_000
 _REQUIRED_KEYS = ("transitions", "rewards", "gamma")
-_KEYS = (*_REQUIRED_KEYS, "policy", "format_version")
+_KEYS = (*_REQUIRED_KEYS, "policy", "start", "format_version")
 
 
-def load_mdp(path: str | os.PathLike[str]) -> MDP:
-    """Read an MDP from a JSON or NPZ file, whichever its content is."""
+def load_mdp(path: str | os.PathLike[str] | IO[Any], *, gamma: float | None = None) -> MDP:
+    """Read an MDP from a JSON or NPZ file, whichever its content is.
+
+    Args:
+        path: A path or an open file with the keys `transitions`, `rewards`, `gamma`, and
+            optionally `policy` and `start`. `gymnasium:ID` names a toy-text environment instead.
+        gamma: A discount to use in place of the file's. An environment needs one.
+
+    Returns:
+        The validated MDP.
+
+    Raises:
+        InputError: If the file cannot be read or holds no valid MDP. It names the entry at fault.
+    """
+    is_path = isinstance(path, str | os.PathLike)
+    if not is_path and not hasattr(path, "read"):
+        raise InputError(
+            f"cannot load an MDP from a {type(path).__name__}; give a path or an open file, "
+            "or pass an environment to gymnasium_mdp"
+        )
+    name = str(path if is_path else getattr(path, "name", "the file"))
+    if is_path and name.startswith(PREFIX):
+        if gamma is None:
+            raise InputError(f"{name} states no discount; give one with --gamma, such as 0.99")
+        return gymnasium_mdp(name, gamma)
     try:
-        with Path(path).open("rb") as file:
+        with _open(path) as file:
             fields = _read_npz(file) if file.peek(2).startswith(b"PK") else _read_json(file)
         _check_version(fields.pop("format_version", FORMAT_VERSION))
+        if gamma is not None:
+            fields["gamma"] = gamma
         _check_keys(list(fields))
         return MDP(**fields)
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror or error}; give a JSON or NPZ file") from None
+        raise InputError(f"{name}: {error.strerror or error}; give a JSON or NPZ file") from None
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(f"{name}: {error}") from None
+
+
+def _open(source: Any) -> io.BufferedReader:
+    if isinstance(source, str | os.PathLike):
+        return Path(source).open("rb")
+    try:
+        content = source.read()
+    except ValueError as error:  # closed, or opened with the wrong encoding
+        raise InputError(f"{error}; give its path, or open it with mode 'rb'") from None
+    return io.BufferedReader(io.BytesIO(content.encode() if isinstance(content, str) else content))
 
 
 def save_mdp(mdp: MDP, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-    """Write `mdp` in the format that the suffix names: `.json` or `.npz`."""
+    """Write an MDP to a file that `load_mdp` reads back exactly.
+
+    Args:
+        mdp: The MDP.
+        path: Its suffix chooses the format: `.json` or `.npz`.
+        overwrite: Whether an existing file may be replaced.
+
+    Raises:
+        InputError: If the suffix is unknown, the file exists, or it cannot be written.
+    """
+    require_mdp(mdp)
     path = Path(path)
     if path.suffix.lower() not in (".json", ".npz"):
         raise InputError(f"{path}: unknown format; end the name with .json or .npz")
@@ -74,7 +120,9 @@ def _check_json_size(num_bytes: int) -> None:
 
 
 def _read_json(file: IO[bytes]) -> dict[str, Any]:
-    _check_json_size(os.fstat(file.fileno()).st_size)
+    if file.seekable():
+        _check_json_size(file.seek(0, os.SEEK_END))
+        file.seek(0)
     content = file.read(MAX_JSON_BYTES + 1)  # a pipe does not report its size
     _check_json_size(len(content))
     if not content.strip():

@@ -13,9 +13,18 @@ class Operator:
     """Any map B on Q-tables. Calling it maps one table [S, A], or samples [N, S, A].
 
     Args:
-        function: maps one table to one table; with `batched`, [N, S, A] to [N, S, A].
+        function: Maps one table to one table.
         shape: (S, A).
-        rate: the claimed contraction rate in the sup norm. The default claims no particular one.
+        rate: The claimed contraction rate in the sup norm. The default claims no particular one.
+        name: What checks and errors call it.
+        batched: Whether `function` maps all samples [N, S, A] at once, which is faster.
+
+    Raises:
+        InputError: If an argument is invalid; on a call, if a shape is wrong or a value not finite.
+
+    Example:
+        >>> Operator(lambda q: 1 + q / 2, (1, 2), rate=0.5)([[0, 4]])
+        array([[1., 3.]])
     """
 
     def __init__(
@@ -60,13 +69,19 @@ class Operator:
 
 
 class AffineOperator(Operator):
-    """B(Q) = offset + left @ right @ Q, on tables flattened state by state.
+    """B(Q) = offset + left @ right @ Q, the kind of operator that Theorem 2 covers.
+
+    Tables are flattened state by state, so pair (s, a) has index s·A + a.
 
     Args:
         offset: [S, A].
         left: [SA, rank]; without `right`, the whole matrix [SA, SA].
         right: [rank, SA]. The fixed point needs only a rank × rank Lyapunov equation.
-        rate: by default the matrix's sup norm, which is the smallest valid rate.
+        rate: By default the matrix's sup norm, which is the smallest valid rate.
+        name: What checks and errors call it.
+
+    Raises:
+        InputError: If the shapes do not fit together, or an entry is not finite.
     """
 
     def __init__(

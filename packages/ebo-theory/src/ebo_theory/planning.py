@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ebo_theory.inputs import Array, InputError, as_count, as_discount, as_number
-from ebo_theory.mdp import MDP, policy_for
+from ebo_theory.mdp import MDP, policy_for, require_mdp
 
 
 def state_transitions(mdp: MDP, policy: Array) -> Array:
@@ -15,7 +15,18 @@ def state_transitions(mdp: MDP, policy: Array) -> Array:
 
 
 def evaluate_policy(mdp: MDP, policy: ArrayLike | None = None) -> Array:
-    """Return Q^π [S, A] by one S×S solve. π defaults to the MDP's policy, or else uniform."""
+    """Compute a policy's exact Q-values, by one S×S linear solve.
+
+    Args:
+        mdp: The MDP.
+        policy: [S, A] action probabilities. By default the MDP's own, or else uniform.
+
+    Returns:
+        Q^π, [S, A]. By Theorem 2 it is also the mean of the evaluation EBO's fixed point.
+
+    Raises:
+        InputError: If the policy has the wrong shape, or a row of it does not sum to 1.
+    """
     policy = policy_for(mdp, policy)
     system = np.eye(mdp.num_states) - mdp.gamma * state_transitions(mdp, policy)
     values = np.linalg.solve(system, (policy * mdp.rewards).sum(axis=1))
@@ -23,7 +34,22 @@ def evaluate_policy(mdp: MDP, policy: ArrayLike | None = None) -> Array:
 
 
 def optimal_q(mdp: MDP) -> Array:
-    """Return Q* [S, A] by policy iteration."""
+    """Compute the exact optimal Q-values, by policy iteration.
+
+    Args:
+        mdp: The MDP.
+
+    Returns:
+        Q*, [S, A].
+
+    Raises:
+        InputError: If `mdp` is no `MDP`.
+
+    Example:
+        >>> optimal_q(MDP([[[1], [1]]], [[1, 0]], gamma=0.5))
+        array([[2., 1.]])
+    """
+    require_mdp(mdp)
     actions = mdp.rewards.argmax(axis=1)
     visited = set()
     while True:
@@ -40,10 +66,29 @@ def optimal_q(mdp: MDP) -> Array:
 def iterations_for_tolerance(
     *, gamma: float, reward_bound: float, sigma: float, num_pairs: int, tolerance: float
 ) -> int:
-    """Steps from Q = 0 that bring an EBO within `tolerance` of its fixed point.
+    """Count the steps from Q = 0 that bring an EBO near its fixed point, by Theorem 1.
 
-    The distance is W_p over the sup norm for p <= 2, the noise is N(0, sigma² I) on `num_pairs`
-    = S·A entries, and `reward_bound` is the largest |R|. It guarantees nothing for Double-Q.
+    Successive noisy iterates never come close to each other, so this count replaces a stopping
+    rule. It guarantees nothing for the Double-Q EBO, which is no contraction.
+
+    Args:
+        gamma: The operator's contraction rate.
+        reward_bound: The largest |R|.
+        sigma: The standard deviation of the independent Gaussian noise on each Q-value.
+        num_pairs: S·A.
+        tolerance: The distance to reach, in W_p over the sup norm, for p <= 2.
+
+    Returns:
+        The number of steps.
+
+    Raises:
+        InputError: If an argument is out of range.
+
+    Example:
+        >>> iterations_for_tolerance(
+        ...     gamma=0.9, reward_bound=0.23445, sigma=1, num_pairs=150, tolerance=1e-3
+        ... )
+        100
     """
     gamma = as_discount(gamma)
     reward_bound = as_number("reward_bound", reward_bound, minimum=0)

@@ -8,7 +8,7 @@ from ebo_theory.contraction import check_contraction, check_euclidean_bound
 from ebo_theory.gaussian import GaussianNoise
 from ebo_theory.inputs import Array, InputError, Seed, as_generator, as_number
 from ebo_theory.lyapunov import check_solvable_size, fixed_point
-from ebo_theory.mdp import MDP, PAPER_NOISE_VARIANCE
+from ebo_theory.mdp import MDP, PAPER_NOISE_VARIANCE, require_mdp
 from ebo_theory.planning import evaluate_policy
 
 # Closer to 1, the allowance for rounding would be wide enough to hide a real error.
@@ -18,7 +18,13 @@ MAX_NOISE_VARIANCE = 1e100
 
 @dataclass(frozen=True, eq=False)
 class Report:
-    """The fixed point of one-step evaluation ([S, A] and [SA, SA]), and the checks."""
+    """What `verify_mdp` found.
+
+    Attributes:
+        mean: [S, A], of the fixed point of one-step evaluation.
+        covariance: [SA, SA], of that fixed point.
+        checks: Each claim with its measured value, bound and verdict.
+    """
 
     mean: Array
     covariance: Array
@@ -31,7 +37,26 @@ class Report:
 
 
 def verify_mdp(mdp: MDP, *, noise_var: float = PAPER_NOISE_VARIANCE, seed: Seed = 0) -> Report:
-    """Check both theorems with noise N(0, noise_var·I), for the MDP's policy or else uniform."""
+    """Check Theorems 1 and 2 on an MDP, as `ebo-theory verify` does.
+
+    Args:
+        mdp: The MDP. Its policy is evaluated, or else the uniform one.
+        noise_var: The noise is N(0, noise_var·I).
+        seed: A whole number, or a NumPy generator, for the random laws and Monte Carlo chains.
+
+    Returns:
+        The fixed point and the checks. On a large MDP the costlier checks are skipped.
+
+    Raises:
+        InputError: If the variance is negative, γ exceeds 0.999999, or the MDP has more than
+            2,000 states or 10,000 pairs.
+
+    Example:
+        >>> from ebo_theory import paper_mdp
+        >>> verify_mdp(paper_mdp()).passed
+        True
+    """
+    require_mdp(mdp)
     variance = as_number("the noise variance", noise_var, minimum=0)
     if variance > MAX_NOISE_VARIANCE:
         raise InputError(f"the noise variance is {variance:g}; give at most {MAX_NOISE_VARIANCE:g}")

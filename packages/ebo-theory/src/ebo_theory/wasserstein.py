@@ -16,7 +16,21 @@ _LARGE_ORDER = 4
 
 
 def gaussian_w2(first: Gaussian, second: Gaussian) -> float:
-    """W2 in closed form. It is over the Euclidean norm, where the EBO's rate is ‖A‖₂, not γ."""
+    """Compute W2 between Gaussian laws in closed form, as the supplement's Figure 2 plots it.
+
+    This distance is over the Euclidean norm, where an EBO's rate is ‖A‖₂ and can exceed γ.
+    Theorem 1 is about the sup norm: see `sample_wasserstein`.
+
+    Args:
+        first: One law.
+        second: The other.
+
+    Returns:
+        The distance, not squared.
+
+    Raises:
+        InputError: If the laws are over tables of different shapes.
+    """
     if first.mean.shape != second.mean.shape:
         raise InputError(
             f"the means have shapes {first.mean.shape} and {second.mean.shape}; make them equal"
@@ -30,7 +44,23 @@ def gaussian_w2(first: Gaussian, second: Gaussian) -> float:
 
 
 def sample_wasserstein(first: ArrayLike, second: ArrayLike, *, p: float = 1) -> float:
-    """Exact W_p over the sup norm between samples [N, S, A] and [M, S, A], for 1 <= p <= inf."""
+    """Compute the exact W_p over the sup norm, the distance of Theorem 1, between sample sets.
+
+    Args:
+        first: [N, S, A], equally weighted samples of one law.
+        second: [M, S, A], of the other.
+        p: The order, from 1 to infinity.
+
+    Returns:
+        The distance.
+
+    Raises:
+        InputError: If shapes differ, p is below 1, or lcm(N, M) exceeds 4,096.
+
+    Example:
+        >>> sample_wasserstein([[[0, 0]], [[5, 5]]], [[[5, 6]], [[3, 0]]])
+        2.0
+    """
     first, second = optimal_coupling(first, second, p)
     return coupling_cost(first, second, p)
 
