@@ -48,6 +48,19 @@ def test_fit_writes_the_released_files(tmp_path):
     assert_holds(*(cells(folder / "fit.csv") for folder in folders))
 
 
+def test_the_new_default_gives_every_released_field_and_takes_the_old_defaults_flags(capsys):
+    flags = ["--chains", "2", "--thin", "3", "--warmup", "9", "--leapfrog-steps", "2", "--plain"]
+    assert main(["fit", str(RELEASED / "log.csv"), "--gamma", "0.9", "--json", *flags]) == 0
+    out, err = capsys.readouterr()
+    found, released = json.loads(out), json.loads((RELEASED / "fit.json").read_text())
+    assert found["sampler"] == "posterior"
+    assert "ignores thin and warmup" in err
+    assert found["diagnostics"].keys() == released["diagnostics"].keys()
+    for name, value in released.items():
+        assert np.shape(found[name]) == np.shape(value)
+        assert np.asarray(found[name]).dtype.kind == np.asarray(value).dtype.kind
+
+
 @pytest.mark.parametrize("name", ["mdp.json", "mdp.npz"])
 def test_sample_reads_the_released_mdp_and_prints_the_released_json(name, capsys):
     assert main(["sample", str(RELEASED / name), "--sampler", "ebo", "--sigma", "1", "--json"]) == 0

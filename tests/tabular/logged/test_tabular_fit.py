@@ -104,7 +104,9 @@ def test_sample_prints_json_and_warns_on_stderr(tmp_path, capsys):
     record = json.loads(out)
     np.testing.assert_allclose(record["mean"], optimal_q(mdp), atol=0.1)
     assert record["policy"] == [[0, 1], [1, 0]]
-    assert {"std", "gap"} <= record.keys()
+    # The greedy actions never change, so each Q-value's noise is that of a linear recursion.
+    np.testing.assert_allclose(record["std"], 0.1 / np.sqrt(1 - 0.99**2), rtol=0.1)
+    assert record["gap"] == pytest.approx(0, abs=0.1)
     assert record["diagnostics"]["mixed"]
     assert err == ""
 
@@ -123,6 +125,18 @@ def test_sample_prints_json_and_warns_on_stderr(tmp_path, capsys):
         ("fit absent.csv --gamma 0.9 --level 95", "level is 95"),
         ("fit absent.csv --gamma 0.9 --prior-std 0", "prior_std is 0"),
         ("fit absent.csv --gamma 0.9 --samples 3", "samples is 3"),
+        ("fit absent.csv --gamma 0.9 --sampler ebo --warmup 5", "warmup applies to"),
+        ("learn deep-sea:0", "size from 2 to 44"),
+        ("learn deepsea:10", "did you mean deep-sea:N?"),
+        ("learn gymnasium:CartPole-v1", "observation space is a Box"),
+        ("learn gymnasium:FrozenLake-v1 --horizon 101", "after 100 steps"),
+        ("learn river-swim --episodes 0", "episodes is 0"),
+        ("learn river-swim --episodes 1000000", "limit of 5,000,000"),
+        ("learn river-swim --noise nan", "noise is nan"),
+        ("learn river-swim --epsilon 2", "epsilon is 2"),
+        ("learn river-swim --gamma 1", "gamma is 1"),
+        ("learn river-swim --agents ebo ebo", "each once"),
+        ("sample gymnasium:FrozenLake-v1 --sampler ebo --sigma 1", "--gamma"),
         ("sample absent.json --sampler ebo --sigma 1", "absent.json"),
         ("experiment --mdps 0", "mdps is 0"),
         ("experiment --samplers ebo ebo", "each once"),

@@ -49,6 +49,15 @@ FORMS = {
     "joined logs": CLEAN.replace("s2,go", "state,action,reward,next_state,done\ns2,go"),
     "no state after the end": CLEAN.replace("end,1", ",TRUE"),
     "gymnasium's name": CLEAN.replace("done", "terminated"),
+    "short names": CLEAN.replace("state,action,reward,next_state,done", "s,a,r,sp,d"),
+    "s'": CLEAN.replace("state,action,reward,next_state", "S,A,R,S'"),
+    "short names that mean something else": CLEAN.replace("done", "terminal,d,s")
+    .replace("0\n", "0,7,7\n")
+    .replace("end,1", "end,1,7,7"),
+    "stray invisible characters": CLEAN.replace("1.5,s2", "1.5,s\u200b2\u200e").replace(
+        "s2,go", "\ufeffs2,g\u00ado"
+    ),
+    "decomposed accents": CLEAN.replace("é", "e\u0301"),
     "other order, case and columns": (
         ',Done,Next State,REWARD,Action,State\n0,no,s2,"1,5",go,s10\n'
         '1,no,s10,"−0,25",café,s2\n2,yes,end,2e0,go,s2\n'
@@ -79,6 +88,40 @@ def test_the_column_settles_its_decimal_mark(read, rewards, options, expected):
     assert read(text, **options).reward.tolist() == expected
 
 
+def test_kinds_of_space_are_one_label_but_what_looks_different_is_not(read):
+    log = read(HEADER + "a\u00a0b,x2,0,a b\n東\u3000京,x²,0,a\u202fb\n")
+    assert (log.states, log.actions) == (("a b", "東\u3000京"), ("x2", "x²"))
+    assert log.next_state.tolist() == [0, 0]
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        ["to", "#", "state", "from", "over"],
+        "to,#,state,from,over",
+        ["reward=state", "state=To", "action=#", "next-state=from", "done=over"],
+        {"state": "to", "action": "#", "reward": "state", "next_state": "from", "done": "over"},
+    ],
+)
+def test_any_column_names_can_be_mapped(read, columns):
+    text = CLEAN.replace("state,action,reward,next_state,done", "to,#,state,from,over")
+    assert rows_of(read(text, columns=columns)) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"done": "over"}, "line 1 lacks the column over"),
+        ({"profit": "reward"}, "put one of state, action"),
+        (["a", "b"], "give the names for state, action"),
+        ({"state": "x", "next_state": "x"}, "its own column"),
+    ],
+)
+def test_a_wrong_mapping_is_named(read, columns, message):
+    with pytest.raises(InputError, match=message):
+        read(CLEAN, columns=columns)
+
+
 def test_integers_written_as_floats_are_the_same_state(read):
     assert read(HEADER + "1,0,0,2.0\n2,0,0,1.0\n").states == ("1", "2")
 
@@ -99,12 +142,23 @@ def test_integers_written_as_floats_are_the_same_state(read):
         (HEADER + 'a,b,0.5,a\na,b,"0,5",a\n', "line 3: .*as on line 2"),
         (HEADER + 'a,"b,1,a\na,b,1,a\n', "line 2 is not valid CSV"),
         (HEADER + "a,b,1,a\nA,b,1,a\n", "line 3: state 'A' differs only in case"),
+        (
+            HEADER + "s1,b,1,s１\n",
+            r"line 2: next_state 's\\uff11' differs only in invisible .* 's1'",
+        ),
+        (HEADER + "ﬁx,b,1,fix\n", "line 2: next_state .* Unicode form"),
+        (HEADER + "ガ,b,1,ｶﾞ\n", "line 2: next_state .* Unicode form"),
+        (HEADER + "a,❤,1,a\na,❤\ufe0f,1,a\n", "line 3: action .* of line 2"),
+        (HEADER + "ab,b,1,a\u200db\n", r"'a\\u200db' differs"),
+        (HEADER + "ab,b,1,a\x7fb\n", r"'a\\x7fb' differs"),
+        (HEADER + "\u200b,b,1,a\n", "line 2: state is missing"),
+        (CLEAN.replace("done", "done,terminated"), "two done columns"),
         (CLEAN.replace("end,1", "end,2"), "line 4: done is '2'"),
         (CLEAN.encode("cp1252"), "line 3 is not UTF-8"),
         pytest.param(HEADER + "x" * 200_000, "line 2 has over", id="long line"),
         pytest.param(
-            HEADER + "".join(f"{n},a,0,0\n" for n in range(600)),
-            "line 502: 501 states",
+            HEADER + "".join(f"{n},a,0,0\n" for n in range(1100)),
+            "line 1002: 1,001 states",
             id="too many states",
         ),
     ],

@@ -9,6 +9,7 @@ import sys
 from dataclasses import replace
 from functools import cache
 
+import gymnasium
 import numpy as np
 import pytest
 from scipy.linalg import solve_discrete_lyapunov
@@ -124,6 +125,15 @@ def test_no_noise_gives_the_optimal_q(sampler):
     assert thompson.gap == pytest.approx(0, abs=1e-9)
 
 
+@pytest.mark.parametrize(
+    ("name", "gamma", "start", "value"),
+    [("FrozenLake-v1", 0.99, 0, 0.5420), ("CliffWalking-v1", 0.9, 36, -7.4581)],
+)
+def test_an_environment_serves_as_the_mdp(name, gamma, start, value):
+    samples = sample(gymnasium.make(name), "ebo", 0, gamma=gamma)
+    assert samples.mean[start].max() == pytest.approx(value, abs=5e-5)
+
+
 def test_double_ebo_can_stay_biased():
     mdp = MDP([[[0.25, 0.75], [1, 0]], [[0.75, 0.25], [0, 1]]], [[0, 4], [0, 4]], 0.9)
     samples = sample(mdp, "double-ebo", 1, LONG)
@@ -191,10 +201,11 @@ def test_thompson_policy_splits_ties():
         (lambda: sample(STOCHASTIC, "hmc", [[1, 0], [1, 1]]), "ranges from 0 to 1"),
         (lambda: sample(STOCHASTIC, "ebo", 1, seed=-1), "seed is -1"),
         (lambda: sample(STOCHASTIC, "ebo", 1, Settings(plain=True)), "plain applies to hmc"),
-        (lambda: sample(random_mdp(501, 1), "ebo", 1), "limit of 500 states"),
+        (lambda: sample(random_mdp(1001, 1), "ebo", 1), "limit of 1,000 states"),
         (lambda: sample(random_mdp(2, 2, gamma=0.99999), "ebo", 1), "gamma is 0.99999"),
         (lambda: sample(random_mdp(30, 5), "ebo", 1, Settings(samples=10**7)), "lower samples"),
         (lambda: sample_grid([STOCHASTIC, random_mdp(3, 2)], "ebo", [1]), "have shapes"),
+        (lambda: sample(gymnasium.make("FrozenLake-v1"), "ebo", 1), "states no discount"),
         (lambda: Settings(chains=1), "chains is 1"),
         (lambda: Settings(tolerance=0), "tolerance is 0"),
         (lambda: thompson_policy(STOCHASTIC, np.zeros((5, 3, 2))), r"shape \(5, 3, 2\)"),

@@ -9,12 +9,16 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import tyro
-from rich.console import Console
-from rich.progress import Progress
 
-from ebo_tabular.logged.fitting import DEFAULT_SAMPLER, check_fit_options, fit
-from ebo_tabular.logged.transitions import DecimalMark, read_transitions
+from ebo_tabular.logged.evaluation import policy_columns
+from ebo_tabular.logged.fitting import FitSampler, check_fit_options, fit, fit_columns
+from ebo_tabular.logged.reading.numbers import DecimalMark
+from ebo_tabular.logged.reading.transitions import read_transitions
+from ebo_tabular.online.agents import AGENTS, AgentName
+from ebo_tabular.online.learning import learn
+from ebo_tabular.online.results import curve_columns, episode_columns
 from ebo_tabular.output import display, records
+from ebo_tabular.output.progress import progress
 from ebo_tabular.samplers.diagnostics import MixingWarning
 from ebo_tabular.samplers.experiment import Experiment, run_experiment
 from ebo_tabular.samplers.sampling import sample
@@ -27,10 +31,11 @@ _NO_PREFIX = tyro.conf.arg(name="")
 
 
 def _sample(
-    mdp: Annotated[Path, tyro.conf.arg(metavar="MDP")],
+    mdp: Annotated[str, tyro.conf.arg(metavar="MDP")],
     /,
     sampler: SamplerName,
     sigma: float,
+    gamma: float | None = None,
     settings: Annotated[Settings, _NO_PREFIX] = DEFAULT_SETTINGS,
     seed: int = 0,
     json: bool = False,
@@ -38,13 +43,14 @@ def _sample(
     """Sample the Q-values of an MDP and evaluate Thompson sampling on them.
 
     Args:
-        mdp: A JSON or NPZ file with transitions, rewards and gamma.
+        mdp: A JSON or NPZ file with transitions, rewards and gamma, or gymnasium:ID.
         sampler: Which law to draw from, and how.
         sigma: The standard deviation of the noise on each Bellman backup.
+        gamma: A discount in place of the file's. An environment needs one.
         seed: The same seed gives the same draws.
         json: Print one JSON object in place of the table.
     """
-    model = load_mdp(mdp)
+    model = load_mdp(mdp, gamma=gamma)
     samples = sample(model, sampler, sigma, settings, seed=seed)
     thompson = thompson_policy(model, samples.draws)
     if json:
@@ -58,36 +64,47 @@ def _fit(
     transitions: Annotated[Path, tyro.conf.arg(metavar="TRANSITIONS.csv")],
     /,
     gamma: float,
-    sampler: SamplerName = DEFAULT_SAMPLER,
+    sampler: FitSampler = "posterior",
     level: float = 0.9,
+    policy: Path | None = None,
+    baseline: Path | None = None,
+    start: tuple[str, ...] = (),
+    unavailable: Path | None = None,
+    only_logged: bool = False,
     prior_mean: float | None = None,
     prior_std: float | None = None,
+    columns: tuple[str, ...] = (),
     decimal: DecimalMark | None = None,
     settings: Annotated[Settings, _NO_PREFIX] = DEFAULT_SETTINGS,
     seed: int = 0,
     out: Path | None = None,
     json: bool = False,
 ) -> None:
-    """Estimate optimal Q-values, with intervals, from logged transitions.
+    """Estimate optimal Q-values, or a policy's value, with intervals from logged transitions.
 
     Args:
         transitions: A CSV with columns state, action, reward, next_state and optionally done.
         gamma: The discount.
-        sampler: The default is the one whose intervals covered the true Q best in simulation.
-        level: The share of draws inside each interval.
-        prior_mean: Mean Q of pairs never visited. By default that of an average row.
-        prior_std: Its standard deviation. By default the spread over rows.
+        sampler: The default draws whole MDPs. The others' intervals are often too narrow.
+        level: The probability with which each interval should hold the true value.
+        policy: A policy to evaluate: a CSV with columns state, action and optionally probability.
+        baseline: A second such policy to compare it with. By default the one that wrote the log.
+        start: The states from which to value it. By default where the log's episodes begin.
+        unavailable: A CSV with columns state and action: the pairs to rule out.
+        only_logged: Rule out every action that the log never takes in a state.
+        prior_mean: Mean Q of pairs never visited. By default they resemble the visited ones.
+        prior_std: Its standard deviation.
+        columns: The log's own names for the columns, in the order above or as in reward=profit.
         decimal: The decimal mark of the rewards, if the file leaves it open.
         seed: The same seed gives the same result.
-        out: A folder in which to create fit.csv, fit.json and fit.png.
-        json: Print one JSON object in place of the table.
+        out: A folder in which to create fit.csv, fit.json, fit.png and, for a policy, value.csv.
+        json: Print one JSON object in place of the tables.
     """
-    check_fit_options(gamma, level, prior_mean, prior_std)
-    settings.check_for(sampler)
+    check_fit_options(gamma, sampler, settings, level, prior_mean, prior_std)
     if out is not None:
-        records.check_folder(out, ("fit.csv", "fit.json", "fit.png"))
-    log = read_transitions(transitions, decimal=decimal)
-    with Console(stderr=True).status("Sampling"):
+        records.check_folder(out, ["fit.csv", "fit.json", "fit.png"] + ["value.csv"] * bool(policy))
+    log = read_transitions(transitions, decimal=decimal, columns=columns)
+    with progress("Sampling", settings.samples if sampler == "posterior" else None) as advance:
         result = fit(
             log,
             gamma,
@@ -97,16 +114,90 @@ def _fit(
             prior_mean=prior_mean,
             prior_std=prior_std,
             seed=seed,
+            policy=policy,
+            baseline=baseline,
+            start=list(start) or None,
+            unavailable=unavailable,
+            only_logged=only_logged,
+            columns=columns,
+            on_progress=advance,
         )
     if out is not None:
         from ebo_tabular.figures import fit_figure
 
-        files = {"fit.csv": records.fit_csv(result), "fit.json": records.fit_json(result).encode()}
-        _save(out, files | {"fit.png": _png(fit_figure(result))})
+        files = {
+            "fit.csv": records.to_csv(fit_columns(result)),
+            "fit.json": records.fit_json(result).encode(),
+            "fit.png": _png(fit_figure(result)),
+        }
+        if result.policy is not None:
+            files["value.csv"] = records.to_csv(policy_columns(result.policy))
+        _save(out, files)
     if json:
         print(records.fit_json(result))
     else:
         display.print_fit(result)
+
+
+def _learn(
+    task: Annotated[str, tyro.conf.arg(metavar="TASK")],
+    /,
+    agents: tuple[AgentName, ...] = AGENTS,
+    episodes: int = 500,
+    seeds: int = 10,
+    gamma: float | None = None,
+    horizon: int | None = None,
+    noise: float | None = None,
+    epsilon: float = 0.1,
+    seed: int = 0,
+    out: Path | None = None,
+    json: bool = False,
+) -> None:
+    """Let agents learn a task by Thompson sampling, and compare their regret.
+
+    Args:
+        task: deep-sea:N, river-swim, gymnasium:ID with discrete spaces, or an MDP file.
+        agents: The agents to compare.
+        episodes: The length of each run.
+        seeds: The number of independent runs of each agent.
+        gamma: The discount with which agents plan. By default the task's, or 0.99 for Gymnasium.
+        horizon: The most steps in an episode. By default the task's limit, or else 1/(1-gamma).
+        noise: The deviation of the noise on the reward of a pair never tried. By default 0.3 times
+            the size of the best reward, and 0.1 on DeepSea.
+        epsilon: How often epsilon-greedy acts at random.
+        seed: The first run's seed; the others count up.
+        out: A folder in which to create learn.csv, learn.json, learn.png and episodes.csv.
+        json: Print one JSON object in place of the table.
+    """
+    if out is not None:
+        records.check_folder(out, ("learn.csv", "learn.json", "learn.png", "episodes.csv"))
+    with progress("Learning", len(agents) * seeds * episodes) as advance:
+        result = learn(
+            task,
+            agents,
+            episodes=episodes,
+            seeds=seeds,
+            gamma=gamma,
+            horizon=horizon,
+            noise=noise,
+            epsilon=epsilon,
+            seed=seed,
+            on_progress=advance,
+        )
+    if out is not None:
+        from ebo_tabular.figures import learning_figure
+
+        files = {
+            "learn.csv": records.to_csv(curve_columns(result)),
+            "learn.json": records.learning_json(result).encode(),
+            "learn.png": _png(learning_figure(result)),
+            "episodes.csv": records.to_csv(episode_columns(result)),
+        }
+        _save(out, files)
+    if json:
+        print(records.learning_json(result))
+    else:
+        display.print_learning(result)
 
 
 def _experiment(
@@ -120,16 +211,7 @@ def _experiment(
     from ebo_tabular.figures import gap_figure
 
     records.check_folder(out, ("gaps.csv", "gaps.png"))
-    console = Console(stderr=True)
-    total = len(experiment.samplers) * experiment.mdps
-    with Progress(console=console, disable=not console.is_terminal) as progress:
-        task = progress.add_task("Sampling", total=total)
-
-        def advance() -> None:
-            progress.advance(task)
-            if progress.disable:
-                sys.stderr.write(f"sampled {progress.tasks[0].completed:.0f} of {total}\n")
-
+    with progress("Sampling", len(experiment.samplers) * experiment.mdps) as advance:
         rows = run_experiment(experiment, advance)
     _save(out, {"gaps.csv": records.experiment_csv(rows), "gaps.png": _png(gap_figure(rows))})
     display.print_experiment(rows)
@@ -151,9 +233,9 @@ def _run(argv: Sequence[str] | None) -> None:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", MixingWarning)
         tyro.extras.subcommand_cli_from_dict(
-            {"sample": _sample, "fit": _fit, "experiment": _experiment},
+            {"sample": _sample, "fit": _fit, "learn": _learn, "experiment": _experiment},
             prog="ebo-tabular",
-            description="Samplers of Q-value uncertainty for tabular Thompson sampling.",
+            description="Q-value uncertainty from logs and MDPs, and agents that explore with it.",
             args=argv,
             config=(tyro.conf.FlagCreatePairsOff,),
         )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ebo_tabular.logged.transitions import Transitions
+from ebo_tabular.logged.reading.transitions import Transitions
 from ebo_theory import MDP, optimal_q
 
 # Keeps the noise within the range that the float32 chains resolve.
@@ -56,9 +56,9 @@ def empirical_model(
         rewards[unvisited] = prior_mean
     optimal = _solve_episodic(transitions, rewards, gamma)
 
-    targets = log.reward + gamma * np.append(optimal.max(axis=1), 0)[outcome]
+    targets = row_targets(log, gamma, optimal)
     mean = float(targets.mean()) if prior_mean is None else prior_mean
-    std = _spread(targets) if prior_std is None else prior_std
+    std = spread_of(targets) if prior_std is None else prior_std
     squares = sum_by_pair((targets - optimal.ravel()[pair]) ** 2)
     sigma = np.hypot(np.sqrt(squares), std) / divisor
     successors = np.where(unvisited[..., None], 0, gamma * transitions[..., :-1])
@@ -72,7 +72,12 @@ def _solve_episodic(transitions: NDArray, rewards: NDArray, gamma: float) -> NDA
     return optimal_q(MDP(transitions, np.pad(rewards, ((0, 1), (0, 0))), gamma))[:-1]
 
 
-def _spread(targets: NDArray) -> float:
+def row_targets(log: Transitions, gamma: float, q: NDArray) -> NDArray:
+    """`reward + γ·max Q(next_state)` for each row, or the reward alone where it is done."""
+    return log.reward + gamma * np.append(q.max(axis=1), 0)[log.next_state]
+
+
+def spread_of(targets: NDArray) -> float:
     """Identical targets show no scale, so their size stands in for one, or else 1."""
     spread, size = float(targets.std()), float(np.abs(targets).max())
     return spread if spread > _ROUNDING * size else size or 1.0

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from rich import box
@@ -9,11 +10,20 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ebo_tabular.logged.evaluation import ENOUGH_VISITS, Estimate, PolicyValue
 from ebo_tabular.logged.fitting import Fit
+from ebo_tabular.online.results import LEVEL, SUCCESSES, WINDOW, Learning
 from ebo_tabular.output.text import printable
 from ebo_tabular.samplers.draws import Samples
 from ebo_tabular.samplers.experiment import Measurement, mean_and_error
 from ebo_tabular.samplers.thompson import ThompsonPolicy
+
+_MOST_THIN_PAIRS_SHOWN = 10
+_START_RULES = {
+    "given": "as given",
+    "episodes": "where the log's episodes begin; --start names others",
+    "rows": "the states of all rows, which are not in the order of time; --start names others",
+}
 
 
 def _print_table(labels: Sequence[str], numbers: Sequence[str], rows: Iterable[list[str]]) -> None:
@@ -50,7 +60,7 @@ def print_samples(sampler: str, samples: Samples, thompson: ThompsonPolicy) -> N
 
 
 def print_fit(fit: Fit) -> None:
-    digits = _format_for(fit.mean, fit.std)
+    digits = _format_for(fit.mean[fit.available], fit.std[fit.available])
     rows = (
         [
             fit.states[at[0]],
@@ -59,18 +69,101 @@ def print_fit(fit: Fit) -> None:
             *(f"{table[at]:{digits}}" for table in (fit.mean, fit.lower, fit.upper)),
             f"{fit.probability_best[at]:.2f}",
         ]
-        for at in np.ndindex(fit.visits.shape)
+        for at in zip(*np.nonzero(fit.available), strict=True)
     )
     _print_table(("state", "action"), ("visits", "mean Q", "lower", "upper", "P(best)"), rows)
     print(f"{fit.visits.sum():,} transitions, gamma {fit.gamma:g}, {100 * fit.level:g}% intervals")
-    print(f"{fit.sampler}: {fit.diagnostics.describe()}")
-    if not fit.visits.all():
+    if fit.sampler == "posterior":
+        print(f"posterior: {fit.diagnostics.ess:,.0f} independent draws of the MDP")
+    else:
+        print(f"{fit.sampler}: {fit.diagnostics.describe()}")
+    if not fit.visits[fit.available].all():
         print(
-            "* Not in the log, so Q rests on the prior: normal with "
+            "* Not in the log, so Q rests on the prior, with "
             f"mean {fit.prior_mean:{digits}} and std {fit.prior_std:{digits}}."
         )
+    if not fit.available.all():
+        print(f"Pairs ruled out, and not shown: {(~fit.available).sum():,}")
     if not fit.visits.any(axis=1).all():
         print("Some states are reached but never left. If they end an episode, add a done column.")
+    if fit.policy is not None:
+        _print_policy(fit.policy, fit.level)
+
+
+def _print_policy(policy: PolicyValue, level: float) -> None:
+    by_state, overall = policy.by_state, policy.from_start
+    digits = _format_for(by_state.value.mean, by_state.value.std)
+    value = by_state.value
+    tables = value.mean, value.lower, value.upper, by_state.baseline.mean
+    rows = (
+        [
+            state,
+            f"{policy.start[at]:.2f}",
+            *(f"{table[at]:{digits}}" for table in tables),
+            f"{by_state.probability_better[at]:.2f}",
+        ]
+        for at, state in enumerate(policy.states)
+    )
+    print("\nThe policy's value from each state\n")
+    _print_table(("state",), ("start", "value", "lower", "upper", "baseline", "P(better)"), rows)
+
+    def text(estimate: Estimate) -> str:
+        return f"{estimate.mean:{digits}} ({estimate.lower:{digits}} to {estimate.upper:{digits}})"
+
+    baseline = "the logging policy" if policy.baseline == "logging" else "the given baseline"
+    print(f"Start states: {_START_RULES[policy.start_rule]}")
+    print(f"Value from there, with its {100 * level:g}% interval: {text(overall.value)}")
+    print(f"Value of {baseline}: {text(overall.baseline)}")
+    print(f"Gain: {text(overall.gain)}")
+    print(f"Probability that the policy beats {baseline}: {overall.probability_better:.3f}")
+    if thin := policy.thin_pairs:
+        share = sum(pair.reliance for pair in thin)
+        print(
+            f"\nIt takes {share:.1%} of its steps in pairs with fewer than {ENOUGH_VISITS} rows:\n"
+        )
+        rows = (
+            [pair.state, pair.action, str(pair.visits), f"{pair.reliance:.1%}"]
+            for pair in thin[:_MOST_THIN_PAIRS_SHOWN]
+        )
+        _print_table(("state", "action"), ("visits", "share of steps"), rows)
+        if len(thin) > _MOST_THIN_PAIRS_SHOWN:
+            print(f"--json lists all {len(thin):,}.")
+
+
+def print_learning(learning: Learning) -> None:
+    seeds, episodes = learning.returns.shape[1:]
+    first = "total_return" if learning.regret is None else "total_regret"
+    headings = [first.replace("_", " "), "final return"]
+    rows = []
+    for row in learning.summary():
+        rows.append([row["agent"], _with_reach(row, first), _with_reach(row, "final_return")])
+        if learning.goal is not None:
+            time = row["episodes_to_solve"]
+            rows[-1] += [f"{row['solved']} of {seeds}", "-" if time is None else f"{time:,.0f}"]
+    _print_table(("agent",), headings + ["solved", "episodes"] * (learning.goal is not None), rows)
+    print(
+        f"{printable(learning.task)}: {episodes:,} episodes of up to {learning.horizon:,} steps, "
+        f"gamma {learning.gamma:g}, noise {learning.noise:g}"
+    )
+    spread = f"Means of {seeds} seeds ± {LEVEL:.0%} intervals" if seeds > 1 else "One seed"
+    print(f"{spread}. The final return is over the last tenth.")
+    if learning.best_return is None:
+        print("The MDP is not known, so there is no regret.")
+    else:
+        print(f"The best possible return is {learning.best_return:.4g}.")
+    if learning.goal is not None:
+        print(
+            f"Solved: the goal in {SUCCESSES} of {WINDOW} episodes. Episodes: the median to that."
+        )
+
+
+def _with_reach(row: dict[str, Any], name: str) -> str:
+    mean, upper = row[name], row[f"{name}_upper"]
+    digits = ",.0f" if 100 <= abs(mean) < 1e9 else ".3g"
+    if upper is None:
+        return f"{mean:{digits}}"
+    reach = upper - mean if upper - mean > 1e-9 * abs(mean) else 0
+    return f"{mean:{digits}} ± {reach:{digits}}"
 
 
 def print_experiment(measurements: Sequence[Measurement]) -> None:

@@ -5,8 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
 from ebo_tabular.logged.fitting import Fit
+from ebo_tabular.online.agents import AGENTS
+from ebo_tabular.online.results import LEVEL, Learning, with_interval
+from ebo_tabular.output.fonts import drawable
 from ebo_tabular.output.text import printable
 from ebo_tabular.samplers.experiment import Measurement, mean_and_error
 from ebo_tabular.samplers.settings import SAMPLERS
@@ -14,10 +18,19 @@ from ebo_tabular.samplers.settings import SAMPLERS
 _MARKERS: dict[str, str] = dict(zip(SAMPLERS, "osD^x", strict=True))
 _MOST_PAIRS_SHOWN = 80
 _LONGEST_LABEL = 24
+_MOST_POINTS = 200
+_RETURN_BLOCKS = 40
 
 
 def gap_figure(measurements: Sequence[Measurement]) -> Figure:
-    """The value gap and the variance against σ, with standard errors over MDPs."""
+    """Plot the paper's tabular experiment: the value gap and the variance against σ.
+
+    Args:
+        measurements: What `run_experiment` returned.
+
+    Returns:
+        Means over MDPs, with their standard errors.
+    """
     figure = Figure(figsize=(11, 3.8), layout="constrained")
     every, double, spread = figure.subplots(1, 3)
     for sampler in dict.fromkeys(row.sampler for row in measurements):
@@ -56,17 +69,24 @@ def _curve(axes: Axes, sampler: str, rows: Sequence[Measurement], values: list[f
 
 
 def fit_figure(fit: Fit) -> Figure:
-    """Each Q-value's interval beside its action's probability of being best.
+    """Plot each Q-value's interval beside its action's probability of being best.
 
-    It shows at most 80 pairs, those of the most visited states.
+    Args:
+        fit: What `fit` returned.
+
+    Returns:
+        At most 80 pairs, those of the most visited states.
+
+    Warns:
+        UserWarning: If no installed font can draw a label.
     """
-    num_actions = len(fit.actions)
     busiest = np.argsort(-fit.visits.sum(axis=1), kind="stable")
-    states = np.sort(busiest[: max(1, _MOST_PAIRS_SHOWN // num_actions)])
-    pairs = [(state, action) for state in states for action in range(num_actions)]
+    fitting = (fit.available.sum(axis=1)[busiest].cumsum() <= _MOST_PAIRS_SHOWN).sum()
+    states = np.sort(busiest[: max(1, fitting)])
+    pairs = [(state, action) for state in states for action in np.flatnonzero(fit.available[state])]
     pairs = pairs[:_MOST_PAIRS_SHOWN]
     shown = tuple(np.transpose(pairs))
-    heights = np.arange(len(pairs)) + 0.6 * (np.arange(len(pairs)) // num_actions)
+    heights = np.arange(len(pairs)) + 0.6 * np.searchsorted(states, shown[0])
 
     figure = Figure(figsize=(9, 1.6 + 0.22 * heights[-1]), layout="constrained")
     values, chances = figure.subplots(1, 2, sharey=True, width_ratios=(3, 1))
@@ -77,20 +97,62 @@ def fit_figure(fit: Fit) -> Figure:
             values.hlines(at, fit.lower[shown][chosen], fit.upper[shown][chosen], colour)
             values.plot(fit.mean[shown][chosen], at, "o", color=colour, markersize=4, label=label)
             chances.barh(at, fit.probability_best[shown][chosen], color=colour)
-    names = [f"{_short(fit.states[s])}: {_short(fit.actions[a])}" for s, a in pairs]
-    values.set_yticks(heights, names, parse_math=False, usetex=False)
+    parts = [printable(label) for s, a in pairs for label in (fit.states[s], fit.actions[a])]
+    parts, families = drawable(parts)
+    names = [f"{_short(s)}: {_short(a)}" for s, a in zip(parts[::2], parts[1::2], strict=True)]
+    values.set_yticks(heights, names, family=families, parse_math=False, usetex=False)
     values.set(xlabel=f"Q: mean and {100 * fit.level:g}% interval", ylim=(heights[-1] + 1, -1))
     values.grid(axis="x", alpha=0.3)
     chances.set(xlabel="probability of being best", xlim=(0, 1))
     if not visited.all():
         figure.legend(loc="outside lower center", ncols=2, frameon=False)
     title = f"{fit.sampler}, γ = {fit.gamma:g}"
-    if len(pairs) < fit.visits.size:
-        title += f"; {len(pairs)} of {fit.visits.size:,} pairs, from the most visited states"
-    figure.suptitle(title if fit.diagnostics.mixed else f"{title}; the chains have NOT mixed")
+    if len(pairs) < fit.available.sum():
+        title += f"; {len(pairs)} of {fit.available.sum():,} pairs, from the most visited states"
+    fault = "too FEW draws" if fit.sampler == "posterior" else "the chains have NOT mixed"
+    figure.suptitle(title if fit.diagnostics.mixed else f"{title}; {fault}")
     return figure
 
 
-def _short(label: str) -> str:
-    text = printable(label)
+def learning_figure(learning: Learning) -> Figure:
+    """Plot each agent's return and, where the MDP is known, its total regret.
+
+    Args:
+        learning: What `learn` returned.
+
+    Returns:
+        Means over seeds with 95% intervals. Returns are averaged over blocks of episodes.
+    """
+    count = learning.returns.shape[-1]
+    figure = Figure(figsize=(6.5 if learning.regret is None else 10, 4), layout="constrained")
+    panels = figure.subplots(1, 1 if learning.regret is None else 2, squeeze=False)[0]
+    edges = np.unique(np.linspace(0, count, _RETURN_BLOCKS + 1).astype(int))
+    blocks = np.add.reduceat(learning.returns, edges[:-1], axis=-1) / np.diff(edges)
+    _bands(panels[0], learning, (edges[:-1] + 1 + edges[1:]) / 2, blocks, "return")
+    if learning.regret is not None and learning.best_return is not None:
+        panels[0].axhline(learning.best_return, color="0.4", linestyle=":", label="best possible")
+        at = np.unique(np.linspace(0, count - 1, _MOST_POINTS).astype(int))
+        _bands(
+            panels[1], learning, at + 1, learning.regret.cumsum(axis=-1)[..., at], "total regret"
+        )
+    handles = panels[0].get_legend_handles_labels()
+    figure.legend(*handles, loc="outside lower center", ncols=3 * len(panels), frameon=False)
+    (task,), families = drawable([printable(learning.task)])
+    seeds = len(learning.seeds)
+    spread = f"means of {seeds} seeds with {LEVEL:.0%} intervals" if seeds > 1 else "one seed"
+    figure.suptitle(f"{task[-50:]}: {spread}", family=families, parse_math=False, usetex=False)
+    return figure
+
+
+def _bands(axes: Axes, learning: Learning, at: NDArray, values: NDArray, label: str) -> None:
+    curves = with_interval(label, values).values()
+    for agent, mean, lower, upper in zip(learning.agents, *curves, strict=True):
+        colour = f"C{AGENTS.index(agent)}"
+        axes.plot(at, mean, color=colour, label=agent, marker="o" if len(at) == 1 else None)
+        axes.fill_between(at, lower, upper, color=colour, alpha=0.15, linewidth=0)
+    axes.set(xlabel="episode", ylabel=label)
+    axes.grid(alpha=0.3)
+
+
+def _short(text: str) -> str:
     return text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…"

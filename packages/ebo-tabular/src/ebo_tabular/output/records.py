@@ -13,55 +13,61 @@ from typing import Any
 import numpy as np
 
 from ebo_tabular.logged.fitting import Fit
+from ebo_tabular.online.results import LEVEL, Learning
 from ebo_tabular.output.text import spreadsheet_text
 from ebo_tabular.samplers.diagnostics import Diagnostics
 from ebo_tabular.samplers.experiment import Measurement
 from ebo_theory import InputError
 
 FORMAT_VERSION = 1
-_FIT_TABLES = ("visits", "mean", "std", "lower", "upper", "probability_best")
 
 
 def to_json(diagnostics: Diagnostics, **fields: Any) -> str:
-    # JSON has no infinity, which is the R-hat of chains that never moved.
-    finite = {
-        name: value if value is not None and math.isfinite(value) else None
-        for name, value in asdict(diagnostics).items()
-    }
-    record = {
-        "format_version": FORMAT_VERSION,
-        **fields,
-        "diagnostics": {**finite, "mixed": diagnostics.mixed},
-    }
-    return json.dumps(record, default=np.ndarray.tolist, allow_nan=False)
+    return _dump(**fields, diagnostics={**asdict(diagnostics), "mixed": diagnostics.mixed})
+
+
+def _dump(**fields: Any) -> str:
+    return json.dumps(_plain({"format_version": FORMAT_VERSION, **fields}), allow_nan=False)
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no NaN, the Q of a ruled-out pair, and no infinity, the R-hat of a stuck chain."""
+    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    value = value._asdict() if hasattr(value, "_asdict") else value
+    if isinstance(value, dict):
+        return {name: _plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def fit_json(fit: Fit) -> str:
-    return to_json(**vars(fit), unvisited=fit.visits == 0)
+    fields = vars(fit) | {"policy": fit.policy and vars(fit.policy)}
+    return to_json(**fields, unvisited=fit.visits == 0, available=fit.available)
 
 
-def fit_csv(fit: Fit) -> bytes:
-    rows = (
-        [
-            spreadsheet_text(fit.states[state]),
-            spreadsheet_text(fit.actions[action]),
-            *(getattr(fit, name)[state, action].item() for name in _FIT_TABLES),
-            fit.visits[state, action] == 0,
-        ]
-        for state, action in np.ndindex(fit.visits.shape)
-    )
-    return _to_csv(("state", "action", *_FIT_TABLES, "unvisited"), rows)
+def learning_json(learning: Learning) -> str:
+    fields = {name: x for name, x in vars(learning).items() if name not in ("returns", "regret")}
+    episodes = learning.returns.shape[-1]
+    return _dump(**fields, episodes=episodes, level=LEVEL, summary=learning.summary())
 
 
 def experiment_csv(measurements: Sequence[Measurement]) -> bytes:
-    return _to_csv(Measurement._fields, measurements)
+    return to_csv(dict(zip(Measurement._fields, zip(*measurements, strict=True), strict=True)))
 
 
-def _to_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
+def to_csv(columns: Mapping[str, Any]) -> bytes:
+    def cell(value: Any) -> Any:
+        value = value.item() if isinstance(value, np.generic) else value
+        if isinstance(value, str):
+            return spreadsheet_text(value)
+        return None if isinstance(value, float) and math.isnan(value) else value
+
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow([*header, "format_version"])
-    writer.writerows([*row, FORMAT_VERSION] for row in rows)
+    writer.writerow([*columns, "format_version"])
+    rows = zip(*columns.values(), strict=True)
+    writer.writerows([*map(cell, row), FORMAT_VERSION] for row in rows)
     return text.getvalue().encode()
 
 

@@ -14,6 +14,9 @@ class MixingWarning(UserWarning):
 class Diagnostics:
     """How a run went. Fields that do not apply to it are None.
 
+    The draws of `fit`'s default sampler are independent, so their acceptance and R-hat are 1 by
+    construction, and their effective size is their number.
+
     Attributes:
         acceptance: Mean acceptance probability after warm-up.
         r_hat: The largest split R-hat over Q-values, of the draws or their absolute deviations.
@@ -28,11 +31,17 @@ class Diagnostics:
 
     @property
     def mixed(self) -> bool:
+        """Whether R-hat is below 1.05 and the effective sample size at least 100."""
         if self.r_hat is None or self.ess is None:
             return True
         return self.r_hat < MAX_R_HAT and self.ess >= MIN_ESS
 
     def describe(self) -> str:
+        """Put the diagnostics into words.
+
+        Returns:
+            One line of text.
+        """
         if self.r_hat is None:
             return "no noise, so every draw is Q*"
         effort = (

@@ -11,17 +11,24 @@ from ebo_tabular.samplers.diagnostics import Diagnostics
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """Draws of Q, shaped [chain, draw, S, A], and the diagnostics of their chains."""
+    """What `sample` returns.
+
+    Attributes:
+        draws: The Q-tables, [chain, draw, S, A].
+        diagnostics: Whether their chains mixed.
+    """
 
     draws: NDArray[np.float64]
     diagnostics: Diagnostics
 
     @property
     def mean(self) -> NDArray[np.float64]:
+        """The mean of all draws, [S, A]."""
         return self.draws.mean(axis=(0, 1))
 
     @property
     def std(self) -> NDArray[np.float64]:
+        """Their standard deviation, [S, A]."""
         # Measuring from one draw makes the spread of identical draws exactly zero.
         return (self.draws - self.draws[0, 0]).std(axis=(0, 1), ddof=1)
 

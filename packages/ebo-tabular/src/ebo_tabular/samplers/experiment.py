@@ -36,7 +36,11 @@ _SETTINGS: dict[SamplerName, Settings] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Experiment:
-    """A sweep over random MDPs with 30 states and 5 actions. The defaults are the paper's."""
+    """A sweep over random MDPs with 30 states and 5 actions. The defaults are the paper's.
+
+    Raises:
+        InputError: If a field is out of range, or a sampler is unknown or repeated.
+    """
 
     mdps: int = 10
     """Number of random MDPs."""
@@ -64,7 +68,19 @@ class Experiment:
 
 
 class Measurement(NamedTuple):
-    """One sampler on one MDP at one σ. `variance` is the mean over Q-values."""
+    """One sampler on one MDP at one noise scale.
+
+    Attributes:
+        sampler: The sampler's name.
+        mdp: The MDP's number, from 0.
+        sigma: The noise scale.
+        gap: The value gap of Thompson sampling on the draws.
+        variance: The variance of the draws, averaged over Q-values.
+        acceptance: As in `Diagnostics`.
+        r_hat: As in `Diagnostics`.
+        ess: As in `Diagnostics`.
+        mixed: As in `Diagnostics`.
+    """
 
     sampler: str
     mdp: int
@@ -80,7 +96,18 @@ class Measurement(NamedTuple):
 def run_experiment(
     experiment: Experiment, on_progress: Callable[[], object] = lambda: None
 ) -> list[Measurement]:
-    """Run the sweep, calling `on_progress` from a worker thread after each sampler and MDP."""
+    """Run the paper's tabular experiment: Algorithms 1 and 2 against MCMC on their densities.
+
+    Args:
+        experiment: The sweep. `Experiment()` is the paper's.
+        on_progress: Called from a worker thread after each sampler and MDP.
+
+    Returns:
+        A measurement for each sampler, MDP and noise scale, in that order.
+
+    Warns:
+        MixingWarning: If a sampler has not mixed.
+    """
     rng = np.random.default_rng(experiment.seed)
     # Drawing MDP and seeds together keeps a result the same whatever else the sweep includes.
     cases = [

@@ -1,5 +1,7 @@
 """What the samplers can take, checked before any work is done."""
 
+from numbers import Real
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -7,8 +9,8 @@ from ebo_tabular.samplers.settings import HAMILTONIAN_SAMPLERS, Settings
 from ebo_theory import InputError
 
 # Transitions are dense, and every kept draw stays in memory.
-MAX_STATES = 500
-MAX_PAIRS = 5_000
+MAX_STATES = 1_000
+MAX_PAIRS = 10_000
 MAX_KEPT_VALUES = 100_000_000
 # The chains run in float32, and results are squared in float64.
 MAX_GAMMA = 0.9999
@@ -19,14 +21,15 @@ MAX_MAGNITUDE = 1e100
 def check_size(num_states: int, num_actions: int) -> None:
     if num_states > MAX_STATES or num_states * num_actions > MAX_PAIRS:
         raise InputError(
-            f"{num_states:,} states and {num_actions:,} actions exceed the limit of {MAX_STATES} "
+            f"{num_states:,} states and {num_actions:,} actions exceed the limit of {MAX_STATES:,} "
             f"states and {MAX_PAIRS:,} state-action pairs; merge similar states or actions"
         )
 
 
 def check_gamma(gamma: float) -> None:
-    if not 0 <= gamma <= MAX_GAMMA:
-        raise InputError(f"gamma is {gamma}; give a discount from 0 to {MAX_GAMMA}")
+    if not isinstance(gamma, Real) or not 0 <= float(gamma) <= MAX_GAMMA:
+        shown = gamma if isinstance(gamma, Real) else repr(gamma)
+        raise InputError(f"gamma is {shown}; give a discount from 0 to {MAX_GAMMA}")
 
 
 def check_run(settings: Settings, values_per_draw: int) -> None:
@@ -34,7 +37,7 @@ def check_run(settings: Settings, values_per_draw: int) -> None:
         raise InputError(
             f"{settings.samples:,} samples of {values_per_draw:,} Q-values exceed the limit of "
             f"{MAX_KEPT_VALUES:,} kept values; lower samples to "
-            f"{MAX_KEPT_VALUES // values_per_draw:,}, and raise thin instead"
+            f"{MAX_KEPT_VALUES // values_per_draw:,}"
         )
 
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,36 +16,50 @@ from ebo_tabular.samplers.settings import (
     Settings,
     check_seed,
 )
-from ebo_theory import MDP, InputError, optimal_q
+from ebo_theory import MDP, InputError, gymnasium_mdp, optimal_q
+from ebo_theory.mdp import require_mdp
 
 
 def sample(
-    mdp: MDP,
+    mdp: MDP | Any,
     sampler: SamplerName,
     sigma: ArrayLike,
     settings: Settings = DEFAULT_SETTINGS,
     *,
     seed: int = 0,
     start: ArrayLike | None = None,
+    gamma: float | None = None,
 ) -> Samples:
     """Draw Q-tables of an MDP whose Bellman backups carry Gaussian noise.
 
     Args:
-        mdp: The MDP. Its `policy` plays no part.
-        sampler: One of `SAMPLERS`.
+        mdp: An `MDP`, whose `policy` plays no part, or a Gymnasium toy-text environment.
+        sampler: One of `SAMPLERS`. "ebo" is the paper's Algorithm 1, and "double-ebo" its
+            Algorithm 2. The others draw from the densities that it compares them with.
         sigma: The noise's standard deviation: one number, or a table [S, A].
         settings: The number of draws, and the samplers' options.
         seed: The same seed and settings give the same draws.
         start: A number or table [S, A] at which all chains start, in place of dispersed tables.
+        gamma: A discount in place of the MDP's. An environment needs one.
+
+    Returns:
+        The draws, and whether their chains mixed.
+
+    Raises:
+        InputError: If an argument is invalid, a setting does not apply to the sampler, or the MDP
+            or the number of draws is past the limits.
 
     Warns:
         MixingWarning: If R-hat is 1.05 or more, or the effective sample size is below 100.
 
     Example:
         >>> from ebo_theory import random_mdp
-        >>> sample(random_mdp(6, 2), "ebo", 0.5).draws.shape
-        (4, 1000, 6, 2)
+        >>> sample(random_mdp(2, 2), "ebo", 0.5).draws.shape
+        (4, 1000, 2, 2)
     """
+    if gamma is not None:
+        is_mdp = isinstance(mdp, MDP)
+        mdp = MDP(mdp.transitions, mdp.rewards, gamma) if is_mdp else gymnasium_mdp(mdp, gamma)
     return draw_grid(_solve([mdp]), sampler, [sigma], settings, seed, start, stacklevel=3)[0][0]
 
 
@@ -56,13 +71,32 @@ def sample_grid(
     *,
     seed: int = 0,
 ) -> list[list[Samples]]:
-    """Like `sample`, for MDPs of one shape and several σ in one compiled call: [mdp][sigma]."""
+    """Like `sample`, for several MDPs and noise scales in one compiled call.
+
+    Args:
+        mdps: MDPs of one shape.
+        sampler: One of `SAMPLERS`.
+        sigmas: The noise scales, each one number or a table [S, A].
+        settings: The number of draws for each MDP and scale, and the samplers' options.
+        seed: The same seed and settings give the same draws.
+
+    Returns:
+        The samples, indexed `[mdp][sigma]`.
+
+    Raises:
+        InputError: As for `sample`, or if the MDPs differ in shape.
+
+    Warns:
+        MixingWarning: Once, if any of the runs has not mixed.
+    """
     if len(mdps) == 0 or len(sigmas) == 0:
         raise InputError("mdps or sigmas is empty; give at least one of each")
     return draw_grid(_solve(mdps), sampler, sigmas, settings, seed, stacklevel=3)
 
 
 def _solve(mdps: Sequence[MDP]) -> SolvedMDPs:
+    for mdp in mdps:
+        require_mdp(mdp)
     shapes = sorted({mdp.rewards.shape for mdp in mdps})
     if len(shapes) > 1:
         raise InputError(f"the MDPs have shapes {shapes}; sample each shape in its own call")

@@ -33,7 +33,11 @@ def check_seed(seed: int) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """How long and how a sampler runs."""
+    """How long and how a sampler runs.
+
+    Raises:
+        InputError: If a field is out of range.
+    """
 
     samples: int = 4000
     """Draws kept over all chains, rounded up to a multiple of the chains."""
@@ -63,10 +67,18 @@ class Settings:
 
     @property
     def draws_per_chain(self) -> int:
+        """The samples divided by the chains, rounded up."""
         return -(-self.samples // self.chains)
 
     def check_for(self, sampler: str) -> None:
-        """Refuse an unknown sampler, and any setting that it would ignore."""
+        """Check that the settings suit a sampler.
+
+        Args:
+            sampler: One of `SAMPLERS`.
+
+        Raises:
+            InputError: If the sampler is unknown, or would ignore a setting.
+        """
         if sampler not in SAMPLERS:
             raise InputError(f"sampler is {sampler!r}; choose from {', '.join(SAMPLERS)}")
         users = {

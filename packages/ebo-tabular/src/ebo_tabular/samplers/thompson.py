@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ebo_theory import MDP, InputError, evaluate_policy
+from ebo_theory.mdp import require_mdp
 
 # Values that differ only by the rounding of a linear solve are tied.
 _TIE_TOLERANCE = 1e-13
@@ -34,7 +35,25 @@ def greedy_shares(draws: NDArray) -> NDArray[np.float64]:
 
 
 def thompson_policy(mdp: MDP, draws: ArrayLike) -> ThompsonPolicy:
-    """Evaluate Thompson sampling from draws [..., S, A] of the MDP's Q-values."""
+    """Evaluate Thompson sampling exactly, as the paper's tabular experiment does.
+
+    Args:
+        mdp: The true MDP.
+        draws: [..., S, A], draws of its Q-values.
+
+    Returns:
+        The policy that acts greedily on a random draw, its value, and the value gap.
+
+    Raises:
+        InputError: If the draws have another shape than the MDP, or are not finite.
+
+    Example:
+        >>> bandit = MDP([[[1], [1]]], [[1, 0]], gamma=0)
+        >>> thompson = thompson_policy(bandit, [[[2, 0]], [[1, 3]]])
+        >>> thompson.policy, thompson.value, thompson.gap
+        (array([[0.5, 0.5]]), array([0.5]), 1.0)
+    """
+    require_mdp(mdp)
     tables = np.asarray(draws, dtype=np.float64)
     shape = mdp.rewards.shape
     if tables.shape[-2:] != shape or tables.size == 0:

@@ -1,10 +1,14 @@
 """Numbers as spreadsheets write them, with a point or a comma before the decimals."""
 
 import re
+from typing import Literal
 
 from ebo_tabular.samplers.limits import MAX_MAGNITUDE
 from ebo_theory import InputError
 
+DecimalMark = Literal["point", "comma"]
+
+_MARKS = {"point": ".", "comma": ",", None: None}
 _EXPONENT = r"(?:[eE][+-]?\d+)?"
 _SPACES = " \u00a0\u202f\u2009'\u2019"
 
@@ -21,6 +25,12 @@ _TO_PYTHON = {
 }
 
 
+def decimal_mark(name: DecimalMark | None) -> str | None:
+    if name not in _MARKS:
+        raise InputError(f"decimal is {name!r}; choose 'point' or 'comma'")
+    return _MARKS[name]
+
+
 class NumberColumn:
     """Reads one column of numbers, which must agree on their decimal mark.
 
@@ -33,43 +43,48 @@ class NumberColumn:
         self._decimal = decimal
         self._reason = "as requested"
         self._values: list[float] = []
-        self._undecided: list[tuple[int, str, int]] = []
+        self._undecided: list[tuple[int, str, str]] = []
 
-    def append(self, text: str, line: int) -> None:
+    def append(self, text: str | float, place: str) -> None:
+        if not isinstance(text, str):  # already a number, as in a data frame
+            self._values.append(self._checked(text, str(text), place))
+            return
         text = text.replace("\u2212", "-")
         if self._decimal and _PATTERNS[self._decimal].fullmatch(text):
-            self._values.append(self._convert(text, self._decimal, line))
+            self._values.append(self._convert(text, self._decimal, place))
             return
         marks = [mark for mark, pattern in _PATTERNS.items() if pattern.fullmatch(text)]
         if not marks:
-            raise InputError(f"line {line}: {self._name} is {text[:40]!r}; give a finite number")
+            raise InputError(f"{place}: {self._name} is {text[:40]!r}; give a finite number")
         if self._decimal:
             raise InputError(
-                f"line {line}: {self._name} is {text[:40]!r}, but the decimal mark is "
+                f"{place}: {self._name} is {text[:40]!r}, but the decimal mark is "
                 f"{self._decimal!r} ({self._reason}); use one mark throughout"
             )
         if len(marks) == 1:
-            self._decimal, self._reason = marks[0], f"as on line {line}"
+            self._decimal, self._reason = marks[0], f"as on {place}"
         elif "." in text or "," in text:
-            self._undecided.append((len(self._values), text, line))
-        self._values.append(self._convert(text, marks[0], line))
+            self._undecided.append((len(self._values), text, place))
+        self._values.append(self._convert(text, marks[0], place))
 
     def finish(self, point_is_decimal: bool) -> list[float]:
         """All values. `point_is_decimal` says that 1.234 needs no proof, as between commas."""
-        for index, text, line in self._undecided:
+        for index, text, place in self._undecided:
             decimal = self._decimal or ("." if point_is_decimal and "." in text else None)
             if decimal is None:
                 raise InputError(
-                    f"line {line}: {self._name} {text!r} could have decimals or thousands; "
+                    f"{place}: {self._name} {text!r} could have decimals or thousands; "
                     "name the decimal mark with --decimal point or --decimal comma"
                 )
-            self._values[index] = self._convert(text, decimal, line)
+            self._values[index] = self._convert(text, decimal, place)
         return self._values
 
-    def _convert(self, text: str, decimal: str, line: int) -> float:
-        value = float(text.translate(_TO_PYTHON[decimal]))
+    def _convert(self, text: str, decimal: str, place: str) -> float:
+        return self._checked(float(text.translate(_TO_PYTHON[decimal])), text, place)
+
+    def _checked(self, value: float, text: str, place: str) -> float:
         if abs(value) > MAX_MAGNITUDE:
             raise InputError(
-                f"line {line}: {self._name} is {text[:40]!r}; rescale to at most {MAX_MAGNITUDE:g}"
+                f"{place}: {self._name} is {text[:40]!r}; rescale to at most {MAX_MAGNITUDE:g}"
             )
-        return value
+        return float(value)

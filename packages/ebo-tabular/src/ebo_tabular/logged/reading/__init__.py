@@ -1,0 +1,1 @@
+"""Logs and policies, from files, data frames and arrays."""

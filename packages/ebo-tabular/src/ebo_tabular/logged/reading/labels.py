@@ -1,0 +1,79 @@
+"""The labels of states and actions: which spellings are one label, and which are a mistake."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+from ebo_theory import InputError
+
+MAX_LABEL_LENGTH = 200
+_MISSING = ("", "nan", "n/a", "#n/a", "null")
+# Copying text leaves these behind, and they mean nothing: soft hyphens, zero-width spaces,
+# byte-order marks and marks of direction.
+_STRAY = re.compile("[\u00ad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
+# These are invisible too, but not in a category that says so: fillers and variation selectors.
+_BLANK = re.compile("[\u034f\u115f\u1160\u180b-\u180d\ufe00-\ufe0f\U000e0100-\U000e01ef]")
+# Unicode counts x² as a form of x2, but nobody would take one for the other.
+_VISIBLE_FORMS = ("<super>", "<sub>", "<circle>", "<fraction>", "<square>")
+
+
+class Labels:
+    """Numbers labels as they appear, and refuses two that a reader could not tell apart."""
+
+    def __init__(self, known: Iterable[str] = ()) -> None:
+        self.names = list(known)
+        self._by_text = {name: index for index, name in enumerate(self.names)}
+        self._by_look = {_look(name): (index, "the log") for name, index in self._by_text.items()}
+
+    def index(self, text: str, column: str, place: str) -> int:
+        if text not in self._by_text:
+            self._by_text[text] = self._add(text, column, place)
+        return self._by_text[text]
+
+    def _add(self, text: str, column: str, place: str) -> int:
+        if len(text) > MAX_LABEL_LENGTH:
+            raise InputError(f"{place}: {column} has over {MAX_LABEL_LENGTH} characters")
+        name = unicodedata.normalize("NFC", _STRAY.sub("", text)).strip()
+        if name.casefold() in _MISSING:
+            raise InputError(f"{place}: {column} is missing ({text!r}); give it a label")
+        # One blank cell makes pandas write a whole column of integers as 3.0.
+        name = re.sub(r"^(-?\d+)[.,]0$", r"\1", name)
+        index, first_place = self._by_look.setdefault(_look(name), (len(self.names), place))
+        if index == len(self.names):
+            self.names.append(name)
+        elif (first := self.names[index]) != name:
+            if _plain_spaces(first) != _plain_spaces(name):
+                raise InputError(
+                    f"{place}: {column} {_difference(name, first)} of {first_place}; "
+                    "spell them alike, or rename one"
+                )
+            self.names[index] = _plain_spaces(name)
+        return index
+
+
+def _difference(name: str, first: str) -> str:
+    if name.lower() == first.lower():
+        return f"{name!r} differs only in case from {first!r}"
+    return f"{name!a} differs only in invisible characters or Unicode form from {first!a}"
+
+
+def _plain_spaces(name: str) -> str:
+    return "".join(" " if unicodedata.category(letter) == "Zs" else letter for letter in name)
+
+
+def _look(name: str) -> str:
+    """The same for labels that differ only in case, invisible characters or Unicode form."""
+    letters = "".join(
+        letter
+        if unicodedata.decomposition(letter).startswith(_VISIBLE_FORMS)
+        else unicodedata.normalize("NFKD", letter)
+        for letter in name
+        if letter.isspace() or unicodedata.category(letter) not in ("Cc", "Cf")
+    )
+    return unicodedata.normalize("NFD", _plain_spaces(_BLANK.sub("", letters)).casefold()).strip()
+
+
+def natural_key(name: str) -> tuple[list[str | int], str]:
+    """Sorts s2 before s10."""
+    parts = re.split(r"(\d+)", name.casefold())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
