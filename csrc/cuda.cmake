@@ -29,9 +29,9 @@ if(NOT CMAKE_CUDA_COMPILER AND "$ENV{CUDACXX}" STREQUAL "")
   endif()
 endif()
 
-# Machine code for sm_80 and sm_90, and PTX that the driver compiles for anything later.
+# Machine code for sm_75, sm_80 and sm_90, and PTX that the driver compiles for anything later.
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND "$ENV{CUDAARCHS}" STREQUAL "")
-  set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
 endif()
 message(STATUS "CUDA kernel: building; if that fails, ECPPO_CUDA=OFF builds the CPU kernels alone")
 enable_language(CUDA)

@@ -1,14 +1,23 @@
-add_kernel_module(_network_cpu module.cc handlers.cc forward.cc backward.cc row_store.cc
-                  dispatch.cc tile_ops.cc)
+add_kernel_module(
+  _network_cpu module.cc handlers.cc mlp.cc pass.cc crew.cc row_store.cc dispatch.cc vector_ops.cc
+  ../update/handler.cc ../update/update.cc ../update/learner.cc ../update/losses.cc)
+find_package(Threads REQUIRED)
+target_link_libraries(_network_cpu PRIVATE Threads::Threads)
+set_source_files_properties(vector_ops.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 
-# Only this second copy of the arithmetic may hold AVX2 instructions, so a wheel runs anywhere.
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  add_library(tile_ops_avx2 OBJECT tile_ops.cc)
-  set_target_properties(tile_ops_avx2 PROPERTIES POSITION_INDEPENDENT_CODE ON
-                                                 CXX_VISIBILITY_PRESET hidden)
-  target_include_directories(tile_ops_avx2 PRIVATE "${PROJECT_SOURCE_DIR}")
-  target_compile_definitions(tile_ops_avx2 PRIVATE ECPPO_AVX2)
-  target_compile_options(tile_ops_avx2 PRIVATE -mavx2 -mfma -mbmi -ffp-contract=fast)
-  target_compile_definitions(_network_cpu PRIVATE ECPPO_HAS_AVX2)
-  target_link_libraries(_network_cpu PRIVATE tile_ops_avx2)
+# Only these further copies of the arithmetic may hold wide instructions, so a wheel runs anywhere.
+function(add_vector_ops name table lanes)
+  add_library(${name}_ops OBJECT vector_ops.cc)
+  set_target_properties(${name}_ops PROPERTIES POSITION_INDEPENDENT_CODE ON
+                                               CXX_VISIBILITY_PRESET hidden)
+  target_include_directories(${name}_ops PRIVATE "${PROJECT_SOURCE_DIR}")
+  target_compile_definitions(${name}_ops PRIVATE ECPPO_LANES=${lanes} ECPPO_OPS=${table}
+                                                 ECPPO_OPS_NAME="${name}")
+  target_compile_options(${name}_ops PRIVATE -mavx2 -mfma -mbmi ${ARGN})
+  target_link_libraries(_network_cpu PRIVATE ${name}_ops)
+endfunction()
+
+if(ECPPO_X86)
+  add_vector_ops(avx2 kAvx2Ops 8)
+  add_vector_ops(avx512 kAvx512Ops 16 -mavx512f -mavx512dq -mavx512vl)
 endif()

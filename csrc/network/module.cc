@@ -1,8 +1,10 @@
 #include <pybind11/pybind11.h>
 
 #include "capsule.h"
+#include "network/crew.h"
 #include "network/handlers.h"
-#include "network/tile_ops.h"
+#include "network/vector_ops.h"
+#include "update/handler.h"
 
 PYBIND11_MODULE(_network_cpu, module) {
   using namespace ecppo;
@@ -14,7 +16,12 @@ PYBIND11_MODULE(_network_cpu, module) {
     handlers["ecppo_mlp_backward"] = Capsule(MlpBackward);
     handlers["ecppo_mlp_squared_gradients"] = Capsule(MlpSquaredGradients);
     handlers["ecppo_argsort_keys"] = Capsule(ArgsortKeys);
+    handlers["ecppo_ppo_update"] = Capsule(update::PpoUpdate);
     return handlers;
   });
-  module.def("instructions", [] { return BestTileOps().name; });
+  module.def("instructions", [] { return BestVectorOps().name; });
+  module.def("set_helpers", SetHelpers);
+  module.def("helpers", Helpers);
+  // Rises with each change to a handler's arguments, here and in ecppo/kernels/backend.py.
+  module.attr("INTERFACE") = 2;
 }

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "network/tile_ops.h"
+#include "network/vector_ops.h"
 
 namespace ecppo {
 
@@ -46,12 +46,15 @@ class RowStore {
 struct Selection {
   // Returns false if a row number is outside the store.
   bool Assign(const RowStore& store, const int32_t* rows, int32_t count);
+  // How often each distinct row occurs.
+  std::vector<float> Repeats() const;
 
-  std::vector<SparseRow> distinct;  // Each `target` is the position within its tile.
+  std::vector<SparseRow> distinct;
+  std::vector<float> dense;  // The same rows as a matrix if few values are zero, or else empty.
   std::vector<int32_t> slot_of_row;
 
  private:
-  std::vector<int32_t> slot_of_id_;
+  std::vector<int32_t> slot_of_id_;  // All -1 between calls.
 };
 
 }  // namespace ecppo

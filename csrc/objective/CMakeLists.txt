@@ -1,7 +1,9 @@
 add_kernel_module(_objective_cpu module.cc cpu_handler.cc)
 target_compile_definitions(_objective_cpu PRIVATE ECPPO_MODULE_NAME=_objective_cpu)
-# Lets square roots vectorise, and changes no result.
-target_compile_options(_objective_cpu PRIVATE -fno-math-errno)
+if(ECPPO_X86)
+  target_sources(_objective_cpu PRIVATE cpu_avx2.cc)
+  set_source_files_properties(cpu_avx2.cc PROPERTIES COMPILE_OPTIONS -mavx2)
+endif()
 
 if(ECPPO_WITH_CUDA)
   add_kernel_module(_objective_cuda module.cc cuda_handler.cc cuda_launch.cu)

@@ -1,5 +1,5 @@
 // The clipped objective, written once for the CPU and for CUDA. Its specification is
-// ecppo/ops/objective_reference.py.
+// ecppo/kernels/objective_reference.py.
 //
 // A platform supplies a `Team`, the threads that work on one minibatch, with two members:
 //   Sum(count, term)  visits each position below `count` once, as term(At<Real>), and returns the
@@ -95,6 +95,37 @@ struct SigmoidSchedule {
   }
 };
 
+// What the advantages alone decide about a sample.
+template <class Real>
+struct Weighed {
+  Real advantage, uncertainty, clip_scale;
+};
+
+struct Weigher {
+  Members heads, draws;
+  Normaliser of_heads;
+  float draw_scale;
+  SigmoidSchedule schedule;
+
+  template <class Real>
+  ECPPO_INLINE Weighed<Real> operator()(At<Real> at) const {
+    const Real mean = heads.MeanFrom(at, Real{} + of_heads.origin);
+    const Real uncertainty = draws.StandardDeviation(at) * draw_scale;
+    return {(mean - of_heads.mean) * of_heads.scale, uncertainty, schedule(uncertainty)};
+  }
+};
+
+template <class Team>
+ECPPO_INLINE Weigher FitWeigher(Team& team, Members heads, Members draws,
+                                SigmoidSchedule schedule) {
+  const Normaliser of_heads = FitNormaliser(team, heads.rows, heads.count * heads.samples);
+  const bool draws_are_heads = draws.rows == heads.rows && draws.count == heads.count;
+  const float draw_scale = draws_are_heads
+                               ? of_heads.scale
+                               : FitNormaliser(team, draws.rows, draws.count * draws.samples).scale;
+  return {heads, draws, of_heads, draw_scale, schedule};
+}
+
 template <class Real>
 struct Surrogate {
   Real value;
@@ -125,23 +156,15 @@ ECPPO_INLINE void EvaluateMinibatch(Team& team, const Minibatches& all, int64_t 
   float* gradient = all.gradient + index * samples;
   float* uncertainties = all.uncertainty + index * samples;
 
-  const Normaliser of_heads = FitNormaliser(team, advantages, heads * samples);
-  const bool draws_are_heads = all.draws == all.advantages && draw_count == heads;
-  const float draw_scale =
-      draws_are_heads ? of_heads.scale : FitNormaliser(team, draws, draw_count * samples).scale;
-
   const float clip = coefficients[kClip];
   const SigmoidSchedule schedule{coefficients[kLow], coefficients[kHigh], coefficients[kSlope],
                                  coefficients[kMidpoint]};
-  const Members head_rows{advantages, heads, samples, 1.0f / heads};
-  const Members draw_rows{draws, draw_count, samples, 1.0f / draw_count};
+  const Weigher weigher = FitWeigher(team, {advantages, heads, samples, 1.0f / heads},
+                                     {draws, draw_count, samples, 1.0f / draw_count}, schedule);
   const float per_sample = 1.0f / samples;
   const Totals<float> totals = team.Sum(samples, [=](auto at) {
     using Real = decltype(at.Load(log_prob));
-    const Real mean = head_rows.MeanFrom(at, Real{} + of_heads.origin);
-    const Real advantage = (mean - of_heads.mean) * of_heads.scale;
-    const Real uncertainty = draw_rows.StandardDeviation(at) * draw_scale;
-    const Real clip_scale = schedule(uncertainty);
+    const auto [advantage, uncertainty, clip_scale] = weigher(at);
     const Real log_ratio = at.Load(log_prob) - at.Load(old_log_prob), ratio = Exp(log_ratio);
     const Surrogate<Real> surrogate = ClippedSurrogate(ratio, advantage, clip * clip_scale);
     at.Store(gradient, -surrogate.derivative * per_sample);

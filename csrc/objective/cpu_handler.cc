@@ -1,3 +1,4 @@
+#include "instructions.h"
 #include "objective/buffers.h"
 #include "objective/cpu_kernel.h"
 #include "objective/handler.h"
@@ -10,6 +11,12 @@ ffi::Error Run(Input log_prob, Input old_log_prob, Input advantages, Input draws
   const auto minibatches = DescribeBuffers(log_prob, old_log_prob, advantages, draws, coefficients,
                                            statistics, gradient, uncertainty);
   if (minibatches.has_error()) return minibatches.error();
+#if defined(ECPPO_X86_DISPATCH)
+  if (BestInstructions() != Instructions::kPortable) {
+    RunOnAvx2(*minibatches);
+    return ffi::Error::Success();
+  }
+#endif
   RunOnCpu(*minibatches);
   return ffi::Error::Success();
 }

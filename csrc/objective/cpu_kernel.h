@@ -7,6 +7,7 @@
 
 namespace ecppo::objective {
 
+template <class Lanes>
 class SingleThread {
  public:
   bool IsLeader() const { return true; }
@@ -17,11 +18,16 @@ class SingleThread {
   }
 
  private:
-  static constexpr int64_t kLeafSize = 256;
+  static constexpr int64_t kLeafSize = 64 * kLanesOf<Lanes>;
+  static constexpr int kLanes = kLanesOf<Lanes>;
 
-  static float AddLanes(Vector v) { return (v[0] + v[1]) + (v[2] + v[3]); }
+  static float AddLanes(Lanes v) {
+    float sum = 0.0f;
+    for (int i = 0; i < kLanes; i += 4) sum += (v[i] + v[i + 1]) + (v[i + 2] + v[i + 3]);
+    return sum;
+  }
 
-  static Totals<float> AddLanes(const Totals<Vector>& v) {
+  static Totals<float> AddLanes(const Totals<Lanes>& v) {
     return {AddLanes(v.surrogate), AddLanes(v.clip_scale), AddLanes(v.clipped), AddLanes(v.kl)};
   }
 
@@ -34,19 +40,23 @@ class SingleThread {
       return PairwiseSum(begin, middle, term) + PairwiseSum(middle, end, term);
     }
     const Term local = term;  // Stores cannot alias a copy, so its captures stay in registers.
-    decltype(term(At<Vector>{})) lanes = {};
-    for (; begin + kLanes <= end; begin += kLanes) lanes = lanes + local(At<Vector>{begin});
+    decltype(term(At<Lanes>{})) lanes = {};
+    for (; begin + kLanes <= end; begin += kLanes) lanes = lanes + local(At<Lanes>{begin});
     auto sum = AddLanes(lanes);
     for (; begin < end; ++begin) sum = sum + local(At<float>{begin});
     return sum;
   }
 };
 
-inline void RunOnCpu(const Minibatches& minibatches) {
-  SingleThread team;
+template <class Lanes = Vector>
+void RunOnCpu(const Minibatches& minibatches) {
+  SingleThread<Lanes> team;
   for (int64_t index = 0; index < minibatches.count; ++index) {
     EvaluateMinibatch(team, minibatches, index);
   }
 }
+
+// RunOnCpu on 256 bits, linked on x86-64 only.
+void RunOnAvx2(const Minibatches& minibatches);
 
 }  // namespace ecppo::objective

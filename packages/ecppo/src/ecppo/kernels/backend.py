@@ -1,8 +1,10 @@
 """Loads the native kernels on first use, and chooses between them and the reference ops."""
 
+import contextlib
 import functools
 import importlib
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -10,6 +12,7 @@ import jax
 
 from ecppo.errors import UsageError, suggest
 from ecppo.kernels.rows import PackedRows
+from ecppo.kernels.self_check import check_objective
 
 Backend = Literal["auto", "native", "reference"]
 Op = Literal["objective", "network"]
@@ -19,6 +22,13 @@ _MODULES = {
     ("objective", "cuda"): "_objective_cuda",
     ("network", "cpu"): "_network_cpu",
 }
+# As each module's INTERFACE, which rises whenever a handler's arguments change.
+_INTERFACES = {"objective": 1, "network": 2}
+# The tests cannot run these platforms' kernels, so each is checked on first use.
+_CHECKED_ON_FIRST_USE = ("cuda",)
+# An update has few tasks that are independent of each other.
+_MOST_THREADS = 8
+_limits: list[int] = []
 _REMEDIES = {
     "cpu": "install them with `pip install ./csrc` from the repository (needs a C++17 compiler)",
     "cuda": "rebuild them with `ECPPO_CUDA=ON pip install --force-reinstall --no-deps ./csrc` "
@@ -40,6 +50,13 @@ def usable_devices() -> list[Any]:
     return jax.local_devices(backend=chosen) if isinstance(chosen, str | None) else [chosen]
 
 
+def available_cores() -> list[int]:
+    """The numbers of the cores that this process may run on."""
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
 def default_platform() -> str:
     """Where computations run by default: "cpu", "cuda", "rocm", "tpu"... Starts the backend."""
     device = usable_devices()[0]
@@ -56,18 +73,54 @@ def _register(op: Op, platform: str) -> str | None:
     caught, rather than a failure of all of JAX.
     """
     try:
-        module = importlib.import_module(f"ecppo_kernels.{_MODULES[op, platform]}")
+        module = _module(op, platform)
+        if (interface := getattr(module, "INTERFACE", 1)) != _INTERFACES[op]:
+            age = "an older" if interface < _INTERFACES[op] else "a newer"
+            return f"they were built for {age} version of ecppo"
         for name, handler in module.handlers().items():
             jax.ffi.register_ffi_target(
                 name, handler, platform="CUDA" if platform == "cuda" else platform
             )
     except Exception as error:  # Loaders and XLA raise many types; each means "unusable".
         return f"{type(error).__name__}: {error}"
+    if op == "network":
+        _apply_limits()
+    return None
+
+
+def _module(op: Op, platform: str) -> Any:
+    return importlib.import_module(f"ecppo_kernels.{_MODULES[op, platform]}")
+
+
+_check_once = functools.cache(check_objective)
+
+
+def _find_fault(op: Op, platform: str) -> str | None:
+    if (failure := _register(op, platform)) is not None:
+        return f"the {platform} kernels did not load ({failure}); {_REMEDIES[platform]}"
+    if op == "objective" and platform in _CHECKED_ON_FIRST_USE:
+        for device in {device.device_kind: device for device in usable_devices()[::-1]}.values():
+            if (failure := _check_once(device)) is not None:
+                return (
+                    f"the {platform} kernel failed its check ({failure}); with CUDAARCHS=native "
+                    f"set, {_REMEDIES[platform]}"
+                )
     return None
 
 
 def choose(op: Op, backend: str) -> Choice:
-    """Decide how `op` runs. `auto` falls back; `native` raises if the kernels do not load."""
+    """Decide how an op runs on the default device.
+
+    Args:
+        op: "objective" or "network".
+        backend: "auto" falls back to plain JAX, "native" insists, and "reference" is plain JAX.
+
+    Returns:
+        The choice, with a reason to show to the user.
+
+    Raises:
+        UsageError: if `backend` is unknown, or is "native" and the kernel does not load or work.
+    """
     if backend not in get_args(Backend):
         raise UsageError(f"backend {backend!r} is unknown. {suggest(backend, get_args(Backend))}")
     if backend == "reference":
@@ -78,13 +131,11 @@ def choose(op: Op, backend: str) -> Choice:
         if backend == "native" and platform not in _REMEDIES:
             raise UsageError(f"backend 'native': {reason}; use backend 'auto'.")
         return Choice(False, reason)
-    failure = _register(op, platform)
-    if failure is None:
+    if (fault := _find_fault(op, platform)) is None:
         return Choice(True, f"the {platform} kernel is installed")
-    reason = f"the {platform} kernels did not load ({failure}); {_REMEDIES[platform]}"
     if backend == "native":
-        raise UsageError(f"backend 'native': {reason}, or use backend 'auto'.")
-    return Choice(False, reason)
+        raise UsageError(f"backend 'native': {fault}, or use backend 'auto'.")
+    return Choice(False, fault)
 
 
 def choose_network(backend: str, capacity: int, widths: Sequence[int]) -> Choice:
@@ -105,3 +156,32 @@ def choose_network(backend: str, capacity: int, widths: Sequence[int]) -> Choice
     if choice.native and not PackedRows.can_hold(capacity, widths[0]):
         return Choice(False, "a rollout's observations are past the kernel's 2^30 values")
     return choice
+
+
+@contextlib.contextmanager
+def threads_per_call(count: int) -> Iterator[None]:
+    """Limit the threads of each call of the network kernel, in all of this process, for a while.
+
+    Outside of this, a call may use every available core. No result depends on it.
+
+    Args:
+        count: the most threads, with the caller's own.
+
+    Yields:
+        Nothing. Where limits overlap, the lowest holds.
+    """
+    if default_platform() != "cpu" or _register("network", "cpu") is not None:
+        yield
+        return
+    _limits.append(count)
+    try:
+        _apply_limits()
+        yield
+    finally:
+        _limits.remove(count)
+        _apply_limits()
+
+
+def _apply_limits() -> None:
+    threads = min([len(available_cores()), _MOST_THREADS, *_limits])
+    _module("network", "cpu").set_helpers(threads - 1)

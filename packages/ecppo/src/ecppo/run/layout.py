@@ -1,12 +1,11 @@
 """Where seeds run."""
 
-import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ecppo.kernels.backend import default_platform, usable_devices
+from ecppo.kernels.backend import available_cores, default_platform, usable_devices
 
 
 class Group(NamedTuple):
@@ -20,12 +19,8 @@ class Layout(NamedTuple):
     groups: list[Group]
     threads: int
     reason: str
-
-
-def available_cores() -> list[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return sorted(os.sched_getaffinity(0))
-    return list(range(os.cpu_count() or 1))
+    cores_per_seed: int = 1
+    """How many threads the kernel may share one seed's work among."""
 
 
 def usable_cores() -> int:
@@ -34,17 +29,19 @@ def usable_cores() -> int:
 
 def plan_layout(seeds: int, workers: int | None = None, *, on_host: bool = False) -> Layout:
     devices = usable_devices()
+    cores = min(workers or usable_cores(), usable_cores())
     if on_host:
         reason = "one seed after another, since the environment runs in Python"
-        return Layout(_singly(seeds, devices[:1]), 1, reason)
+        return Layout(_singly(seeds, devices[:1]), 1, reason, cores)
     if default_platform() != "cpu":
         groups = _in_blocks(seeds, devices)
         return Layout(groups, len(groups), f"seeds vmapped on each of {len(groups)} device(s)")
     # On a CPU, one seed at a time stays in its core's cache, which vmapped seeds do not.
     threads = min(seeds, workers or usable_cores())
-    return Layout(
-        _singly(seeds, devices), threads, f"one seed at a time on each of {threads} core(s)"
-    )
+    reason = f"one seed at a time on each of {threads} core(s)"
+    if (each := max(cores // threads, 1)) > 1:
+        reason = f"{threads} seed(s) at a time, each on up to {each} cores"
+    return Layout(_singly(seeds, devices), threads, reason, each)
 
 
 def _singly(seeds: int, devices: Sequence[Any]) -> list[Group]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ecppo.agents.base import Agent, State
 from ecppo.errors import UsageError
+from ecppo.kernels.backend import threads_per_call
 from ecppo.run.compilation import MAX_CHUNK, Program, rates_of
 from ecppo.run.layout import Layout
 from ecppo.store.arrays import Arrays, MismatchError, from_arrays, is_key, to_arrays, under, within
@@ -71,7 +72,7 @@ class Seeds:
         # Three seeds keep two threads busy if each seed's work comes in two pieces.
         pieces = max(min(threads, updates) if groups % threads else 1, -(-updates // MAX_CHUNK))
         tasks: list[list[Future[np.ndarray]]] = [[] for _ in range(groups)]
-        with ThreadPoolExecutor(threads) as pool:
+        with threads_per_call(self._layout.cores_per_seed), ThreadPoolExecutor(threads) as pool:
             for piece in np.array_split(np.arange(updates), pieces):
                 for number, earlier in enumerate(tasks):
                     earlier.append(

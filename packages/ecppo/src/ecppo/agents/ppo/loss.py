@@ -22,6 +22,11 @@ LOSS_METRICS = (
 )
 
 
+def value_clip(config: Config) -> ArrayLike:
+    """How far a value may move in one update before its loss goes flat."""
+    return config.clip
+
+
 def clipped_value_loss(
     values: jax.Array, old_values: jax.Array, advantages: jax.Array, clip: ArrayLike
 ) -> jax.Array:
@@ -42,14 +47,14 @@ def minibatch_loss(
     policy_loss, info = clipped_objective(
         log_probs,
         samples.log_probs,
-        advantages,
+        advantages if samples.policy_advantages is None else samples.policy_advantages.T,
         draws,
         config.clip,
         config.backend,
         schedule=schedule,
     )
     values = model.critic.heads(model.value_network, params.critic, batch)
-    value_loss = clipped_value_loss(values, samples.old_values.T, advantages, config.clip)
+    value_loss = clipped_value_loss(values, samples.old_values.T, advantages, value_clip(config))
     entropy = entropies.mean()
     loss = policy_loss + config.value_weight * value_loss - config.entropy_weight * entropy
     return loss, {

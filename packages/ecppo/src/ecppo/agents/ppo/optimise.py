@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from ecppo.agents.base import Metrics
+from ecppo.agents.fused_update import can_fuse, fused_update
 from ecppo.agents.ppo.loss import LOSS_METRICS, minibatch_loss
 from ecppo.agents.ppo.minibatches import Minibatches
 from ecppo.agents.ppo.model import Model, Params, Weights
@@ -14,7 +15,7 @@ from ecppo.agents.ppo.optimizers import Optimizer, OptimizerState
 from ecppo.agents.ppo.rollout import Rollout
 from ecppo.agents.ppo.samples import Samples
 from ecppo.config.settings import Config
-from ecppo.core.clipping import Schedule
+from ecppo.core.clipping import Schedule, SigmoidSchedule
 
 # As in Stable-Baselines3 and Spinning Up, so that their values of target_kl carry over.
 _KL_MARGIN = 1.5
@@ -38,12 +39,26 @@ class Trainer:
         """The metrics are means over the minibatches."""
         minibatches = Minibatches(self.config, self.model, rollout)
         orders = minibatches.shuffled(key, native=self.native)
+        (weights, (adam, _)), target = learning, self.config.target_kl
+        limit = jnp.inf if target is None else _KL_MARGIN * target
+        if (
+            adam is not None
+            and type(self.schedule) is SigmoidSchedule
+            and can_fuse(self.model, weights.params, rollout.store)
+        ):
+            parts = self.config, self.model, self.schedule, limit
+            weights, adam, metrics = fused_update(
+                *parts, (weights, adam), rollout.store, samples, orders
+            )
+            if target is None:
+                del metrics["optimizer_steps"]
+            return (weights, OptimizerState(adam, None)), metrics
 
         def step(learning: Learning, minibatch: jax.Array) -> tuple[Learning, Metrics]:
             return self._step(learning, minibatches, minibatch, samples)
 
-        if self.config.target_kl is not None:
-            return self._until_target_kl(step, learning, orders)
+        if target is not None:
+            return self._until_target_kl(step, learning, orders, limit)
         learning, metrics = jax.lax.scan(step, learning, orders)
         return learning, jax.tree.map(jnp.mean, metrics)
 
@@ -67,11 +82,9 @@ class Trainer:
         return (weights, optimizer_state), metrics
 
     def _until_target_kl(
-        self, step: Any, learning: Learning, orders: jax.Array
+        self, step: Any, learning: Learning, orders: jax.Array, limit: Any
     ) -> tuple[Learning, Metrics]:
         """The minibatch that finds the policy too far gone is measured, but takes no step."""
-        assert self.config.target_kl is not None
-        limit = _KL_MARGIN * self.config.target_kl
 
         def advance(carry: Any) -> Any:
             learning, sums, measured, _ = carry

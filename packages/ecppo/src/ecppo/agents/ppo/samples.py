@@ -20,6 +20,8 @@ class Samples(NamedTuple):
     old_values: jax.Array
     advantages: jax.Array
     draw_advantages: jax.Array | None
+    policy_advantages: jax.Array | None = None
+    """What the policy learns from, if not the advantages that make the values' targets."""
 
 
 def make_samples(config: Config, steps: Steps, log_probs: jax.Array, values: Values) -> Samples:

@@ -1,0 +1,274 @@
+#include "network/pass.h"
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+namespace ecppo {
+namespace {
+
+using Quad = float __attribute__((vector_size(16)));
+
+// out = transpose(matrix), or with kAdd, out += transpose(matrix).
+template <bool kAdd>
+void Transpose(In matrix, int rows, int columns, Out out) {
+  const auto load = [](const float* from) {
+    Quad values;
+    std::memcpy(&values, from, sizeof values);
+    return values;
+  };
+  const auto low = [](Quad a, Quad b) { return Quad{a[0], b[0], a[1], b[1]}; };
+  const auto high = [](Quad a, Quad b) { return Quad{a[2], b[2], a[3], b[3]}; };
+  if (rows % 4 || columns % 4) {
+    for (int j = 0; j < columns; ++j) {
+      for (int i = 0; i < rows; ++i) {
+        float& to = out.data[j * out.stride + i];
+        to = matrix.data[i * matrix.stride + j] + (kAdd ? to : 0.0f);
+      }
+    }
+    return;
+  }
+  for (int i = 0; i < rows; i += 4) {
+    for (int j = 0; j < columns; j += 4) {
+      const auto row = [&](int r) { return load(matrix.data + (i + r) * matrix.stride + j); };
+      const Quad a = low(row(0), row(2)), b = low(row(1), row(3));
+      const Quad c = high(row(0), row(2)), d = high(row(1), row(3));
+      Quad turned[] = {low(a, b), high(a, b), low(c, d), high(c, d)};
+      for (int r = 0; r < 4; ++r) {
+        float* to = out.data + (j + r) * out.stride + i;
+        if (kAdd) turned[r] += load(to);
+        std::memcpy(to, &turned[r], sizeof(Quad));
+      }
+    }
+  }
+}
+
+void TransposeWeights(const Layer& layer, Scratch& memory) {
+  const int stride = StrideFor(layer.inputs);
+  Transpose<false>({layer.weights, layer.outputs}, layer.inputs, layer.outputs,
+                   {memory.Reserve(int64_t{stride} * layer.outputs), stride});
+}
+
+// The share of non-zeros in the first few rows.
+float Density(In rows, int count, int width) {
+  int non_zeros = 0;
+  for (int i = 0; i < std::min(count, 8); ++i) {
+    for (int k = 0; k < width; ++k) non_zeros += rows.data[i * rows.stride + k] != 0.0f;
+  }
+  return static_cast<float>(non_zeros) / width;
+}
+
+Factors AsIs(In matrix) { return {matrix.data, matrix.stride, 1}; }
+Factors Transposed(In matrix) { return {matrix.data, 1, matrix.stride}; }
+
+// sums [rows, width] += left [rows, inner] · right
+Product Accumulation(int rows, int inner, int width, In right, Out sums) {
+  return {rows, inner, width, right, {sums.data, sums.stride}, sums};
+}
+
+}  // namespace
+
+int64_t Mlp::hidden_size() const {
+  int64_t size = 0;
+  for (size_t l = 1; l < layers.size(); ++l) size += StrideFor(layers[l].inputs);
+  return size;
+}
+
+Pass& Pass::OfThisThread() {
+  thread_local Pass pass;
+  return pass;
+}
+
+void Pass::Start(const Mlp& mlp, int member) {
+  mlp_ = &mlp;
+  multiply_ = mlp.activation == Activation::kRelu ? ops_.multiply_non_zeros : ops_.multiply;
+  layers_.resize(mlp.layers.size());
+  for (size_t l = 0; l < layers_.size(); ++l) {
+    layers_[l].parameters = mlp.layers[l].OfMember(member);
+  }
+  TransposeWeights(layers_.back().parameters, layers_.back().transposed_weights);
+}
+
+const float* Pass::Forward(Block block, float* hidden) {
+  In inputs = {};
+  for (size_t l = 0; l + 1 < layers_.size(); ++l) {
+    const Layer& layer = layers_[l].parameters;
+    const Out out = {hidden, StrideFor(layer.outputs)};
+    const Product product = {
+        block.count,       layer.inputs, layer.outputs,   {layer.weights, layer.outputs},
+        {layer.biases, 0}, out,          mlp_->activation};
+    if (l > 0) {
+      multiply_(AsIs(inputs), product);
+    } else if (block.batch.dense.empty()) {
+      ops_.multiply_sparse(&block.batch.distinct[block.first], product);
+    } else {
+      const float* rows = &block.batch.dense[int64_t{block.first} * layer.inputs];
+      ops_.multiply({rows, layer.inputs, 1}, product);
+    }
+    inputs = {out.data, out.stride};
+    hidden += block.count * out.stride;
+  }
+  const Layer& last = layers_.back().parameters;
+  float* outputs = outputs_.Reserve(int64_t{last.outputs} * kOutputStride);
+  ops_.dot_products(inputs, block.count, {layers_.back().transposed_weights.data(), inputs.stride},
+                    last.outputs, last.inputs, last.biases, {outputs, kOutputStride});
+  return outputs;
+}
+
+void Pass::StartSums(const Mlp& sums, int member) {
+  for (size_t l = 0; l < layers_.size(); ++l) {
+    LayerWork& work = layers_[l];
+    work.sums = sums.layers[l].OfMember(member);
+    work.order = LayerWork::kUndecided;
+    if (l > 0 && l + 1 < layers_.size()) TransposeWeights(work.parameters, work.transposed_weights);
+  }
+  LayerWork& last = layers_.back();
+  last.order = LayerWork::kBySignals;
+  last.transposed_sums.Zeros(int64_t{StrideFor(last.sums.inputs)} * last.sums.outputs);
+}
+
+void Pass::FinishSums() {
+  for (LayerWork& work : layers_) {
+    if (work.order != LayerWork::kBySignals) continue;
+    const Layer& sums = work.sums;
+    Transpose<true>({work.transposed_sums.data(), StrideFor(sums.inputs)}, sums.outputs,
+                    sums.inputs, {sums.weights, sums.outputs});
+  }
+}
+
+void Pass::AddGradient(Block block, const float* hidden) { Backward(block, hidden, nullptr); }
+
+void Pass::AddSquaredGradients(Block block, const float* hidden, const float* repeats) {
+  const int64_t size = int64_t{mlp_->outputs()} * kOutputStride;
+  std::fill_n(cotangents_.Reserve(size), size, 1.0f);
+  Backward(block, hidden, repeats);
+}
+
+// A clipped loss ignores many rows. Moves the others together, and returns their number.
+int Pass::KeepRowsWithGradients(Block block, const float* hidden) {
+  float* cotangents = cotangents_.data();
+  const int64_t outputs = mlp_->outputs();
+  int32_t has_gradient[kBlock] = {};
+  for (int64_t j = 0; j < outputs; ++j) {
+    for (int i = 0; i < block.count; ++i) {
+      has_gradient[i] |= cotangents[j * kOutputStride + i] != 0.0f;
+    }
+  }
+  int count = 0;
+  for (int i = 0; i < block.count; ++i) {
+    kept_[count] = i;
+    count += has_gradient[i];
+  }
+  const bool worth_moving = 16 * count < 15 * block.count;
+  if (!worth_moving) std::iota(kept_, kept_ + (count = block.count), 0);
+  for (int64_t j = 0; j < outputs && worth_moving; ++j) {
+    float* row = cotangents + j * kOutputStride;
+    for (int i = 0; i < count; ++i) row[i] = row[kept_[i]];
+  }
+  float* free = kept_hidden_.Reserve(kBlock * mlp_->hidden_size());
+  for (size_t l = 1; l < layers_.size(); ++l) {
+    const int width = layers_[l].sums.inputs;
+    const int64_t stride = StrideFor(width);
+    if (worth_moving) ops_.gather_rows({hidden, stride}, kept_, count, width, {free, stride});
+    layers_[l].inputs = {worth_moving ? free : hidden, stride};
+    hidden += block.count * stride;
+    free += count * stride;
+  }
+  return count;
+}
+
+// Given `repeats` it sums squared gradients: those of a dense layer are the product of its squared
+// inputs and its squared signals.
+void Pass::Backward(Block block, const float* hidden, const float* repeats) {
+  const int count = KeepRowsWithGradients(block, hidden);
+  if (count == 0) return;
+  AddToLastLayer(count, repeats);
+  Factors later = Transposed({cotangents_.data(), kOutputStride});
+  for (size_t l = layers_.size() - 1; l-- > 0;) {
+    LayerWork &work = layers_[l], &next = layers_[l + 1];
+    const int width = work.sums.outputs, stride = StrideFor(width);
+    float* signals = signals_[l % 2].Reserve(int64_t{kBlock} * stride);
+    const auto multiply = l + 2 == layers_.size() ? ops_.multiply : multiply_;
+    multiply(later, {count,
+                     next.sums.outputs,
+                     width,
+                     {next.transposed_weights.data(), stride},
+                     {},
+                     {signals, stride},
+                     mlp_->activation,
+                     next.inputs});
+    later = AsIs({signals, stride});
+
+    In terms = {signals, stride};
+    if (repeats) terms = Squared(terms, count, width, repeats, squared_signals_);
+    ops_.add_rows(terms, count, width, work.sums.biases);
+    if (l == 0) return AddToFirstLayer(block, count, terms, repeats != nullptr);
+    In inputs = work.inputs;
+    if (repeats) inputs = Squared(inputs, count, work.sums.inputs, nullptr, squared_inputs_);
+    AddToHiddenLayer(work, count, inputs, terms);
+  }
+}
+
+void Pass::AddToLastLayer(int count, const float* repeats) {
+  LayerWork& work = layers_.back();
+  const int width = work.sums.inputs, outputs = work.sums.outputs;
+  const In terms = repeats ? In{repeats, 0} : In{cotangents_.data(), kOutputStride};
+  const In inputs =
+      repeats ? Squared(work.inputs, count, width, nullptr, squared_inputs_) : work.inputs;
+  const Out sums = {work.transposed_sums.data(), StrideFor(width)};
+  ops_.multiply(AsIs(terms), Accumulation(outputs, count, width, inputs, sums));
+  for (int j = 0; j < outputs; ++j) {
+    const float* row = terms.data + j * terms.stride;
+    work.sums.biases[j] += std::accumulate(row, row + count, 0.0f);
+  }
+}
+
+void Pass::AddToHiddenLayer(LayerWork& work, int count, In inputs, In terms) {
+  const Layer& sums = work.sums;
+  const int stride = StrideFor(sums.inputs);
+  if (work.order == LayerWork::kUndecided) {
+    const bool by_signals =
+        mlp_->activation == Activation::kRelu &&
+        Density(terms, count, sums.outputs) < Density(inputs, count, sums.inputs);
+    work.order = by_signals ? LayerWork::kBySignals : LayerWork::kByInputs;
+    if (by_signals) work.transposed_sums.Zeros(int64_t{stride} * sums.outputs);
+  }
+  if (work.order == LayerWork::kBySignals) {
+    const Out out = {work.transposed_sums.data(), stride};
+    multiply_(Transposed(terms), Accumulation(sums.outputs, count, sums.inputs, inputs, out));
+  } else {
+    const Out out = {sums.weights, sums.outputs};
+    multiply_(Transposed(inputs), Accumulation(sums.inputs, count, sums.outputs, terms, out));
+  }
+}
+
+void Pass::AddToFirstLayer(Block block, int count, In terms, bool squared) {
+  const Layer& sums = layers_.front().sums;
+  const Out out = {sums.weights, sums.outputs};
+  if (block.batch.dense.empty()) {
+    SparseRow rows[kBlock];
+    for (int i = 0; i < count; ++i) rows[i] = block.batch.distinct[block.first + kept_[i]];
+    return ops_.add_outer_products(rows, count, squared, terms, sums.outputs, out);
+  }
+  const int64_t features = sums.inputs;
+  const float* rows = &block.batch.dense[block.first * features];
+  if (squared || count < block.count) {
+    float* copy = squared_inputs_.Reserve(count * features);
+    for (int i = 0; i < count; ++i) {
+      const float* row = rows + kept_[i] * features;
+      for (int k = 0; k < features; ++k)
+        copy[i * features + k] = squared ? row[k] * row[k] : row[k];
+    }
+    rows = copy;
+  }
+  ops_.multiply(Transposed({rows, features}),
+                Accumulation(sums.inputs, count, sums.outputs, terms, out));
+}
+
+In Pass::Squared(In rows, int count, int width, const float* repeats, Scratch& memory) {
+  const Out out = {memory.Reserve(count * rows.stride), rows.stride};
+  ops_.square_rows(rows, count, width, repeats, out);
+  return {out.data, out.stride};
+}
+
+}  // namespace ecppo

@@ -1,0 +1,127 @@
+// Compiled once per instruction set, with ECPPO_LANES, and ECPPO_OPS and ECPPO_OPS_NAME to name the
+// table. See vector.h on linkage.
+#include "network/vector_ops.h"
+
+#include "network/products.h"
+#include "network/vector.h"
+
+#ifndef ECPPO_OPS
+#define ECPPO_OPS kPortableOps
+#if defined(__aarch64__)
+#define ECPPO_OPS_NAME "neon"
+#else
+#define ECPPO_OPS_NAME "portable"
+#endif
+#endif
+
+namespace ecppo {
+namespace {
+
+void AddRows(In rows, int count, int width, float* totals) {
+  ForEachStretch<VectorsFor(1)>(width, [=](auto vectors, int column) {
+    constexpr int kVectors = decltype(vectors)::value;
+    Sums<1, kVectors> sums({totals, 0}, 0, column);
+    for (int i = 0; i < count; ++i) {
+      sums.Map(rows, i, column, [](Vec sum, const float* from) { return sum + Load(from); });
+    }
+    ECPPO_UNROLL
+    for (int v = 0; v < kVectors; ++v) Store(totals + column + v * kLanes, sums.parts[0][v]);
+  });
+}
+
+Entry* ListNonZeros(const float* values, int32_t size, Entry* out) {
+  int32_t first = 0;
+  while (first + kWidthMultiple <= size) {
+    const int count = Min(kPanel, (size - first) / kWidthMultiple * kWidthMultiple);
+    uint64_t mask;
+    FindInRows(values + first, 0, 1, count, &mask);
+    for (; mask != 0; mask &= mask - 1) {
+      const int32_t index = first + __builtin_ctzll(mask);
+      *out++ = {index, values[index]};
+    }
+    first += count;
+  }
+  for (; first < size; ++first) {
+    if (values[first] != 0.0f) *out++ = {first, values[first]};
+  }
+  return out;
+}
+
+void GatherRows(In rows, const int32_t* chosen, int count, int width, Out out) {
+  for (int i = 0; i < count; ++i) {
+    CopyRow(rows.data + chosen[i] * rows.stride, width, out.data + i * out.stride);
+  }
+}
+
+void SquareRows(In rows, int count, int width, const float* weights, Out out) {
+  ForEachStretch<VectorsFor(1)>(width, [=](auto vectors, int column) {
+    for (int i = 0; i < count; ++i) {
+      const float weight = weights ? weights[i] : 1.0f;
+      ECPPO_UNROLL
+      for (int v = 0; v < decltype(vectors)::value; ++v) {
+        const Vec x = Load(rows.data + i * rows.stride + column + v * kLanes);
+        Store(out.data + i * out.stride + column + v * kLanes, weight * x * x);
+      }
+    }
+  });
+}
+
+float MergeGradients(float* gradient, float* other, ptrdiff_t size) {
+  constexpr int kChains = 4;
+  if (other) {
+    for (ptrdiff_t i = 0; i < size; ++i) gradient[i] += other[i], other[i] = 0.0f;
+  }
+  Vec squares[kChains] = {};
+  ptrdiff_t i = 0;
+  while (i + kChains * kLanes <= size) {
+    ECPPO_UNROLL
+    for (int v = 0; v < kChains; ++v, i += kLanes) {
+      squares[v] += Load(gradient + i) * Load(gradient + i);
+    }
+  }
+  float total = SumLanes((squares[0] + squares[1]) + (squares[2] + squares[3]));
+  for (; i < size; ++i) total += gradient[i] * gradient[i];
+  return total;
+}
+
+template <class Real>
+ECPPO_ALWAYS_INLINE Real AdamMove(AdamStep step, Real gradient, Real& mean, Real& variance) {
+  gradient *= step.scale;
+  mean = float{1 - kMeanDecay} * gradient + float{kMeanDecay} * mean;
+  variance = float{1 - kVarianceDecay} * (gradient * gradient) + float{kVarianceDecay} * variance;
+  return step.step_size * mean / (Sqrt(step.variance_scale * variance) + step.eps);
+}
+
+void Adam(AdamStep step, float* gradient, float* parameters, float* mean, float* variance,
+          ptrdiff_t size) {
+  ptrdiff_t i = 0;
+  for (; i + kLanes <= size; i += kLanes) {
+    Vec first = Load(mean + i), second = Load(variance + i);
+    const Vec moved = Load(parameters + i) - AdamMove(step, Load(gradient + i), first, second);
+    Store(parameters + i, moved);
+    Store(mean + i, first);
+    Store(variance + i, second);
+    Store(gradient + i, Vec{});
+  }
+  for (; i < size; ++i) {
+    parameters[i] -= AdamMove(step, gradient[i], mean[i], variance[i]);
+    gradient[i] = 0.0f;
+  }
+}
+
+}  // namespace
+
+const VectorOps ECPPO_OPS = {ECPPO_OPS_NAME,
+                             MultiplyByPanels<MultiplyPanel>,
+                             MultiplyByPanels<MultiplyNonZerosOfPanel>,
+                             MultiplySparse,
+                             AddOuterProducts,
+                             DotProducts,
+                             AddRows,
+                             ListNonZeros,
+                             GatherRows,
+                             SquareRows,
+                             MergeGradients,
+                             Adam};
+
+}  // namespace ecppo

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "xla/ffi/api/ffi.h"
+
+namespace ecppo::update {
+
+XLA_FFI_DECLARE_HANDLER_SYMBOL(PpoUpdate);
+
+}  // namespace ecppo::update
