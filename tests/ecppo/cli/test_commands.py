@@ -95,7 +95,7 @@ def test_no_finished_episode_leaves_the_return_empty(tmp_path):
         ("eval absent", "not a run folder"),
         ("eval absent.npz", "there is no file"),
         ("export absent --out a.onnx", "not a run folder"),
-        ("plot absent --out a.doc", "image format"),
+        ("plot absent", "not a run folder"),
     ],
 )
 def test_bad_input_exits_with_2_and_leaves_nothing(command, message, capsys, tmp_path, monkeypatch):

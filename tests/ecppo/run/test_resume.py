@@ -144,6 +144,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_previous(whole, broken, damage):
     assert_same_bits(broken, whole)
 
 
+@pytest.mark.slow
 def test_no_single_damaged_byte_goes_unnoticed(tmp_path):
     config = make_config({"env": "CartPole-v1"})
     for value in (1, 2):

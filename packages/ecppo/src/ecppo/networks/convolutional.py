@@ -1,5 +1,6 @@
 """A convolutional encoder that suits its image's size."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,10 +11,12 @@ import jax.numpy as jnp
 from ecppo.core.noise import normal_like
 from ecppo.core.spaces import Spaces
 from ecppo.errors import UsageError
+from ecppo.kernels.backend import default_platform
 
 MAX_SIDE = 1024
 # Larger images are averaged down to this, or the dense layer would dwarf all the rest.
 _LARGEST_SIDE = 128
+_CACHED_VALUES = 2**20
 
 
 class _Convolution(NamedTuple):
@@ -69,10 +72,24 @@ class Convolutional:
     def apply(self, params: list[dict[str, jax.Array]], observations: jax.Array) -> jax.Array:
         """Flat observations [B, features] as [B, outputs]. Bytes count from 0 to 1."""
         images, others = jax.vmap(self._split)(observations)
-        hidden = jnp.float32(images) / (255 if images.dtype == jnp.uint8 else 1)
-        for layer, design in zip(params, self._design()[0], strict=False):
-            hidden = jax.nn.relu(_convolve(hidden, layer["kernel"], design.stride) + layer["bias"])
-        hidden = hidden.reshape(len(hidden), -1) @ params[-1]["kernel"] + params[-1]["bias"]
+        strides = [layer.stride for layer in self._design()[0]]
+
+        def convolve_all(hidden: jax.Array) -> jax.Array:
+            for layer, stride in zip(params, strides, strict=False):
+                kernel = layer["kernel"] / (255 if hidden.dtype == jnp.uint8 else 1)
+                hidden = jax.nn.relu(_convolve(hidden, kernel, stride) + layer["bias"])
+            return hidden.reshape(len(hidden), -1)
+
+        block = math.gcd(len(images), 2 ** max(_CACHED_VALUES // self.activations, 1).bit_length())
+        if block < len(images) and default_platform() == "cpu":
+            # A block's patches stay in the cache. The backward pass cuts them again.
+            again = jax.checkpoint(
+                convolve_all, policy=jax.checkpoint_policies.dots_saveable, prevent_cse=False
+            )
+            hidden = jax.lax.map(again, images.reshape(-1, block, *images.shape[1:]))
+        else:
+            hidden = convolve_all(images)
+        hidden = hidden.reshape(len(images), -1) @ params[-1]["kernel"] + params[-1]["bias"]
         return jnp.concatenate([jax.nn.relu(hidden), jnp.float32(others)], axis=1)
 
     def _split(self, features: jax.Array) -> tuple[Any, jax.Array]:
@@ -126,7 +143,19 @@ def _shrunk(image: jax.Array) -> jax.Array:
 
 
 def _convolve(images: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    layout = ("NHWC", "HWIO", "NHWC")
-    return jax.lax.conv_general_dilated(
-        images, kernel, (stride, stride), "VALID", dimension_numbers=layout
-    )
+    """As one product with the patches: on a CPU, XLA's own convolution has a far slower gradient.
+
+    Squares of the stride's size become single pixels first, so that few slices make the patches.
+    """
+    size, _, channels, outputs = kernel.shape
+    span, count = size // stride, len(images)
+    height, width = ((side - size) // stride + 1 for side in images.shape[1:3])
+    rows, columns = height + span - 1, width + span - 1
+    squares = images[:, : rows * stride, : columns * stride]
+    squares = squares.reshape(count, rows, stride, columns, stride * channels).swapaxes(2, 3)
+    squares = squares.reshape(count, rows, columns, -1)
+    shifts = itertools.product(range(span), repeat=2)
+    patches = jnp.concatenate([squares[:, i : i + height, j : j + width] for i, j in shifts], -1)
+    matrix = kernel.reshape(span, stride, span, -1).swapaxes(1, 2).reshape(-1, outputs)
+    products = jnp.float32(patches).reshape(-1, len(matrix)) @ matrix
+    return products.reshape(count, height, width, outputs)

@@ -108,7 +108,7 @@ class Arena:
             options,
             args={**old_args, **convert("env_args", Table, args or {})},
             params={**old_params, **convert("env_params", Table, params or {})},
-            num_envs=vector_size(self._source) or options.num_envs,
+            num_envs=options.num_envs if env is None else None,
             processes=options.processes if env is None else 1,
             log_info=(),
         )

@@ -87,7 +87,9 @@ class Policy:
         """
         spaces = self._agent.spaces
         features = spaces.flatten(observation)
-        mask = self._checked_mask(spaces.mask_of(observation) if mask is None else mask, features)
+        if mask is None and (mask := spaces.mask_of(observation)) is not None:
+            mask |= ~mask.any(axis=-1, keepdims=True)  # A dead end, such as a trapped snake's.
+        mask = self._checked_mask(mask, features)
         memory = self._checked_memory(memory, features)
         action, memory = self._step(self._weights, memory, features, mask, key)
         is_traced = isinstance(action, jax.core.Tracer)
