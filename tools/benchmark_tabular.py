@@ -1,26 +1,32 @@
-"""Time the five-sampler sweep against plain BlackJAX HMC, and metropolis against hmc.
+"""Time ebo-tabular's commands, or its samplers against plain BlackJAX HMC. For Linux and macOS.
 
 Each part runs in a new process, so that it pays for its own compilation and has its own memory.
 """
 
 import multiprocessing
+import os
 import resource
+import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import blackjax
 import jax
 import jax.numpy as jnp
 import numpy as np
+import tyro
 from jax import Array
 
 from ebo_tabular import Experiment, Settings, run_experiment, sample
-from ebo_theory import random_mdp
+from ebo_theory import MDP, gymnasium_mdp, random_mdp
 
 DRAWS, LEAPFROG_STEPS = 1000, 100
+GB_PER_RSS_UNIT = 1e-9 if sys.platform == "darwin" else 1024e-9
 
 
 def plain_hmc() -> str:
@@ -78,13 +84,13 @@ def measure(part: Callable[[], str]) -> tuple[float, float]:
     wall, cpu = time.perf_counter(), time.process_time()
     note = part()
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-    unit = 1 if sys.platform == "darwin" else 1024
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * GB_PER_RSS_UNIT
     print(f"{part.__name__}: {wall:.1f} s, {cpu:.1f} CPU s, {peak:.2f} GB; {note}", flush=True)
     return wall, cpu
 
 
-def main() -> None:
+def samplers() -> None:
+    """Time the paper's sweep against plain HMC, and metropolis against hmc."""
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
         baseline, ours, _ = pool.map(measure, (plain_hmc, sweep, efficiency))
@@ -92,5 +98,44 @@ def main() -> None:
     print(f"sweep / plain_hmc: {wall:.2f} in time (target: at most 2), {cpu:.2f} in CPU time")
 
 
+def write_log(path: Path, mdp: MDP, rows: int, noise: float, has_end: bool) -> None:
+    """Rows from uniformly random pairs."""
+    rng, states = np.random.default_rng(0), mdp.num_states - has_end
+    state, action = rng.integers([states, mdp.num_actions], size=(rows, 2)).T
+    cumulative = mdp.transitions.cumsum(axis=-1)
+    after = [cumulative[at].searchsorted(rng.random()) for at in zip(state, action, strict=True)]
+    reward = rng.normal(mdp.rewards[state, action], noise)
+    table = np.c_[state, action, reward, after, np.equal(after, states)]
+    np.savetxt(path, table, "%g", ",", header="s,a,r,sp,done", comments="")
+
+
+def time_command(name: str, *arguments: str) -> None:
+    started = time.perf_counter()
+    command = [str(Path(sys.executable).with_name("ebo-tabular")), *arguments]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"{' '.join(command)} failed")
+    wall, cpu = time.perf_counter() - started, usage.ru_utime + usage.ru_stime
+    print(f"{name}: {wall:.1f} s, {cpu:.1f} CPU s, {usage.ru_maxrss * GB_PER_RSS_UNIT:.2f} GB")
+
+
+def commands() -> None:
+    """Time `fit` and `learn` as whole commands."""
+    cases = {
+        "30 rows": (random_mdp(4, 2), 30, 4000),
+        "100 states, 4 actions, 50,000 rows": (random_mdp(100, 4), 50_000, 4000),
+        "Taxi, 100,000 rows": (gymnasium_mdp("Taxi-v4", 0.99), 100_000, 4000),
+        "1,000 states, 10 actions, 200,000 rows, 100 draws": (random_mdp(1000, 10), 200_000, 100),
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        log = Path(folder, "log.csv")
+        for name, (mdp, rows, samples) in cases.items():
+            is_taxi = mdp.start is not None
+            write_log(log, mdp, rows, noise=0 if is_taxi else 0.5, has_end=is_taxi)
+            time_command(name, "fit", str(log), f"--gamma={mdp.gamma}", f"--samples={samples}")
+    time_command("learn deep-sea:10", "learn", "deep-sea:10")
+
+
 if __name__ == "__main__":
-    main()
+    tyro.extras.subcommand_cli_from_dict({"commands": commands, "samplers": samplers})

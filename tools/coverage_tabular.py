@@ -193,8 +193,8 @@ def main(
     print_row("Stated → true, %", *(f"{low:g}–{high:g}" for low, high in pairwise(edges)))
     print_row(*["---"] * len(edges))
     for key, field in (("best", "probability_best"), ("better", "probability_better")):
-        for group, results in pooled.items():
-            print_calibration(f"`{field}`, {group} rows", key, results)
+        for group in groups:
+            print_calibration(f"`{field}`, {group} rows", key, pooled[group])
 
 
 if __name__ == "__main__":

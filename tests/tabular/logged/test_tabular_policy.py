@@ -124,7 +124,7 @@ def test_states_beyond_the_log_are_named_and_states_never_left_need_no_action():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"policy": {"a": "x"}}, "policy: there is no action for the state 'b'"),
+        ({"policy": {"a": "x", "bb": "x"}}, "no action for the state 'b'.*has no 'bb'"),
         ({"policy": {"a": "x", "b": "xx"}}, "never takes the action 'xx'.*did you mean 'x'"),
         ({"policy": {"A": "x", "b": "x"}}, "'A' differs only in case from 'a' of the log"),
         ({"policy": {"a": {"x": 0.5}, "b": "x"}}, "state 'a' sum to 0.5"),

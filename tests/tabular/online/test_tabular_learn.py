@@ -68,10 +68,11 @@ def test_tasks_have_their_known_best_returns(task, horizon, best):
     assert (result.horizon, result.best_return) == (horizon, pytest.approx(best, abs=5e-4))
 
 
-def test_one_path_in_2_to_the_n_reaches_the_treasure():
-    with open_task("deep-sea:5") as task:
-        value = task.model.expected_return(np.full(task.shape, 0.5), 5)
-    assert value == pytest.approx(2**-5 - 0.005)
+@pytest.mark.parametrize("size", [5, 20])
+def test_one_path_in_2_to_the_n_reaches_the_treasure(size):
+    with open_task(f"deep-sea:{size}") as task:
+        value = task.model.expected_return(np.full(task.shape, 0.5), size)
+    assert value == pytest.approx(2**-size - 0.005)
 
 
 @pytest.mark.parametrize("task", ["river-swim", "gymnasium:CliffWalking-v1"])

@@ -175,8 +175,8 @@ def _compare(values: NDArray, level: float) -> Comparison:
     value, baseline = values
     gain = value - baseline
     gain[abs(gain) <= _TIE_TOLERANCE * abs(baseline)] = 0
-    estimates = (_estimate(draws, level) for draws in (value, baseline, gain))
-    return Comparison(*estimates, probability_better=(gain > 0).mean(axis=0))
+    estimates = _estimate(value, level), _estimate(baseline, level), _estimate(gain, level)
+    return Comparison(*estimates, (gain > 0).mean(axis=0))
 
 
 def _estimate(draws: NDArray, level: float) -> Estimate:

@@ -90,7 +90,9 @@ def by_posterior(
     best = greedy_shares(optimal)
     if prior is None:
         prior = _learned_prior(log, gamma, mean, std, visits == 0)
-    tables = (np.where(available, table, np.nan) for table in (mean, std, lower, upper))
+    tables = mean, std, lower, upper
+    for table in tables:
+        table[~available] = np.nan
     policy = question and question.answer(solved.values, log, visits, posterior.mean(), level)
     return Summary(visits, *tables, best, *prior, _independent(settings.samples), policy)
 

@@ -6,10 +6,14 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from ebo_tabular.logged.reading.transitions import ENDED
 from ebo_tabular.samplers.limits import MAX_MAGNITUDE
 from ebo_theory import InputError
+
+# A sparse product pays once a matrix has this many times more entries than non-zero ones.
+_SPARSE_ABOVE = 20
 
 
 class Model(NamedTuple):
@@ -28,10 +32,12 @@ class Model(NamedTuple):
 
     def expected_return(self, policy: NDArray, horizon: int) -> float:
         """That of a policy [A, S]."""
-        chain = np.einsum("as,ast->st", policy, self.transitions)
+        flow = np.einsum("as,ast->st", policy, self.transitions).T
+        if flow.size > _SPARSE_ABOVE * max(np.count_nonzero(flow), 1000):
+            flow = sparse.csr_array(flow)
         occupancy = present = self.start
         for _ in range(horizon - 1):
-            present = present @ chain
+            present = flow @ present
             occupancy = occupancy + present
         return float(occupancy @ (policy * self.rewards).sum(axis=0))
 
@@ -94,7 +100,7 @@ class _Space:
         from gymnasium import spaces
 
         self._space, self._what = space, what
-        parts = space.spaces if isinstance(space, spaces.Tuple) else [space]
+        parts: Any = space.spaces if isinstance(space, spaces.Tuple) else [space]
         if isinstance(space, spaces.MultiDiscrete):
             sizes, firsts = space.nvec.ravel(), space.start.ravel()
         elif all(isinstance(part, spaces.Discrete) for part in parts):

@@ -159,11 +159,14 @@ def print_learning(learning: Learning) -> None:
 
 def _with_reach(row: dict[str, Any], name: str) -> str:
     mean, upper = row[name], row[f"{name}_upper"]
-    digits = ",.0f" if 100 <= abs(mean) < 1e9 else ".3g"
     if upper is None:
-        return f"{mean:{digits}}"
+        return _rounded(mean, 3)
     reach = upper - mean if upper - mean > 1e-9 * abs(mean) else 0
-    return f"{mean:{digits}} ± {reach:{digits}}"
+    return f"{_rounded(mean, 3)} ± {_rounded(reach, 2)}"
+
+
+def _rounded(value: float, digits: int) -> str:
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e9 else f"{value:.{digits}g}"
 
 
 def print_experiment(measurements: Sequence[Measurement]) -> None:

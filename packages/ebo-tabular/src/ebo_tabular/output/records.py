@@ -42,7 +42,7 @@ def _plain(value: Any) -> Any:
 
 
 def fit_json(fit: Fit) -> str:
-    fields = vars(fit) | {"policy": fit.policy and vars(fit.policy)}
+    fields: dict[str, Any] = vars(fit) | {"policy": fit.policy and vars(fit.policy)}
     return to_json(**fields, unvisited=fit.visits == 0, available=fit.available)
 
 

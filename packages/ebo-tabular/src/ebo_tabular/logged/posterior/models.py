@@ -57,7 +57,7 @@ class SparseLaws:
         return (self._blocks @ values.ravel()).reshape(len(values), -1)
 
     def solve(self, weights: NDArray, rewards: NDArray, wanted: NDArray) -> NDArray:
-        draws = np.flatnonzero(wanted)
+        draws = np.flatnonzero(wanted).tolist()
         return np.array([self._solve_one(draw, weights[draw], rewards[draw]) for draw in draws])
 
     def _solve_one(self, draw: int, weights: NDArray, rewards: NDArray) -> NDArray:

@@ -38,8 +38,8 @@ def solve_draws(
     num_states = available.shape[1]
     barred = np.where(available, 0, -np.inf)
     batch = max(1, _BATCH_ENTRIES // (available.size * (num_states + 1)))
-    tables = (np.empty((count, *available.shape)) for _ in range(2))
-    solved = Solved(*tables, values=np.empty((len(policies), count, num_states)))
+    shape = count, *available.shape
+    solved = Solved(np.empty(shape), np.empty(shape), np.empty((len(policies), count, num_states)))
 
     def solve(first: int) -> int:
         rng, size = np.random.default_rng([seed, first]), min(batch, count - first)

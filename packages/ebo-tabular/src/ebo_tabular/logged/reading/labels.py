@@ -13,6 +13,7 @@ _MISSING = ("", "nan", "n/a", "#n/a", "null")
 _STRAY = re.compile("[\u00ad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
 # These are invisible too, but not in a category that says so: fillers and variation selectors.
 _BLANK = re.compile("[\u034f\u115f\u1160\u180b-\u180d\ufe00-\ufe0f\U000e0100-\U000e01ef]")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")  # a terminal's colour codes
 # Unicode counts x² as a form of x2, but nobody would take one for the other.
 _VISIBLE_FORMS = ("<super>", "<sub>", "<circle>", "<fraction>", "<square>")
 
@@ -67,7 +68,7 @@ def _look(name: str) -> str:
         letter
         if unicodedata.decomposition(letter).startswith(_VISIBLE_FORMS)
         else unicodedata.normalize("NFKD", letter)
-        for letter in name
+        for letter in _COLOUR.sub("", name)
         if letter.isspace() or unicodedata.category(letter) not in ("Cc", "Cf")
     )
     return unicodedata.normalize("NFD", _plain_spaces(_BLANK.sub("", letters)).casefold()).strip()

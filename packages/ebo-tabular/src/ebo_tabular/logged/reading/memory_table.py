@@ -5,7 +5,6 @@ Their cells become the text that a CSV would hold, so that both give the same re
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -109,7 +108,7 @@ def cell_text(cell: Any) -> str:
 
 def _number(cell: Any) -> Any:
     cell = _plain(cell)
-    return cell if isinstance(cell, Real) and abs(cell) < math.inf else str(cell).strip()
+    return cell if isinstance(cell, int | float) and abs(cell) < math.inf else str(cell).strip()
 
 
 def _plain(cell: Any) -> Any:

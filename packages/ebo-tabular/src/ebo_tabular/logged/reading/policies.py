@@ -35,14 +35,14 @@ def read_policy(
     with open_table(_as_rows(source, log, what), header, what) as table:
         shares = NumberColumn("probability", ".")
         places: dict[tuple[int, int], str] = {}
-        for place, (state, action, *share) in table.rows:
+        for place, (state, action, *rest) in table.rows:
             pair = states.index(state, "state", place), actions.index(action, "action", place)
             if pair in places:
                 raise InputError(
                     f"{place} repeats {state!r}, {action!r} of {places[pair]}; keep one"
                 )
             places[pair] = place
-            cell = share[0] if share else 1.0
+            cell = rest[0] if rest else 1.0
             # A probability has no thousands, so a comma can only be its decimal mark.
             shares.append(cell.replace(",", ".") if isinstance(cell, str) else cell, place)
         policy, listed = np.zeros(shape), np.zeros(shape[0], bool)
@@ -54,8 +54,10 @@ def read_policy(
                 if share > 0:
                     _check_action(actions.names[a], a, allowed[s], log, places[s, a])
                     policy[s, a] = share
-        _check_states(policy, listed, log, has_shares="probability" in table.roles)
-    _warn_of_unknown(what, "states", states.names[shape[0] :])
+        unknown = states.names[shape[0] :]
+        _check_listed(listed, unknown, log)
+        _check_sums(policy, listed, log, has_shares="probability" in table.roles)
+    _warn_of_unknown(what, "states", unknown)
     # Under the prior all actions of such a state are alike.
     policy[~listed] = allowed[~listed]
     return policy / policy.sum(axis=1, keepdims=True)
@@ -71,12 +73,16 @@ def _check_action(name: str, index: int, allowed: NDArray, log: Transitions, pla
         raise InputError(f"{place}: the action {name!r} is ruled out in this state; choose another")
 
 
-def _check_states(policy: NDArray, listed: NDArray, log: Transitions, has_shares: bool) -> None:
-    missing = [log.states[state] for state in np.unique(log.state) if not listed[state]]
-    if missing:
+def _check_listed(listed: NDArray, unknown: list[str], log: Transitions) -> None:
+    if missing := [log.states[state] for state in np.unique(log.state) if not listed[state]]:
+        hint = f" (the log has no {_some(unknown)})" if unknown else ""
         raise InputError(
-            f"there is no action for the state {_some(missing)}; give one for each state of the log"
+            f"there is no action for the state {_some(missing)}{hint}; "
+            "give one for each state of the log"
         )
+
+
+def _check_sums(policy: NDArray, listed: NDArray, log: Transitions, has_shares: bool) -> None:
     totals = policy.sum(axis=1)
     if (wrong := listed & (abs(totals - 1) > _SUM_TOLERANCE)).any():
         name, total = log.states[wrong.argmax()], totals[wrong.argmax()]
