@@ -164,7 +164,7 @@ def test_the_value_check_against_returns_worked_by_hand(env):
     """Both pay 1 for three steps. HostCounter is then cut off, and the critic gives the rest."""
     policy = ecppo.train(env, gamma=0.5, **BRIEF).policy()
     check = ecppo.evaluate(policy, episodes=5, num_envs=2).value
-    (first, last), (uncertainty, _) = policy.value([[0.0], [3.0]])
+    (first, last), (uncertainty, _) = np.array(policy.value([[0.0], [3.0]]))
     observed = 1.75 + (env is HostCounter) * last / 8
     expected = first, observed, abs(first - observed), uncertainty
     assert tuple(vars(check).values()) == pytest.approx(expected, abs=1e-4)

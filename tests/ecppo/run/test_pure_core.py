@@ -35,7 +35,7 @@ def test_jit_scan_and_vmap_over_seeds_and_rates_equal_train(backend):
         for name, expected in hosted.metrics.items():
             np.testing.assert_allclose(metrics[name][number], expected, rtol=5e-3, atol=1e-4)
         expected = hosted.policy(1).value(np.ones(4)).mean
-        assert values[number, 1] == pytest.approx(expected, rel=5e-3)
+        np.testing.assert_allclose(values[number, 1], expected, rtol=5e-3)
     with pytest.raises(ecppo.UsageError, match="several seeds"):
         agent.policy(states)
 

@@ -222,7 +222,7 @@ def portable(parts: Parts) -> Parts:
 
 def _spread(array: jax.Array, features: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     """`array`, which ends in `shape`, for each observation."""
-    if jnp.shape(array)[jnp.ndim(array) - len(shape) :] != shape:
+    if np.shape(array)[np.ndim(array) - len(shape) :] != shape:
         raise ValueError
     return jnp.broadcast_to(array, (*features.shape[:-1], *shape))
 
