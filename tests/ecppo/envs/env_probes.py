@@ -51,22 +51,29 @@ def opened(source, **options):
         env.shutdown()
 
 
+def keys_for(seed, *shape, impl="threefry2x32"):
+    """Keys from NumPy, since compiling JAX's generator would take most of these tests' time."""
+    words = 2 if impl == "threefry2x32" else 4
+    data = np.random.default_rng(seed).integers(2**32, size=(*shape, words), dtype=np.uint32)
+    return jax.random.wrap_key_data(data, impl=impl)
+
+
 def play(env, choose, steps, count, start=None, seed=0):
     """The last (state, observations, mask), and the steps, of `choose(key, observations, mask)`."""
 
-    def advance(carry, key):
+    def advance(carry, keys):
         state, observations, mask = carry
-        actions = choose(key, observations, mask)
-        state, step = env.step(jax.random.split(key, count), state, actions)
+        actions = choose(keys[0], observations, mask)
+        state, step = env.step(keys[1], state, actions)
         return (state, step.observation, step.mask), (step, observations, actions)
 
-    def run(start):
-        start = start or env.reset(jax.random.split(jax.random.key(seed), count))
-        return jax.lax.scan(advance, start, jax.random.split(jax.random.key(seed + 1), steps))
+    def run(start, first_keys, keys):
+        return jax.lax.scan(advance, start or env.reset(first_keys), keys)
 
-    last, (step, seen, actions) = jax.block_until_ready(jax.jit(run)(start))
+    keys = keys_for(seed + 1, steps, impl="rbg"), keys_for(seed + 2, steps, count)
+    last, record = jax.block_until_ready(jax.jit(run)(start, keys_for(seed, count), keys))
     env.raise_pending()
-    return last, *jax.device_get((step, seen, actions))
+    return last, *jax.device_get(record)
 
 
 def at_random(env):

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.special
-from env_probes import Walk, at_random, opened, play
+from env_probes import Walk, at_random, keys_for, opened, play
 from gymnasium import spaces
 from probes import Counter
 
@@ -73,7 +73,7 @@ def test_barred_actions_leave_entropy_and_gradients_finite(distribution, allowed
 
     @jax.jit
     def measure(outputs):
-        actions = distribution.sample({}, outputs, distribution.noise(jax.random.key(0), (200,)))
+        actions = distribution.sample({}, outputs, np.random.default_rng(0).gumbel(size=(200, 4)))
         terms = functools.partial(distribution.log_prob_and_entropy, {}, actions=actions[0])
         return actions, terms(outputs), jax.jacrev(terms)(outputs)
 
@@ -93,6 +93,7 @@ def test_a_scaled_gaussian_maps_onto_finite_bounds_only():
     assert Gaussian((3,), *bounds).to_env(samples)[0].tolist() == [100, 3, 3]
     wide = {"log_std": jnp.full(3, 50.0)}
     np.testing.assert_allclose(scaled.project(wide)["log_std"], [np.log(2), 10, 10], rtol=1e-6)
+    assert scaled.project({"log_std": -wide["log_std"]})["log_std"].tolist() == [-4, -10, -10]
     assert Gaussian((3,), *bounds).project(wide) is wide
 
 
@@ -176,7 +177,7 @@ def test_a_mask_that_bars_everything_names_its_step(env):
 
 def test_an_empty_mask_is_found_under_vmap():
     with opened(JaxMasked(0), action_mask=True) as env:
-        jax.jit(jax.vmap(env.reset))(jax.random.split(jax.random.key(0), (2, 3)))
+        jax.jit(jax.vmap(env.reset))(keys_for(0, 2, 3))
         with pytest.raises(ecppo.UsageError, match="at step 0"):
             env.raise_pending()
 

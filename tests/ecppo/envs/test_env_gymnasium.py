@@ -10,7 +10,7 @@ import gymnasium
 import jax
 import numpy as np
 import pytest
-from env_probes import Walk, at_random, opened, play
+from env_probes import Walk, at_random, keys_for, opened, play
 from gymnasium import spaces
 from gymnasium.utils import EzPickle
 
@@ -55,6 +55,7 @@ def test_an_edit_that_cannot_be_copied_is_refused():
         first_step(env)
 
 
+@pytest.mark.slow
 def test_edits_reach_copies_of_box2d_and_mujoco_environments():
     lander, hopper = gymnasium.make("LunarLander-v3"), gymnasium.make("Hopper-v5")
     lander.reset(seed=0)
@@ -63,7 +64,7 @@ def test_edits_reach_copies_of_box2d_and_mujoco_environments():
     for user, action in ((lander, np.int32(0)), (hopper, np.zeros(3, "f4"))):
         with opened(user) as env:
             _, step, *_ = play(env, lambda *_, action=action: action[None], 5, 1)
-        user.reset(seed=int(jax.random.key_data(jax.random.split(jax.random.key(0), 1))[0, 0]))
+        user.reset(seed=int(jax.random.key_data(keys_for(0, 1))[0, 0]))
         expected = [user.step(action)[0] for _ in range(5)]
         np.testing.assert_allclose(step.observation[:, 0], expected, rtol=1e-6)
 
@@ -91,6 +92,7 @@ def test_check_env_notices_a_generator_that_the_seed_does_not_reach():
         ecppo.check_env(drawing(lambda env: env.own.random()), steps=3)
 
 
+@pytest.mark.slow
 def test_seeded_randomness_raises_no_warning():
     source = drawing(lambda env: env.np_random.random())
     with warnings.catch_warnings(action="error"), opened(source) as env:

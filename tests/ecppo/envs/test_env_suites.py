@@ -7,13 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from env_probes import Walk, at_random, opened, play
+from env_probes import Walk, at_random, keys_for, opened, play
 from probes import Counter
 
 import ecppo
 from ecppo.envs.names import EXTRAS
-
-slow = pytest.mark.slow
 
 
 def starts_of(step):
@@ -24,7 +22,7 @@ def assert_all_differ(rows):
     assert len(rows) > 3 and len(np.unique(rows, axis=0)) == len(rows)
 
 
-@slow
+@pytest.mark.slow
 def test_brax_limits_time_and_resets_to_fresh_states():
     args = {"episode_length": 10, "backend": "spring"}
     with opened("brax:inverted_pendulum", args=args) as env:
@@ -36,7 +34,7 @@ def test_brax_limits_time_and_resets_to_fresh_states():
     assert np.abs(starts_of(step)).max() < 0.02
 
 
-@slow
+@pytest.mark.slow
 def test_braxs_training_wrappers_are_refused():
     import brax.envs
 
@@ -44,7 +42,7 @@ def test_braxs_training_wrappers_are_refused():
         ecppo.check_env(brax.envs.create("fast"))
 
 
-@slow
+@pytest.mark.slow
 def test_snake_tells_its_time_limit_from_a_crash_in_the_same_step():
     def crash_at_times(key, observations, mask):
         return jnp.where(jnp.arange(16) < 8, at_random(env)(key, observations, mask), 0)
@@ -59,7 +57,7 @@ def test_snake_tells_its_time_limit_from_a_crash_in_the_same_step():
     assert (starts_of(step)[:, -1] == 0).all() and len(np.unique(starts_of(step), axis=0)) > 100
 
 
-@slow
+@pytest.mark.slow
 def test_a_trapped_snake_is_no_error():
     with opened("jumanji:Snake-v1", args={"num_rows": 1, "num_cols": 4}) as env:
         _, step, *_ = play(env, at_random(env), 40, 8)
@@ -67,7 +65,7 @@ def test_a_trapped_snake_is_no_error():
     assert trapped.any() and step.mask[trapped].all() and step.terminated[1:][trapped[:-1]].all()
 
 
-@slow
+@pytest.mark.slow
 def test_a_mask_over_combinations_is_kept_whole():
     args = {"time_limit": 50, "num_cols": 5}
     with opened("jumanji:Tetris-v0", args=args) as env:
@@ -76,11 +74,11 @@ def test_a_mask_over_combinations_is_kept_whole():
     assert not masks.all() and masks[np.arange(40), *actions.reshape(40, 2).T].all()
 
 
-@slow
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["Connector-v3", "RubiksCube-v0", "SearchAndRescue-v0", "TSP-v1"])
 def test_jumanjis_other_kinds_of_action_trace(name):
     with opened(f"jumanji:{name}") as env:
-        keys = jax.random.split(jax.random.key(0), 2)
+        keys = keys_for(0, 2)
         state, observations, mask = jax.eval_shape(env.reset, keys)
         actions = jax.eval_shape(at_random(env), keys[0], observations, mask)
         after, step = jax.eval_shape(env.step, keys, state, actions)
@@ -88,7 +86,7 @@ def test_jumanjis_other_kinds_of_action_trace(name):
     assert step.reward.shape == (2,) and step.observation.shape == (2, env.spaces.features)
 
 
-@slow
+@pytest.mark.slow
 def test_navix_tells_the_goal_from_its_time_limit():
     with opened("navix:Navix-Empty-Random-5x5-v0", args={"max_steps": 12}) as env:
         _, step, *_ = play(env, lambda key, *_: jax.random.randint(key, (16,), 1, 3), 48, 16)
@@ -100,16 +98,19 @@ def test_navix_tells_the_goal_from_its_time_limit():
     assert step.truncated.any() and len(np.unique(starts_of(step), axis=0)) > 10
 
 
-@slow
+@pytest.mark.slow
 def test_craftax_tells_death_from_its_time_limit():
     with opened("craftax:Craftax-Classic-Symbolic-v1", params={"max_timesteps": 2}) as env:
 
         def choose(*_):
             return jnp.zeros(4, jnp.int32)
 
-        state, *rest = jax.jit(env.reset)(jax.random.split(jax.random.key(0), 4))
-        state = state.replace(player_health=state.player_health.at[0].set(0))
-        _, step, *_ = play(env, choose, 2, 4, start=(state, *rest))
+        def reset_with_one_dead(keys, reset=env.reset):
+            state, *rest = reset(keys)
+            return state.replace(player_health=state.player_health.at[0].set(0)), *rest
+
+        env.reset = reset_with_one_dead
+        _, step, *_ = play(env, choose, 2, 4)
     assert step.terminated.tolist() == [[True, False, False, False], [False] * 4]
     assert step.truncated.tolist() == [[False] * 4, [False, True, True, True]]
     assert_all_differ(starts_of(step))
@@ -122,6 +123,7 @@ def test_a_missing_extra_gives_its_install_command(library, monkeypatch):
         ecppo.check_env(f"{library}:any")
 
 
+@pytest.mark.slow
 def test_an_edit_to_a_jax_environment_is_not_hidden_by_its_jit_cache():
     from gymnax.wrappers.purerl import GymnaxWrapper
 
@@ -142,6 +144,7 @@ def test_a_jax_environment_that_draws_from_numpy_is_noticed():
         pass
 
 
+@pytest.mark.slow
 def test_scalars_of_a_jax_environments_info():
     with opened("Catch-bsuite", log_info=("discount",)) as env:
         _, step, *_ = play(env, at_random(env), 9, 1)
@@ -150,18 +153,12 @@ def test_scalars_of_a_jax_environments_info():
         opened("Catch-bsuite", log_info=("discont",)).__enter__()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [
-        "gymnasium:CartPole-v1",
-        "envpool:CartPole-v1",
-        *(
-            pytest.param(name, marks=slow)
-            for name in (
-                *("CartPole-v1", "Catch-bsuite", "Breakout-MinAtar"),
-                *("jumanji:Snake-v1", "navix:Navix-Empty-Random-5x5-v0"),
-            )
-        ),
+        *("gymnasium:CartPole-v1", "envpool:CartPole-v1", "CartPole-v1", "Catch-bsuite"),
+        *("Breakout-MinAtar", "jumanji:Snake-v1", "navix:Navix-Empty-Random-5x5-v0"),
     ],
 )
 def test_pictures_follow_the_first_copy(name):

@@ -5,7 +5,7 @@ import gymnasium
 import jax
 import numpy as np
 import pytest
-from env_probes import Walk, at_random, opened, play
+from env_probes import Walk, at_random, keys_for, opened, play
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import vector as wrappers
 
@@ -100,13 +100,11 @@ def test_envpool_gives_only_transitions_with_their_true_final_observations(sourc
 
 def test_the_key_seeds_an_envpool():
     with opened("envpool:CartPole-v1") as env:
-        first, again, other = (
-            np.asarray(env.reset(jax.random.split(jax.random.key(seed), 3))[1])
-            for seed in (0, 0, 1)
-        )
+        first, again, other = (np.asarray(env.reset(keys_for(seed, 3))[1]) for seed in (0, 0, 1))
     assert (first == again).all() and not np.isin(other, first).any()
 
 
+@pytest.mark.slow
 def test_atari_frames_stay_bytes():
     with opened("envpool:Pong-v5", keep_bytes=True) as env:
         _, step, *_ = play(env, at_random(env), 2, 2)
@@ -127,6 +125,7 @@ def test_a_vector_resumes_with_fresh_episodes_and_says_so(source):
 @pytest.mark.parametrize(
     "make", [cart_pool, lambda: gymnasium.make_vec("CartPole-v1", 3, "sync")], ids=["pool", "sync"]
 )
+@pytest.mark.slow
 def test_evaluation_leaves_a_users_vector_alone(make):
     steps = []
     for evaluates in (False, True):
@@ -146,9 +145,10 @@ def test_evaluation_carries_the_statistics_of_a_users_wrapper():
     with opened(vector) as env:
         evaluation = env.for_evaluation()
         vector.obs_rms.mean[:] = -7
-        np.testing.assert_allclose(evaluation.reset(jax.random.split(jax.random.key(0), 3))[1], 7)
+        np.testing.assert_allclose(evaluation.reset(keys_for(0, 3))[1], 7)
 
 
+@pytest.mark.slow
 def test_evaluation_rebuilds_an_asynchronous_vector_and_says_so():
     vector = forked()
     with opened(vector) as env, pytest.warns(UserWarning, match="set_attr"):

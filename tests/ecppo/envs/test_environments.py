@@ -33,6 +33,7 @@ def test_every_gymnax_environment_fits_the_loop(name):
     assert jax.eval_shape(run, jax.random.key(0))["value_loss"].shape == (2,)
 
 
+@pytest.mark.slow
 def test_arguments_and_parameters_reach_the_environment():
     catch = make_environment(
         "Catch", EnvOptions({"rows": 6, "columns": 3}, {"max_steps_in_episode": 2})
@@ -151,6 +152,7 @@ def test_check_env_says_what_is_wrong(env, message):
 
 
 @pytest.mark.parametrize("env", [Counter, HostCounter, "Pendulum-v1", "probes:Situations"])
+@pytest.mark.slow
 def test_check_env_accepts_sound_environments(env):
     assert ecppo.check_env(env, steps=10) is None
 

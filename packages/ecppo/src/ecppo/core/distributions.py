@@ -14,10 +14,10 @@ import numpy as np
 
 Params = dict[str, jax.Array]
 
-MIN_LOG_STD = -10.0
-MAX_LOG_STD = math.log(2.0)
-"""The width of [-1, 1]. A wider Gaussian gains entropy that clipping throws away."""
-MAX_UNBOUNDED_LOG_STD = 10.0
+LOG_STD_RANGE = (-4.0, math.log(2.0))
+"""For an action with bounds. A wider Gaussian gains only entropy that clipping throws away. A
+narrower one is smaller than a step of its mean, which then jumps past a bound and stays there."""
+UNBOUNDED_LOG_STD_RANGE = (-10.0, 10.0)
 NO_BOUND = 1e10
 """Environments write "no bound" as the largest float as often as they write infinity."""
 
@@ -136,8 +136,8 @@ class Gaussian:
         """Keep the scale in range: the entropy bonus widens an action without effect for ever."""
         if not self.scaled:
             return params
-        highest = np.where(self._bounded(), MAX_LOG_STD, MAX_UNBOUNDED_LOG_STD).astype("f4")
-        return {"log_std": jnp.clip(params["log_std"], MIN_LOG_STD, highest)}
+        ranges = np.where(self._bounded()[:, None], LOG_STD_RANGE, UNBOUNDED_LOG_STD_RANGE)
+        return {"log_std": jnp.clip(params["log_std"], *ranges.astype("f4").T)}
 
     def noise(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
         return jax.random.normal(key, (*shape, self.size), jnp.float32)
