@@ -17,25 +17,30 @@ from ecppo.networks.torso import Torso
 from ecppo.plugins import blame
 
 
+def build_network(
+    config: Config, parts: Parts, spaces: Spaces, *, outputs: int, last_gain: float
+) -> Network:
+    """A network on the torso's features, or else on the observation."""
+    if config.network in (None, "cnn"):
+        assert config.activation is not None
+        torso = _torso(config, spaces)
+        features = spaces.features if torso is None else torso.outputs
+        return Perceptron((features, *config.hidden, outputs), config.activation, last_gain)
+    factory = parts.get(config, "network")
+    with blame(f"network({outputs}), which must make a flax module with that many outputs,"):
+        return FlaxNetwork(factory(outputs), spaces, outputs)
+
+
 def build_model(config: Config, parts: Parts, spaces: Spaces) -> Model:
-    torso = _torso(config, spaces)
-    features = spaces.features if torso is None else torso.outputs
-
-    def network(outputs: int, last_gain: float) -> Network:
-        if config.network in (None, "cnn"):
-            assert config.activation is not None
-            return Perceptron((features, *config.hidden, outputs), config.activation, last_gain)
-        factory = parts.get(config, "network")
-        with blame(f"network({outputs}), which must make a flax module with that many outputs,"):
-            return FlaxNetwork(factory(outputs), spaces, outputs)
-
     return Model(
         spaces=spaces,
-        torso=torso,
-        actor=network(spaces.actions.size, 0.01),
-        value_network=network(1, 1.0),
+        torso=_torso(config, spaces),
+        actor=build_network(config, parts, spaces, outputs=spaces.actions.size, last_gain=0.01),
+        value_network=build_network(config, parts, spaces, outputs=1, last_gain=1.0),
         critic=_critic(config, parts),
-        normalize_observations=config.normalize_observations,
+        normalize_observations=bool(config.normalize_observations),
+        keep_sparse=bool(config.keep_sparse),
+        scale_values=bool(config.scale_values),
     )
 
 

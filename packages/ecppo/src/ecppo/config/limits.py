@@ -37,6 +37,10 @@ def check_combinations(config: Config) -> None:
             f"phi_high ({config.phi_high}) must not be below phi_low ({config.phi_low}): "
             "φ falls as uncertainty grows."
         )
+    if config.scale_values and config.normalize_rewards:
+        raise UsageError(
+            "scale_values and normalize_rewards both rescale rewards; turn off either."
+        )
     if len(set(config.log_info)) < len(config.log_info):
         raise UsageError(f"log_info has a name twice, in {list(config.log_info)}; keep one.")
     for name, known in _BUILT_IN.items():

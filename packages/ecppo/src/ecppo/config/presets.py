@@ -20,6 +20,16 @@ AGENTS = {
     "ppo": AgentPreset({"critic": "point", "schedule": "constant"}),
     "ensemble": AgentPreset({"critic": "ensemble", "schedule": "sigmoid"}),
     "laplace": AgentPreset({"critic": "laplace", "schedule": "sigmoid"}),
+    "optimistic": AgentPreset(
+        {
+            "critic": "ensemble",
+            "schedule": "constant",
+            "optimism": 10.0,
+            "value_clip": False,
+            "normalize_observations": True,
+            "keep_sparse": True,
+        }
+    ),
 }
 
 PAPER_BATCH_SIZE = 8192
@@ -63,13 +73,21 @@ def fill_in(config: Config) -> Config:
     """Replace each None that the agent or the preset decides. Explicit settings always win."""
     if config.agent not in AGENTS:
         raise UsageError(f"agent {config.agent!r} is unknown. {suggest(config.agent, AGENTS)}")
-    config = _with_defaults(config, AGENTS[config.agent].defaults)
     paper = config.preset == "paper"
+    if config.network == "cnn":  # Images stay bytes, which the encoder scales.
+        config = _with_defaults(config, {"normalize_observations": False})
+    config = _with_defaults(config, AGENTS[config.agent].defaults)
+    config = _with_defaults(config, {"value_clip": paper})
+    if config.value_clip or config.normalize_rewards:
+        config = _with_defaults(config, {"scale_values": False})
     paper_env = config.env if paper else ""
     defaults = {
         "activation": "leaky_relu" if paper and config.critic == "laplace" else "relu",
         "time_limits": "terminal" if paper or config.env in _LIMIT_IS_THE_END else "bootstrap",
         "scale_actions": not paper,
+        "scale_values": config.optimism is not None or not paper,
+        "normalize_observations": False,
+        "keep_sparse": False,
     }
     return dataclasses.replace(
         _with_defaults(config, defaults),

@@ -87,8 +87,19 @@ class _Environment:
         was=False,
         shapes_policy=True,
     )
-    normalize_observations: Switch = setting(
-        False, "Standardise observations by their running mean and variance.", shapes_policy=True
+    normalize_observations: Switch | None = setting(
+        None,
+        "Standardise observations by their running mean and variance. Off, but for the optimistic "
+        "agent without cnn.",
+        shapes_policy=True,
+    )
+    keep_sparse: Switch | None = setting(
+        None,
+        "When standardising, leave alone the features that are always 0 or 1, and move the "
+        "statistics only between rollouts. On for the optimistic agent.",
+        was=False,
+        shapes_policy=True,
+        needs=("normalize_observations", True),
     )
     normalize_rewards: Switch = setting(
         False,
@@ -102,7 +113,20 @@ class _Ppo:
     """PPO"""
 
     clip: Positive = setting(
-        0.2, "c: the clip range of the policy ratio before scaling, and of the value.", role="rate"
+        0.2, "c: the clip range of the policy ratio, before φ scales it.", role="rate"
+    )
+    value_clip: Switch | None = setting(
+        None,
+        "Also clip each update's change of a value to c, which makes large values slow to learn. "
+        "Off, except under the paper preset.",
+        was=True,
+    )
+    scale_values: Switch | None = setting(
+        None,
+        "Let the critic learn in units of the largest discounted return. Values are still reported "
+        "in the reward's units. On, except with value_clip, normalize_rewards or the paper preset.",
+        was=False,
+        shapes_policy=True,
     )
     learning_rate: NonNegative = setting(0.005, "The optimiser's first step size.", role="rate")
     anneal_learning_rate: Switch = setting(
@@ -208,6 +232,30 @@ class _Uncertainty:
 
 
 @dataclass(frozen=True, kw_only=True)
+class _Optimism:
+    """Optimism"""
+
+    optimism: NonNegative | None = setting(
+        None,
+        "κ: during a search, the weight of the bonus's advantage against the reward's. 10 for the "
+        "optimistic agent; the others do not search unless it is set.",
+        role="rate",
+    )
+    optimism_gate: Literal["auto", "open"] = setting(
+        "auto", "auto searches while the returns are stuck, and open whatever they do."
+    )
+    optimism_until: Share = setting(
+        0.75, "The share of the budget after which there is no search.", role="rate"
+    )
+    optimism_patience: Positive = setting(
+        20.0, "Updates without progress after which returns count as stuck.", role="rate"
+    )
+    optimism_entropy: NonNegative = setting(
+        0.05, "What a search adds to the entropy weight.", role="rate"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class _Watching:
     """Watching and saving"""
 
@@ -238,7 +286,7 @@ class _Watching:
 
 # Dataclasses gather fields from the last base to the first.
 @dataclass(frozen=True, kw_only=True)
-class Config(_Watching, _Uncertainty, _Networks, _Ppo, _Environment, _Run):
+class Config(_Watching, _Optimism, _Uncertainty, _Networks, _Ppo, _Environment, _Run):
     """The settings of a run, as `Result.config` and `Policy.config` hold them.
 
     Each field is a keyword of `train`, a key of a TOML file and a flag. Its `metadata["help"]` says

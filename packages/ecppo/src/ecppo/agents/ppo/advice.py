@@ -1,4 +1,4 @@
-"""Warnings about a run whose clip range does not adapt."""
+"""Warnings about a run that saw no signal, or whose clip range did not adapt."""
 
 import numpy as np
 
@@ -7,6 +7,38 @@ from ecppo.config.settings import Config
 # Mean φ counts as at an end within this share of its range.
 _MARGIN = 0.1
 _FEWEST_UPDATES = 10
+# A return counts as nothing within this share of the worst.
+_NOTHING = 0.01
+
+
+def no_signal_warning(config: Config, metrics: dict[str, np.ndarray]) -> str | None:
+    """What to try if some seed's returns never varied, or it only learned to avoid costs."""
+    curves = [curve[np.isfinite(curve)] for curve in metrics["episode_return"]]
+    remedy = "Try --agent optimistic, which searches for rewards that chance does not find."
+    if config.optimism is not None:
+        remedy = "Give the search more steps, or check that the reward can be reached."
+    flat = [c for c in curves if len(c) > 1 and np.allclose(c, c[0], rtol=1e-5, atol=0)]
+    if flat:
+        return (
+            f"{_seeds(flat, curves)} saw no reward signal: the mean return was {flat[0][0]:.4g} "
+            f"from first to last, so no action looked better than another. {remedy}"
+        )
+    idle = [
+        curve
+        for curve in curves
+        if len(curve) >= _FEWEST_UPDATES and curve.max() <= 0 and curve[-1] > _NOTHING * curve.min()
+    ]
+    if idle:
+        return (
+            f"{_seeds(idle, curves)} saw no reward signal but costs, and learned to avoid them: "
+            f"the mean return rose to 0 and never above. That is fine if 0 is the best "
+            f"there is. {remedy}"
+        )
+    return None
+
+
+def _seeds(some: list[np.ndarray], every: list[np.ndarray]) -> str:
+    return "This run" if len(some) == len(every) else f"{len(some)} of {len(every)} seeds"
 
 
 def saturation_warning(config: Config, metrics: dict[str, np.ndarray]) -> str | None:

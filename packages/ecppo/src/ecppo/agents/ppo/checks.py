@@ -1,8 +1,9 @@
-"""Checks of whichever parts of a run are the user's own."""
+"""Checks of the parts of a run that are the user's own, and that the parts fit together."""
 
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ecppo.agents.ppo.model import Model
@@ -10,6 +11,7 @@ from ecppo.config.parts import Parts, is_own
 from ecppo.config.settings import Config
 from ecppo.critics.check import trace_critic
 from ecppo.errors import UsageError
+from ecppo.kernels.rows import Batch
 from ecppo.plugins import blame
 
 
@@ -23,6 +25,20 @@ def check_parts(config: Config, parts: Parts, model: Model) -> None:
         trace_critic(model.critic, model.value_network, model.features)
     if is_own(config, "schedule"):
         _check_schedule(parts.get(config, "schedule"))
+    if config.optimism is not None:
+        _check_draws(config, model)
+
+
+def _check_draws(config: Config, model: Model) -> None:
+    def draws(key: jax.Array) -> jax.Array:
+        batch = Batch.of(jnp.zeros((1, model.features), jnp.float32))
+        return model.values(model.init(key), batch).samples
+
+    if len(jax.eval_shape(draws, jax.random.key(0))) < 2:
+        raise UsageError(
+            f"optimism follows the disagreement of a critic's draws, and critic {config.critic} "
+            "has only one; use the ensemble or laplace critic, with 2 or more."
+        )
 
 
 def _check_schedule(schedule: Any) -> None:

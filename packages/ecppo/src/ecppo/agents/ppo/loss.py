@@ -24,7 +24,7 @@ LOSS_METRICS = (
 
 def value_clip(config: Config) -> ArrayLike:
     """How far a value may move in one update before its loss goes flat."""
-    return config.clip
+    return config.clip if config.value_clip else jnp.inf
 
 
 def clipped_value_loss(

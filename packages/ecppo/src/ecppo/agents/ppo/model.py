@@ -35,11 +35,14 @@ class Weights(NamedTuple):
     params: Params
     critic_state: Any
     observation_moments: Moments | None
+    value_unit: jax.Array | None = None
+    """See `value_unit.py`. None if the critic learns the rewards as they are."""
 
     def stored_as(self) -> dict[str, Any]:
         return self.params.stored_as() | {
             "critic_state": self.critic_state,
             "observation_moments": self.observation_moments,
+            "value_unit": self.value_unit,
         }
 
 
@@ -48,6 +51,11 @@ class Values(NamedTuple):
     """[H, B]: the heads without their frozen offsets."""
     heads: jax.Array
     draws: jax.Array | None
+
+    @property
+    def samples(self) -> jax.Array:
+        """[K, B]: the draws, or else the heads."""
+        return self.heads if self.draws is None else self.draws
 
 
 @dataclass(frozen=True)
@@ -60,6 +68,8 @@ class Model:
     value_network: Network
     critic: Critic
     normalize_observations: bool
+    keep_sparse: bool = False
+    scale_values: bool = False
 
     @property
     def features(self) -> int:
@@ -75,8 +85,10 @@ class Model:
         torso = None if self.torso is None else self.torso.init(jax.random.fold_in(key, 2**31))
         actor = self.actor.init(actor_key, 1)
         params = Params(actor, self.spaces.actions.init(), critic_params, torso)
-        moments = Moments.start((self.spaces.features,)) if self.normalize_observations else None
-        return Weights(params, critic_state, moments)
+        moments = None
+        if self.normalize_observations:
+            moments = Moments.start((self.spaces.features,), spare_binary=self.keep_sparse)
+        return Weights(params, critic_state, moments, jnp.float32(0) if self.scale_values else None)
 
     def initial_memory(self, count: int) -> jax.Array | None:
         return jnp.zeros((count, self.memory_size), jnp.float32) if self.memory_size else None

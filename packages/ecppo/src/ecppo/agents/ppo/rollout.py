@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from ecppo.agents.base import State
 from ecppo.agents.episodes import Outcome, Returns
+from ecppo.agents.optimism.visits import cells_of
 from ecppo.agents.ppo.model import Model, Params, standardise
 from ecppo.config.settings import Config
 from ecppo.core.moments import Moments
@@ -48,6 +49,10 @@ class Steps(NamedTuple):
     """Steps that only reset their copy, and are no transitions."""
     torso_inputs: jax.Array | None
     outcomes: Outcome
+    discounted_returns: jax.Array | None = None
+    """Of each episode up to this step, if rewards or values are scaled by them."""
+    cells: jax.Array | None = None
+    """A hash of the observation after each step, for optimism."""
 
     @property
     def ends(self) -> jax.Array:
@@ -70,6 +75,8 @@ class _Carry(NamedTuple):
     observations: jax.Array
     episodes: Episodes
     moments: Moments | None
+    applied: Moments | None
+    """The moments that `observations` were standardised by."""
     store: Rows
     outputs: jax.Array
     memory: jax.Array | None
@@ -79,6 +86,10 @@ class _Carry(NamedTuple):
 def store_capacity(config: Config) -> int:
     finals = config.batch_size if config.time_limits == "bootstrap" else 0
     return config.batch_size + config.num_envs + finals
+
+
+def every_row(config: Config, rollout: Rollout) -> Batch:
+    return Batch(rollout.store, jnp.arange(store_capacity(config), dtype=jnp.int32))
 
 
 def start_episodes(model: Model, count: int, mask: jax.Array | None) -> Episodes:
@@ -112,8 +123,10 @@ class Collector:
         features, memory = self.model.perceive(params, episodes.memory, seen)
         store = create_store(features, store_capacity(self.config), native=self.native)
         outputs = self._outputs(params, store, 0, episodes.mask)
-        first = _Carry(state.env, state.observations, episodes, moments, store, outputs, memory)
-        last, steps = jax.lax.scan(lambda c, x: self._advance(params, c, *x), first, inputs)
+        first = _Carry(
+            state.env, state.observations, episodes, moments, moments, store, outputs, memory
+        )
+        last, steps = jax.lax.scan(lambda c, x: self._advance(state, c, *x), first, inputs)
         state = state._replace(
             weights=state.weights._replace(observation_moments=last.moments),
             env=last.env,
@@ -123,23 +136,24 @@ class Collector:
         return state, Rollout(last.store, steps, episodes.memory)
 
     def _advance(
-        self, params: Params, now: _Carry, row: jax.Array, keys: jax.Array, noise: jax.Array
+        self, start: State, now: _Carry, row: jax.Array, keys: jax.Array, noise: jax.Array
     ) -> tuple[_Carry, Steps]:
-        distribution = self.model.spaces.actions
+        params, distribution = start.weights.params, self.model.spaces.actions
         actions = distribution.sample(params.distribution, now.outputs, noise)
         env, step = self.env.step(keys, now.env, distribution.to_env(actions))
         moments = observe(now.moments, step.observation)
+        applied = self._moments_to_apply(start, moments)
         kept = None if now.memory is None else jnp.where(_ends(step)[:, None], 0.0, now.memory)
-        features, memory = self.model.perceive(params, kept, standardise(moments, step.observation))
+        features, memory = self.model.perceive(params, kept, standardise(applied, step.observation))
         store = now.store.write(row, features, jnp.ones(self.config.num_envs, bool))
         if self.config.time_limits == "bootstrap":
             cut_off = step.truncated & ~step.terminated
-            finals = standardise(moments, step.final_observation)
+            finals = standardise(applied, step.final_observation)
             finals = self._final_features(params, now.memory, finals, cut_off)
             store = store.write(row + self.config.batch_size, finals, cut_off)
         returns, outcome = now.episodes.returns.add(step)
         episodes = now.episodes._replace(mask=step.mask, memory=kept, returns=returns)
-        episodes, rewards = self._rewards_to_learn(episodes, step)
+        episodes, rewards, discounted = self._rewards_to_learn(episodes, step)
         record = Steps(
             outputs=now.outputs,
             actions=actions,
@@ -148,13 +162,27 @@ class Collector:
             terminated=step.terminated,
             truncated=step.truncated,
             idle=step.idle,
-            torso_inputs=standardise(now.moments, now.observations) if self.model.torso else None,
+            torso_inputs=standardise(now.applied, now.observations) if self.model.torso else None,
             outcomes=outcome,
+            discounted_returns=discounted,
+            cells=None if self.config.optimism is None else cells_of(step.observation),
         )
         # A step reads the store after writing it. Were the read first, XLA would copy the whole
         # store in each step of an environment whose observations ignore the actions.
         outputs = self._outputs(params, store, row, step.mask)
-        return _Carry(env, step.observation, episodes, moments, store, outputs, memory), record
+        after = _Carry(env, step.observation, episodes, moments, applied, store, outputs, memory)
+        return after, record
+
+    def _moments_to_apply(self, start: State, latest: Moments | None) -> Moments | None:
+        """Held still, they leave equal observations equal, and the kernel computes those once."""
+        if not self.config.keep_sparse:
+            return latest
+        # Before the first rollout they know the episodes' starts only.
+        return jax.tree.map(
+            lambda new, held: jnp.where(start.update == 0, new, held),
+            latest,
+            start.weights.observation_moments,
+        )
 
     def _outputs(self, params: Params, store: Rows, first_row: Any, mask: Any) -> jax.Array:
         rows = first_row + jnp.arange(self.config.num_envs, dtype=jnp.int32)
@@ -172,15 +200,17 @@ class Collector:
             lambda: jnp.zeros((len(finals), self.model.features), jnp.float32),
         )
 
-    def _rewards_to_learn(self, episodes: Episodes, step: Step) -> tuple[Episodes, jax.Array]:
-        if not self.config.normalize_rewards:
-            return episodes, step.reward
+    def _rewards_to_learn(
+        self, episodes: Episodes, step: Step
+    ) -> tuple[Episodes, jax.Array, jax.Array | None]:
+        if not (self.config.normalize_rewards or self.config.scale_values):
+            return episodes, step.reward, None
         discounted = self.config.gamma * episodes.discounted_returns + step.reward
+        episodes = episodes._replace(discounted_returns=jnp.where(_ends(step), 0.0, discounted))
+        if not self.config.normalize_rewards:
+            return episodes, step.reward, discounted
         moments = episodes.return_moments.add(discounted)
-        episodes = episodes._replace(
-            discounted_returns=jnp.where(_ends(step), 0.0, discounted), return_moments=moments
-        )
-        return episodes, moments.scale(step.reward)
+        return episodes._replace(return_moments=moments), moments.scale(step.reward), discounted
 
 
 def _ends(step: Step | Steps) -> jax.Array:

@@ -21,28 +21,40 @@ class Samples(NamedTuple):
     advantages: jax.Array
     draw_advantages: jax.Array | None
     policy_advantages: jax.Array | None = None
-    """What the policy learns from, if not the advantages that make the values' targets."""
+    """What the policy learns from, if not from the heads' `advantages`."""
+
+
+def ends_for_good(config: Config, steps: Steps) -> jax.Array:
+    """The steps after which no value counts."""
+    bootstrap = config.time_limits == "bootstrap"
+    return steps.terminated if bootstrap else steps.terminated | steps.truncated
+
+
+def following_rows(config: Config, steps: Steps, by_row: jax.Array) -> jax.Array:
+    """Of a number for each row of the rollout's store, the one [T, N] that each step led to."""
+    by_step, length = by_row.reshape(-1, config.num_envs), config.rollout_steps
+    if config.time_limits != "bootstrap":
+        return by_step[1:]
+    return jnp.where(steps.truncated, by_step[length + 1 :], by_step[1 : length + 1])
+
+
+def advantages_of(config: Config, steps: Steps, row_values: jax.Array) -> jax.Array:
+    """GAE for one value function, given at every row of the rollout's store."""
+    return generalised_advantages(
+        steps.rewards,
+        row_values.reshape(-1, config.num_envs)[: config.rollout_steps + 1],
+        following_rows(config, steps, row_values),
+        ends_for_good(config, steps),
+        steps.truncated,
+        config.gamma,
+        config.gae_lambda,
+    ).ravel()
 
 
 def make_samples(config: Config, steps: Steps, log_probs: jax.Array, values: Values) -> Samples:
     """Run GAE on each head and draw. `values` covers every row of the rollout's store."""
-    size, length = config.batch_size, config.rollout_steps
-    bootstrap = config.time_limits == "bootstrap"
-    terminated = steps.terminated if bootstrap else steps.terminated | steps.truncated
-
-    def advantages_of(row_values: jax.Array) -> jax.Array:
-        by_step = row_values.reshape(-1, config.num_envs)
-        return generalised_advantages(
-            steps.rewards,
-            by_step[: length + 1],
-            by_step[length + 1 :] if bootstrap else by_step[1:],
-            terminated,
-            steps.truncated,
-            config.gamma,
-            config.gae_lambda,
-        ).reshape(size)
-
-    advantages_of_each = jax.vmap(advantages_of, out_axes=1)
+    size = config.batch_size
+    advantages_of_each = jax.vmap(lambda rows: advantages_of(config, steps, rows), out_axes=1)
     actions, masks, log_probs = jax.tree.map(
         lambda by_step: by_step.reshape(size, *by_step.shape[2:]),
         (steps.actions, steps.masks, log_probs),

@@ -63,7 +63,7 @@ def test_the_default_agent_solves_cartpole():
 
 
 def test_the_documented_configuration_swings_the_pendulum_up():
-    config = Path(__file__).parents[2] / "examples" / "pendulum.toml"
+    config = Path(__file__).parents[3] / "examples" / "pendulum.toml"
     policy = ecppo.train(config=config, seeds=1, progress=False).policy()
     assert ecppo.evaluate(policy, episodes=200).mean > -250
 

@@ -1,0 +1,1 @@
+"""Optimism: when rewards have nothing left to teach, go where the critic's draws disagree."""
