@@ -14,6 +14,7 @@ AGENTS = ["ppo", "ensemble", "laplace"]
 SMALL = {"num_envs": 16, "rollout_steps": 16, "hidden": (32,), "steps": 256 * 80, "progress": False}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "time_limits"), [*((agent, "bootstrap") for agent in AGENTS), ("ppo", "terminal")]
 )
@@ -39,6 +40,7 @@ def test_values_and_actions(agent, time_limits):
     assert agent == "laplace" or (uncertainty < 0.05).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", AGENTS)
 def test_continuous_actions(agent):
     policy = ecppo.train(Aim, agent=agent, normalize_rewards=True, **SMALL).policy()
@@ -46,6 +48,7 @@ def test_continuous_actions(agent):
     assert 0 < policy.act(np.zeros((100, 1)), jax.random.key(0)).std() < 0.3
 
 
+@pytest.mark.slow
 def test_gymnasiums_own_cartpole():
     result = ecppo.train("gymnasium:CartPole-v1", num_envs=16, steps=2048 * 15, progress=False)
     assert ecppo.evaluate(result.policy(), episodes=16).mean > 150  # Random play scores 22.
@@ -53,15 +56,18 @@ def test_gymnasiums_own_cartpole():
     assert env.step(result.policy().act(env.reset(seed=0)[0]))[1] == 1
 
 
+@pytest.mark.slow
 def test_a_loaded_policy_numbers_observations_and_actions_as_the_environment_does(tmp_path):
     ecppo.train(HostMatch, agent="ppo", out=tmp_path, **SMALL | {"steps": 256 * 10})
     assert ecppo.load(tmp_path).act([1, 2, 3]).tolist() == [-1, 0, 1]
 
 
+@pytest.mark.slow
 def test_the_default_agent_solves_cartpole():
     assert ecppo.train("CartPole-v1", seeds=2, progress=False).recent_return() > 450
 
 
+@pytest.mark.slow
 def test_the_documented_configuration_swings_the_pendulum_up():
     config = Path(__file__).parents[3] / "examples" / "pendulum.toml"
     policy = ecppo.train(config=config, seeds=1, progress=False).policy()
@@ -72,6 +78,7 @@ def train_briefly(**settings):
     return ecppo.train("CartPole-v1", steps=3 * TINY_BATCH, progress=False, **TINY, **settings)
 
 
+@pytest.mark.slow
 def test_an_ensemble_of_one_without_prior_or_phi_is_ppo():
     ppo = train_briefly(agent="ppo")
     ensemble = train_briefly(ensemble_size=1, prior_scale=0, phi_low=1, phi_high=1)
@@ -81,6 +88,7 @@ def test_an_ensemble_of_one_without_prior_or_phi_is_ppo():
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", ["ensemble", "laplace"])
 def test_both_backends_train_alike(agent):
     native, reference = (train_briefly(agent=agent, backend=b) for b in ("auto", "reference"))
@@ -89,6 +97,7 @@ def test_both_backends_train_alike(agent):
         np.testing.assert_allclose(native.metrics[name], values, rtol=2e-3, atol=1e-5, err_msg=name)
 
 
+@pytest.mark.slow
 def test_any_critic_combines_with_any_schedule():
     certain = train_briefly(agent="ppo", schedule="sigmoid")
     np.testing.assert_allclose(certain.metrics["clip_scale"], 1.983520, rtol=1e-5)

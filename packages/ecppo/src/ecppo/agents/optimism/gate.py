@@ -71,6 +71,7 @@ class Gate(NamedTuple):
         best, worst = jnp.fmax(self.best, high), jnp.fmin(self.worst, low)
         same = _SAME * (best - worst)
         record = high > self.best + same
+        ended = self.ended | outcomes.done.any(axis=0)
 
         is_first = jnp.isnan(self.luck)
         luck = jnp.where(is_first, jnp.fmax(high, running.max()), self.luck)
@@ -87,8 +88,8 @@ class Gate(NamedTuple):
         settled = jnp.mean(jnp.square((best - latest) / same)) <= 1
         settled_for_little = settled & (best_mean - luck <= _EARNED * luck_range)
         untaught = (stalled >= patience) & (best_mean - first_mean <= _TAUGHT * (best - worst))
-        stuck = (self.stuck & ~record) | settled_for_little | untaught | (best == worst)
-        ended = self.ended | outcomes.done.any(axis=0)
+        all_alike = ended.all() & (best == worst)
+        stuck = (self.stuck & ~record) | settled_for_little | untaught | all_alike
         return Gate(stuck, ended, luck, luck_range, best, worst, first_mean, best_mean, stalled)
 
     def is_open(self, running: jax.Array, frontier: jax.Array) -> jax.Array:
