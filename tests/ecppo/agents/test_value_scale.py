@@ -7,7 +7,8 @@ import pytest
 from probes import Counter
 
 import ecppo
-from ecppo.agents.ppo.value_unit import grown_unit, usable
+from ecppo.agents.ppo.model import Values
+from ecppo.agents.ppo.value_unit import grown_unit, in_new_unit, usable
 from ecppo.config.reading import make_config
 from ecppo.core.moments import Moments
 
@@ -43,6 +44,12 @@ def test_the_unit_follows_the_largest_return_as_far_as_there_is_time_to_relearn(
     assert (grown(0, 8, 1.0), grown(8, 2, 1.0), grown(8, 12, 0.25)) == (8, 8, 9)
     assert (grown(8, 12, 0.0), grown(8, 100, 0.0)) == (8, 50)
     assert (grown(0, 0, 1.0), usable(grown(0, 0, 1.0))) == (0, 1)
+
+
+def test_a_new_unit_keeps_the_values_and_the_frozen_offsets():
+    before = Values(trained=np.float32([[3]]), heads=np.float32([[4]]), draws=np.float32([[8]]))
+    after = in_new_unit(before, jnp.float32(2), jnp.float32(8))
+    assert (8 * after.heads, 8 * after.draws, after.heads - after.trained) == (2 * 4, 2 * 8, 1)
 
 
 @pytest.mark.parametrize(

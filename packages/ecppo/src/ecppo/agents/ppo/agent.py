@@ -28,7 +28,7 @@ from ecppo.agents.ppo.rollout import (
     store_capacity,
 )
 from ecppo.agents.ppo.samples import explained_variance, make_samples
-from ecppo.agents.ppo.value_unit import grown_unit, usable
+from ecppo.agents.ppo.value_unit import grown_unit, in_new_unit, usable
 from ecppo.config.settings import Config
 from ecppo.core.clipping import SigmoidSchedule
 from ecppo.envs.base import Environment
@@ -90,10 +90,12 @@ class Ppo(Agent):
         config, model, actions = self.config, self.model, self.spaces.actions
         remaining = jnp.maximum(1 - state.update / budget, 0)
         key, critic_key, rollout_key, shuffle_key = jax.random.split(state.key, 4)
+        old_unit = state.weights.value_unit
         state, rollout = self._collect(env, (critic_key, rollout_key), state, remaining)
 
         weights, steps = state.weights, rollout.steps
         values = model.values(weights, every_row(config, rollout))
+        values = in_new_unit(values, old_unit, weights.value_unit)
         log_probs, _ = actions.log_prob_and_entropy(
             weights.params.distribution, steps.outputs, steps.actions
         )
