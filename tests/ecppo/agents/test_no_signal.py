@@ -36,7 +36,7 @@ def test_silence_if_there_was_a_signal_or_too_little_to_tell(curve):
 
 
 @pytest.mark.slow
-def test_the_command_says_it(tmp_path, capsys):
+def test_the_command_says_it(tmp_path):
     settings = flags(agent="ppo", steps=30 * TINY_BATCH, out=tmp_path / "run", **TINY)
-    assert main(["train", "MountainCar-v0", *settings]) == 0
-    assert "--agent optimistic" in " ".join(capsys.readouterr().err.split())
+    with pytest.warns(UserWarning, match="This run saw no reward signal.*--agent optimistic"):
+        assert main(["train", "MountainCar-v0", *settings]) == 0

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from ecppo.agents.episodes import Outcome
-from ecppo.agents.optimism.bonus import bonuses, mixed_advantages
+from ecppo.agents.optimism.bonus import bonus_advantages, mean_spread, mixed_advantages
 from ecppo.agents.optimism.gate import Gate
 from ecppo.agents.optimism.visits import cells_of, has_frontier, no_visits, visit
 from ecppo.agents.ppo.rollout import Steps, store_capacity
@@ -17,34 +17,47 @@ from ecppo.config.reading import make_config
 T, N = 6, 4
 
 
-def made_up_steps(rng, time_limits):
-    settings = {"env": "Catch-bsuite", "num_envs": N, "rollout_steps": T}
-    config = make_config(settings | {"time_limits": time_limits}, stored=True)
-    terminated, truncated, idle = rng.random((3, T, N)) < 0.25
-    return config, Steps(None, None, None, None, terminated, truncated, idle, None, None)
+def made_up_steps(rng, time_limits, with_idle):
+    settings = {"env": "Catch-bsuite", "num_envs": N, "rollout_steps": T, "gamma": 0.9}
+    config = make_config(settings | {"gae_lambda": 0.5, "time_limits": time_limits}, stored=True)
+    terminated, truncated = rng.random((2, T, N)) < 0.25
+    idle = np.zeros((T, N), bool)
+    for t in range(1, T if with_idle else 0):
+        idle[t] = terminated[t - 1] | truncated[t - 1]
+        terminated[t, idle[t]] = truncated[t, idle[t]] = False
+    flags = terminated, truncated, idle if with_idle else None
+    return config, Steps(None, None, None, None, *flags, None, None), idle
 
 
-@pytest.mark.parametrize("time_limits", ["bootstrap", "terminal"])
-def test_the_bonus_is_that_of_a_float64_loop(time_limits):
+@pytest.mark.parametrize(("time_limits", "with_idle"), [("bootstrap", False), ("terminal", True)])
+def test_the_bonus_and_its_advantage_are_those_of_a_float64_loop(time_limits, with_idle):
     rng = np.random.default_rng(0)
-    config, steps = made_up_steps(rng, time_limits)
-    spread = rng.exponential(size=store_capacity(config))
-    reached = {}
-    for t, n in np.ndindex(T, N):
-        cut_off = steps.truncated[t, n]
-        if steps.terminated[t, n] or steps.idle[t, n] or (cut_off and time_limits == "terminal"):
-            continue
-        reached[t, n] = spread[(T + 1 + t if cut_off else t + 1) * N + n]
-    mean = np.mean(list(reached.values()))
-    expected = np.zeros((T, N))
-    for place, value in reached.items():
-        expected[place] = 0.1 * (value - mean) / mean
+    config, steps, idle = made_up_steps(rng, time_limits, with_idle)
+    spread, value = rng.exponential(size=(2, store_capacity(config)))
+    done = steps.terminated | steps.truncated
+    starts = [(t + 1) * N + n for t, n in np.argwhere(idle if with_idle else done)]
 
-    compute = jax.jit(lambda spread: bonuses(config, steps, spread))
-    bonus, logged = compute(jnp.float32(spread))
-    np.testing.assert_allclose(bonus, expected, atol=1e-6)
+    def rows_reached(t, n):
+        if steps.terminated[t, n] or (done[t, n] and time_limits == "terminal"):
+            return starts
+        return [(T + 1 + t if done[t, n] else t + 1) * N + n]
+
+    mean = np.mean([spread[rows_reached(t, n)].mean() for t, n in np.argwhere(~idle)])
+    expected = np.zeros((T + 1, N))
+    for t, n in np.argwhere(~idle)[::-1]:
+        rows = rows_reached(t, n)
+        bonus = 0.1 * (spread[rows].mean() - mean) / mean
+        error = bonus + 0.9 * value[rows].mean() - value[t * N + n]
+        expected[t, n] = error + (0 if done[t, n] else 0.45 * expected[t + 1, n])
+
+    @jax.jit
+    def compute(spread, value):
+        return bonus_advantages(config, steps, spread, value), mean_spread(config, steps, spread)
+
+    advantages, logged = compute(spread, value)
+    np.testing.assert_allclose(advantages[~idle.ravel()], expected[:T][~idle], atol=1e-5)
     assert logged == pytest.approx(mean)
-    assert not compute(jnp.zeros(len(spread)))[0].any()  # Draws that agree give 0, not NaN.
+    assert not compute(0 * spread, 0 * value)[0].any()  # Draws that agree give 0, not NaN.
 
 
 def test_the_mix_weighs_each_stream_by_its_own_deviation():

@@ -7,24 +7,47 @@ from jax.typing import ArrayLike
 from ecppo.agents.ppo.rollout import Steps
 from ecppo.agents.ppo.samples import ends_for_good, following_rows
 from ecppo.config.settings import Config
+from ecppo.core.advantages import generalised_advantages
 
 # The bonus of a step twice as uncertain as the mean. It keeps the bonus's value near 1.
 _BONUS_UNIT = 0.1
 
 
-def bonuses(config: Config, steps: Steps, spread: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Each step's bonus [T, N] and the mean spread, from the draws' spread at each row of a store.
+def bonus_advantages(
+    config: Config, steps: Steps, spread: jax.Array, predicted: jax.Array
+) -> jax.Array:
+    """GAE of the bonus, from the draws' `spread` and the bonus's value at each row of the store.
 
-    The bonus is the spread at the observation that the step led to, relative to the rollout's mean.
-    It sums to zero and is zero where nothing follows, so that it pays neither to end an episode
-    nor to prolong one.
+    A step's bonus is the spread at the observation that it led to, relative to the rollout's mean.
     """
-    goes_on = ~ends_for_good(config, steps)
-    if steps.idle is not None:
-        goes_on &= ~steps.idle
-    following = following_rows(config, steps, spread)
-    mean = following.sum(where=goes_on) / jnp.maximum(goes_on.sum(), 1)
-    return jnp.where(goes_on & (mean > 0), _BONUS_UNIT * (following / mean - 1), 0.0), mean
+    reached = _reached(config, steps, spread)
+    mean = mean_spread(config, steps, spread)
+    return generalised_advantages(
+        jnp.where(mean > 0, _BONUS_UNIT * (reached / mean - 1), 0.0),
+        predicted.reshape(-1, config.num_envs)[: config.rollout_steps + 1],
+        _reached(config, steps, predicted),
+        jnp.zeros_like(steps.terminated),
+        steps.ends,
+        config.gamma,
+        config.gae_lambda,
+    ).ravel()
+
+
+def mean_spread(config: Config, steps: Steps, spread: jax.Array) -> jax.Array:
+    """Over the observations that the rollout's steps led to."""
+    return _mean(_reached(config, steps, spread), steps.real)
+
+
+def _reached(config: Config, steps: Steps, by_row: jax.Array) -> jax.Array:
+    """The end of an episode leads to the mean start: it is no escape from familiar ground."""
+    starts = steps.ends if steps.idle is None else steps.idle
+    following = by_row.reshape(-1, config.num_envs)[1 : config.rollout_steps + 1]
+    at_start = _mean(following, jnp.where(starts.any(), starts, steps.real))
+    return jnp.where(ends_for_good(config, steps), at_start, following_rows(config, steps, by_row))
+
+
+def _mean(values: jax.Array, chosen: jax.Array) -> jax.Array:
+    return values.sum(where=chosen) / jnp.maximum(chosen.sum(), 1)
 
 
 def mixed_advantages(

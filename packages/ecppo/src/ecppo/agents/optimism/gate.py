@@ -84,8 +84,7 @@ class Gate(NamedTuple):
         best_mean = jnp.fmax(self.best_mean, mean)
         stalled = jnp.where(record | ~(mean <= self.best_mean), 0, self.stalled + 1)
 
-        # Divided first, since the square of a very large or small return leaves float32.
-        settled = jnp.mean(jnp.square((best - latest) / same)) <= 1
+        settled = best - mean <= same
         settled_for_little = settled & (best_mean - luck <= _EARNED * luck_range)
         untaught = (stalled >= patience) & (best_mean - first_mean <= _TAUGHT * (best - worst))
         all_alike = ended.all() & (best == worst)

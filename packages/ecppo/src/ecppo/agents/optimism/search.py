@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 
 from ecppo.agents.base import Metrics
-from ecppo.agents.optimism.bonus import bonuses, mixed_advantages
+from ecppo.agents.optimism.bonus import bonus_advantages, mean_spread, mixed_advantages
 from ecppo.agents.optimism.gate import Gate
 from ecppo.agents.optimism.visits import has_frontier, no_visits, visit
 from ecppo.agents.ppo.model import Values
 from ecppo.agents.ppo.rollout import Rollout, every_row
-from ecppo.agents.ppo.samples import Samples, advantages_of
+from ecppo.agents.ppo.samples import Samples
 from ecppo.config.settings import Config
 from ecppo.kernels.adam import AdamState, adam_init, adam_step
 from ecppo.kernels.permutation import permutations
@@ -79,13 +79,12 @@ class Search:
     ) -> tuple[SearchState, Samples, Metrics]:
         """Give the samples their policy's advantages. A closed gate leaves them the reward's."""
         config, steps = self.config, rollout.steps
-        rewards, mean_spread = bonuses(config, steps, values.samples.std(axis=0))
-        real = jnp.ones(config.batch_size, bool) if steps.idle is None else ~steps.idle.ravel()
+        spread, real = values.samples.std(axis=0), steps.real.ravel()
 
         def search(value: BonusValue) -> tuple[BonusValue, jax.Array]:
             assert config.optimism is not None
             predicted = self.network.apply(value.params, every_row(config, rollout))[0, :, 0]
-            advantages = advantages_of(config, steps._replace(rewards=rewards), predicted)
+            advantages = bonus_advantages(config, steps, spread, predicted)
             targets = predicted[: config.batch_size] + advantages
             mixed = mixed_advantages(samples.advantages, advantages, config.optimism, real)
             return self._fit(key, value, rollout, targets, real), mixed
@@ -96,7 +95,7 @@ class Search:
         return (
             state._replace(bonus_value=value),
             samples._replace(policy_advantages=advantages),
-            {"bonus": mean_spread, "bonus_gate": jnp.float32(is_open)},
+            {"bonus": mean_spread(config, steps, spread), "bonus_gate": jnp.float32(is_open)},
         )
 
     def _fit(

@@ -202,6 +202,8 @@ class Ppo(Agent):
             return state, rollout
         assert steps.discounted_returns is not None
         unit = grown_unit(weights.value_unit, steps.discounted_returns, remaining)
+        # A critic that does not learn could never catch up with a new unit.
+        unit = jnp.where(self.config.learning_rate > 0, unit, weights.value_unit)
         return (
             state._replace(weights=weights._replace(value_unit=unit)),
             rollout._replace(steps=steps._replace(rewards=steps.rewards / usable(unit))),

@@ -58,6 +58,11 @@ class Steps(NamedTuple):
     def ends(self) -> jax.Array:
         return _ends(self)
 
+    @property
+    def real(self) -> jax.Array:
+        """The steps that are transitions."""
+        return jnp.ones_like(self.terminated) if self.idle is None else ~self.idle
+
 
 class Rollout(NamedTuple):
     """Row t·N + n of `store` holds the features that environment n had before step t, for t ≤ T.
