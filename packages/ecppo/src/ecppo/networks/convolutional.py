@@ -16,7 +16,7 @@ from ecppo.kernels.backend import default_platform
 MAX_SIDE = 1024
 # Larger images are averaged down to this, or the dense layer would dwarf all the rest.
 _LARGEST_SIDE = 128
-_CACHED_VALUES = 2**20
+_CACHED_ACTIVATIONS = 2**17
 
 
 class _Convolution(NamedTuple):
@@ -55,8 +55,8 @@ class Convolutional:
 
     @property
     def activations(self) -> int:
-        """About how many numbers the backward pass keeps for one observation."""
-        return sum(math.prod(kernel[:3]) * places for kernel, places in self._kernels())
+        """How many numbers the convolutions give for one observation."""
+        return sum(kernel[-1] * places for kernel, places in self._kernels())
 
     def init(self, key: jax.Array) -> list[dict[str, jax.Array]]:
         """He's initialisation, which has the scale of the perceptron's orthogonal one."""
@@ -80,7 +80,8 @@ class Convolutional:
                 hidden = jax.nn.relu(_convolve(hidden, kernel, stride) + layer["bias"])
             return hidden.reshape(len(hidden), -1)
 
-        block = math.gcd(len(images), 2 ** max(_CACHED_VALUES // self.activations, 1).bit_length())
+        fitting = max(_CACHED_ACTIVATIONS // self.activations, 1)
+        block = math.gcd(len(images), 2 ** fitting.bit_length())
         if block < len(images) and default_platform() == "cpu":
             # A block's patches stay in the cache. The backward pass cuts them again.
             again = jax.checkpoint(
