@@ -35,6 +35,8 @@ UPDATES = {
 }
 SHORT = [env for env, updates in UPDATES.items() if updates <= 200]
 LONG = [env for env in UPDATES if env not in (*SHORT, MNIST)]
+# Returns here are in the hundreds, so a value clip of 0.2 slows the critic most.
+LARGE_VALUES = ["MountainCar-v0", "Acrobot-v1"]
 AGENTS: dict[str, dict[str, Any]] = {
     "ppo-c0.1": {},
     "ppo-c0.2": {},
@@ -51,6 +53,10 @@ AGENTS: dict[str, dict[str, Any]] = {
     # The published Laplace runs differ from the others in their activation too.
     "ppo-leaky": {"agent": "ppo", "activation": "leaky_relu", "envs": ["MetaMaze-misc"]},
     "laplace-relu": {"agent": "laplace", "activation": "relu", "envs": ["MetaMaze-misc"]},
+    "ppo-no-value-clip": {"agent": "ppo", "value_clip": False, "envs": LARGE_VALUES},
+    "ensemble-no-value-clip": {"agent": "ensemble", "value_clip": False, "envs": LARGE_VALUES},
+    # With its own defaults, on the same tasks and budgets.
+    "optimistic": {"preset": None},
 }
 # profile: seeds on each of its environments
 PROFILES = {
@@ -65,10 +71,17 @@ def paper_plan(profile: str, mnist_dir: Path | None = None) -> dict[str, Any]:
     """An environment outside the profile gets the profile's smallest number of seeds."""
     counts = PROFILES[profile]
     tables: dict[str, dict[str, Any]] = {
-        env: {"seeds": counts.get(env, min(counts.values()))} for env in UPDATES
+        env: {"seeds": counts.get(env, min(counts.values())), "steps": updates * STEPS_PER_UPDATE}
+        for env, updates in UPDATES.items()
     }
+    # The preset says the same, but one agent runs without it.
+    tables["DeepSea-bsuite"] |= {
+        "env_args": {"size": 15},
+        "env_params": {"randomize_actions": False},
+    }
+    tables[MNIST]["env_args"] = {"signed_pixels": True}
     if mnist_dir is not None:
-        tables[MNIST]["env_args"] = {"data_dir": mnist_dir.expanduser().absolute()}
+        tables[MNIST]["env_args"]["data_dir"] = mnist_dir.expanduser().absolute()
     return {"preset": "paper", "envs": tables, "agents": AGENTS}
 
 

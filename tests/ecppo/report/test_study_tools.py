@@ -52,11 +52,14 @@ def test_scripts_use_only_the_public_interface(name):
     assert {a.attr for a in attributes if ast.unparse(a.value) == "ecppo"} <= set(ecppo.__all__)
 
 
-def test_the_profiles_of_the_papers_plan(tool, planned):
+def test_the_profiles_of_the_papers_plan(planned):
     paper = planned("paper")
     assert sum(c.config.seeds for c in paper if c.agent in PUBLISHED_AGENTS) == 17 * 5 * 20
-    budgets = {(c.env, c.config.updates, c.config.batch_size) for c in paper}
-    assert budgets == {(*budget, 8192) for budget in tool("reproduce_ecppo").UPDATES.items()}
+    tasks = {
+        c.env: c.config for c in make_plan({"envs": [*{c.env for c in paper}], "preset": "paper"})
+    }
+    for name in ("steps", "batch_size", "env_args", "env_params"):
+        assert all(getattr(c.config, name) == getattr(tasks[c.env], name) for c in paper)
     seeds = {c.env: c.config.seeds for c in planned("laptop") if c.agent == "laplace"}
     assert sorted(seeds.values()) == [3] * 9 + [10] + [20] * 6
     assert seeds["Acrobot-v1"] == 10 and MNIST not in seeds
@@ -72,6 +75,11 @@ def test_the_profiles_of_the_papers_plan(tool, planned):
     assert changes(CATCH, "ensemble-phi1", "ensemble") == {"phi_low": 1, "phi_high": 1}
     assert changes("MetaMaze-misc", "ppo-leaky", "ppo-c0.2") == {"activation": "leaky_relu"}
     assert changes("MetaMaze-misc", "laplace-relu", "laplace") == {"activation": "relu"}
+    for env in ("Acrobot-v1", "MountainCar-v0"):
+        assert changes(env, "ppo-no-value-clip", "ppo-c0.2") == {"value_clip": False}
+        assert changes(env, "ensemble-no-value-clip", "ensemble") == {"value_clip": False}
+    [own] = make_plan({"envs": [CARTPOLE], "agents": ["optimistic"], "seeds": 20, "steps": 1638400})
+    assert complete[CARTPOLE, "optimistic"] == own.config
 
 
 def test_the_complete_profile_keeps_the_committed_seeds_and_adds_the_rest(planned):

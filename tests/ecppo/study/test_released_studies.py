@@ -60,15 +60,16 @@ def test_reading_rewrites_nothing(tmp_path):
 
 
 def test_a_study_gives_the_defaults_that_it_began_with_to_new_cells(tmp_path):
-    def scales_actions(folder):
-        agents = {"ppo": {}, "asked": {"agent": "ppo", "scale_actions": True}}
-        cells = make_plan({"envs": ["Pendulum"], "agents": agents, "seeds": 1})
+    def clips_values(folder):
+        agents = {"ppo": {}, "asked": {"agent": "ppo", "value_clip": False}, "optimistic": {}}
+        cells = make_plan({"envs": ["Catch"], "agents": agents, "seeds": 1})
         with folder.writing():
-            folder.remember_order(["Pendulum-v1"], list(agents))  # This writes today's format.
-            return [unit.config.scale_actions for unit in pending_units(cells, folder, 1)]
+            folder.remember_order(["Catch-bsuite"], list(agents))  # This writes today's format.
+            units = pending_units(cells, folder, block=1)
+        return {unit.cell.agent for unit in units if unit.config.value_clip}
 
-    assert scales_actions(StudyFolder(copied(STUDY, tmp_path))) == [False, True]
-    assert scales_actions(StudyFolder(tmp_path / "new")) == [True, True]
+    assert clips_values(StudyFolder(copied(STUDY, tmp_path))) == {"ppo"}
+    assert clips_values(StudyFolder(tmp_path / "new")) == set()
 
 
 def test_asking_for_a_new_default_by_name_is_a_contradiction(tmp_path):
