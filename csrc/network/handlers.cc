@@ -1,7 +1,6 @@
 // XLA FFI handlers: they check shapes and hand raw buffers to the arithmetic.
 #include "network/handlers.h"
 
-#include "network/argsort.h"
 #include "network/buffers.h"
 #include "network/mlp.h"
 #include "network/row_store.h"
@@ -78,12 +77,6 @@ ffi::Error RunBackward(Index index, Entries entries, Rows rows, Floats saved, Fl
   return ffi::Error::Success();
 }
 
-ffi::Error Argsort(ffi::BufferR1<ffi::U32> keys, ffi::Result<Rows> order) {
-  ECPPO_REQUIRE(keys.element_count() == order->element_count());
-  ArgsortRandomKeys(keys.typed_data(), keys.element_count(), order->typed_data());
-  return ffi::Error::Success();
-}
-
 auto BindBatch() { return ffi::Ffi::Bind().Arg<Index>().Arg<Entries>().Arg<Rows>(); }
 
 auto BindBackward() {
@@ -109,7 +102,5 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(
     BindBatch().RemainingArgs().Ret<Floats>().Ret<Floats>().Attr<int32_t>("activation"));
 XLA_FFI_DEFINE_HANDLER_SYMBOL(MlpBackward, RunBackward<false>, BindBackward());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(MlpSquaredGradients, RunBackward<true>, BindBackward());
-XLA_FFI_DEFINE_HANDLER_SYMBOL(ArgsortKeys, Argsort,
-                              ffi::Ffi::Bind().Arg<ffi::BufferR1<ffi::U32>>().Ret<Rows>());
 
 }  // namespace ecppo

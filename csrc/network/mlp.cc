@@ -29,7 +29,7 @@ void Forward(const Mlp& mlp, const Selection& batch, float* outputs, float* save
   thread_local Scratch memory;
   const int64_t rows = batch.slot_of_row.size(), slots = batch.distinct.size();
   const int64_t width = mlp.outputs(), blocks = (slots + kBlock - 1) / kBlock;
-  float* results = slots == rows ? outputs : memory.Reserve(mlp.members * slots * width);
+  float* results = batch.in_order ? outputs : memory.Reserve(mlp.members * slots * width);
   Crew(HelpersFor(mlp.members * slots, mlp.members * blocks))
       .Run(mlp.members * blocks, [&](int task) {
         const int member = task / blocks;

@@ -4,6 +4,7 @@
 #include "network/crew.h"
 #include "network/handlers.h"
 #include "network/vector_ops.h"
+#include "random/handlers.h"
 #include "update/handler.h"
 
 PYBIND11_MODULE(_network_cpu, module) {
@@ -17,11 +18,13 @@ PYBIND11_MODULE(_network_cpu, module) {
     handlers["ecppo_mlp_squared_gradients"] = Capsule(MlpSquaredGradients);
     handlers["ecppo_argsort_keys"] = Capsule(ArgsortKeys);
     handlers["ecppo_ppo_update"] = Capsule(update::PpoUpdate);
+    handlers["ecppo_threefry"] = Capsule(ThreefryHashes);
+    handlers["ecppo_orthogonal"] = Capsule(OrthogonalKernels);
     return handlers;
   });
   module.def("instructions", [] { return BestVectorOps().name; });
   module.def("set_helpers", SetHelpers);
   module.def("helpers", Helpers);
   // Rises with each change to a handler's arguments, here and in ecppo/kernels/backend.py.
-  module.attr("INTERFACE") = 2;
+  module.attr("INTERFACE") = 3;
 }

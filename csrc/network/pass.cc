@@ -66,6 +66,15 @@ Product Accumulation(int rows, int inner, int width, In right, Out sums) {
   return {rows, inner, width, right, {sums.data, sums.stride}, sums};
 }
 
+constexpr int kFoldedRows = kBlock / 2;
+
+bool CanFold(const Mlp& mlp, Block block) {
+  const bool piecewise_linear =
+      mlp.activation == Activation::kRelu || mlp.activation == Activation::kLeakyRelu;
+  return piecewise_linear && !block.batch.dense.empty() &&
+         mlp.layers.front().inputs <= kFewFeatures && block.count >= kFoldedRows;
+}
+
 }  // namespace
 
 int64_t Mlp::hidden_size() const {
@@ -97,7 +106,9 @@ const float* Pass::Forward(Block block, float* hidden) {
     const Product product = {
         block.count,       layer.inputs, layer.outputs,   {layer.weights, layer.outputs},
         {layer.biases, 0}, out,          mlp_->activation};
-    if (l > 0) {
+    if (l == 1 && CanFold(*mlp_, block)) {
+      MultiplyFolded(block, inputs, product);
+    } else if (l > 0) {
       multiply_(AsIs(inputs), product);
     } else if (block.batch.dense.empty()) {
       ops_.multiply_sparse(&block.batch.distinct[block.first], product);
@@ -113,6 +124,51 @@ const float* Pass::Forward(Block block, float* hidden) {
   ops_.dot_products(inputs, block.count, {layers_.back().transposed_weights.data(), inputs.stride},
                     last.outputs, last.inputs, last.biases, {outputs, kOutputStride});
   return outputs;
+}
+
+// The second layer's product. A first-layer unit that is on one side of its kink for all of some
+// rows is linear in their few features. All such units together then cost only a term per feature.
+void Pass::MultiplyFolded(Block block, In inputs, const Product& product) {
+  const Layer& first = layers_.front().parameters;
+  const int features = first.inputs, units = first.outputs, width = product.width;
+  const float low_slope = mlp_->activation == Activation::kRelu ? 0.0f : kLeakySlope;
+  float* lowest = fold_.Reserve(int64_t{3} * units + int64_t{features + 1} * (units + width));
+  float *highest = lowest + units, *slopes = highest + units, *linear = slopes + units;
+  float* folded = linear + (features + 1) * units;
+  for (int row = 0; row < block.count; row += kFoldedRows) {
+    const In hidden = {inputs.data + row * inputs.stride, inputs.stride};
+    Product part = product;
+    part.rows = std::min(kFoldedRows, block.count - row);
+    part.out.data += row * part.out.stride;
+    ops_.column_ranges(hidden, part.rows, units, lowest, highest);
+    kinked_.assign((units + 63) / 64, 0);
+    int saved_terms = 0;
+    for (int k = 0; k < units; ++k) {
+      const bool on = lowest[k] > 0.0f, off = highest[k] <= 0.0f;
+      slopes[k] = on + off * low_slope;
+      saved_terms += slopes[k] != 0.0f;
+      kinked_[k / 64] |= uint64_t{!(on | off)} << k % 64;
+    }
+    // The folding itself is a product of a row per feature.
+    if (saved_terms * (part.rows - 2 * (features + 1)) < (features + 6) * part.rows) {
+      multiply_(AsIs(hidden), part);
+      continue;
+    }
+    for (int f = 0; f <= features; ++f) {
+      const float* from = f < features ? first.weights + f * units : first.biases;
+      for (int k = 0; k < units; ++k) linear[f * units + k] = slopes[k] * from[k];
+    }
+    ops_.multiply_non_zeros({linear, units, 1},
+                            {features + 1, units, width, part.right, {}, {folded, width}});
+    float* biases = folded + features * width;
+    for (int j = 0; j < width; ++j) biases[j] += product.start.data[j];
+    const float* rows = &block.batch.dense[int64_t{block.first + row} * features];
+    ops_.multiply({rows, features, 1},
+                  {part.rows, features, width, {folded, width}, {biases, 0}, part.out});
+    part.start = {part.out.data, part.out.stride};
+    part.wanted = kinked_.data();
+    ops_.multiply_non_zeros(AsIs(hidden), part);
+  }
 }
 
 void Pass::StartSums(const Mlp& sums, int member) {

@@ -78,6 +78,7 @@ class Pass {
     In inputs;  // The previous layer's activations, for the rows that have a gradient.
   };
 
+  void MultiplyFolded(Block block, In inputs, const Product& product);
   int KeepRowsWithGradients(Block block, const float* hidden);
   void Backward(Block block, const float* hidden, const float* repeats);
   void AddToLastLayer(int count, const float* repeats);
@@ -91,6 +92,8 @@ class Pass {
   std::vector<LayerWork> layers_;
   int32_t kept_[kBlock];
   Scratch hidden_, kept_hidden_, outputs_, cotangents_, signals_[2];
+  Scratch fold_;
+  std::vector<uint64_t> kinked_;
   Scratch squared_signals_, squared_inputs_;
 };
 

@@ -10,7 +10,6 @@ namespace {
 // Products go by panels of `right` of this size squared: 16 KB, which stay in the first cache, and
 // one bit of a uint64_t per row.
 constexpr int kPanel = 64;
-constexpr float kLeakySlope = 0.01f;
 
 constexpr int Min(int a, int b) { return a < b ? a : b; }
 
@@ -277,6 +276,7 @@ void MultiplyNonZerosOfPanel(Factors left, const Product& p) {
     } else {
       FindInColumns(left.data + first, left.step, count, p.inner, masks);
     }
+    for (int i = 0; i < count && p.wanted; ++i) masks[i] &= *p.wanted;
     const int grouped = GroupsPay(masks, count) ? count / kGroup * kGroup : 0;
     MultiplyGroups(left, p, first, grouped, masks);
     MultiplyTerms(p, first + grouped, count - grouped, [left, first, &masks](int row) {
@@ -321,6 +321,7 @@ void MultiplyByPanels(Factors left, const Product& whole) {
     for (int k = 0; k < whole.inner; k += kPanel) {
       p.inner = Min(kPanel, whole.inner - k);
       p.right = {whole.right.data + k * whole.right.stride + column, whole.right.stride};
+      p.wanted = whole.wanted ? whole.wanted + k / kPanel : nullptr;
       p.activation = k + p.inner == whole.inner ? whole.activation : Activation::kIdentity;
       // Rows that lie a large power of two apart compete for a few sets of the cache.
       if (p.right.stride % (2 * kPanel) == 0 && p.rows >= kPanel / 2) {

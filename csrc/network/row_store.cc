@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 namespace ecppo {
 namespace {
@@ -16,6 +17,33 @@ uint64_t Hash(const Entry* begin, const Entry* end) {
     hash = (hash ^ (hash >> 29) ^ word) * 0x9E3779B97F4A7C15u;
   }
   return (hash ^ (hash >> 32)) * 0x9E3779B97F4A7C15u;
+}
+
+// Orders `slots` as the leaves of a k-d tree, which splits at the mean of the widest feature.
+void SortByPlace(const float* matrix, int features, int32_t* slots, int32_t count, int32_t* spare) {
+  constexpr int kLeafSize = 48, kSampled = 16;
+  if (count <= kLeafSize) return;
+  int widest = 0;
+  float largest = 0.0f, middle = 0.0f;
+  for (int k = 0; k < features; ++k) {
+    float sum = 0.0f, squares = 0.0f;
+    for (int i = 0; i < kSampled; ++i) {
+      const float value = matrix[int64_t{slots[count / kSampled * i]} * features + k];
+      sum += value, squares += value * value;
+    }
+    const float spread = kSampled * squares - sum * sum;
+    if (spread > largest) widest = k, largest = spread, middle = sum / kSampled;
+  }
+  int32_t below = 0, above = 0;
+  for (int32_t i = 0; i < count; ++i) {
+    const int32_t slot = slots[i], is_below = matrix[int64_t{slot} * features + widest] < middle;
+    slots[below] = spare[above] = slot;
+    below += is_below, above += 1 - is_below;
+  }
+  std::copy_n(spare, above, slots + below);
+  if (std::min(below, above) <= count / 64) return;  // This also bounds the depth.
+  SortByPlace(matrix, features, slots, below, spare);
+  SortByPlace(matrix, features, slots + below, above, spare);
 }
 
 }  // namespace
@@ -70,18 +98,25 @@ bool Selection::Assign(const RowStore& store, const int32_t* rows, int32_t count
   }
   slot_of_row.resize(count);
   distinct.resize(count);
+  // Shuffled rows miss the cache. Short loops without branches let those misses overlap.
+  ids_.resize(count);
+  int32_t *ids = ids_.data(), *slot_of_id = slot_of_id_.data(), *slots_out = slot_of_row.data();
+  for (int32_t i = 0; i < count; ++i) slots_out[i] = store.id(rows[i]);
   int32_t slots = 0;
-  int64_t non_zeros = 0;
   for (int32_t i = 0; i < count; ++i) {
-    const int32_t id = store.id(rows[i]);
-    if (slot_of_id_[id] < 0) {
-      distinct[slots] = {store.begin(id), store.end(id)};
-      non_zeros += store.end(id) - store.begin(id);
-      slot_of_id_[id] = slots++;
-    }
-    slot_of_row[i] = slot_of_id_[id];
+    const int32_t id = slots_out[i], known = slot_of_id[id], is_new = known < 0;
+    slots_out[i] = slot_of_id[id] = known + (-is_new & (slots + 1));
+    ids[slots] = id;
+    slots += is_new;
   }
-  for (int32_t i = 0; i < count; ++i) slot_of_id_[store.id(rows[i])] = -1;
+  int64_t non_zeros = 0;
+  for (int32_t slot = 0; slot < slots; ++slot) {
+    const SparseRow row = {store.begin(ids[slot]), store.end(ids[slot])};
+    __builtin_prefetch(row.begin);
+    non_zeros += row.end - row.begin;
+    distinct[slot] = row;
+    slot_of_id[ids[slot]] = -1;
+  }
   distinct.resize(slots);
 
   // A listed non-zero costs about one and a half times an entry of a matrix.
@@ -89,11 +124,30 @@ bool Selection::Assign(const RowStore& store, const int32_t* rows, int32_t count
   dense.assign(3 * non_zeros >= 2 * slots * features ? slots * features : 0, 0.0f);
   for (int32_t slot = 0; slot < slots && !dense.empty(); ++slot) {
     float* row = dense.data() + slot * features;
-    for (const Entry* entry = distinct[slot].begin; entry != distinct[slot].end; ++entry) {
+    for (auto [entry, end] = distinct[slot]; entry != end; ++entry) {
       row[entry->index] = entry->value;
     }
   }
+  const bool sorts = !dense.empty() && features <= kFewFeatures && slots >= 256;
+  if (sorts) BringNearRowsTogether(features);
+  in_order = slots == count && !sorts;
   return true;
+}
+
+void Selection::BringNearRowsTogether(int features) {
+  const int32_t slots = distinct.size();
+  spare_.resize(slots);
+  std::iota(ids_.begin(), ids_.begin() + slots, 0);
+  SortByPlace(dense.data(), features, ids_.data(), slots, spare_.data());
+  unsorted_.swap(dense);
+  dense.resize(unsorted_.size());
+  for (int64_t k = 0; k < features; ++k) {
+    for (int64_t slot = 0; slot < slots; ++slot) {
+      dense[slot * features + k] = unsorted_[int64_t{ids_[slot]} * features + k];
+    }
+  }
+  for (int32_t slot = 0; slot < slots; ++slot) spare_[ids_[slot]] = slot;
+  for (int32_t& slot : slot_of_row) slot = spare_[slot];
 }
 
 std::vector<float> Selection::Repeats() const {

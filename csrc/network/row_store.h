@@ -42,6 +42,9 @@ class RowStore {
   Entry* entries_;
 };
 
+// With at most this many features, near rows switch much the same units on.
+constexpr int kFewFeatures = 8;
+
 // The distinct rows among a batch. A network needs to visit each of them once only.
 struct Selection {
   // Returns false if a row number is outside the store.
@@ -49,12 +52,18 @@ struct Selection {
   // How often each distinct row occurs.
   std::vector<float> Repeats() const;
 
+  // The distinct rows: as a matrix if few values are zero, and then `distinct` only counts them.
   std::vector<SparseRow> distinct;
-  std::vector<float> dense;  // The same rows as a matrix if few values are zero, or else empty.
+  std::vector<float> dense;
   std::vector<int32_t> slot_of_row;
+  bool in_order;  // Whether each row is its own slot.
 
  private:
+  void BringNearRowsTogether(int features);
+
   std::vector<int32_t> slot_of_id_;  // All -1 between calls.
+  std::vector<int32_t> ids_, spare_;
+  std::vector<float> unsorted_;
 };
 
 }  // namespace ecppo

@@ -50,6 +50,14 @@ ECPPO_ALWAYS_INLINE Vec Max(Vec floor, Vec x) {
 #endif
 }
 
+ECPPO_ALWAYS_INLINE Vec Min(Vec ceiling, Vec x) {
+#if ECPPO_LANES == 8 && defined(__AVX2__)
+  return _mm256_min_ps(ceiling, x);
+#else
+  return ceiling < x ? ceiling : x;
+#endif
+}
+
 ECPPO_ALWAYS_INLINE float Sqrt(float x) { return __builtin_sqrtf(x); }
 ECPPO_ALWAYS_INLINE Vec Sqrt(Vec x) {
 #if ECPPO_LANES == 16 && defined(__AVX512F__)

@@ -29,6 +29,22 @@ void AddRows(In rows, int count, int width, float* totals) {
   });
 }
 
+void ColumnRanges(In rows, int count, int width, float* lowest, float* highest) {
+  ForEachStretch<VectorsFor(2)>(width, [=](auto vectors, int column) {
+    constexpr int kVectors = decltype(vectors)::value;
+    Sums<1, kVectors> low(rows, 0, column), high = low;
+    for (int i = 1; i < count; ++i) {
+      low.Map(rows, i, column, [](Vec y, const float* x) { return Min(y, Load(x)); });
+      high.Map(rows, i, column, [](Vec y, const float* x) { return Max(y, Load(x)); });
+    }
+    ECPPO_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      Store(lowest + column + v * kLanes, low.parts[0][v]);
+      Store(highest + column + v * kLanes, high.parts[0][v]);
+    }
+  });
+}
+
 Entry* ListNonZeros(const float* values, int32_t size, Entry* out) {
   int32_t first = 0;
   while (first + kWidthMultiple <= size) {
@@ -118,6 +134,7 @@ const VectorOps ECPPO_OPS = {ECPPO_OPS_NAME,
                              AddOuterProducts,
                              DotProducts,
                              AddRows,
+                             ColumnRanges,
                              ListNonZeros,
                              GatherRows,
                              SquareRows,

@@ -12,6 +12,7 @@ namespace ecppo {
 constexpr int kWidthMultiple = 16;
 
 enum class Activation : int32_t { kRelu, kLeakyRelu, kTanh, kIdentity };
+constexpr float kLeakySlope = 0.01f;
 
 // One non-zero of a sparse vector.
 struct Entry {
@@ -49,6 +50,8 @@ struct Product {
   Out out;
   Activation activation = Activation::kIdentity;
   In activations = {};
+  // Unless null, multiply_non_zeros visits only the k whose bit k % 64 is set in wanted[k / 64].
+  const uint64_t* wanted = nullptr;
 };
 
 // p -= step_size · mean / (sqrt(variance_scale · variance) + eps), for the gradient times `scale`.
@@ -72,6 +75,8 @@ struct VectorOps {
                        Out out);
   // sums += rows[0] + ... + rows[count - 1]
   void (*add_rows)(In rows, int count, int width, float* sums);
+  // The least and the greatest entry of each column.
+  void (*column_ranges)(In rows, int count, int width, float* lowest, float* highest);
   // Writes the non-zeros of `size` values to `out`, and returns their end.
   Entry* (*list_non_zeros)(const float* values, int32_t size, Entry* out);
   // out[i] = rows[chosen[i]]

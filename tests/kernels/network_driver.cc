@@ -1,86 +1,265 @@
-// Runs the network kernel's arithmetic on random odd shapes, in buffers of exactly the stated
-// sizes, for the sanitizers to watch. Prints the instruction set; exits with 1 on a wrong result.
+// Runs the network and update kernels on random odd shapes, in buffers of exactly the stated sizes,
+// for the sanitizers to watch. It needs neither XLA nor Python, so it also runs under an emulator.
+//
+// Exits with 1 if a pass differs from a loop in double precision, or if helper threads change a bit
+// of an update. Prints the instruction set, and then a few numbers about each update.
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
+#include <cstdlib>
+#include <deque>
+#include <memory>
 #include <random>
 #include <thread>
 
-#include "network/argsort.h"
+#include "network/crew.h"
 #include "network/mlp.h"
+#include "random/argsort.h"
+#include "random/orthogonal.h"
+#include "random/threefry.h"
+#include "update/update.h"
 
 using namespace ecppo;
 using Floats = std::vector<float>;
+using Doubles = std::vector<double>;
 
-double Dot(const Floats& left, const Floats& right) {
-  return std::inner_product(left.begin(), left.end(), right.begin(), 0.0);
+#define CHECK(condition) \
+  if (!(condition)) std::fprintf(stderr, "case %u: %s\n", seed, #condition), std::exit(1)
+
+// A random store, and the memory of everything else that a case draws.
+struct Case {
+  explicit Case(unsigned seed) : random(seed), activation(static_cast<Activation>(seed % 3)) {
+    widths = {UpTo(seed % 2 ? 6 : 150)};
+    for (int depth = UpTo(3); depth > 0; --depth) widths.push_back(kWidthMultiple * UpTo(9));
+    const int features = widths[0];
+    capacity = UpTo(500) + (seed % 4 == 3 ? 2000 : 0);  // Enough distinct rows to be sorted.
+    index.resize(RowStore::kIndexWordsPerRow * capacity + RowStore::kIndexHeaderWords);
+    entries.resize(capacity * features);
+    inputs = Draw(capacity * features, 1, seed % 4 ? 90 : UpTo(10) - 1);
+    Store().Clear();
+    CHECK(Store().Write(0, capacity, inputs, nullptr));
+    CHECK(!Store().Write(capacity, 1, inputs, nullptr));
+  }
+
+  RowStore Store() { return {index.data(), entries.data(), capacity, widths[0]}; }
+  int UpTo(int most) { return 1 + random() % most; }
+  // Exact in float32, so that every platform draws the same.
+  float* Draw(size_t size, float scale, unsigned percent = 100) {
+    for (float& value : arrays.emplace_back(size)) {
+      const int drawn = static_cast<int>(random() % 65536) - 32768;
+      if (random() % 100 < percent) value = drawn * (scale / 32768);
+    }
+    return arrays.back().data();
+  }
+  std::vector<int32_t> DrawRows(int count) {
+    std::vector<int32_t> rows(count);
+    for (int32_t& row : rows) row = UpTo(capacity) - 1;
+    return rows;
+  }
+  Mlp DrawMlp(int members, int outputs, float scale, float bias_scale = 1) {
+    Mlp mlp{{}, members, activation};
+    for (size_t l = 0; l < widths.size(); ++l) {
+      const int m = widths[l], n = l + 1 < widths.size() ? widths[l + 1] : outputs;
+      float* weights = Draw(members * m * n, scale * (m > 16 ? 0.25f : 1));
+      mlp.layers.push_back({weights, Draw(members * n, scale * bias_scale), m, n});
+    }
+    return mlp;
+  }
+
+  std::mt19937 random;
+  Activation activation;
+  std::vector<int> widths;
+  int capacity;
+  const float* inputs;
+  std::vector<int32_t> index;
+  std::vector<Entry> entries;
+  std::deque<Floats> arrays;
+};
+
+// One member's outputs and sums, one row at a time.
+struct Oracle {
+  Oracle(const Mlp& mlp, int member) : activation(mlp.activation) {
+    for (const Layer& layer : mlp.layers) {
+      layers.push_back(layer.OfMember(member));
+      sums.emplace_back(layer.weight_count() + layer.outputs);
+    }
+  }
+
+  // Also notes whether a unit is so near its kink that rounding decides its slope.
+  void Forward(const float* row) {
+    values.assign(1, Doubles(row, row + layers[0].inputs));
+    at_kink = false;
+    for (const Layer& layer : layers) {
+      Doubles out(layer.biases, layer.biases + layer.outputs);
+      for (int k = 0; k < layer.inputs; ++k) {
+        const double x = values.back()[k];
+        for (int j = 0; j < layer.outputs; ++j) out[j] += x * layer.weights[k * layer.outputs + j];
+      }
+      for (double& x : out) {
+        if (&layer == &layers.back()) break;
+        at_kink |= std::abs(x) < 1e-5;
+        x = activation == Activation::kTanh ? std::tanh(x) : x * Slope(x);
+      }
+      values.push_back(out);
+    }
+  }
+
+  double Slope(double y) const {
+    if (activation == Activation::kTanh) return 1 - y * y;
+    return y > 0 ? 1 : activation == Activation::kRelu ? 0 : 0.01;
+  }
+
+  void Backward(Doubles signals, bool squared) {
+    for (size_t l = layers.size(); l-- > 0;) {
+      const Layer& layer = layers[l];
+      Doubles earlier(layer.inputs);
+      for (int k = 0; k <= layer.inputs; ++k) {
+        const double x = k < layer.inputs ? values[l][k] : 1, slope = Slope(x);
+        for (int j = 0; j < layer.outputs; ++j) {
+          const double gradient = x * signals[j];
+          sums[l][k * layer.outputs + j] += squared ? gradient * gradient : gradient;
+          if (k == layer.inputs) continue;
+          earlier[k] += slope * signals[j] * layer.weights[k * layer.outputs + j];
+        }
+      }
+      signals = earlier;
+    }
+  }
+
+  Activation activation;
+  std::vector<Layer> layers;
+  std::vector<Doubles> values, sums;
+  bool at_kink;
+};
+
+bool Close(const float* got, const double* wanted, int64_t size, double floor = 1e-3) {
+  double largest = floor;
+  for (int64_t i = 0; i < size; ++i) largest = std::max(largest, std::abs(wanted[i]));
+  const auto close = [&](float a, double b) { return std::abs(a - b) <= 5e-5 * largest; };
+  return std::equal(got, got + size, wanted, close);
 }
 
-bool CheckRandomCase(unsigned seed) {
-  std::mt19937 random(seed);
-  const auto up_to = [&](int most) { return 1 + static_cast<int>(random() % most); };
-  const auto draw = [&](size_t size, unsigned percent, float scale) {
-    Floats values(size);
-    for (float& value : values) {
-      if (random() % 100 < percent) value = std::normal_distribution<float>(0, scale)(random);
-    }
-    return values;
-  };
-
-  const int features = up_to(150), capacity = up_to(200), count = up_to(200), depth = up_to(4);
-  std::vector<int32_t> index(RowStore::kIndexWordsPerRow * capacity + RowStore::kIndexHeaderWords);
-  std::vector<Entry> entries(capacity * features);
-  RowStore store(index.data(), entries.data(), capacity, features);
-  store.Clear();
-  const Floats inputs = draw(capacity * features, seed % 2 ? 100 : up_to(10) - 1, 1);
-  if (!store.Write(0, capacity, inputs.data(), nullptr)) return false;
-  if (store.Write(capacity, 1, inputs.data(), nullptr)) return false;
-  std::vector<int32_t> rows(count);
-  for (int32_t& row : rows) row = up_to(capacity) - 1;
-  Selection batch;
-  if (!batch.Assign(store, rows.data(), count)) return false;
-
-  Mlp mlp{{}, up_to(3), static_cast<Activation>(seed % 3)};
-  std::vector<Floats> weights(depth), biases(depth), weight_sums(depth), bias_sums(depth);
-  std::vector<LayerGradient> gradients;
-  for (int l = 0, width = features; l < depth; ++l) {
-    const int outputs = l > 0 && l + 1 == depth ? up_to(70) : kWidthMultiple * up_to(18);
-    weight_sums[l] = weights[l] = draw(mlp.members * width * outputs, 100, 1 / std::sqrt(width));
-    bias_sums[l] = biases[l] = draw(mlp.members * outputs, 100, 0.3f);
-    mlp.layers.push_back({weights[l].data(), biases[l].data(), width, outputs});
-    gradients.push_back({weight_sums[l].data(), bias_sums[l].data()});
-    width = outputs;
+void CheckPasses(unsigned seed) {
+  Case c(seed);
+  const int members = c.UpTo(2), width = c.UpTo(seed % 5 ? 3 : 70), last = members - 1;
+  // Large biases give all rows much the same active units.
+  const Mlp mlp = c.DrawMlp(members, width, 1, seed % 4 == 3 ? 8 : 0.5f);
+  const Mlp sums = c.DrawMlp(members, width, 1);
+  Oracle oracle(mlp, last);
+  std::vector<int32_t> rows;
+  for (const int32_t row : c.DrawRows(c.UpTo(400))) {
+    oracle.Forward(c.inputs + row * c.widths[0]);
+    if (!oracle.at_kink) rows.push_back(row);
   }
-  Floats outputs(mlp.members * count * mlp.outputs()), unsaved = outputs;
-  Floats saved(mlp.saved_size(count));
-  const Floats cotangents = draw(outputs.size(), 70, 1);
+  const int count = rows.size();
+  Selection batch;
+  CHECK(count > 0 && batch.Assign(c.Store(), rows.data(), count));
+  Floats outputs(members * count * width), unsaved = outputs, saved(SavedSize(mlp, count));
   Forward(mlp, batch, unsaved.data(), nullptr);
   Forward(mlp, batch, outputs.data(), saved.data());
-  SumSquaredGradients(mlp, batch, saved.data(), gradients);
-  Backward(mlp, batch, saved.data(), cotangents.data(), gradients);
+  CHECK(outputs == unsaved);
 
-  std::vector<uint32_t> keys(count);
-  for (uint32_t& key : keys) key = seed % 5 ? random() : ~0u - random() % 3;
-  ArgsortRandomKeys(keys.data(), count, rows.data());
-  const auto by_key = [&](int32_t a, int32_t b) { return keys[a] < keys[b]; };
-
-  // The outputs are linear in the last layer's parameters.
-  const double gap = Dot(cotangents, outputs) - Dot(weights.back(), weight_sums.back()) -
-                     Dot(biases.back(), bias_sums.back());
-  return std::abs(gap) < 1e-2 && outputs == unsaved &&
-         std::is_sorted(rows.begin(), rows.end(), by_key);
+  const bool squared = seed % 7 < 2;
+  const float* cotangents = c.Draw(outputs.size(), 1, seed % 5 < 3 ? 100 : 30);
+  Backward(mlp, batch, saved.data(), squared ? nullptr : cotangents, sums);
+  for (int i = 0; i < count; ++i) {
+    const int at = (last * count + i) * width;
+    oracle.Forward(c.inputs + rows[i] * c.widths[0]);
+    CHECK(Close(&outputs[at], oracle.values.back().data(), width, 1));
+    const Doubles seeds(cotangents + at, cotangents + at + width);
+    oracle.Backward(squared ? Doubles(width, 1) : seeds, squared);
+  }
+  for (size_t l = 0; l < sums.layers.size(); ++l) {
+    const Layer got = sums.layers[l].OfMember(last);
+    CHECK(Close(got.weights, oracle.sums[l].data(), got.weight_count()));
+    CHECK(Close(got.biases, oracle.sums[l].data() + got.weight_count(), got.outputs));
+  }
 }
 
-int main() {
-  bool passed[2] = {true, true};
-  const auto run = [&](unsigned half) {
-    for (unsigned seed = 60 * half; seed < 60 * (half + 1); ++seed) {
-      passed[half] &= CheckRandomCase(seed);
+void CheckRandomOps(unsigned seed) {
+  Case c(seed);
+  const int count = c.UpTo(300), rows = c.UpTo(20), columns = c.UpTo(20);
+  std::vector<uint32_t> keys(2 * count), hashes(2 * count * rows);
+  std::vector<int32_t> order(count);
+  for (uint32_t& key : keys) key = seed % 5 ? c.random() : ~0u - c.random() % 3;
+  ArgsortRandomKeys(keys.data(), count, order.data());
+  CHECK(
+      std::is_sorted(order.begin(), order.end(), [&](int a, int b) { return keys[a] < keys[b]; }));
+
+  keys[0] = keys[1] = 0;
+  Threefry(keys.data(), nullptr, count, rows, true, hashes.data());
+  CHECK(hashes[0] == 0x6b200159 && hashes[1] == 0x99ba4efe);  // Random123's known answer.
+
+  Floats matrix(rows * columns);
+  Orthogonalise(c.Draw(rows * columns, 1), rows, columns, 2, matrix.data());
+  const double squares = std::inner_product(matrix.begin(), matrix.end(), matrix.begin(), 0.0);
+  CHECK(std::abs(squares - 4 * std::min(rows, columns)) < 1e-4);
+}
+
+// Every array after an update, with the outcome last.
+std::deque<Floats> RunUpdate(unsigned seed) {
+  Case c(seed);
+  const bool gaussian = seed % 2, laplace = seed % 4 < 2;
+  const int members = laplace ? 1 : c.UpTo(4), count = c.capacity, size = c.UpTo(420), steps = 3;
+  const std::vector<int32_t> groups = {c.UpTo(4), c.UpTo(2)}, choices(2 * count);
+  const int outputs = groups[0] + groups[1];
+  const auto allowed = std::make_unique<bool[]>(count * outputs);
+  for (int i = 0; i < count * outputs; ++i)
+    allowed[i] = i % outputs != groups[0] - 1 || groups[0] == 1;
+  const auto parameters = [&](float scale) {
+    return update::Parameters{c.DrawMlp(1, outputs, scale), c.DrawMlp(members, 1, scale),
+                              c.Draw(gaussian ? outputs : 0, scale / 4)};
+  };
+  const std::vector<int32_t> orders = c.DrawRows(steps * size);
+  int32_t adam_count = 0, curvature_steps = 0;
+  float* log_probs = c.Draw(count, 1);
+  for (int i = 0; i < count; ++i) log_probs[i] -= gaussian ? 1.2f * outputs : 1;
+  const update::Problem problem = {
+      c.Store(),
+      {count, choices.data(), c.Draw(count * outputs, 1), seed % 3 ? allowed.get() : nullptr,
+       log_probs, c.Draw(count * members, 1), c.Draw(count * members, 1),
+       In{c.Draw(count * 2, 1), 2}, In{c.Draw(count * 3, 1), 3}},
+      orders.data(),
+      steps,
+      size,
+      gaussian ? std::vector<int32_t>() : groups,
+      {0.001f, 0.001f, 0.5f, 0.2f, 0.2f, 0.5f, 0.01f, seed % 5 ? INFINITY : 0, 0.5f, 2, 15, 0.3f},
+      parameters(0.5f),
+      parameters(0),
+      parameters(0),
+      &adam_count,
+      {laplace ? c.DrawMlp(1, 1, 0) : Mlp{}, c.Draw(1, 0), &curvature_steps, 0.1f, 1, 1e-6f,
+       false}};
+  const auto [means, taken] = update::Run(problem);
+  CHECK(taken == (seed % 5 ? steps : 0) && adam_count == taken);
+  CHECK(curvature_steps == (laplace ? taken : 0));
+  c.arrays.push_back(
+      {means.uncertainty, means.approx_kl, means.entropy, means.policy_loss, means.value_loss});
+  return c.arrays;
+}
+
+// Takes the number of cases.
+int main(int, char** arguments) {
+  const unsigned cases = std::atoi(arguments[1]);
+  std::puts(BestVectorOps().name);
+  std::vector<std::deque<Floats>> alone;
+  for (unsigned seed = 0; seed < cases / 3; ++seed) {
+    alone.push_back(RunUpdate(seed));
+    for (const Floats& array : alone.back()) {
+      double squares = 0;
+      for (const double value : array) squares += value * value;
+      std::printf("%.9g\n", std::sqrt(squares));
+    }
+  }
+  SetHelpers(2);
+  const auto run = [&](unsigned first) {
+    for (unsigned seed = first; seed < cases; seed += 2) {
+      CheckPasses(seed);
+      CheckRandomOps(seed);
+      CHECK(seed >= alone.size() || RunUpdate(seed) == alone[seed]);
     }
   };
   std::thread other(run, 1);  // Seeds train on several threads at once.
   run(0);
   other.join();
-  std::puts(BestTileOps().name);
-  return !(passed[0] && passed[1]);
 }

@@ -1,6 +1,6 @@
 // Runs a kernel of the objective outside XLA, where sanitizers can watch it.
 //
-//   objective_driver cpu|cuda COUNT SAMPLES HEADS DRAWS REMOVED_BARRIER_LINE < inputs > outputs
+//   objective_driver cpu|wide|cuda COUNT SAMPLES HEADS DRAWS REMOVED_BARRIER_LINE < inputs > outputs
 //
 // The streams hold the buffers of `Minibatches` as raw floats. DRAWS = 0 reuses the advantages.
 #include <cstdio>
@@ -45,6 +45,8 @@ int main(int argc, char** argv) {
                                 uncertainty.data()};
   if (std::string_view(argv[1]) == "cuda") {
     cuda_on_host::Launch(ObjectiveKernel, count, kBlockSize, minibatches);
+  } else if (std::string_view(argv[1]) == "wide") {
+    RunOnCpu<float __attribute__((vector_size(32)))>(minibatches);
   } else {
     RunOnCpu(minibatches);
   }

@@ -60,6 +60,13 @@ def cuda_module():
     return importlib.import_module("ecppo_kernels._objective_cuda")
 
 
+def test_cuda_module_has_code_for_turing_and_later(cuda_module):
+    if os.environ.get("CUDAARCHS"):
+        pytest.skip("CUDAARCHS replaces the list")
+    binary = Path(cuda_module.__file__).read_bytes()
+    assert all(f"-arch sm_{number}".encode() in binary for number in (75, 80, 90))
+
+
 def test_cuda_module_imports_and_names_the_same_target(cuda_module):
     cpu_module = importlib.import_module("ecppo_kernels._objective_cpu")
     assert list(cuda_module.handlers()) == list(cpu_module.handlers())

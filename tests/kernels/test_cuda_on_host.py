@@ -11,6 +11,7 @@ from objective_oracle import Result, assert_agree, oracle, random_minibatch
 
 HERE = Path(__file__).parent
 CSRC = HERE.parents[1] / "csrc"
+pytestmark = pytest.mark.slow
 THREAD, ADDRESS = "thread", "address,undefined"
 BARRIER_LINES = [
     number
@@ -67,7 +68,8 @@ def assert_matches_oracle(process, minibatches):
 
 
 @pytest.mark.parametrize(
-    ("kernel", "sanitizer"), [("cuda", THREAD), ("cuda", ADDRESS), ("cpu", ADDRESS)]
+    ("kernel", "sanitizer"),
+    [("cuda", THREAD), ("cuda", ADDRESS), ("cpu", ADDRESS), ("wide", ADDRESS)],
 )
 @pytest.mark.parametrize(
     ("count", "samples", "heads", "draws"),

@@ -4,17 +4,15 @@ import itertools
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
 
 from ecppo.kernels import mlp, mlp_native
 from ecppo.kernels.backend import choose
-from ecppo.kernels.permutation import permutations
 from ecppo.kernels.rows import Batch, DenseRows, PackedRows
 
 ACTIVATIONS = {
@@ -65,18 +63,17 @@ def oracle(layers, inputs, cotangents, activation):
     return outputs, gradients, squares
 
 
-@settings(max_examples=20, deadline=None, derandomize=True, database=None)
-@given(
-    widths=st.lists(st.sampled_from([1, 2, 3, 7, 8, 24, 63, 64, 65, 131]), min_size=2, max_size=5),
-    members=st.integers(1, 3),
-    rows=st.sampled_from([1, 7, 63, 64, 65, 200]),
-    density=st.sampled_from([0.0, 0.05, 0.5, 1.0]),
-    activation=st.sampled_from(list(ACTIVATIONS)),
+# Many more shapes are in network_driver.cc, where they cost no compilation.
+@pytest.mark.parametrize(
+    ("widths", "members", "rows", "density", "activation"),
+    [
+        ([70, 7, 65, 3], 2, 200, 0.08, "relu"),
+        ([9, 3], 2, 65, 0.5, "relu"),
+        pytest.param([131, 72, 136, 70], 1, 200, 1.0, "leaky_relu", marks=pytest.mark.slow),
+        pytest.param([4, 64, 64, 1], 5, 1025, 1.0, "tanh", marks=pytest.mark.slow),
+        pytest.param([1, 1, 1], 1, 1, 0.0, "tanh", marks=pytest.mark.slow),
+    ],
 )
-@example(widths=[400, 64, 64, 3], members=2, rows=1025, density=0.08, activation="relu")
-@example(widths=[131, 72, 136, 70], members=1, rows=200, density=1.0, activation="leaky_relu")
-@example(widths=[4, 64, 64, 1], members=5, rows=130, density=1.0, activation="tanh")
-@example(widths=[9, 3], members=2, rows=65, density=0.5, activation="relu")
 def test_values_gradients_and_curvature(widths, members, rows, density, activation):
     rng = np.random.default_rng([*widths, members, rows])
     layers = random_layers(rng, members, widths)
@@ -139,22 +136,16 @@ def test_rows_outside_the_store_are_refused():
         jax.block_until_ready(rows.write(3, jnp.ones((2, 8)), jnp.ones(2, bool)))
 
 
-@pytest.mark.parametrize("size", [1, 2, 1025, 200_000])
-def test_permutations_are_the_same_on_both_backends(size):
-    native, reference = (
-        permutations(jax.random.key(size), 2, size, native=n) for n in (True, False)
-    )
-    np.testing.assert_array_equal(native, reference)
-    np.testing.assert_array_equal(np.sort(native), [np.arange(size)] * 2)
-
-
+@pytest.mark.slow
 def test_the_portable_instructions_pass_too():
+    fused = str(Path(__file__).with_name("test_fused_update.py"))
+    chosen = [__file__, fused, "-q", "-k", "(curvature and relu and not leaky) or huge or repeats"]
     script = (
         "import pytest, sys, ecppo_kernels._network_cpu as kernel\n"
-        "assert kernel.instructions() == 'portable'\n"
-        f"sys.exit(pytest.main(['-q', {__file__!r}, '-k', 'curvature or tanh or nan']))"
+        "assert kernel.instructions() in ('portable', 'neon')\n"
+        f"sys.exit(pytest.main({chosen!r}))"
     )
-    environment = os.environ | {"ECPPO_PORTABLE_KERNELS": "1"}
+    environment = os.environ | {"ECPPO_INSTRUCTIONS": "portable"}
     done = subprocess.run(
         [sys.executable, "-c", script], env=environment, capture_output=True, text=True
     )

@@ -9,5 +9,5 @@ def permutations(key: jax.Array, count: int, size: int, *, native: bool) -> jax.
     keys = jax.random.bits(key, (count, size), jnp.uint32)
     if not native:
         return jnp.argsort(keys, axis=1, stable=True).astype(jnp.int32)
-    order = jax.ShapeDtypeStruct((size,), jnp.int32)
-    return jax.vmap(jax.ffi.ffi_call("ecppo_argsort_keys", order, vmap_method="sequential"))(keys)
+    orders = jax.ShapeDtypeStruct(keys.shape, jnp.int32)
+    return jax.ffi.ffi_call("ecppo_argsort_keys", orders, vmap_method="broadcast_all")(keys)

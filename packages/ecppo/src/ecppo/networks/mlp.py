@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ecppo.core.noise import normal_like, orthogonalise
 from ecppo.kernels import perceptron
+from ecppo.kernels.orthogonal import orthogonal_matrices
 from ecppo.kernels.rows import Batch
 
 
@@ -22,12 +22,11 @@ class Perceptron:
     last_gain: float
 
     def init(self, key: jax.Array, members: int) -> perceptron.Layers:
-        pairs = itertools.pairwise(self.widths)
-        noise = normal_like(key, [jax.ShapeDtypeStruct((members, *p), jnp.float32) for p in pairs])
-        gains = [math.sqrt(2)] * (len(noise) - 1) + [self.last_gain]
+        shapes = [(members, m, n) for m, n in itertools.pairwise(self.widths)]
+        gains = [math.sqrt(2)] * (len(shapes) - 1) + [self.last_gain]
         return [
-            {"kernel": gain * orthogonalise(matrices), "bias": jnp.zeros_like(matrices[:, 0])}
-            for gain, matrices in zip(gains, noise, strict=True)
+            {"kernel": kernel, "bias": jnp.zeros((members, kernel.shape[2]), jnp.float32)}
+            for kernel in orthogonal_matrices(key, shapes, gains)
         ]
 
     def apply(self, params: perceptron.Layers, batch: Batch) -> jax.Array:

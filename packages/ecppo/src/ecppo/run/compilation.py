@@ -1,6 +1,7 @@
 """The compiled form of a run, shared by all runs of the same sizes."""
 
 import dataclasses
+import functools
 import json
 import os
 import threading
@@ -19,10 +20,19 @@ from ecppo.config.settings import RATES, SETTINGS, Config, env_options
 from ecppo.envs.make import make_environment
 from ecppo.files import cache_folder
 from ecppo.kernels.backend import default_platform
+from ecppo.kernels.keys import with_native_keys
 from ecppo.run.layout import Group
 
 MAX_CHUNK = 64
 _KEPT_PROGRAMS = 8
+
+# With the networks on the kernel, XLA is left with many tiny ops. Handing those from thread to
+# thread costs more than it gives, and the older code generator compiles them in half the time.
+_KERNEL_OPTIONS = {
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
 
 Rates = dict[str, np.float32]
 
@@ -66,11 +76,14 @@ class Program:
             lowered_init.out_info,
         )
         advance = jax.jit(_over_seeds(self._advance, size), donate_argnums=0)
+        options = _KERNEL_OPTIONS if _on_the_kernel(self._agent) else {}
         # XLA compiles one while Python traces the other, and this thread stays free for signals.
         pool = ThreadPoolExecutor(2)
         try:
-            compiling_init = pool.submit(lowered_init.compile)
-            compiling_advance = pool.submit(advance.lower(shapes, rates, np.int32(1)).compile)
+            compiling_init = pool.submit(_compile, lowered_init, options)
+            compiling_advance = pool.submit(
+                _compile, advance.lower(shapes, rates, np.int32(1)), options
+            )
             return Executables(compiling_init.result(), compiling_advance.result(), shapes)
         finally:
             pool.shutdown(wait=False)
@@ -79,21 +92,45 @@ class Program:
         return with_rates(self._agent, {name: rates[name] for name in rates.keys() - {"budget"}})
 
     def _init(self, seed: jax.Array, rates: dict[str, jax.Array]) -> State:
-        return self._traced(rates).init(self.env, jax.random.key(seed))
+        init = functools.partial(self._traced(rates).init, self.env)
+        return with_quick_keys(self._agent, init)(jax.random.key(seed))
 
     def _advance(
         self, state: State, rates: dict[str, jax.Array], count: jax.Array
     ) -> tuple[State, jax.Array]:
         """`count` is traced, so every chunk length runs the very same instructions."""
         agent, names = self._traced(rates), self._agent.metric_names(self._agent.config)
+        step = with_quick_keys(self._agent, functools.partial(agent.update, self.env))
 
         def update(number: jax.Array, carry: Any) -> Any:
-            state, metrics = agent.update(self.env, carry[0], rates["budget"])
+            state, metrics = step(carry[0], rates["budget"])
             row = jnp.stack([metrics[name] for name in names], dtype=jnp.float32)
             return state, carry[1].at[number].set(row)
 
         table = jnp.zeros((MAX_CHUNK, len(names)), jnp.float32)
         return jax.lax.fori_loop(0, count, update, (state, table))
+
+
+def _on_the_kernel(agent: Agent) -> bool:
+    network = agent.backends().get("network")
+    return network is not None and network.native
+
+
+def _compile(lowered: jax.stages.Lowered, options: dict[str, Any]) -> jax.stages.Compiled:
+    try:
+        return lowered.compile(options)
+    except jax.errors.JaxRuntimeError as error:
+        # They only save time, and XLA drops options from one version to the next.
+        unknown = [name for name in options if name in str(error)]
+        if not unknown:
+            raise
+        return _compile(lowered, {name: options[name] for name in options.keys() - unknown})
+
+
+def with_quick_keys(agent: Agent, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Draw from the kernel if it runs and every part is built in: others may need JAX's keys."""
+    built_in = not any(is_own(agent.config, name) for name in PARTS)
+    return with_native_keys(function) if built_in and _on_the_kernel(agent) else function
 
 
 def _over_seeds(function: Callable[..., Any], size: int) -> Callable[..., Any]:

@@ -17,6 +17,7 @@ from ecppo.envs.base import Environment
 from ecppo.envs.make import make_environment
 from ecppo.errors import UsageError, suggest
 from ecppo.kernels.backend import default_platform
+from ecppo.run.compilation import with_quick_keys
 from ecppo.run.policy import Policy
 from ecppo.run.warm_start import first_weights, with_inherited
 
@@ -31,11 +32,12 @@ class PureAgent:
     def __init__(self, agent: Agent, env: Environment) -> None:
         self.config, self._agent = agent.config, agent
         self._first_weights = None if agent.config.init is None else first_weights(agent)[0]
-        update: Any = functools.partial(_update, agent, env)
+        init = with_quick_keys(agent, functools.partial(agent.init, env))
+        update: Any = with_quick_keys(agent, functools.partial(_update, agent, env))
         if default_platform() == "cpu":
             # One seed at a time stays in the cache, and leaves the kernel's store in place.
             update = jax.custom_batching.sequential_vmap(update)
-        self._init, self._update = jax.jit(functools.partial(agent.init, env)), jax.jit(update)
+        self._init, self._update = jax.jit(init), jax.jit(update)
 
     def init(self, key: jax.Array) -> State:
         """Initialise the networks and the environments.
