@@ -1,63 +1,40 @@
-"""Training speed on a CPU, beside rejax. Needs Linux, an idle machine and the `bench` group."""
+"""Training speed on a CPU, beside rejax and RLtools.
 
-import json
+Needs Linux, an idle machine with two cores or more, and the `bench` group.
+"""
+
+import multiprocessing
 import os
-import subprocess
-import sys
 import tempfile
-from pathlib import Path
-from typing import Any, Literal
+from concurrent.futures import Future, ProcessPoolExecutor
+from typing import Any, Literal, get_args
 
+import benchmark_probes as probes
+import benchmark_rltools as rltools
 import tyro
 
 SEEDS = 4
 AGENTS = ("ppo", "ensemble", "laplace")
-TARGETS = {
-    "CartPole-v1": (2, 0.7, 1.2),
-    "Breakout-MinAtar": (4, 1.5, 2.2),
-    "Pong-misc": (6, 3, 4),
-}
+Env = Literal["CartPole-v1", "Breakout-MinAtar", "Pong-misc"]
+Part = Literal["rejax", "cores", "rltools", "kernel", "start", "wide", "scaling"]
 # Dense programs run at one speed throughout, so a few seconds' worth of updates is enough.
-DENSE_UPDATES = {"CartPole-v1": 20, "Breakout-MinAtar": 6, "Pong-misc": 1}
+DENSE_UPDATES = {"CartPole-v1": 12, "Breakout-MinAtar": 4, "Pong-misc": 1}
 # The kernel's speed depends on the data, so it is timed once learning is under way.
-WARM_UP, UPDATES = 20, 40
+TIMED = {"warm_up": 20, "updates": 40}
 CORES = sorted(os.sched_getaffinity(0))
-
-Figures = dict[str, float]
-Part = Literal["training", "reference", "kernels", "scaling"]
-
-
-def start(probe: str, core: int | None = None, **arguments: Any) -> subprocess.Popen[str]:
-    command = [sys.executable, str(Path(__file__).with_name("benchmark_probes.py")), probe]
-    pin = [] if core is None else ["taskset", "-c", str(core)]
-    cold = {"JAX_PLATFORMS": "cpu", "JAX_ENABLE_COMPILATION_CACHE": "0", "PYTHONWARNINGS": "ignore"}
-    return subprocess.Popen(
-        [*pin, *command, json.dumps(arguments)],
-        stdout=subprocess.PIPE,
-        text=True,
-        env=os.environ | cold,
-    )
+# Each measurement is a new process, forked from one that has only imported the libraries.
+PROCESSES = multiprocessing.get_context("forkserver")
 
 
-def finish(process: subprocess.Popen[str]) -> Figures:
-    output = process.communicate()[0]
-    if process.returncode:
-        sys.exit("A measurement failed. For rejax, run with `uv run --group bench`.")
-    return json.loads(output)
+def start(probe: Any, cores: list[int] = CORES, **arguments: Any) -> Future[probes.Figures]:
+    pool = ProcessPoolExecutor(1, PROCESSES)
+    future = pool.submit(probes.on_cores, cores, probe, arguments)
+    pool.shutdown(wait=False)
+    return future
 
 
-def measure(probe: str, core: int | None = None, **arguments: Any) -> Figures:
-    return finish(start(probe, core, **arguments))
-
-
-def rejax_on_each_core(env: str) -> Figures:
-    with tempfile.TemporaryDirectory() as barrier:
-        for core in CORES:
-            Path(barrier, f"waiting-{os.getpid()}-{core}").touch()
-        arguments = {"env": env, "seeds": 1, "updates": 2 * DENSE_UPDATES[env], "barrier": barrier}
-        each = [finish(p) for p in [start("rejax_ppo", core, **arguments) for core in CORES]]
-    totals = {name: sum(figures[name] for figures in each) for name in ("speed", "memory")}
-    return totals | {"compile": max(figures["compile"] for figures in each)}
+def measure(probe: Any, cores: list[int] = CORES, **arguments: Any) -> probes.Figures:
+    return start(probe, cores, **arguments).result()
 
 
 def row(*cells: object) -> None:
@@ -70,91 +47,123 @@ def header(*names: str) -> None:
     print("|---" * len(names) + "|")
 
 
-def training(envs: tuple[str, ...], with_reference: bool) -> None:
-    header("Environment", "Program", "Steps/s", "× rejax", "Target", "Compile, s", "Memory, GB")
+def speed(figures: probes.Figures) -> str:
+    return f"{round(figures['speed'], -3):,.0f}"
+
+
+def ratio(own: probes.Figures, base: probes.Figures) -> str:
+    return f"{own['speed'] / base['speed']:.2f}"
+
+
+def rejax_on_each_core(env: str) -> probes.Figures:
+    with PROCESSES.Manager() as manager:
+        run = {"env": env, "seeds": 1, "updates": 2 * DENSE_UPDATES[env]}
+        barrier = manager.Barrier(len(CORES), timeout=300)
+        started = [start(probes.rejax_ppo, [core], barrier=barrier, **run) for core in CORES]
+        each = [future.result() for future in started]
+    totals = {name: sum(figures[name] for figures in each) for name in ("speed", "memory")}
+    return totals | {"compile": max(figures["compile"] for figures in each)}
+
+
+def beside_rejax(envs: tuple[str, ...]) -> None:
+    header("Environment", "Program", "Steps/s", "× rejax", "Compile, s", "Memory, GB")
     for env in envs:
-        base = measure("rejax_ppo", env=env, seeds=SEEDS, updates=DENSE_UPDATES[env])
-        _training_row(env, "rejax PPO, vmapped", base, base)
-        _training_row("", "rejax PPO, a process per core", rejax_on_each_core(env), base)
-        for agent, target in zip(AGENTS, TARGETS[env], strict=True):
-            run: dict[str, Any] = {"env": env, "agent": agent, "seeds": SEEDS}
-            native = measure("ours", warm_up=WARM_UP, updates=UPDATES, backend="native", **run)
-            _training_row("", f"**{agent}**", native, base, target)
-            if with_reference:
-                updates = max(DENSE_UPDATES[env] // 3, 1)
-                dense = measure(
-                    "ours", warm_up=updates, updates=updates, backend="reference", **run
-                )
-                _training_row("", f"{agent}, reference backend", dense, base)
+        base = measure(probes.rejax_ppo, env=env, seeds=SEEDS, updates=DENSE_UPDATES[env])
+        programs = {"rejax PPO, vmapped": base}
+        programs["rejax PPO, a process per core"] = rejax_on_each_core(env)
+        for agent in AGENTS:
+            programs[f"`{agent}`"] = measure(
+                probes.ours, env=env, agent=agent, seeds=SEEDS, **TIMED
+            )
+        for name, own in programs.items():
+            costs = f"{own['compile']:.1f}", f"{own['memory']:.2f}"
+            row(env if own is base else "", name, speed(own), ratio(own, base), *costs)
 
 
-def _training_row(env: str, name: str, own: Figures, base: Figures, target: float = 0) -> None:
-    ratio = own["speed"] / base["speed"]
-    verdict = f"{target:g}, {'met' if ratio >= target else 'MISSED'}" if target else ""
-    costs = f"{own['compile']:.1f}", f"{own['memory']:.2f}"
-    row(env, name, f"{round(own['speed'], -2):,.0f}", f"{ratio:.2f}", verdict, *costs)
+def one_seed() -> None:
+    header("One seed on CartPole-v1", "One core, steps/s", "Two cores", "Gain")
+    for agent in AGENTS:
+        run = {"env": "CartPole-v1", "agent": agent, **TIMED}
+        one, two = (measure(probes.ours, CORES[:count], **run) for count in (1, 2))
+        row(f"`{agent}`", speed(one), speed(two), ratio(two, one))
 
 
-def kernels(envs: tuple[str, ...]) -> None:
-    peak = measure("peak", CORES[0])["gflops"]
+def beside_rltools() -> None:
+    header("Environments × steps", "Minibatch", "Epochs", "RLtools, steps/s", "`ppo`", "Ratio")
+    for sizes in (rltools.Sizes(4, 1024, 16, 2), rltools.Sizes(64, 128, 8, 4)):
+        base = measure(rltools.pendulum, CORES[:1], sizes=sizes, **TIMED)
+        settings = {"env": "Pendulum-v1", "agent": "ppo"} | rltools.SETTINGS | sizes._asdict()
+        own = measure(probes.ours, CORES[:1], **settings, **TIMED)
+        shape = f"{sizes.num_envs} × {sizes.rollout_steps:,}"
+        minibatch = sizes.num_envs * sizes.rollout_steps // sizes.minibatches
+        row(shape, f"{minibatch:,}", sizes.epochs, speed(base), speed(own), ratio(own, base))
+
+
+def kernel(envs: tuple[str, ...]) -> None:
+    peak = measure(probes.peak, CORES[:1])["gflops"]
     print(f"\nOne core's measured peak: {peak:.0f} GFLOP/s")
     header("Inputs", "Activation", "Distinct rows", "Kernel, ms", "XLA, ms", "Dense work / peak")
     for env, activation in [(envs[0], "leaky_relu"), *((env, "relu") for env in envs)]:
-        own = measure("network", CORES[0], env=env, activation=activation)
+        own = measure(probes.network, CORES[:1], env=env, activation=activation)
         # The first layer needs two products, since inputs take no gradient, and the others three.
         flops = 2 * 1024 * 64 * (2 * own["features"] + 3 * 64 + 3)
         share = flops / (own["native"] * 1e6) / peak
         times = f"{own['native']:.2f}", f"{own['reference']:.2f}"
         row(env, activation, f"{own['distinct']:,.0f}", *times, f"{share:.0%}")
-    print("\nThe objective kernel alone:", flush=True)
-    gpu_check = Path(__file__).with_name("gpu_check.py")
-    subprocess.run([sys.executable, gpu_check, "--allow-cpu", "--steps", "0"], check=True)
+
+
+def start_up() -> None:
+    header("Tracing and compiling CartPole-v1, s", "First time", "Repeated")
+    for agent in AGENTS:
+        with tempfile.TemporaryDirectory() as cache:
+            run = {"env": "CartPole-v1", "agent": agent, "warm_up": 1, "updates": 1, "cache": cache}
+            row(f"`{agent}`", *(f"{measure(probes.ours, **run)['compile']:.1f}" for _ in range(2)))
+
+
+def wide() -> None:
+    header("Hidden layers", "Activation", "`auto`, steps/s", "`reference`", "Ratio")
+    for width, updates in ((256, 3), (1024, 1)):
+        run = {"env": "CartPole-v1", "agent": "ppo", "hidden": (width, width), "epochs": 1}
+        run |= {"activation": "tanh", "warm_up": 1, "updates": updates}
+        own, base = (measure(probes.ours, backend=name, **run) for name in ("auto", "reference"))
+        row(f"{width}-{width}", "tanh", speed(own), speed(base), ratio(own, base))
 
 
 def scaling() -> None:
     header("Run, with its folder", "Seeds", "Updates timed", "Seconds", "Steps/s", "Memory, GB")
     for env, agent, seeds, updates in [
-        ("CartPole-v1", "ppo", SEEDS, 50),
-        ("CartPole-v1", "ppo", 10 * SEEDS, 50),
-        ("CartPole-v1", "ppo", SEEDS, 500),
-        ("Pong-misc", "ensemble", 20, 10),
+        ("CartPole-v1", "ppo", SEEDS, 20),
+        ("CartPole-v1", "ppo", 10 * SEEDS, 20),
+        ("CartPole-v1", "ppo", SEEDS, 200),
+        ("Pong-misc", "ensemble", 20, 5),
     ]:
-        run: dict[str, Any] = {
-            "env": env,
-            "agent": agent,
-            "seeds": seeds,
-            "steps": 510 * 8192,
-            "save": True,
-        }
-        own = measure("ours", warm_up=10, updates=updates, **run)
-        speed = f"{round(own['speed'], -2):,.0f}"
-        row(
-            f"{agent} on {env}",
-            seeds,
-            updates,
-            f"{own['seconds']:.1f}",
-            speed,
-            f"{own['memory']:.2f}",
-        )
+        run = {"env": env, "agent": agent, "seeds": seeds, "steps": 510 * 8192, "save": True}
+        own = measure(probes.ours, warm_up=5, updates=updates, **run)
+        costs = f"{own['seconds']:.1f}", speed(own), f"{own['memory']:.2f}"
+        row(f"`{agent}` on {env}", seeds, updates, *costs)
 
 
-def main(
-    parts: tuple[Part, ...] = ("training", "reference", "kernels", "scaling"),
-    envs: tuple[Literal["CartPole-v1", "Breakout-MinAtar", "Pong-misc"], ...] = (),
-) -> None:
+def main(parts: tuple[Part, ...] = get_args(Part), envs: tuple[Env, ...] = get_args(Env)) -> None:
     """Print the tables of docs/performance.md.
 
     Args:
-        parts: What to measure. reference adds the reference backend to the training table.
-        envs: The environments of the training and kernel tables; all three by default.
+        parts: Which tables.
+        envs: The environments of the tables rejax and kernel.
     """
-    chosen: tuple[str, ...] = envs or tuple(TARGETS)
-    if {"training", "reference"} & set(parts):
-        training(chosen, "reference" in parts)
-    if "kernels" in parts:
-        kernels(chosen)
-    if "scaling" in parts:
-        scaling()
+    os.environ |= {"JAX_PLATFORMS": "cpu", "PYTHONWARNINGS": "ignore"}
+    os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
+    PROCESSES.set_forkserver_preload(["__main__", "gymnax", "ecppo.run.training"])
+    tables = {
+        "rejax": lambda: beside_rejax(envs),
+        "cores": one_seed,
+        "rltools": beside_rltools,
+        "kernel": lambda: kernel(envs),
+        "start": start_up,
+        "wide": wide,
+        "scaling": scaling,
+    }
+    for part in parts:
+        tables[part]()
 
 
 if __name__ == "__main__":

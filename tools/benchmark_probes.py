@@ -1,16 +1,14 @@
 """Single measurements for benchmark.py, which runs each in a process of its own."""
 
 import ctypes
-import json
+import functools
 import math
 import os
 import resource
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -18,28 +16,53 @@ import jax.numpy as jnp
 import numpy as np
 
 import ecppo
+from ecppo.config.presets import PAPER_UPDATES
+from ecppo.envs.base import EnvOptions
 from ecppo.envs.make import make_environment
 from ecppo.kernels.backend import choose
-from ecppo.kernels.rows import Batch, DenseRows, PackedRows
-from ecppo.networks.base import Perceptron
+from ecppo.kernels.rows import Batch, create_store
+from ecppo.networks.mlp import Perceptron
+from ecppo.run.compilation import enable_persistent_cache
 
 STEPS_PER_UPDATE = 8192
 Figures = dict[str, float]
 
 _MULTIPLY_ADDS = """
-typedef float Vec __attribute__((vector_size(32)));
+#if defined(__AVX512F__)
+#define BYTES 64
+#elif defined(__AVX__)
+#define BYTES 32
+#else
+#define BYTES 16
+#endif
+int lanes(void) { return BYTES / 4; }
+typedef float Vec __attribute__((vector_size(BYTES)));
 float spin(long rounds, float x) {
   Vec sums[12], total = {0};
   for (int i = 0; i < 12; ++i) sums[i] = total + (float)i;
   while (rounds--) for (int i = 0; i < 12; ++i) sums[i] = sums[i] * x + x;
   for (int i = 0; i < 12; ++i) total += sums[i];
-  return total[0] + total[7];
+  return total[0] + total[3];
 }
 """
 
 
-def ours(warm_up: int, updates: int, save: bool = False, **settings: Any) -> Figures:
-    """Wall-clock speed over `updates` updates, after `warm_up` of them."""
+def on_cores(cores: list[int], probe: Callable[..., Figures], arguments: Any) -> Figures:
+    """Run a probe in this process, whose backend has not started, and add its peak memory."""
+    os.sched_setaffinity(0, cores)
+    figures = probe(**arguments)
+    return figures | {"memory": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9}
+
+
+def ours(
+    warm_up: int, updates: int, save: bool = False, cache: str | None = None, **settings: Any
+) -> Figures:
+    """Wall-clock speed over `updates` updates, after `warm_up`. With `cache`, as a command runs."""
+    if cache:
+        os.environ["XDG_CACHE_HOME"] = cache
+        enable_persistent_cache()
+    if settings["env"] not in PAPER_UPDATES:
+        settings["steps"] = 200 * STEPS_PER_UPDATE
     marks = {}
 
     def mark(run: ecppo.Result) -> bool:
@@ -56,11 +79,11 @@ def ours(warm_up: int, updates: int, save: bool = False, **settings: Any) -> Fig
             **settings,
         )
     seconds = marks[warm_up + updates] - marks[warm_up]
-    speed = len(result.seeds) * updates * STEPS_PER_UPDATE / seconds
+    speed = len(result.seeds) * updates * result.config.batch_size / seconds
     return {"speed": speed, "compile": result.compile_seconds, "seconds": seconds}
 
 
-def rejax_ppo(env: str, seeds: int, updates: int, barrier: str | None = None) -> Figures:
+def rejax_ppo(env: str, seeds: int, updates: int, barrier: Any = None) -> Figures:
     """rejax at the paper's sizes. With `barrier`, it times once every core's process is ready."""
     import gymnax
     import rejax
@@ -95,9 +118,7 @@ def rejax_ppo(env: str, seeds: int, updates: int, barrier: str | None = None) ->
     compiled = jax.jit(function).lower(argument).compile()
     compile_seconds = time.perf_counter() - started
     if barrier:
-        Path(barrier, f"waiting-{os.getppid()}-{min(os.sched_getaffinity(0))}").unlink()
-        while any(Path(barrier).iterdir()):
-            time.sleep(0.01)
+        barrier.wait()
     seconds = _best_seconds(lambda: compiled(argument), calls=1, repeats=2)
     return {"speed": seeds * updates * STEPS_PER_UPDATE / seconds, "compile": compile_seconds}
 
@@ -105,14 +126,14 @@ def rejax_ppo(env: str, seeds: int, updates: int, barrier: str | None = None) ->
 def network(env: str, activation: Any) -> Figures:
     """Milliseconds for a critic's forward and backward pass on 1,024 inputs from random play."""
     choose("network", "native")
-    environment, key = make_environment(env, {}, {}), jax.random.key(0)
+    environment, key = make_environment(env, EnvOptions()), jax.random.key(0)
 
     def play(state: Any, keys: jax.Array) -> tuple[Any, jax.Array]:
         actions = jax.random.randint(keys[0], (64,), 0, environment.spaces.actions.size)
         state, step = environment.step(keys, state, actions)
         return state, step.observation
 
-    state, _ = environment.reset(jax.random.split(key, 64))
+    state = environment.reset(jax.random.split(key, 64))[0]
     seen = jax.lax.scan(play, state, jax.random.split(key, (128, 64)))[1][::8].reshape(1024, -1)
     critic = Perceptron((seen.shape[1], 64, 64, 1), activation, 1.0)
     params = critic.init(key, 1)
@@ -126,20 +147,22 @@ def network(env: str, activation: Any) -> Figures:
         return jax.lax.fori_loop(0, 20, step, params)
 
     figures = {"distinct": float(len(np.unique(seen, axis=0)))}
-    for name, store in (("native", PackedRows), ("reference", DenseRows)):
-        batch = Batch(store.create(seen, 1024), jnp.arange(1024))  # type: ignore[attr-defined]
-        figures[name] = 1e3 / 20 * _best_seconds(lambda b=batch: descend(params, b))  # type: ignore[misc]
+    for name in ("native", "reference"):
+        batch = Batch(create_store(seen, 1024, native=name == "native"), jnp.arange(1024))
+        run = functools.partial(descend, params, batch)
+        figures[name] = 1e3 / 20 * _best_seconds(run, calls=1, repeats=20)
     return figures | {"features": seen.shape[1], "actions": environment.spaces.actions.size}
 
 
 def peak() -> Figures:
-    """One core's GFLOP/s on independent 256-bit multiply-adds."""
+    """One core's GFLOP/s on independent multiply-adds of its widest vectors."""
     with tempfile.TemporaryDirectory() as folder:
         command = ["cc", "-O3", "-march=native", "-shared", "-fPIC", "-xc", "-", "-o", "spin.so"]
         subprocess.run(command, input=_MULTIPLY_ADDS.encode(), cwd=folder, check=True)
-        spin, rounds = ctypes.CDLL(f"{folder}/spin.so").spin, 50_000_000
-        seconds = _best_seconds(lambda: spin(ctypes.c_long(rounds), ctypes.c_float(0.5)), calls=1)
-    return {"gflops": rounds * 12 * 8 * 2 / seconds / 1e9}
+        library, rounds = ctypes.CDLL(f"{folder}/spin.so"), 3_000_000
+        spin = functools.partial(library.spin, ctypes.c_long(rounds), ctypes.c_float(0.5))
+        seconds = _best_seconds(spin, calls=1, repeats=20)
+    return {"gflops": rounds * 12 * library.lanes() * 2 / seconds / 1e9}
 
 
 def _best_seconds(call: Callable[[], Any], calls: int = 2, repeats: int = 5) -> float:
@@ -149,9 +172,3 @@ def _best_seconds(call: Callable[[], Any], calls: int = 2, repeats: int = 5) -> 
         jax.block_until_ready([call() for _ in range(calls)])
         times.append((time.perf_counter() - started) / calls)
     return min(times)
-
-
-if __name__ == "__main__":
-    measured = globals()[sys.argv[1]](**json.loads(sys.argv[2]))
-    peak_gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    print(json.dumps(measured | {"memory": peak_gigabytes}))
