@@ -48,7 +48,7 @@ def check_contraction(
     Raises:
         InputError: If an argument is invalid, or B or the noise returns a wrong shape or NaN.
 
-    Example:
+    Examples:
         >>> check_contraction(Operator(lambda q: 0.5 * q, (3, 2), rate=0.5)).verdict
         'pass'
         >>> check_contraction(Operator(lambda q: 0.6 * q, (3, 2), rate=0.5)).verdict

@@ -36,7 +36,7 @@ def gymnasium_mdp(env: Any, gamma: float) -> MDP:
     Raises:
         InputError: If the environment has no table, or a wrapper or option overrides it.
 
-    Example:
+    Examples:
         >>> from ebo_theory import optimal_q
         >>> lake = gymnasium_mdp("FrozenLake-v1", gamma=0.99)
         >>> print(f"{lake.start @ optimal_q(lake).max(axis=1):.4f}")

@@ -57,7 +57,7 @@ def ebo_samples(
     Raises:
         InputError: If the samples, or what B or the noise returns, have a wrong shape or NaN.
 
-    Example:
+    Examples:
         >>> rng = np.random.default_rng(0)
         >>> ebo_samples(lambda q: 1 + 0.5 * q, [[[0, 2]], [[4, 6]]], None, rng=rng).tolist()
         [[[1.0, 2.0]], [[3.0, 4.0]]]

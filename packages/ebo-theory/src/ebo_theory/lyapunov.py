@@ -43,7 +43,7 @@ def fixed_point(operator: AffineOperator, noise: GaussianNoise) -> Gaussian:
         InputError: If the operator is not affine, has a spectral radius of 1 or more, or exceeds
             rank 2,000 or 10,000 pairs.
 
-    Example:
+    Examples:
         >>> from ebo_theory import evaluation_operator, paper_mdp
         >>> law = fixed_point(evaluation_operator(paper_mdp()), GaussianNoise(variance=0.2))
         >>> law.mean.round(3), law.covariance[0].round(3)

@@ -42,7 +42,7 @@ class MDP:
     Raises:
         InputError: If a shape is wrong, an entry is not finite, or a law does not sum to 1.
 
-    Example:
+    Examples:
         >>> MDP([[[1, 0], [0, 1]], [[0, 1], [1, 0]]], [[0, 1], [2, 0]], gamma=0.9)
         <MDP: 2 states, 2 actions, gamma 0.9>
     """

@@ -22,7 +22,7 @@ class Operator:
     Raises:
         InputError: If an argument is invalid; on a call, if a shape is wrong or a value not finite.
 
-    Example:
+    Examples:
         >>> Operator(lambda q: 1 + q / 2, (1, 2), rate=0.5)([[0, 4]])
         array([[1., 3.]])
     """

@@ -45,7 +45,7 @@ def optimal_q(mdp: MDP) -> Array:
     Raises:
         InputError: If `mdp` is no `MDP`.
 
-    Example:
+    Examples:
         >>> optimal_q(MDP([[[1], [1]]], [[1, 0]], gamma=0.5))
         array([[2., 1.]])
     """
@@ -84,7 +84,7 @@ def iterations_for_tolerance(
     Raises:
         InputError: If an argument is out of range.
 
-    Example:
+    Examples:
         >>> iterations_for_tolerance(
         ...     gamma=0.9, reward_bound=0.23445, sigma=1, num_pairs=150, tolerance=1e-3
         ... )

@@ -51,7 +51,7 @@ def verify_mdp(mdp: MDP, *, noise_var: float = PAPER_NOISE_VARIANCE, seed: Seed 
         InputError: If the variance is negative, γ exceeds 0.999999, or the MDP has more than
             2,000 states or 10,000 pairs.
 
-    Example:
+    Examples:
         >>> from ebo_theory import paper_mdp
         >>> verify_mdp(paper_mdp()).passed
         True

@@ -57,7 +57,7 @@ def sample_wasserstein(first: ArrayLike, second: ArrayLike, *, p: float = 1) -> 
     Raises:
         InputError: If shapes differ, p is below 1, or lcm(N, M) exceeds 4,096.
 
-    Example:
+    Examples:
         >>> sample_wasserstein([[[0, 0]], [[5, 5]]], [[[5, 6]], [[3, 0]]])
         2.0
     """

@@ -175,7 +175,7 @@ def fit(
     Warns:
         MixingWarning: If the draws are too few, or their chains have not mixed.
 
-    Example:
+    Examples:
         >>> rows = [("s", "safe", 1, "s"), ("s", "risky", 0, "s"), ("s", "risky", 4, "s")]
         >>> result = fit(rows * 200, gamma=0.5, policy={"s": "safe"})
         >>> result.actions, result.mean.round(1)

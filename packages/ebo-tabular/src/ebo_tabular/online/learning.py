@@ -60,7 +60,7 @@ def learn(
     Raises:
         InputError: If the task cannot be used or is past the limits, or an argument is invalid.
 
-    Example:
+    Examples:
         >>> result = learn("deep-sea:6", ["frozen", "epsilon-greedy"], episodes=150, seeds=2)
         >>> result.regret.shape
         (2, 2, 150)

@@ -66,7 +66,7 @@ def _by_name(name: str) -> Task:
 
 
 def _deep_sea(size: int) -> Task:
-    """Osband et al.'s DeepSea. Each step goes down a row, and only N rights reach the treasure."""
+    """The DeepSea benchmark. Each step goes down a row, and only N rights reach the treasure."""
     if not 2 <= size <= MAX_DEEP_SEA:
         raise InputError(f"deep-sea:{size} is out of range; give a size from 2 to {MAX_DEEP_SEA}")
     row, column = np.tril_indices(size)

@@ -52,7 +52,7 @@ def sample(
     Warns:
         MixingWarning: If R-hat is 1.05 or more, or the effective sample size is below 100.
 
-    Example:
+    Examples:
         >>> from ebo_theory import random_mdp
         >>> sample(random_mdp(2, 2), "ebo", 0.5).draws.shape
         (4, 1000, 2, 2)

@@ -47,7 +47,7 @@ def thompson_policy(mdp: MDP, draws: ArrayLike) -> ThompsonPolicy:
     Raises:
         InputError: If the draws have another shape than the MDP, or are not finite.
 
-    Example:
+    Examples:
         >>> bandit = MDP([[[1], [1]]], [[1, 0]], gamma=0)
         >>> thompson = thompson_policy(bandit, [[[2, 0]], [[1, 3]]])
         >>> thompson.policy, thompson.value, thompson.gap

@@ -88,7 +88,7 @@ def read_transitions(
         InputError: If the log is malformed or too large. It names the line, or the row counted
             from 0.
 
-    Example:
+    Examples:
         >>> log = read_transitions([("new", "run", 9, "worn"), ("worn", "fix", -2, "new")])
         >>> log.actions, log.action.tolist()
         (('fix', 'run'), [1, 0])
