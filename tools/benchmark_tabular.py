@@ -134,7 +134,7 @@ def commands() -> None:
             is_taxi = mdp.start is not None
             write_log(log, mdp, rows, noise=0 if is_taxi else 0.5, has_end=is_taxi)
             time_command(name, "fit", str(log), f"--gamma={mdp.gamma}", f"--samples={samples}")
-    time_command("learn deep-sea:10", "learn", "deep-sea:10")
+    time_command("learn deep-sea:10", "learn", "deep-sea:10", "--noise", "0.1")
 
 
 if __name__ == "__main__":

@@ -85,7 +85,9 @@ def test_exact_regret_agrees_with_the_returns_received(task):
 
 @pytest.mark.slow
 def test_sampling_agents_solve_deep_sea_and_dithering_does_not():
-    solved = [row["solved"] for row in learn("deep-sea:6", episodes=300, seeds=2).summary()]
+    solved = [
+        row["solved"] for row in learn("deep-sea:6", episodes=300, seeds=2, noise=0.1).summary()
+    ]
     assert dict(zip(AGENTS, solved, strict=True)) == dict.fromkeys(AGENTS, 2) | {
         "epsilon-greedy": 0
     }

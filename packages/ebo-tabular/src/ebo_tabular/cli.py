@@ -163,7 +163,7 @@ def _learn(
         gamma: The discount with which agents plan. By default the task's, or 0.99 for Gymnasium.
         horizon: The most steps in an episode. By default the task's limit, or else 1/(1-gamma).
         noise: The deviation of the noise on the reward of a pair never tried. By default 0.3 times
-            the size of the best reward, and 0.1 on DeepSea.
+            the size of the best reward.
         epsilon: How often epsilon-greedy acts at random.
         seed: The first run's seed; the others count up.
         out: A folder in which to create learn.csv, learn.json, learn.png and episodes.csv.

@@ -48,8 +48,8 @@ def learn(
         gamma: The discount with which agents plan. By default the task's, or 0.99 for Gymnasium.
         horizon: The most steps in an episode. By default the task's limit, or else 1/(1-γ).
         noise: The c in c/sqrt(visits + 1), the deviation of the noise on a pair's reward.
-            By default 0.3 times the size of the best expected reward, 0.3 where that is not
-            known, and 0.1 on DeepSea.
+            By default 0.3 times the size of the best expected reward, or 0.3 where that is not
+            known.
         epsilon: How often "epsilon-greedy" acts at random.
         seed: The first run's seed; the others count up. A run depends on no other run.
         on_progress: Called after each episode.
@@ -61,7 +61,8 @@ def learn(
         InputError: If the task cannot be used or is past the limits, or an argument is invalid.
 
     Examples:
-        >>> result = learn("deep-sea:6", ["frozen", "epsilon-greedy"], episodes=150, seeds=2)
+        >>> agents = ["frozen", "epsilon-greedy"]
+        >>> result = learn("deep-sea:6", agents, episodes=150, seeds=2, noise=0.1)
         >>> result.regret.shape
         (2, 2, 150)
         >>> [row["solved"] for row in result.summary()]

@@ -80,7 +80,7 @@ def _deep_sea(size: int) -> Task:
     rewards[right, states] = -0.01 / size
     rewards[right[-1], -1] += 1
     model = Model(transitions, rewards, 1.0 * (states == 0))
-    return _simulated(f"deep-sea:{size}", model, 0.99)._replace(horizon=size, noise=0.1, goal=0.5)
+    return _simulated(f"deep-sea:{size}", model, 0.99)._replace(horizon=size, goal=0.5)
 
 
 def _river_swim() -> Task:
