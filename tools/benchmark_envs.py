@@ -1,9 +1,10 @@
 """Speed and learning on other libraries' environments: the figures of docs/environments.md.
 
-`speed` and `lander` measure time, so they need an idle machine.
+All but `learn` measure time, so they need an idle machine.
 """
 
 import contextlib
+import functools
 import subprocess
 import time
 import tomllib
@@ -20,7 +21,7 @@ import ecppo
 EXAMPLES = Path(__file__).parents[1] / "examples"
 SOLVED, WINDOW = 200, 100
 SPEED_CASES = (
-    ("envpool:LunarLander-v3", "lunar_lander", 1, 100_000),
+    ("envpool:LunarLander-v3", "lunar_lander", 1, 200_000),
     ("envpool:Hopper-v5", "hopper", 1, 40_000),
     ("gymnasium:LunarLander-v3", "lunar_lander", 1, 30_000),
     ("gymnasium:LunarLander-v3", "lunar_lander", 2, 30_000),
@@ -30,12 +31,12 @@ SPEED_CASES = (
 _SMALL = {"num_envs": 32, "rollout_steps": 64}
 TASKS: dict[str, dict[str, Any]] = {
     "hopper": {"config": EXAMPLES / "hopper.toml"},
-    "taxi": {"env": "gymnasium:Taxi-v4", "steps": 3e5, "action_mask": True, **_SMALL},
-    "taxi-unmasked": {"env": "gymnasium:Taxi-v4", "steps": 3e5, **_SMALL},
+    "taxi": {"env": "gymnasium:Taxi-v4", "steps": 2e5, "action_mask": True, **_SMALL},
+    "taxi-unmasked": {"env": "gymnasium:Taxi-v4", "steps": 2e5, **_SMALL},
     "brax": {
         "env": "brax:inverted_pendulum",
         "env_args": {"backend": "spring"},
-        "steps": 5e5,
+        "steps": 2e5,
         "learning_rate": 0.001,
         "normalize_observations": True,
         **_SMALL,
@@ -43,7 +44,7 @@ TASKS: dict[str, dict[str, Any]] = {
     "snake": {
         "env": "jumanji:Snake-v1",
         "env_args": {"num_rows": 6, "num_cols": 6},
-        "steps": 1e6,
+        "steps": 5e5,
         "learning_rate": 0.002,
         "normalize_observations": True,
     },
@@ -53,7 +54,7 @@ TASKS: dict[str, dict[str, Any]] = {
         "learning_rate": 0.001,
         "normalize_observations": True,
     },
-    "craftax": {"env": "craftax:Craftax-Classic-Symbolic-v1", "steps": 3e5, **_SMALL},
+    "craftax": {"env": "craftax:Craftax-Classic-Symbolic-v1", "steps": 1.5e5, **_SMALL},
 }
 
 # It runs in an interpreter of its own, since PyTorch is no dependency of this project.
@@ -81,10 +82,17 @@ print(f"{{model.num_timesteps:,}} | {{time.perf_counter() - start:.1f}} | {{rece
 """
 
 
-def speed(agent: str = "ppo") -> None:
-    """Steps per second in a run's first updates, against random actions in the bare library."""
+def speed(agent: str = "ppo", only: str = "") -> None:
+    """Steps per second in a run's first updates, against random actions in the bare library.
+
+    Args:
+        agent: Which to train.
+        only: Text that an environment's name must hold.
+    """
     print("| Environment | Processes | Bare | Training | Share |")
     for name, example, processes, steps in SPEED_CASES:
+        if only not in name:
+            continue
         settings = tomllib.loads((EXAMPLES / f"{example}.toml").read_text())
         settings |= {"env": name, "agent": agent, "seeds": 1, "env_processes": processes}
         # Without learning, the policy meets the states that random actions do.
@@ -112,6 +120,30 @@ def _bare_speed(name: str, count: int, steps: int) -> float:
         return len(actions) * count / (time.perf_counter() - start)
 
 
+def share(example: str = "lunar_lander", seed: int = 0) -> None:
+    """The share of a whole example's training time that EnvPool itself takes."""
+    import envpool
+
+    settings = tomllib.loads((EXAMPLES / f"{example}.toml").read_text())
+    task, seconds = settings["env"].removeprefix("envpool:"), []
+    pool = envpool.make_gymnasium(task, num_envs=settings["num_envs"], seed=seed)
+
+    def timed(method: Any, *arguments: Any, **keywords: Any) -> Any:
+        start = time.perf_counter()
+        result = method(*arguments, **keywords)
+        seconds.append(time.perf_counter() - start)
+        return result
+
+    pool.step, pool.reset = (functools.partial(timed, method) for method in (pool.step, pool.reset))
+    result = ecppo.train(progress=False, seed=seed, **settings | {"env": pool})
+    bare, trained = (
+        result.config.updates * result.config.batch_size / sum(seconds),
+        result.steps_per_second,
+    )
+    print("| Bare | Training | Share | Last return |")
+    print(f"| {bare:,.0f} | {trained:,.0f} | {trained / bare:.2f} | {_last_episodes(result):.0f} |")
+
+
 def lander(seeds: int = 5, sb3_python: Path | None = None, sb3_steps: int = 1_000_000) -> None:
     """The time until the last 100 episodes of training average 200, with compilation included.
 
@@ -137,13 +169,25 @@ def lander(seeds: int = 5, sb3_python: Path | None = None, sb3_steps: int = 1_00
 
 
 def learn(tasks: tuple[str, ...] = tuple(TASKS), seed: int = 0, agent: str = "ppo") -> None:
-    """The mean return of a run's first 100 episodes, and of its last 100."""
-    print("| Task | Steps | First | Last | Steps/s | Compile, s |")
+    """The mean return of a run's first 100 episodes, and of its last 100.
+
+    Speed is by CPU time, from the first chunk of updates on, so other work may run beside it.
+    """
+    print("| Task | Steps | First | Last | Steps per CPU second | CPU seconds to start |")
     for task in tasks:
-        result = ecppo.train(progress=False, seed=seed, agent=agent, **TASKS[task])
-        returns = f"{_last_episodes(result, order=1):.4g} | {_last_episodes(result):.4g}"
-        costs = f"{result.steps_per_second:,.0f} | {result.compile_seconds:.0f}"
-        print(f"| {task} | {result.config.steps:,} | {returns} | {costs} |", flush=True)
+        print(f"| {task} | {_learn(TASKS[task] | {'seed': seed, 'agent': agent})} |", flush=True)
+
+
+def _learn(settings: dict[str, Any]) -> str:
+    start, marks = time.process_time(), []
+
+    def mark(result: ecppo.Result) -> None:
+        marks.append((result.updates_done * result.config.batch_size, time.process_time()))
+
+    result = ecppo.train(progress=False, workers=1, callback=mark, **settings)
+    steps, seconds = np.subtract(marks[-1], marks[0])
+    returns = f"{_last_episodes(result, order=1):.4g} | {_last_episodes(result):.4g}"
+    return f"{marks[-1][0]:,} | {returns} | {steps / seconds:,.0f} | {marks[0][1] - start:.0f}"
 
 
 def _last_episodes(result: ecppo.Result, order: int = -1) -> float:
@@ -155,4 +199,6 @@ def _last_episodes(result: ecppo.Result, order: int = -1) -> float:
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", module="gymnasium")
-    tyro.extras.subcommand_cli_from_dict({"speed": speed, "lander": lander, "learn": learn})
+    tyro.extras.subcommand_cli_from_dict(
+        {command.__name__: command for command in (speed, share, lander, learn)}
+    )

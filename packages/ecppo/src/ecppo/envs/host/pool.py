@@ -89,9 +89,10 @@ class Reader:
     ) -> None:
         self._observation_space, self._action_space = observation_space, action_space
         self.log_info = options.log_info
+        parts = (parts_of(observation_space, whole) for whole in (observation, observation_space))
         self._example = [
-            np.array(part, np.uint8 if getattr(part, "dtype", None) == np.uint8 else np.float32)
-            for part in parts_of(observation_space, observation)
+            np.array(part, "u1" if np.asarray(part).dtype == space.dtype == "u1" else "f4")
+            for part, space in zip(*parts, strict=True)
         ]
         self.spaces = options.describe(self.nest(self._example), observation_space, action_space)
         sources = {
