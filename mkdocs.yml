@@ -21,6 +21,7 @@ plugins:
           paths: [packages/ecppo/src, packages/ebo-theory/src, packages/ebo-tabular/src]
           options:
             docstring_style: google
+            extensions: ["tools/site_hooks.py:ExamplesAsCode"]
             filters: ["!^_"]
             members_order: source
             separate_signature: true
