@@ -49,7 +49,7 @@ def train(env, **settings):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("critic", ["ensemble", ThreeHeads])
+@pytest.mark.parametrize("critic", ["ensemble", "laplace", ThreeHeads])
 def test_it_opens_a_lock_that_chance_opens_once_in_43_million_tries(critic):
     result = train(Lock(), critic=critic)
     assert result.recent_return() > 0.95

@@ -72,6 +72,6 @@ def _critic(config: Config, parts: Parts) -> Critic:
             alpha=config.laplace_alpha,
             sigma=config.laplace_sigma,
             fixed_sigma=config.laplace_fixed_sigma,
-            redraw=config.laplace_redraw,
+            redraw=bool(config.laplace_redraw),
         )
     return as_critic(parts.get(config, "critic"))

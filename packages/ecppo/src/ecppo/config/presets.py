@@ -81,11 +81,14 @@ def fill_in(config: Config) -> Config:
     if config.value_clip or config.normalize_rewards:
         config = _with_defaults(config, {"scale_values": False})
     paper_env = config.env if paper else ""
+    # Silent units and fixed noise give Laplace's draws a spread that no visit removes.
+    is_laplace, searches = config.critic == "laplace", config.optimism is not None
     defaults = {
-        "activation": "leaky_relu" if paper and config.critic == "laplace" else "relu",
+        "activation": "leaky_relu" if is_laplace and (paper or searches) else "relu",
+        "laplace_redraw": is_laplace and searches,
         "time_limits": "terminal" if paper or config.env in _LIMIT_IS_THE_END else "bootstrap",
         "scale_actions": not paper,
-        "scale_values": config.optimism is not None or not paper,
+        "scale_values": searches or not paper,
         "normalize_observations": False,
         "keep_sparse": False,
     }

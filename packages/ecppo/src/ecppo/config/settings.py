@@ -165,7 +165,9 @@ class _Networks:
         (64, 64), "Widths of the hidden layers, in actor and critic.", shapes_policy=True
     )
     activation: Activation | None = setting(
-        None, "relu, but leaky_relu for Laplace under the paper preset.", shapes_policy=True
+        None,
+        "relu, but leaky_relu for Laplace under the paper preset or with optimism.",
+        shapes_policy=True,
     )
     network: Text | None = setting(
         None,
@@ -226,8 +228,10 @@ class _Uncertainty:
     laplace_fixed_sigma: Switch = setting(
         False, "Use σ as it is, not times the mean squared value.", needs=_LAPLACE
     )
-    laplace_redraw: Switch = setting(
-        False, "Draw new posterior noise for each rollout, not once per run.", needs=_LAPLACE
+    laplace_redraw: Switch | None = setting(
+        None,
+        "Draw new posterior noise for each rollout, not once per run. Off, except with optimism.",
+        needs=_LAPLACE,
     )
 
 
