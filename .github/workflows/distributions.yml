@@ -1,7 +1,6 @@
 # Builds and checks the files to publish, and uploads none of them to an index.
 #
-# THIS WORKFLOW HAS NOT BEEN RUN. Its first job's command has, on Linux for x86-64. No wheel has
-# been built with cibuildwheel, or for Arm or macOS.
+# THIS WORKFLOW HAS NOT BEEN RUN. No wheel has been built with cibuildwheel, or for Arm or macOS.
 name: distributions
 
 on:
