@@ -103,13 +103,13 @@ def kernel(envs: tuple[str, ...]) -> None:
     peak = measure(probes.peak, CORES[:1])["gflops"]
     print(f"\nOne core's measured peak: {peak:.0f} GFLOP/s")
     header("Inputs", "Activation", "Distinct rows", "Kernel, ms", "XLA, ms", "Dense work / peak")
-    for env, activation in [(envs[0], "leaky_relu"), *((env, "relu") for env in envs)]:
+    for env, activation in [(None, "leaky_relu"), *((env, "relu") for env in envs)]:
         own = measure(probes.network, CORES[:1], env=env, activation=activation)
         # The first layer needs two products, since inputs take no gradient, and the others three.
         flops = 2 * 1024 * 64 * (2 * own["features"] + 3 * 64 + 3)
         share = flops / (own["native"] * 1e6) / peak
         times = f"{own['native']:.2f}", f"{own['reference']:.2f}"
-        row(env, activation, f"{own['distinct']:,.0f}", *times, f"{share:.0%}")
+        row(env or "16 normal features", activation, f"{own['distinct']:,.0f}", *times, f"{share:.0%}")
 
 
 def start_up() -> None:

@@ -20,6 +20,7 @@ from ecppo.config.presets import PAPER_UPDATES
 from ecppo.envs.base import EnvOptions
 from ecppo.envs.make import make_environment
 from ecppo.kernels.backend import choose
+from ecppo.kernels.keys import with_native_keys
 from ecppo.kernels.rows import Batch, create_store
 from ecppo.networks.mlp import Perceptron
 from ecppo.run.compilation import enable_persistent_cache
@@ -123,10 +124,8 @@ def rejax_ppo(env: str, seeds: int, updates: int, barrier: Any = None) -> Figure
     return {"speed": seeds * updates * STEPS_PER_UPDATE / seconds, "compile": compile_seconds}
 
 
-def network(env: str, activation: Any) -> Figures:
-    """Milliseconds for a critic's forward and backward pass on 1,024 inputs from random play."""
-    choose("network", "native")
-    environment, key = make_environment(env, EnvOptions()), jax.random.key(0)
+def _random_play(env: str, key: jax.Array) -> jax.Array:
+    environment = make_environment(env, EnvOptions())
 
     def play(state: Any, keys: jax.Array) -> tuple[Any, jax.Array]:
         actions = jax.random.randint(keys[0], (64,), 0, environment.spaces.actions.size)
@@ -134,9 +133,19 @@ def network(env: str, activation: Any) -> Figures:
         return state, step.observation
 
     state = environment.reset(jax.random.split(key, 64))[0]
-    seen = jax.lax.scan(play, state, jax.random.split(key, (128, 64)))[1][::8].reshape(1024, -1)
+    return jax.lax.scan(play, state, jax.random.split(key, (128, 64)))[1][::8].reshape(1024, -1)
+
+
+def network(env: str | None, activation: Any) -> Figures:
+    """Milliseconds for a critic's forward and backward pass on 1,024 inputs.
+
+    They come from random play or, without `env`, are noise that leaves the kernel nothing to skip.
+    """
+    choose("network", "native")
+    key = jax.random.key(0)
+    seen = _random_play(env, key) if env else jax.random.normal(key, (1024, 16))
     critic = Perceptron((seen.shape[1], 64, 64, 1), activation, 1.0)
-    params = critic.init(key, 1)
+    params = jax.jit(with_native_keys(lambda key: critic.init(key, 1)))(key)
     gradient = jax.grad(lambda params, batch: jnp.sum((critic.apply(params, batch) - 1) ** 2))
 
     @jax.jit
@@ -151,7 +160,7 @@ def network(env: str, activation: Any) -> Figures:
         batch = Batch(create_store(seen, 1024, native=name == "native"), jnp.arange(1024))
         run = functools.partial(descend, params, batch)
         figures[name] = 1e3 / 20 * _best_seconds(run, calls=1, repeats=20)
-    return figures | {"features": seen.shape[1], "actions": environment.spaces.actions.size}
+    return figures | {"features": seen.shape[1]}
 
 
 def peak() -> Figures:
