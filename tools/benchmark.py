@@ -3,13 +3,14 @@
 Needs Linux, an idle machine with two cores or more, and the `bench` group.
 """
 
-import multiprocessing
+import json
 import os
+import subprocess
+import sys
 import tempfile
-from concurrent.futures import Future, ProcessPoolExecutor
+from pathlib import Path
 from typing import Any, Literal, get_args
 
-import benchmark_probes as probes
 import benchmark_rltools as rltools
 import tyro
 
@@ -22,19 +23,28 @@ DENSE_UPDATES = {"CartPole-v1": 12, "Breakout-MinAtar": 4, "Pong-misc": 1}
 # The kernel's speed depends on the data, so it is timed once learning is under way.
 TIMED = {"warm_up": 20, "updates": 40}
 CORES = sorted(os.sched_getaffinity(0))
-# Each measurement is a new process, forked from one that has only imported the libraries.
-PROCESSES = multiprocessing.get_context("forkserver")
+PATIENCE_SECONDS = 300
+
+Figures = dict[str, float]
 
 
-def start(probe: Any, cores: list[int] = CORES, **arguments: Any) -> Future[probes.Figures]:
-    pool = ProcessPoolExecutor(1, PROCESSES)
-    future = pool.submit(probes.on_cores, cores, probe, arguments)
-    pool.shutdown(wait=False)
-    return future
+def start(probe: str, cores: list[int] = CORES, **arguments: Any) -> subprocess.Popen[str]:
+    """Each measurement is a new process, with no compilation cache."""
+    command = ["timeout", "--foreground", str(PATIENCE_SECONDS)]
+    command += ["taskset", "-c", ",".join(map(str, cores)), sys.executable]
+    command += [str(Path(__file__).with_name("benchmark_probes.py")), probe, json.dumps(arguments)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
 
 
-def measure(probe: Any, cores: list[int] = CORES, **arguments: Any) -> probes.Figures:
-    return start(probe, cores, **arguments).result()
+def finish(process: subprocess.Popen[str]) -> Figures:
+    output = process.communicate()[0]
+    if process.returncode:
+        sys.exit("A measurement failed. For the peers, run with `uv run --group bench`.")
+    return json.loads(output)
+
+
+def measure(probe: str, cores: list[int] = CORES, **arguments: Any) -> Figures:
+    return finish(start(probe, cores, **arguments))
 
 
 def row(*cells: object) -> None:
@@ -47,20 +57,20 @@ def header(*names: str) -> None:
     print("|---" * len(names) + "|")
 
 
-def speed(figures: probes.Figures) -> str:
+def speed(figures: Figures) -> str:
     return f"{round(figures['speed'], -3):,.0f}"
 
 
-def ratio(own: probes.Figures, base: probes.Figures) -> str:
+def ratio(own: Figures, base: Figures) -> str:
     return f"{own['speed'] / base['speed']:.2f}"
 
 
-def rejax_on_each_core(env: str) -> probes.Figures:
-    with PROCESSES.Manager() as manager:
-        run = {"env": env, "seeds": 1, "updates": 2 * DENSE_UPDATES[env]}
-        barrier = manager.Barrier(len(CORES), timeout=300)
-        started = [start(probes.rejax_ppo, [core], barrier=barrier, **run) for core in CORES]
-        each = [future.result() for future in started]
+def rejax_on_each_core(env: str) -> Figures:
+    with tempfile.TemporaryDirectory() as barrier:
+        for core in CORES:
+            Path(barrier, f"waiting-{core}").touch()
+        run = {"env": env, "seeds": 1, "updates": 2 * DENSE_UPDATES[env], "barrier": barrier}
+        each = [finish(p) for p in [start("rejax_ppo", [core], **run) for core in CORES]]
     totals = {name: sum(figures[name] for figures in each) for name in ("speed", "memory")}
     return totals | {"compile": max(figures["compile"] for figures in each)}
 
@@ -68,13 +78,11 @@ def rejax_on_each_core(env: str) -> probes.Figures:
 def beside_rejax(envs: tuple[str, ...]) -> None:
     header("Environment", "Program", "Steps/s", "× rejax", "Compile, s", "Memory, GB")
     for env in envs:
-        base = measure(probes.rejax_ppo, env=env, seeds=SEEDS, updates=DENSE_UPDATES[env])
+        base = measure("rejax_ppo", env=env, seeds=SEEDS, updates=DENSE_UPDATES[env])
         programs = {"rejax PPO, vmapped": base}
         programs["rejax PPO, a process per core"] = rejax_on_each_core(env)
         for agent in AGENTS:
-            programs[f"`{agent}`"] = measure(
-                probes.ours, env=env, agent=agent, seeds=SEEDS, **TIMED
-            )
+            programs[f"`{agent}`"] = measure("ours", env=env, agent=agent, seeds=SEEDS, **TIMED)
         for name, own in programs.items():
             costs = f"{own['compile']:.1f}", f"{own['memory']:.2f}"
             row(env if own is base else "", name, speed(own), ratio(own, base), *costs)
@@ -84,32 +92,38 @@ def one_seed() -> None:
     header("One seed on CartPole-v1", "One core, steps/s", "Two cores", "Gain")
     for agent in AGENTS:
         run = {"env": "CartPole-v1", "agent": agent, **TIMED}
-        one, two = (measure(probes.ours, CORES[:count], **run) for count in (1, 2))
+        one, two = (measure("ours", CORES[:count], **run) for count in (1, 2))
         row(f"`{agent}`", speed(one), speed(two), ratio(two, one))
 
 
 def beside_rltools() -> None:
     header("Environments × steps", "Minibatch", "Epochs", "RLtools, steps/s", "`ppo`", "Ratio")
     for sizes in (rltools.Sizes(4, 1024, 16, 2), rltools.Sizes(64, 128, 8, 4)):
-        base = measure(rltools.pendulum, CORES[:1], sizes=sizes, **TIMED)
+        base = rltools.pendulum(sizes, CORES[0], **TIMED)
         settings = {"env": "Pendulum-v1", "agent": "ppo"} | rltools.SETTINGS | sizes._asdict()
-        own = measure(probes.ours, CORES[:1], **settings, **TIMED)
+        own = measure("ours", CORES[:1], **settings, **TIMED)
         shape = f"{sizes.num_envs} × {sizes.rollout_steps:,}"
         minibatch = sizes.num_envs * sizes.rollout_steps // sizes.minibatches
         row(shape, f"{minibatch:,}", sizes.epochs, speed(base), speed(own), ratio(own, base))
 
 
 def kernel(envs: tuple[str, ...]) -> None:
-    peak = measure(probes.peak, CORES[:1])["gflops"]
+    peak = measure("peak", CORES[:1])["gflops"]
     print(f"\nOne core's measured peak: {peak:.0f} GFLOP/s")
     header("Inputs", "Activation", "Distinct rows", "Kernel, ms", "XLA, ms", "Dense work / peak")
     for env, activation in [(None, "leaky_relu"), *((env, "relu") for env in envs)]:
-        own = measure(probes.network, CORES[:1], env=env, activation=activation)
+        own = measure("network", CORES[:1], env=env, activation=activation)
         # The first layer needs two products, since inputs take no gradient, and the others three.
         flops = 2 * 1024 * 64 * (2 * own["features"] + 3 * 64 + 3)
         share = flops / (own["native"] * 1e6) / peak
         times = f"{own['native']:.2f}", f"{own['reference']:.2f}"
-        row(env or "16 normal features", activation, f"{own['distinct']:,.0f}", *times, f"{share:.0%}")
+        row(
+            env or "16 normal features",
+            activation,
+            f"{own['distinct']:,.0f}",
+            *times,
+            f"{share:.0%}",
+        )
 
 
 def start_up() -> None:
@@ -117,7 +131,7 @@ def start_up() -> None:
     for agent in AGENTS:
         with tempfile.TemporaryDirectory() as cache:
             run = {"env": "CartPole-v1", "agent": agent, "warm_up": 1, "updates": 1, "cache": cache}
-            row(f"`{agent}`", *(f"{measure(probes.ours, **run)['compile']:.1f}" for _ in range(2)))
+            row(f"`{agent}`", *(f"{measure('ours', **run)['compile']:.1f}" for _ in range(2)))
 
 
 def wide() -> None:
@@ -125,7 +139,7 @@ def wide() -> None:
     for width, updates in ((256, 3), (1024, 1)):
         run = {"env": "CartPole-v1", "agent": "ppo", "hidden": (width, width), "epochs": 1}
         run |= {"activation": "tanh", "warm_up": 1, "updates": updates}
-        own, base = (measure(probes.ours, backend=name, **run) for name in ("auto", "reference"))
+        own, base = (measure("ours", backend=name, **run) for name in ("auto", "reference"))
         row(f"{width}-{width}", "tanh", speed(own), speed(base), ratio(own, base))
 
 
@@ -138,7 +152,7 @@ def scaling() -> None:
         ("Pong-misc", "ensemble", 20, 5),
     ]:
         run = {"env": env, "agent": agent, "seeds": seeds, "steps": 510 * 8192, "save": True}
-        own = measure(probes.ours, warm_up=5, updates=updates, **run)
+        own = measure("ours", warm_up=5, updates=updates, **run)
         costs = f"{own['seconds']:.1f}", speed(own), f"{own['memory']:.2f}"
         row(f"`{agent}` on {env}", seeds, updates, *costs)
 
@@ -152,7 +166,6 @@ def main(parts: tuple[Part, ...] = get_args(Part), envs: tuple[Env, ...] = get_a
     """
     os.environ |= {"JAX_PLATFORMS": "cpu", "PYTHONWARNINGS": "ignore"}
     os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
-    PROCESSES.set_forkserver_preload(["__main__", "gymnax", "ecppo.run.training"])
     tables = {
         "rejax": lambda: beside_rejax(envs),
         "cores": one_seed,

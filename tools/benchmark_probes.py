@@ -2,13 +2,16 @@
 
 import ctypes
 import functools
+import json
 import math
 import os
 import resource
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -48,13 +51,6 @@ float spin(long rounds, float x) {
 """
 
 
-def on_cores(cores: list[int], probe: Callable[..., Figures], arguments: Any) -> Figures:
-    """Run a probe in this process, whose backend has not started, and add its peak memory."""
-    os.sched_setaffinity(0, cores)
-    figures = probe(**arguments)
-    return figures | {"memory": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9}
-
-
 def ours(
     warm_up: int, updates: int, save: bool = False, cache: str | None = None, **settings: Any
 ) -> Figures:
@@ -84,7 +80,7 @@ def ours(
     return {"speed": speed, "compile": result.compile_seconds, "seconds": seconds}
 
 
-def rejax_ppo(env: str, seeds: int, updates: int, barrier: Any = None) -> Figures:
+def rejax_ppo(env: str, seeds: int, updates: int, barrier: str | None = None) -> Figures:
     """rejax at the paper's sizes. With `barrier`, it times once every core's process is ready."""
     import gymnax
     import rejax
@@ -119,7 +115,9 @@ def rejax_ppo(env: str, seeds: int, updates: int, barrier: Any = None) -> Figure
     compiled = jax.jit(function).lower(argument).compile()
     compile_seconds = time.perf_counter() - started
     if barrier:
-        barrier.wait()
+        Path(barrier, f"waiting-{min(os.sched_getaffinity(0))}").unlink()
+        while any(Path(barrier).iterdir()):
+            time.sleep(0.01)
     seconds = _best_seconds(lambda: compiled(argument), calls=1, repeats=2)
     return {"speed": seeds * updates * STEPS_PER_UPDATE / seconds, "compile": compile_seconds}
 
@@ -181,3 +179,9 @@ def _best_seconds(call: Callable[[], Any], calls: int = 2, repeats: int = 5) -> 
         jax.block_until_ready([call() for _ in range(calls)])
         times.append((time.perf_counter() - started) / calls)
     return min(times)
+
+
+if __name__ == "__main__":
+    measured = globals()[sys.argv[1]](**json.loads(sys.argv[2]))
+    peak_gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    print(json.dumps(measured | {"memory": peak_gigabytes}))

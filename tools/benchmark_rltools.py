@@ -22,7 +22,7 @@ class Sizes(NamedTuple):
     epochs: int
 
 
-def pendulum(sizes: Sizes, warm_up: int, updates: int) -> dict[str, float]:
+def pendulum(sizes: Sizes, core: int, warm_up: int, updates: int) -> dict[str, float]:
     """Steps per second over `updates` updates, after `warm_up` of them; the better of two runs."""
     folders = (
         _installed("rltools", "rl_tools/rl_tools.h").parents[1],
@@ -35,7 +35,8 @@ def pendulum(sizes: Sizes, warm_up: int, updates: int) -> dict[str, float]:
         command += [f"-D{name.upper()}={size}" for name, size in sizes._asdict().items()]
         command += [Path(__file__).with_name("rltools_pendulum.cc"), "-Wl,--no-as-needed"]
         subprocess.run([*command, *libraries, f"-Wl,-rpath,{libraries[0].parent}"], check=True)
-        outputs = [subprocess.check_output([program, str(warm_up), str(updates)]) for _ in range(2)]
+        timed = ["taskset", "-c", str(core), str(program), str(warm_up), str(updates)]
+        outputs = [subprocess.check_output(timed) for _ in range(2)]
     seconds = min(float(output.split()[0]) for output in outputs)
     return {"speed": updates * sizes.num_envs * sizes.rollout_steps / seconds}
 

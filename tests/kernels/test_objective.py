@@ -20,7 +20,7 @@ from ecppo.kernels.objective import clipped_objective
 @pytest.fixture(
     scope="module",
     params=[
-        pytest.param(("reference", "cpu"), id="reference"),
+        pytest.param(("reference", "cpu"), id="reference", marks=pytest.mark.slow),
         pytest.param(("native", "cpu"), id="native"),
         pytest.param(("native", "gpu"), id="cuda", marks=pytest.mark.gpu),
     ],
@@ -170,6 +170,7 @@ def test_only_the_loss_by_log_prob_has_a_gradient(backend):
     assert not any(np.any(other) for other in others)
 
 
+@pytest.mark.slow
 def test_forward_mode_and_second_derivatives(backend):
     minibatch = random_minibatch(9, 7, 2, 3)
     expected = oracle(minibatch).gradient
@@ -209,6 +210,7 @@ def test_vmap_over_nothing(backend):
     assert jax.vmap(functools.partial(evaluate, backend))(none).gradient.shape == (0, 7)
 
 
+@pytest.mark.slow
 def test_gradient_through_scan(backend):
     steps = [random_minibatch(seed, 33, 2, 3) for seed in range(3)]
 
@@ -230,6 +232,7 @@ def mesh(backend):
 
 
 @pytest.mark.parametrize("check_vma", [True, False])
+@pytest.mark.slow
 def test_shard_map(backend, mesh, check_vma):
     seeds = [random_minibatch(seed, 33, 2, 3, scale=10.0**seed) for seed in range(4)]
     spec = PartitionSpec("seeds")
@@ -238,6 +241,7 @@ def test_shard_map(backend, mesh, check_vma):
     assert_agree(jax.jit(run)(stack(seeds)), stack([oracle(seed) for seed in seeds]))
 
 
+@pytest.mark.slow
 def test_data_parallel_gradient_of_a_replicated_policy(backend, mesh):
     shared = random_minibatch(12, 33, 2, 3)
     advantages = np.stack([random_minibatch(s, 33, 2, 3).advantages for s in range(mesh.size)])
@@ -258,6 +262,7 @@ def test_data_parallel_gradient_of_a_replicated_policy(backend, mesh):
     np.testing.assert_allclose(gradient, expected.gradient.mean(axis=0), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_other_types_are_computed_in_float32(backend):
     minibatch = random_minibatch(13, 7, 1, 5)
     minibatch = minibatch._replace(advantages=np.arange(7)[None])

@@ -95,6 +95,7 @@ print(json.dumps(outcome))
     ("fault", "cause"),
     [("missing", "ModuleNotFoundError"), ("corrupt", "ImportError"), ("rejected", "Error")],
 )
+@pytest.mark.slow
 def test_auto_falls_back_and_says_so_while_native_fails(tmp_path, fault, cause):
     if fault == "corrupt":
         library = f"_objective_cpu{importlib.machinery.EXTENSION_SUFFIXES[0]}"
