@@ -1,6 +1,6 @@
 // Runs a kernel of the objective outside XLA, where sanitizers can watch it.
 //
-//   objective_driver cpu|wide|cuda COUNT SAMPLES HEADS DRAWS REMOVED_BARRIER_LINE < inputs > outputs
+//   objective_driver cpu|wide|cuda COUNT SAMPLES HEADS DRAWS REMOVED_BARRIER_LINE < in > out
 //
 // The streams hold the buffers of `Minibatches` as raw floats. DRAWS = 0 reuses the advantages.
 #include <cstdio>
