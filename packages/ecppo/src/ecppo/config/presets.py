@@ -24,6 +24,7 @@ AGENTS = {
         {
             "critic": "ensemble",
             "schedule": "constant",
+            "learning_rate": 0.003,
             "optimism": 10.0,
             "value_clip": False,
             "normalize_observations": True,
@@ -85,6 +86,7 @@ def fill_in(config: Config) -> Config:
     is_laplace, searches = config.critic == "laplace", config.optimism is not None
     defaults = {
         "activation": "leaky_relu" if is_laplace and (paper or searches) else "relu",
+        "learning_rate": 0.005,
         "laplace_redraw": is_laplace and searches,
         "time_limits": "terminal" if paper or config.env in _LIMIT_IS_THE_END else "bootstrap",
         "scale_actions": not paper,

@@ -128,7 +128,12 @@ class _Ppo:
         was=False,
         shapes_policy=True,
     )
-    learning_rate: NonNegative = setting(0.005, "The optimiser's first step size.", role="rate")
+    learning_rate: NonNegative | None = setting(
+        None,
+        "The optimiser's first step size: 0.005, but 0.003 for the optimistic agent.",
+        role="rate",
+        was=0.005,
+    )
     anneal_learning_rate: Switch = setting(
         True, "Lower the learning rate linearly to 0 over the budget, once per update."
     )

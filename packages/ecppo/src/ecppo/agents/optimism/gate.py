@@ -70,12 +70,15 @@ class Gate(NamedTuple):
         high, low = jnp.nanmax(finished), jnp.nanmin(finished)
         best, worst = jnp.fmax(self.best, high), jnp.fmin(self.worst, low)
         same = _SAME * (best - worst)
-        record = high > self.best + same
         ended = self.ended | outcomes.done.any(axis=0)
 
         is_first = jnp.isnan(self.luck)
         luck = jnp.where(is_first, jnp.fmax(high, running.max()), self.luck)
         luck_range = jnp.where(is_first, luck - jnp.fmin(low, running.min()), self.luck_range)
+
+        # A search is also over when it finds again what was found and lost.
+        found_again = self.stuck & (high > best - same) & (best - luck > _EARNED * luck_range)
+        record = (high > self.best + same) | found_again
 
         # Until every copy has finished an episode, the short ones would speak for all.
         latest = jnp.where(self.ended.all(), outcomes.last_returns, jnp.nan)
@@ -86,7 +89,7 @@ class Gate(NamedTuple):
 
         settled = best - mean <= same
         settled_for_little = settled & (best_mean - luck <= _EARNED * luck_range)
-        untaught = (stalled >= patience) & (best_mean - first_mean <= _TAUGHT * (best - worst))
+        untaught = (stalled >= patience) & (mean - first_mean <= _TAUGHT * (best - worst))
         all_alike = ended.all() & (best == worst)
         stuck = (self.stuck & ~record) | settled_for_little | untaught | all_alike
         return Gate(stuck, ended, luck, luck_range, best, worst, first_mean, best_mean, stalled)
