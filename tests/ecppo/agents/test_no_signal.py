@@ -5,6 +5,8 @@ import pytest
 from probes import TINY, TINY_BATCH, flags
 
 from ecppo.agents.ppo.advice import no_signal_warning
+from ecppo.agents.ppo.rollout import Steps
+from ecppo.agents.ppo.samples import only_waited
 from ecppo.cli import main
 from ecppo.config.reading import make_config
 
@@ -33,6 +35,22 @@ def test_a_policy_that_only_learns_to_avoid_costs():
 )
 def test_silence_if_there_was_a_signal_or_too_little_to_tell(curve):
     assert warning(curve) is None
+
+
+@pytest.mark.parametrize(
+    ("rewards", "terminated", "idle", "expected"),
+    [
+        ([-1, -1], [0, 0], [0, 0], True),
+        ([-1, 0], [0, 0], [0, 1], True),
+        ([-1, -1], [0, 1], [0, 0], False),  # The goal.
+        ([-1, -2], [0, 0], [0, 0], False),
+        ([1, 1], [0, 0], [0, 0], False),  # Staying alive, which the policy must not unlearn.
+        ([0, 0], [0, 0], [0, 0], False),
+    ],
+)
+def test_which_rollouts_teach_the_policy_nothing(rewards, terminated, idle, expected):
+    arrays = np.float32(rewards), np.bool_(terminated), None, np.bool_(idle)
+    assert only_waited(Steps(None, None, None, *arrays, None, None)) == expected
 
 
 @pytest.mark.slow

@@ -114,6 +114,7 @@ STORIES = {
     "costs are dodged, then paid to search": ([COSTS, [0, 0, 0, -1], 0, COSTS, COSTS], "--ooo"),
     "a treasure is found and kept": ([COSTS, 0, [-5, -5, -5, 900], 900, 900], "-o---"),
     "a treasure is found and lost": ([0, 0, [-8, 0, 0, 9], 0, 0, 0], "oo---o"),
+    "and only costs are shaved": ([-3, -3, [-9e3, -3, -3, 9e3], -3, -2, -1], "oo---o"),
     "and is found again": ([0, 0, [-8, 0, 0, 9], 0, 0, 0, [0, 0, 0, 9], 0], "oo---o--"),
     "a mastered task is forgotten": ([0, 0, *[9] * 5, 0, [0, 0, 0, 9]], "oo-----o-"),
     "a decoy that chance finds": ([DECOY, [0, 1, 1, 1], 1, DECOY], "--oo"),

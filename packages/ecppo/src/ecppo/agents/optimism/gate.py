@@ -13,6 +13,8 @@ from ecppo.agents.episodes import Outcome
 
 # Two returns are the same if they differ by less than this share of the range of all returns.
 _SAME = 0.02
+# A mean return that rises by less than this share of that range is only shaving costs.
+_CREEP = 0.001
 # A mean return that has risen by this share of that range shows that the rewards teach.
 _TAUGHT = 0.1
 # A mean return this many of the first rollout's ranges above its best is no decoy.
@@ -85,7 +87,8 @@ class Gate(NamedTuple):
         mean = latest.mean()
         first_mean = jnp.where(jnp.isnan(self.first_mean), mean, self.first_mean)
         best_mean = jnp.fmax(self.best_mean, mean)
-        stalled = jnp.where(record | ~(mean <= self.best_mean), 0, self.stalled + 1)
+        level = mean <= self.best_mean + _CREEP * (best - worst)
+        stalled = jnp.where(level & ~record, self.stalled + 1, 0)
 
         settled = best - mean <= same
         settled_for_little = settled & (best_mean - luck <= _EARNED * luck_range)

@@ -59,14 +59,27 @@ def make_samples(config: Config, steps: Steps, log_probs: jax.Array, values: Val
         lambda by_step: by_step.reshape(size, *by_step.shape[2:]),
         (steps.actions, steps.masks, log_probs),
     )
+    advantages = advantages_of_each(values.heads)
     return Samples(
         actions,
         masks,
         log_probs,
         values.trained[:, :size].T,
-        advantages_of_each(values.heads),
+        advantages,
         None if values.draws is None else advantages_of_each(values.draws),
+        jnp.where(only_waited(steps), 0.0, advantages) if config.scale_values else None,
     )
+
+
+def only_waited(steps: Steps) -> jax.Array:
+    """Whether every step cost the same, and no episode ended but by its time limit.
+
+    The advantages are then the critic's errors and nothing else. A policy that follows them can
+    lose its randomness before it has ever met the goal.
+    """
+    dearest = steps.rewards.min(where=steps.real, initial=jnp.inf)
+    cheapest = steps.rewards.max(where=steps.real, initial=-jnp.inf)
+    return (dearest == cheapest) & (cheapest < 0) & ~steps.terminated.any()
 
 
 def explained_variance(steps: Steps, samples: Samples, values: Values) -> jax.Array:
