@@ -10,7 +10,7 @@ from ecppo.config.settings import Config
 from ecppo.core.clipping import SigmoidSchedule
 from ecppo.core.distributions import Categorical, Gaussian
 from ecppo.critics.base import Critic
-from ecppo.critics.laplace import _SIGMA_FLOOR, LaplaceCritic
+from ecppo.critics.laplace import SIGMA_FLOOR, LaplaceCritic
 from ecppo.kernels import update
 from ecppo.kernels.adam import AdamState
 from ecppo.kernels.rows import Rows
@@ -54,7 +54,7 @@ def fused_update(
 
     curvature = None
     if isinstance(critic, LaplaceCritic):
-        settings = critic.alpha, critic.sigma, _SIGMA_FLOOR, critic.fixed_sigma
+        settings = critic.alpha, critic.sigma, SIGMA_FLOOR, critic.fixed_sigma
         curvature = update.Curvature(state.curvature, state.mass, state.steps, *settings)
     groups: tuple[int, ...] = ()
     if not isinstance(actions, Gaussian):

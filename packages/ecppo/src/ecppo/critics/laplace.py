@@ -13,7 +13,7 @@ from ecppo.kernels.rows import Batch
 from ecppo.networks.base import Network
 
 # The likelihood's scale follows the values, which can all be exactly 0.
-_SIGMA_FLOOR = 1e-6
+SIGMA_FLOOR = 1e-6
 
 
 class LaplaceState(NamedTuple):
@@ -79,7 +79,7 @@ class LaplaceCritic(Critic):
         values, squares = network.mean_squared_gradients(params, batch)
         sigma = self.sigma if self.fixed_sigma else self.sigma * jnp.mean(values**2)
         samples_seen = jnp.float32(state.steps) * len(batch.rows)
-        weight = samples_seen / jnp.maximum(sigma, _SIGMA_FLOOR) ** 2
+        weight = samples_seen / jnp.maximum(sigma, SIGMA_FLOOR) ** 2
         kept = 1 - self.alpha
         curvature = jax.tree.map(
             lambda old, new: kept * old + weight * new, state.curvature, squares
