@@ -43,7 +43,7 @@ def finish(process: subprocess.Popen[str]) -> Figures:
     return json.loads(output)
 
 
-def measure(probe: str, cores: list[int] = CORES, **arguments: Any) -> Figures:
+def measure(probe: str, cores: list[int] = CORES, /, **arguments: Any) -> Figures:
     return finish(start(probe, cores, **arguments))
 
 

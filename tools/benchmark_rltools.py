@@ -31,7 +31,13 @@ def pendulum(sizes: Sizes, core: int, warm_up: int, updates: int) -> dict[str, f
     libraries = [_installed("mkl", f"libmkl_{n}.so*") for n in ("intel_lp64", "sequential", "core")]
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder, "pendulum")
-        command = ["c++", *_FLAGS, *(f"-I{path}" for path in folders), "-o", program]
+        command: list[str | Path] = [
+            "c++",
+            *_FLAGS,
+            *(f"-I{path}" for path in folders),
+            "-o",
+            program,
+        ]
         command += [f"-D{name.upper()}={size}" for name, size in sizes._asdict().items()]
         command += [Path(__file__).with_name("rltools_pendulum.cc"), "-Wl,--no-as-needed"]
         subprocess.run([*command, *libraries, f"-Wl,-rpath,{libraries[0].parent}"], check=True)

@@ -28,7 +28,8 @@ def _renewed(env: Any, seen: dict[int, Any]) -> Any:
     if id(env) in seen:
         return seen[id(env)]
     is_plain = hasattr(env, "__dict__") and type(env).__new__ is object.__new__
-    if not (is_plain and hasattr(env, "step")) or getattr(type(env), "__slots__", ()):
+    slots = getattr(type(env), "__slots__", ())
+    if slots or not (is_plain and hasattr(env, "step")):
         return env
     clone = seen[id(env)] = object.__new__(type(env))
     vars(clone).update({name: _renewed(value, seen) for name, value in vars(env).items()})
