@@ -104,6 +104,7 @@ def speed(agent: str = "ppo", only: str = "") -> None:
 
 def _bare_speed(name: str, count: int, steps: int) -> float:
     library, _, task = name.partition(":")
+    vector: Any
     if library == "envpool":
         import envpool
 
@@ -126,7 +127,7 @@ def share(example: str = "lunar_lander", seed: int = 0) -> None:
 
     settings = tomllib.loads((EXAMPLES / f"{example}.toml").read_text())
     task, seconds = settings["env"].removeprefix("envpool:"), []
-    pool = envpool.make_gymnasium(task, num_envs=settings["num_envs"], seed=seed)
+    pool: Any = envpool.make_gymnasium(task, num_envs=settings["num_envs"], seed=seed)
 
     def timed(method: Any, *arguments: Any, **keywords: Any) -> Any:
         start = time.perf_counter()
@@ -135,7 +136,8 @@ def share(example: str = "lunar_lander", seed: int = 0) -> None:
         return result
 
     pool.step, pool.reset = (functools.partial(timed, method) for method in (pool.step, pool.reset))
-    result = ecppo.train(progress=False, seed=seed, **settings | {"env": pool})
+    settings["env"] = pool
+    result = ecppo.train(progress=False, seed=seed, **settings)
     bare, trained = (
         result.config.updates * result.config.batch_size / sum(seconds),
         result.steps_per_second,

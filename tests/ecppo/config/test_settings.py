@@ -101,6 +101,10 @@ def test_limits_that_are_part_of_the_task_do_not_bootstrap():
     assert config_of().time_limits == "bootstrap"
 
 
+def test_a_users_network_gets_discrete_parts_as_they_are():
+    assert config_of().one_hot_parts and not config_of(network="mine:Net").one_hot_parts
+
+
 def test_a_complete_config_checks_to_itself():
     config = config_of("Catch", preset="paper", clip=np.float64(0.1), hidden=np.array([3, 4]))
     assert make_config(dataclasses.asdict(config)) == config

@@ -13,9 +13,12 @@ import matplotlib.image
 import numpy as np
 import pandas as pd
 import pytest
+from gymnasium.utils import EzPickle
 from probes import TINY, TINY_BATCH, Counter, HostCounter, assert_same_bits
 
 import ecppo
+from ecppo.config.parts import Parts
+from ecppo.run.policy import portable
 
 BRIEF = {"steps": 6 * TINY_BATCH, "progress": False, **TINY}
 OBSERVATIONS = np.float32(np.random.default_rng(0).normal(size=(20, 4)))
@@ -49,10 +52,12 @@ def test_an_extension_takes_the_longer_runs_learning_rate(tmp_path):
 
 def test_a_warm_start_takes_the_weights_and_what_they_mean(run, tmp_path):
     sizes = {name: value for name, value in BRIEF.items() if name != "hidden"}
-    warm = ecppo.train("CartPole-v1", init=run.folder, seed=1, seeds=2, learning_rate=0, **sizes)
+    warm = ecppo.train("CartPole-v1", init=run.folder, seed=1, seeds=3, learning_rate=0, **sizes)
     assert warm.config.hidden == (8,)
     assert_same_policy(warm.policy(1), run.policy(1))
     assert_same_policy(warm.policy(2), run.policy(0))
+    alone = train(init=run.folder, seed=3, learning_rate=0)
+    assert_same_policy(alone.policy(), warm.policy(3))
     run.policy(1).save(tmp_path / "policy.npz")
     assert_same_policy(train(init=tmp_path / "policy.npz", learning_rate=0).policy(), run.policy(1))
 
@@ -133,15 +138,17 @@ def test_copies_act_alike(run, clone):
 
 
 @pytest.mark.slow
-def test_a_result_comes_back_from_another_process_without_its_lambda(run):
+def test_a_result_comes_back_from_another_process_without_its_lambda():
     script = (
         "import ecppo, gymnax, pickle, sys\n"
         f"result = ecppo.train(lambda: gymnax.make('CartPole-v1'), **{BRIEF})\n"
-        "sys.stdout.buffer.write(pickle.dumps(result))"
+        "draws = result.policy().value_draws([0.1, 0.2, 0.3, 0.4]).tolist()\n"
+        "sys.stdout.buffer.write(pickle.dumps((result, draws)))"
     )
     sent = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout
-    policy = pickle.loads(sent).policy()
-    assert_same_policy(policy, run.policy())
+    result, draws = pickle.loads(sent)
+    policy = result.policy()
+    assert policy.value_draws([0.1, 0.2, 0.3, 0.4]).tolist() == draws
     with pytest.raises(ecppo.UsageError, match="Pass it again"):
         ecppo.evaluate(policy)
 
@@ -193,3 +200,15 @@ def test_a_video_has_a_frame_for_each_step(tmp_path):
     with pytest.raises(ecppo.UsageError, match="render"):
         ecppo.evaluate(policy, HostCounter, video=tmp_path / "b.gif")
     assert {path.name for path in tmp_path.iterdir()} == {"a.gif", "a.mp4"}
+
+
+def test_an_environment_whose_edits_pickle_would_drop_stays_behind():
+    class_and_object = Parts({"critic": ecppo.Critic, "env": Rebuilt()})
+    assert portable(class_and_object).objects == {"critic": ecppo.Critic}
+    assert portable(Parts({"env": HostCounter(7)})).objects["env"].length == 7
+
+
+class Rebuilt(HostCounter, EzPickle):
+    def __init__(self):
+        HostCounter.__init__(self)
+        EzPickle.__init__(self)

@@ -49,6 +49,7 @@ def test_mistakes_are_named():
     state = jax.eval_shape(agent.init, jax.random.PRNGKey(0))
     for rates, message in [
         ({"epochs": 2}, "'epochs' is not a rate"),
+        ({"optimism": 5}, "made without optimism"),
         ({"clip": -1}, "clip must be above 0"),
         ({"clip": jnp.ones(2)}, "use jax.vmap"),
     ]:

@@ -17,7 +17,7 @@ from ecppo.store.migrations import migrate
 from ecppo.store.tables import read_metrics
 
 RELEASED = Path(__file__).parents[1] / "released"
-RUNS = ["v1-ensemble", "v1-laplace", "v1-gymnasium", "v1-own-optimizer"]
+RUNS = ["v1-ensemble", "v1-laplace", "v1-gymnasium", "v1-own-optimizer", "v2-optimistic"]
 
 
 @pytest.mark.filterwarnings("ignore:.*may round differently")
@@ -51,6 +51,15 @@ def test_a_released_run_keeps_every_setting(name):
     config = json.loads(json.dumps(dataclasses.asdict(StoredRun(RELEASED / name, {}).config)))
     assert {setting: config[setting] for setting in stored} == stored
     assert config["scale_actions"] == config["one_hot_parts"] == (not name.startswith("v1"))
+
+
+def test_a_released_policy_file_and_best_policy_open():
+    expected = json.loads((RELEASED / "v2-optimistic.json").read_text())
+    best = ecppo.load(RELEASED / "v2-optimistic", best=True)
+    for policy in (ecppo.load(RELEASED / "policy-v1.npz"), best):
+        observations = np.array(expected["observations"])
+        np.testing.assert_allclose(policy.act(observations), expected["actions"], atol=1e-5)
+        np.testing.assert_allclose(policy.value(observations), expected["values"], rtol=1e-4)
 
 
 def test_a_metric_that_a_run_predates_is_empty(monkeypatch):

@@ -33,7 +33,7 @@ class Model(NamedTuple):
     def expected_return(self, policy: NDArray, horizon: int) -> float:
         """That of a policy [A, S]."""
         flow = np.einsum("as,ast->st", policy, self.transitions).T
-        if flow.size > _SPARSE_ABOVE * max(np.count_nonzero(flow), 1000):
+        if flow.size > _SPARSE_ABOVE * max(int(np.count_nonzero(flow)), 1000):
             flow = sparse.csr_array(flow)
         occupancy = present = self.start
         for _ in range(horizon - 1):

@@ -14,6 +14,7 @@ from ecppo.config.settings import SETTINGS
 from ecppo.errors import UsageError
 from ecppo.run.commands import flags_in
 
+_OptionalPositional = Annotated[str | None, tyro.conf.Positional]
 Pairs = Annotated[list[str], tyro.conf.arg(metavar="NAME=VALUE ...")]
 
 
@@ -34,7 +35,7 @@ def _flag(setting: dataclasses.Field) -> tuple[str, Any, Any]:
     if default is None:
         options["help_behavior_hint"] = ""
     if setting.name == "env":
-        kind, options["metavar"] = tyro.conf.Positional[str | None], "ENV"
+        kind, options["metavar"] = _OptionalPositional, "ENV"
     elif typing.get_origin(kind) is dict:
         kind, default, options["metavar"] = tuple[str, ...], (), "NAME=VALUE ..."
     elif kind is bool:  # Only flags that were typed count, so False never hides a None.

@@ -90,6 +90,7 @@ def fill_in(config: Config) -> Config:
         "laplace_redraw": is_laplace and searches,
         "time_limits": "terminal" if paper or config.env in _LIMIT_IS_THE_END else "bootstrap",
         "scale_actions": not paper,
+        "one_hot_parts": config.network in (None, "cnn"),  # A user's network may embed them.
         "scale_values": searches or not paper,
         "normalize_observations": False,
         "keep_sparse": False,

@@ -81,9 +81,10 @@ class _Environment:
         was=False,
         shapes_policy=True,
     )
-    one_hot_parts: Switch = setting(
-        True,
-        "Give networks the discrete parts of dict and tuple observations one-hot.",
+    one_hot_parts: Switch | None = setting(
+        None,
+        "Give networks the discrete parts of dict and tuple observations one-hot. On, except for a "
+        "network of your own.",
         was=False,
         shapes_policy=True,
     )
@@ -334,6 +335,6 @@ def env_options(config: Config) -> EnvOptions:
         processes=config.env_processes,
         log_info=config.log_info,
         keep_bytes=config.network == "cnn" and config.normalize_observations is not True,
-        one_hot_parts=config.one_hot_parts,
+        one_hot_parts=bool(config.one_hot_parts),
         scale_actions=bool(config.scale_actions),
     )

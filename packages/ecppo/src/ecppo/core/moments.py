@@ -32,14 +32,14 @@ class Moments(NamedTuple):
         return Moments(jnp.float32(1e-4), zeros, zeros + 1, binary)
 
     def add(self, batch: jax.Array) -> "Moments":
-        if self.binary is None:
+        if (binary := self.binary) is None:
             return self._merged(batch)
         is_binary = (batch == 0) | (batch == 1)
         # Until some feature needs them, wide 0/1 observations are spared the cost of moments.
         return jax.lax.cond(
             self.binary.all() & is_binary.all(),
             lambda: self,
-            lambda: self._merged(batch)._replace(binary=self.binary & is_binary.all(axis=0)),
+            lambda: self._merged(batch)._replace(binary=binary & is_binary.all(axis=0)),
         )
 
     def scale(self, values: jax.Array) -> jax.Array:

@@ -12,7 +12,7 @@ import jax
 
 def leaf_names(tree: Any) -> list[str]:
     """A path such as `weights/actor/0/bias` for each of `jax.tree.leaves(tree)`."""
-    structure = jax.tree.structure(tree)
+    structure: Any = jax.tree.structure(tree)
     numbered = _renamed(structure.unflatten(range(structure.num_leaves)))
     names = {
         number: jax.tree_util.keystr(path, simple=True, separator="/")

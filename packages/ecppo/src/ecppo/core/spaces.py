@@ -153,7 +153,7 @@ class Spaces:
     @staticmethod
     def from_json(stored: dict[str, Any]) -> "Spaces":
         """The inverse of `to_json`. Fields that format 1 lacks take their defaults."""
-        actions = {
+        actions: dict[str, Any] = {
             name: tuple(value) if isinstance(value, list) else value
             for name, value in stored["actions"].items()
         }
@@ -161,7 +161,8 @@ class Spaces:
             actions |= {bound: tuple(map(float, actions[bound])) for bound in ("low", "high")}
         kind = Gaussian if "low" in actions else Categorical
         distribution = (MultiCategorical if "sizes" in actions else kind)(**actions)
-        return Spaces(**stored | {"actions": distribution})
+        fields: dict[str, Any] = stored | {"actions": distribution}
+        return Spaces(**fields)
 
     def _paths(self) -> list[str]:
         paths = jax.tree.leaves_with_path(self.shapes, _is_shape)

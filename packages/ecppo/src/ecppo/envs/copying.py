@@ -75,6 +75,11 @@ def require_faithful_copies(env: gymnasium.Env) -> None:
             )
 
 
+def loses_edits_in_pickle(env: Any) -> bool:
+    """Whether pickle would make some part of `env` anew from its constructor's arguments."""
+    return any(True for _ in _rebuilt_by_pickle(env, set()))
+
+
 def _rebuilt_by_pickle(node: Any, seen: set[int]) -> Iterator[Any]:
     """The environments in `node` that a deep copy would only construct anew, innermost first."""
     if id(node) in seen:

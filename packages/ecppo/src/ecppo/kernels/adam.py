@@ -14,7 +14,7 @@ _VARIANCE_DECAY = 0.999
 class AdamState(NamedTuple):
     """Adam's memory. Checkpoints store it, so its layout is a format."""
 
-    count: jax.Array
+    count: jax.Array  # type: ignore[assignment]  # It hides tuple.count, as in optax.
     """The number of steps taken, an int32."""
     mean: Any
     """The running mean of the gradients, shaped like the parameters."""

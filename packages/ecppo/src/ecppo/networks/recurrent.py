@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -42,7 +43,7 @@ class Gru:
     ) -> jax.Array:
         """The memory after each of `inputs` [T, N, inputs]. It is cleared after `ends` [T, N]."""
 
-        def advance(memory: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, ...]:
+        def advance(memory: jax.Array, step: Any) -> tuple[jax.Array, jax.Array]:
             drive, end = step
             memory = _advance(params, memory, drive)
             return jnp.where(end[:, None], 0.0, memory), memory

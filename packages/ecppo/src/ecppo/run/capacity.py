@@ -32,7 +32,9 @@ def require_room(agent: Agent) -> None:
 
 def available_bytes() -> int:
     """On accelerators their memory, and on a CPU the tightest limit that this process has."""
-    on_devices = [(device.memory_stats() or {}).get("bytes_limit") for device in usable_devices()]
+    on_devices = [
+        (device.memory_stats() or {}).get("bytes_limit", 0) for device in usable_devices()
+    ]
     if all(on_devices):
         return sum(on_devices)
     limits = [psutil.virtual_memory().total + psutil.swap_memory().total]

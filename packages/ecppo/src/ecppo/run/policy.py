@@ -12,6 +12,7 @@ import numpy as np
 from ecppo.agents.base import Agent, Estimates
 from ecppo.agents.registry import build_agent
 from ecppo.config.parts import Parts
+from ecppo.envs.copying import loses_edits_in_pickle
 from ecppo.errors import UsageError
 from ecppo.store.arrays import MismatchError, from_arrays, to_arrays
 from ecppo.store.onnx_export import write_onnx
@@ -192,8 +193,10 @@ class Policy:
             raise UsageError(
                 f"mask must have {spaces.actions.size} entries for each observation."
             ) from None
-        if not isinstance(allowed, jax.core.Tracer) and not allowed.any(axis=-1).all():
-            raise UsageError("the mask bars every action; allow at least one.")
+        if not isinstance(allowed, jax.core.Tracer):
+            starts = np.cumsum([0, *getattr(spaces.actions, "sizes", ())[:-1]])
+            if not np.logical_or.reduceat(np.asarray(allowed), starts, axis=-1).all():
+                raise UsageError("the mask bars every action of a choice; allow at least one.")
         return allowed
 
 
@@ -209,9 +212,11 @@ def revive(stored: StoredPolicy, parts: Parts) -> Policy:
 
 
 def portable(parts: Parts) -> Parts:
-    """Acting needs only network and critic. Other parts stay behind if they cannot be pickled."""
+    """Acting needs only network and critic. Other parts stay behind unless they pickle whole."""
 
     def travels(name: str) -> bool:
+        if name == "env" and loses_edits_in_pickle(parts.objects[name]):
+            return False
         try:
             return name in ("network", "critic") or bool(pickle.dumps(parts.objects[name]))
         except Exception:  # Each kind of object refuses in its own way.
@@ -237,7 +242,8 @@ def _as_given(tree: Any, leading: tuple[int, ...]) -> Any:
 
 def _step(agent: Agent, weights: Any, memory: Any, features: jax.Array, mask: Any, key: Any) -> Any:
     leading = features.shape[:-1]
-    return _as_given(agent.act(weights, *_as_rows((memory, features, mask), leading), key), leading)
+    memory, features, mask = _as_rows((memory, features, mask), leading)
+    return _as_given(agent.act(weights, memory, features, mask, key), leading)
 
 
 def _estimate(agent: Agent, weights: Any, memory: Any, features: jax.Array) -> Estimates:

@@ -43,7 +43,8 @@ class PureAgent:
         """Initialise the networks and the environments.
 
         Args:
-            key: A JAX key. `jax.random.key(n)` starts where `train` starts seed n.
+            key: A JAX key. `jax.random.key(n)` starts where `train` starts seed n. With the
+                setting `init`, every key gets the weights that `train` gives seed 0.
 
         Returns:
             One seed's state. It is a pytree, whose layout is not part of the interface.
@@ -71,6 +72,9 @@ class PureAgent:
             UsageError: For a name that is no rate, a bad value, or the states of several seeds.
         """
         _require_one_seed(state)
+        for name in rates.keys() & set(RATES):
+            if getattr(self.config, name) is None:
+                raise UsageError(f"this agent was made without {name}; give make a value for it.")
         traced = {name: jnp.float32(_checked(name, value)) for name, value in rates.items()}
         return self._update(state, traced)
 

@@ -1,6 +1,7 @@
 """What training hands to its caller, while it runs and at the end."""
 
 import html
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -159,6 +160,14 @@ def stored_policy(result: Result, seed: int | None, *, best: bool = False) -> St
                 "best, or train with eval_every."
             )
         kept = policies.best[seed]
+        if any(
+            means[seeds.index(seed)] > kept.mean_return for means in result.evaluations.values()
+        ):
+            warnings.warn(
+                f"seed {seed} evaluated higher under a version that kept no best policy; this is its "
+                "best since then.",
+                stacklevel=1,
+            )
         return StoredPolicy(
             result.config, policies.spaces, int(seed), kept.updates_done, kept.weights
         )

@@ -1,6 +1,5 @@
 """Starts a new run from the weights of an earlier one."""
 
-import itertools
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -51,8 +50,15 @@ def first_weights(agent: Agent) -> list[Any]:
             f"{config.init} was trained with {differences}, so its weights may act otherwise here.",
             stacklevel=1,
         )
-    in_turn = itertools.cycle(weights.values())
-    return [weights[seed] if seed in weights else next(in_turn) for seed in config.seed_ids]
+    if config.normalize_rewards:
+        warnings.warn(
+            "A policy does not hold the statistics of normalize_rewards, so they start anew, and "
+            "the critic's first values are in another unit.",
+            stacklevel=1,
+        )
+    # By a seed's number alone, so that its start does not depend on the run's other seeds.
+    pool = list(weights.values())
+    return [weights.get(seed, pool[seed % len(pool)]) for seed in config.seed_ids]
 
 
 def _policies(path: Path) -> list[StoredPolicy]:

@@ -34,7 +34,7 @@ def from_arrays(arrays: Arrays, like: Any) -> Any:
     leaves = [_leaf(name, arrays.get(name), one) for name, one in zip(names, wanted, strict=True)]
     if unused := sorted(arrays.keys() - set(names)):
         raise MismatchError(f"{unused[0]} is stored, but has no place")
-    return structure.unflatten(leaves)
+    return jax.tree.unflatten(structure, leaves)
 
 
 def under(prefix: str, arrays: Arrays) -> Arrays:
@@ -53,8 +53,9 @@ def within(prefix: str, arrays: Arrays, seeds: slice | int | None = None) -> Arr
 def write_archive(file: BinaryIO, version: int, arrays: Arrays) -> None:
     # Not savez's allow_pickle, which NumPy before 2.2 would store as one more array.
     assert not any(np.asarray(array).dtype.hasobject for array in arrays.values())
-    header: dict[str, Any] = {"format_version": version, "array_count": len(arrays) + 2}
-    np.savez(file, **header, **arrays)
+    contents: dict[str, Any] = {"format_version": version, "array_count": len(arrays) + 2}
+    contents.update(arrays)
+    np.savez(file, **contents)
 
 
 def read_archive(path: Path) -> Arrays | None:
@@ -62,7 +63,7 @@ def read_archive(path: Path) -> Arrays | None:
     with path.open("rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
-                if stored.zip.testzip() is not None:
+                if stored.zip is None or stored.zip.testzip() is not None:
                     return None
                 arrays = dict(stored)
         except _DAMAGE:

@@ -53,7 +53,8 @@ class History:
         return mean_return >= (self.best[seed].mean_return if seed in self.best else -np.inf)
 
     def to_arrays(self) -> Arrays:
-        arrays = under("metrics", self.metrics) | {
+        arrays: Arrays = {
+            **under("metrics", self.metrics),
             "evaluations/updates": np.array(list(self.evaluations), np.int64),
             "evaluations/returns": np.array(list(self.evaluations.values()), np.float32),
             "train_seconds": np.array(self.train_seconds),

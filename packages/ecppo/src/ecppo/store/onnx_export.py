@@ -51,7 +51,7 @@ def write_onnx(path: Path, actor: Feedforward, spaces: Spaces) -> None:
     inputs = [helper.make_tensor_value_info("observation", _FLOAT, ["batch", raw_size])]
     outputs = _forward(graph, actor, features)
     if spaces.masked:
-        shape = ["batch", spaces.actions.size]
+        shape: list[str | int] = ["batch", spaces.actions.size]
         inputs.append(helper.make_tensor_value_info("mask", onnx.TensorProto.BOOL, shape))
         outputs = graph.add("Where", "mask", outputs, -np.inf)
     actions, kind, action_shape = _choose(graph, spaces.actions, outputs)

@@ -114,6 +114,8 @@ def _combinations(over: Mapping[str, Sequence[float]]) -> list[dict[str, float]]
 def _require_effective(config: Config, rates: Iterable[str]) -> None:
     """A rate that no part reads would give identical runs."""
     for rate in rates:
+        if rate.startswith("optimism_") and config.optimism is None:
+            raise UsageError(f"{rate} has no effect without optimism; use the optimistic agent.")
         if needs := SETTINGS[rate].metadata["needs"]:
             setting, reader = needs
             if getattr(config, setting) != reader:

@@ -72,9 +72,11 @@ class Gymnasium(HostEnvironment):
                     f"env_processes must be from 1 to {most} on this machine, not "
                     f"{options.processes}."
                 )
-            first = unpack(example.reset(seed=0), "reset")
+            observation, info = unpack(example.reset(seed=0), "reset")
             spaces = example.observation_space, example.action_space
-            reader = Reader(*spaces, *first, example.has_wrapper_attr(MASK_METHOD), options)
+            reader = Reader(
+                *spaces, observation, info, example.has_wrapper_attr(MASK_METHOD), options
+            )
         return Gymnasium(construct, reader, options)
 
     def open_pool(self, seeds: np.ndarray) -> Pool:

@@ -43,7 +43,7 @@ class Gymnax(JaxEnvironment):
     def advance(self, key: jax.Array, state: Any, action: jax.Array) -> Transition:
         observation, state, reward, *flags, info = self.env.step(key, state, action, self.params)
         if len(flags) == 2:
-            terminated, truncated, final = *flags, info["final_observation"]
+            (terminated, truncated), final = flags, info["final_observation"]
         elif {"terminated", "truncated", "final_observation"} <= set(info):
             terminated, truncated = info["terminated"], info["truncated"]
             final = info["final_observation"]

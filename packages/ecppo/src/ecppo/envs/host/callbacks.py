@@ -26,4 +26,6 @@ def call_host(function: Callable[..., Any], example: Any, *arguments: jax.Array)
             if result.size:
                 np.asarray(output)[...] = result
 
-    return structure.unflatten(buffer_callback(fill, leaves, has_side_effect=True)(*arguments))
+    return jax.tree.unflatten(
+        structure, buffer_callback(fill, leaves, has_side_effect=True)(*arguments)
+    )

@@ -148,8 +148,8 @@ class HostEnvironment(Environment):
         seeds = np.arange(self.fixed_size or 1, dtype=np.uint32)
         before = global_state()
         with contextlib.closing(self.open_pool(seeds)) as pool:
-            plays = [self._probe(pool, seeds) for _ in range(2)]
-        if before == global_state() and not np.allclose(*plays, 1e-4, 1e-6, equal_nan=True):
+            first, again = (self._probe(pool, seeds) for _ in range(2))
+        if before == global_state() and not np.allclose(first, again, 1e-4, 1e-6, equal_nan=True):
             warn_of_restart()
 
     def _probe(self, pool: Pool, seeds: np.ndarray) -> np.ndarray:

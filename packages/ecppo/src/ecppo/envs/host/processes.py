@@ -142,7 +142,7 @@ def serve() -> None:
             recipe, count = pickle.load(requests)
             pool = closing.enter_context(contextlib.closing(pickle.loads(recipe)(count)))
             answer(None)
-            while requests.peek(1):  # type: ignore[attr-defined]
+            while requests.peek(1):  # type: ignore[union-attr]
                 method, arguments = pickle.load(requests)
                 answer(getattr(pool, method)(*arguments))
         except Exception as error:
