@@ -164,8 +164,8 @@ def stored_policy(result: Result, seed: int | None, *, best: bool = False) -> St
             means[seeds.index(seed)] > kept.mean_return for means in result.evaluations.values()
         ):
             warnings.warn(
-                f"seed {seed} evaluated higher under a version that kept no best policy; this is its "
-                "best since then.",
+                f"seed {seed} evaluated higher under a version that kept no best policy; this is "
+                "its best since then.",
                 stacklevel=1,
             )
         return StoredPolicy(
