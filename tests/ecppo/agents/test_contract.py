@@ -67,7 +67,8 @@ def test_an_update_keeps_the_states_layout_and_reports_what_it_declared(case):
 
 
 @pytest.mark.slow
-@every_agent
+# A torso is slow to compile. These two have all the parts that the others have.
+@pytest.mark.parametrize("case", [*AGENTS, "hill-climber", "laplace-gru-cnn", "optimistic-gru-cnn"])
 def test_updates_are_pure_and_acting_needs_only_the_weights(case):
     agent, env = agent_and_env(case)
     update = jax.jit(lambda state: agent.update(env, state, 4.0))

@@ -116,7 +116,7 @@ def test_version(capsys):
 ENDLESS_COMPILATION = """
 import sys, threading, jax
 from ecppo.cli import main
-def compile(self):
+def compile(self, options=None):
     print("started", flush=True)
     threading.Event().wait()
 jax.stages.Lowered.compile = compile

@@ -18,7 +18,7 @@ TINY = {
     "workers": 1,
     "progress": False,
 }
-OVER = {"clip": [0.01, 0.3], "learning_rate": [1e-3, 0.05]}
+OVER = {"clip": [0.01, 0.3], "learning_rate": [0.02, 0.05]}
 
 
 def files_in(folder):
