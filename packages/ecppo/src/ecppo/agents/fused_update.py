@@ -86,6 +86,7 @@ def fused_update(
 
 
 def _rates(config: Config, schedule: SigmoidSchedule, kl_limit: ArrayLike) -> update.Rates:
+    assert config.learning_rate is not None
     return update.Rates(
         learning_rate=config.learning_rate,
         adam_eps=config.adam_eps,

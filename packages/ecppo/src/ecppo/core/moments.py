@@ -37,7 +37,7 @@ class Moments(NamedTuple):
         is_binary = (batch == 0) | (batch == 1)
         # Until some feature needs them, wide 0/1 observations are spared the cost of moments.
         return jax.lax.cond(
-            self.binary.all() & is_binary.all(),
+            binary.all() & is_binary.all(),
             lambda: self,
             lambda: self._merged(batch)._replace(binary=binary & is_binary.all(axis=0)),
         )

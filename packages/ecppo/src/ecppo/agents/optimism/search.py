@@ -115,6 +115,7 @@ class Search:
 
         def step(value: BonusValue, rows: jax.Array) -> tuple[BonusValue, None]:
             gradients = jax.grad(loss)(value.params, rows)
+            assert config.learning_rate is not None
             rates = config.learning_rate, config.adam_eps, config.max_grad_norm
             return BonusValue(*adam_step(value.params, gradients, value.adam, *rates)), None
 

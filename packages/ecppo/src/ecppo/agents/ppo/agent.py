@@ -200,7 +200,7 @@ class Ppo(Agent):
         weights, steps = state.weights, rollout.steps
         if weights.value_unit is None:
             return state, rollout
-        assert steps.discounted_returns is not None
+        assert steps.discounted_returns is not None and self.config.learning_rate is not None
         unit = grown_unit(weights.value_unit, steps.discounted_returns, remaining)
         # A critic that does not learn could never catch up with a new unit.
         unit = jnp.where(self.config.learning_rate > 0, unit, weights.value_unit)
@@ -226,6 +226,7 @@ class Ppo(Agent):
         """For an update before which the share `remaining` of the budget is left."""
         config, choices = self.config, self.backends()
         now: dict[str, Any] = {"backend": "native" if choices["objective"].native else "reference"}
+        assert config.learning_rate is not None
         if config.anneal_learning_rate:
             now["learning_rate"] = jnp.float32(config.learning_rate * remaining)
         if (final := config.final_entropy_weight) is not None:

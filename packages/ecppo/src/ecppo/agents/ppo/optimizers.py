@@ -42,6 +42,7 @@ class Optimizer:
     ) -> tuple[Any, OptimizerState]:
         config = self.config
         if state.adam is not None:
+            assert config.learning_rate is not None
             rates = config.learning_rate, config.adam_eps, config.max_grad_norm
             params, adam = adam_step(params, gradients, state.adam, *rates)
             return params, OptimizerState(adam, None)
