@@ -125,7 +125,7 @@ def test_target_kl_ends_an_update_and_the_entropy_weight_moves_linearly():
     def update(state=first, *, target_kl=1e9, entropy_weight=0.0, final_entropy_weight=0.0):
         rates = {"target_kl": target_kl, "entropy_weight": entropy_weight}
         state, metrics = agent.update(state, final_entropy_weight=final_entropy_weight, **rates)
-        return state.weights.params.actor[0]["kernel"], state.learner.adam.count, metrics
+        return state.weights.params.actor[0]["kernel"], state.learner.optimizer.adam.count, metrics
 
     _, count, metrics = update()
     assert count == metrics["optimizer_steps"] == 4
