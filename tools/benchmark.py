@@ -32,7 +32,8 @@ def start(probe: str, cores: list[int] = CORES, **arguments: Any) -> subprocess.
     """Each measurement is a new process, with no compilation cache."""
     command = ["timeout", "--foreground", str(PATIENCE_SECONDS)]
     command += ["taskset", "-c", ",".join(map(str, cores)), sys.executable]
-    command += [str(Path(__file__).with_name("benchmark_probes.py")), probe, json.dumps(arguments)]
+    script = "csrc/probes/network_alone.py" if probe == "network" else "tools/benchmark_probes.py"
+    command += [str(Path(__file__).parents[1] / script), probe, json.dumps(arguments)]
     return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
 
 

@@ -13,7 +13,6 @@ import jax.numpy as jnp
 import numpy as np
 
 import ecppo
-from ecppo.kernels.backend import choose, default_platform
 
 Arrays = tuple[jax.Array, ...]
 Shape = tuple[int, int, int, int]  # seeds, samples, heads, draws
@@ -95,14 +94,17 @@ def time_training(steps: int) -> None:
 
 
 def run(allow_cpu: bool, steps: int) -> bool:
-    platform = default_platform()
+    device = jax.devices()[0]
+    is_cuda = device.platform == "gpu" and "cuda" in device.client.platform_version.lower()
+    platform = "cuda" if is_cuda else device.platform
     if platform != "cuda" and not (allow_cpu and platform == "cpu"):
         raise ecppo.UsageError(
             f"JAX runs on {platform}, not on an NVIDIA GPU. Install ecppo's `cuda` extra on a "
             "machine that has one, or pass --allow-cpu to check the CPU kernel instead."
         )
-    reason = choose("objective", "native").reason
-    print(f"{jax.devices()[0].device_kind}, jax {jax.__version__}: {reason}")
+    # This raises, with the remedy, if the kernel does not load.
+    ecppo.clipped_objective(jnp.zeros(2), jnp.zeros(2), jnp.eye(2), backend="native")
+    print(f"{device.device_kind}, jax {jax.__version__}: the {platform} kernel is installed")
 
     print(f"\nNative against XLA, by (seeds, samples, heads, draws); tolerance {TOLERANCE}")
     all_passed = True

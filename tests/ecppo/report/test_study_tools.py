@@ -42,7 +42,7 @@ def planned(tool):
     return cells
 
 
-@pytest.mark.parametrize("name", [*SCRIPTS, "script_support"])
+@pytest.mark.parametrize("name", [*SCRIPTS, "script_support", "benchmark_probes", "gpu_check"])
 def test_scripts_use_only_the_public_interface(name):
     nodes = list(ast.walk(ast.parse((ROOT / f"tools/{name}.py").read_text(encoding="utf-8"))))
     modules = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
