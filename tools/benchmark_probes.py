@@ -47,7 +47,7 @@ def ours(
     """Wall-clock speed over `updates` updates, after `warm_up`. With `cache`, as a command runs."""
     if cache:
         jax.config.update("jax_compilation_cache_dir", cache)
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
     if settings["env"] == "Pendulum-v1":  # The paper has no budget for it.
         settings["steps"] = 200 * STEPS_PER_UPDATE
     marks = {}
