@@ -136,5 +136,6 @@ def test_target_kl_ends_an_update_and_the_entropy_weight_moves_linearly():
 
     late = first._replace(update=jnp.int32(3))
     moving, *_ = update(late, entropy_weight=40.0, final_entropy_weight=8.0)
-    np.testing.assert_array_equal(moving, update(entropy_weight=16.0)[0])
-    assert not np.allclose(moving, update(entropy_weight=8.0)[0], atol=1e-6)
+    at_16, at_8 = (update(late, entropy_weight=w, final_entropy_weight=w)[0] for w in (16.0, 8.0))
+    np.testing.assert_array_equal(moving, at_16)
+    assert not np.allclose(moving, at_8, atol=1e-6)
