@@ -21,6 +21,9 @@ class AdamState(NamedTuple):
     variance: Any
     """The running mean of their squares."""
 
+    def stored_as(self) -> dict[str, Any]:
+        return {"steps": self.count, "mean": self.mean, "variance": self.variance}
+
 
 def adam_init(params: Any) -> AdamState:
     """The state before the first step.

@@ -29,11 +29,7 @@ class BonusValue(NamedTuple):
     adam: AdamState
 
     def stored_as(self) -> dict[str, Any]:
-        steps, mean, variance = self.adam
-        return {
-            "weights": self.params,
-            "adam": {"steps": steps, "mean": mean, "variance": variance},
-        }
+        return {"weights": self.params, "adam": self.adam}
 
 
 class SearchState(NamedTuple):

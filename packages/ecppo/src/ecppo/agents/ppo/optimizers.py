@@ -18,10 +18,7 @@ class OptimizerState(NamedTuple):
     own: Any
 
     def stored_as(self) -> dict[str, Any]:
-        if self.adam is None:
-            return {"optimizer": self.own}
-        count, mean, variance = self.adam
-        return {"adam": {"steps": count, "mean": mean, "variance": variance}}
+        return {"adam": self.adam, "optimizer": self.own}
 
 
 @dataclass(frozen=True)
