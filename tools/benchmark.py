@@ -17,7 +17,7 @@ import tyro
 SEEDS = 4
 AGENTS = ("ppo", "ensemble", "laplace")
 Env = Literal["CartPole-v1", "Breakout-MinAtar", "Pong-misc"]
-Part = Literal["rejax", "cores", "rltools", "kernel", "start", "wide", "scaling"]
+Part = Literal["rejax", "cores", "rltools", "search", "kernel", "start", "wide", "scaling"]
 # Dense programs run at one speed throughout, so a few seconds' worth of updates is enough.
 DENSE_UPDATES = {"CartPole-v1": 12, "Breakout-MinAtar": 4, "Pong-misc": 1}
 # The kernel's speed depends on the data, so it is timed once learning is under way.
@@ -108,6 +108,18 @@ def beside_rltools() -> None:
         row(shape, f"{minibatch:,}", sizes.epochs, speed(base), speed(own), ratio(own, base))
 
 
+def cost_of_searching() -> None:
+    header("One core", "`ensemble`, steps/s", "`optimistic` over it", "Always searching")
+    for env in ("CartPole-v1", "MountainCar-v0", "Breakout-MinAtar"):
+        run = {"env": env, "preset": None, **TIMED}
+        base = measure("ours", CORES[:1], agent="ensemble", **run)
+        own = (
+            measure("ours", CORES[:1], agent="optimistic", **gate, **run)
+            for gate in ({}, {"optimism_gate": "open"})
+        )
+        row(env, speed(base), *(ratio(figures, base) for figures in own))
+
+
 def kernel(envs: tuple[str, ...]) -> None:
     peak = measure("peak", CORES[:1])["gflops"]
     print(f"\nOne core's measured peak: {peak:.0f} GFLOP/s")
@@ -171,6 +183,7 @@ def main(parts: tuple[Part, ...] = get_args(Part), envs: tuple[Env, ...] = get_a
         "rejax": lambda: beside_rejax(envs),
         "cores": one_seed,
         "rltools": beside_rltools,
+        "search": cost_of_searching,
         "kernel": lambda: kernel(envs),
         "start": start_up,
         "wide": wide,

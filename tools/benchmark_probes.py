@@ -58,12 +58,11 @@ def ours(
 
     with tempfile.TemporaryDirectory() as folder:
         result = ecppo.train(
-            preset="paper",
             progress=False,
             callback=mark,
             chunk_updates=math.gcd(warm_up, updates),
             out=folder if save else None,
-            **settings,
+            **{"preset": "paper"} | settings,
         )
     seconds = marks[warm_up + updates] - marks[warm_up]
     speed = len(result.seeds) * updates * result.config.batch_size / seconds

@@ -13,7 +13,7 @@ import ecppo
 STUDY = Path(__file__).parents[1] / "docs/exploration"
 SPARSE = (
     *("DeepSea-20", "DeepSea-30", "MountainCar-v0"),
-    *("MountainCarContinuous-v0", "Serpent-decoy", "Serpent-television"),
+    *("MountainCarContinuous-v0", "Serpent", "Serpent-decoy"),
 )
 DRAWN = {
     "ppo": ("PPO", "#7f7f7f", "-"),
@@ -73,7 +73,7 @@ def draw(cells: list[ecppo.Curves], path: Path) -> None:
 
 
 def main(study: Path = STUDY) -> None:
-    """Write returns.md and sparse.png into the study's folder.
+    """Write returns.md into the study's folder, and sparse.png if it has the three agents.
 
     Args:
         study: A study of the plans in examples/exploration.
@@ -87,7 +87,8 @@ def main(study: Path = STUDY) -> None:
         f"{table(header, map(row, cells))}\n",
         encoding="utf-8",
     )
-    draw(cells, study / "sparse.png")
+    if {cell.agent for cell in cells} >= DRAWN.keys():
+        draw(cells, study / "sparse.png")
 
 
 if __name__ == "__main__":
