@@ -45,6 +45,30 @@ def test_arguments_and_parameters_reach_the_environment():
     assert observations.shape == (1, 18) and not first.truncated and second.truncated
 
 
+class DoubledSea(type(gymnax.make("DeepSea-bsuite")[0])):
+    def step(self, *arguments):
+        observation, *rest = super().step(*arguments)
+        return observation.at[0, :].multiply(2), *rest
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("env", [gymnax.make("Breakout-MinAtar")[0], DoubledSea()])
+def test_wide_observations_are_those_of_the_environments_own_step(env):
+    adapter = make_environment(env, EnvOptions())
+    keys = jax.random.split(jax.random.key(0), (30, 4))
+    state, ends = adapter.reset(keys[0])[0], 0
+    ours, own = jax.jit(adapter.step), jax.jit(jax.vmap(env.step))
+    for row, actions in zip(keys, np.random.default_rng(0).integers(2, size=(30, 4)), strict=True):
+        observations, _, rewards, terminated, _, info = own(row, state, actions)
+        state, step = ours(row, state, actions)
+        np.testing.assert_array_equal(step.observation, observations.reshape(4, -1))
+        finals = info["final_observation"].reshape(4, -1)
+        np.testing.assert_array_equal(step.final_observation, finals)
+        np.testing.assert_array_equal([step.reward, step.terminated], [rewards, terminated])
+        ends += step.terminated.sum()
+    assert adapter.wants_barriers and ends > 0
+
+
 @pytest.mark.slow
 def test_a_five_value_step_trains_with_a_warning():
     with pytest.warns(UserWarning, match="truncation is unknown"):

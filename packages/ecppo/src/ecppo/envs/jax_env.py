@@ -15,6 +15,7 @@ from ecppo.envs.masks import choices_of, empty_mask_error, require_size
 from ecppo.errors import UsageError, suggest
 from ecppo.plugins import blame
 
+_WIDE = 64
 _RESET_ROUNDS = 16
 
 
@@ -86,6 +87,8 @@ class JaxEnvironment(Environment):
             state, observations = self._restart(keys, ended, (_cast_like(state, before), finals))
         state, mask = self._masked(state, observations, jnp.where(ended, 0, ages + 1))
         observations, finals = self.spaces.flatten(observations), self.spaces.flatten(finals)
+        if self.wants_barriers:
+            observations, finals = jax.lax.optimization_barrier((observations, finals))
         outcome = moved.reward, moved.terminated, moved.truncated
         return state, Step(observations, *outcome, finals, mask, None, dict(moved.info))
 
@@ -101,6 +104,11 @@ class JaxEnvironment(Environment):
         step, self._empty_at = self._empty_at, None
         if step is not None:
             raise empty_mask_error(step)
+
+    @property
+    def wants_barriers(self) -> bool:
+        """A CPU should compute a wide observation once, and not again for each of its readers."""
+        return self.spaces.features >= _WIDE and jax.default_backend() == "cpu"
 
     @property
     def _counts_steps(self) -> bool:

@@ -32,6 +32,8 @@ _KERNEL_OPTIONS = {
     "xla_cpu_use_fusion_emitters": False,
     "xla_cpu_multi_thread_eigen": False,
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    # This pass drops optimisation barriers before fusion, which is what they are there to stop.
+    "xla_disable_hlo_passes": "cse_barrier_expander",
 }
 
 Rates = dict[str, np.float32]

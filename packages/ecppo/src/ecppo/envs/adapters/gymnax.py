@@ -1,15 +1,20 @@
 """gymnax, and users' environments in its style."""
 
+import copy
 import functools
+import inspect
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ecppo.envs.base import EnvOptions
 from ecppo.envs.jax_env import JaxEnvironment, Transition
+
+_barrier = jax.lax.optimization_barrier
 
 
 def factory(name: str) -> Callable[..., Any]:
@@ -24,6 +29,42 @@ def factory(name: str) -> Callable[..., Any]:
     return MNISTBandit
 
 
+def _has_stock_step(env: Any) -> bool:
+    step = inspect.getattr_static(env, "step", None)  # Not one that a wrapper passes through.
+    return getattr(step, "__module__", None) == "gymnax.environments.environment"
+
+
+def _quick_step(env: Any, shapes: Any) -> Callable[..., Any]:
+    """`env.step`, with the choice between the next observation and a fresh one made cheap.
+
+    XLA would repeat the game's rules for each pixel, and vectorise over the channels alone.
+    """
+
+    def flat(observation: Any) -> Any:
+        return _barrier(jax.tree.map(jnp.ravel, _barrier(observation)))
+
+    def shaped(observation: Any) -> Any:
+        return jax.tree.map(lambda part, like: part.reshape(like.shape), observation, shapes)
+
+    def step_env(*arguments: Any) -> Any:
+        observation, state, reward, terminated, info = env.step_env(*arguments)
+        return flat(observation), state, reward, _barrier(terminated), info
+
+    def reset_env(*arguments: Any) -> Any:
+        observation, state = env.reset_env(*arguments)
+        return flat(observation), state
+
+    def step(*arguments: Any) -> Any:
+        # Not jitted: a twin that equals `env` would share its cache of traces.
+        observation, *middle, info = inspect.unwrap(type(env).step)(twin, *arguments)
+        final = shaped(info["final_observation"])
+        return shaped(observation), *middle, info | {"final_observation": final}
+
+    twin = copy.copy(env)
+    vars(twin).update(step_env=step_env, reset_env=reset_env)  # Also if it is a frozen dataclass.
+    return step
+
+
 class Gymnax(JaxEnvironment):
     resets_itself = True
 
@@ -34,14 +75,17 @@ class Gymnax(JaxEnvironment):
             space = env.observation_space(params) if hasattr(env, "observation_space") else None
         except NotImplementedError:
             space = None
-        self.spaces = options.describe(self.first_observation(), space, env.action_space(params))
+        shapes = self.first_observation()
+        self.spaces = options.describe(shapes, space, env.action_space(params))
+        is_quick = self.wants_barriers and _has_stock_step(env)
+        self._step = _quick_step(env, shapes) if is_quick else env.step
 
     def begin(self, key: jax.Array) -> tuple[Any, Any]:
         observation, state = self.env.reset(key, self.params)
         return state, observation
 
     def advance(self, key: jax.Array, state: Any, action: jax.Array) -> Transition:
-        observation, state, reward, *flags, info = self.env.step(key, state, action, self.params)
+        observation, state, reward, *flags, info = self._step(key, state, action, self.params)
         if len(flags) == 2:
             (terminated, truncated), final = flags, info["final_observation"]
         elif {"terminated", "truncated", "final_observation"} <= set(info):
