@@ -165,7 +165,7 @@ def scaling() -> None:
         ("Pong-misc", "ensemble", 20, 5),
     ]:
         run = {"env": env, "agent": agent, "seeds": seeds, "steps": 510 * 8192, "save": True}
-        own = measure("ours", warm_up=5, updates=updates, **run)
+        own = measure("ours", runs=1, warm_up=5, updates=updates, **run)
         costs = f"{own['seconds']:.1f}", speed(own), f"{own['memory']:.2f}"
         row(f"`{agent}` on {env}", seeds, updates, *costs)
 

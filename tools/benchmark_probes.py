@@ -41,7 +41,13 @@ float spin(long rounds, float x) {
 """
 
 
-def ours(
+def ours(runs: int = 2, **arguments: Any) -> Figures:
+    """The best speed of `runs` runs, as the peers get, and the first one's time to compile."""
+    each = [_one_run(**arguments) for _ in range(runs)]
+    return max(each, key=lambda figures: figures["speed"]) | {"compile": each[0]["compile"]}
+
+
+def _one_run(
     warm_up: int, updates: int, save: bool = False, cache: str | None = None, **settings: Any
 ) -> Figures:
     """Wall-clock speed over `updates` updates, after `warm_up`. With `cache`, as a command runs."""
