@@ -19,9 +19,15 @@ SMALL = {"num_envs": 16, "rollout_steps": 16, "hidden": (32,), "steps": 256 * 80
     ("agent", "time_limits"), [*((agent, "bootstrap") for agent in AGENTS), ("ppo", "terminal")]
 )
 def test_values_and_actions(agent, time_limits):
-    policy = ecppo.train(
-        Situations, agent=agent, time_limits=time_limits, gamma=0.5, **SMALL
-    ).policy()
+    early = []
+
+    def note_first_uncertainty(run):
+        if not early:
+            early.extend(run.policy().value(np.arange(8))[1].tolist())
+
+    settings = {"time_limits": time_limits, "gamma": 0.5, "chunk_updates": 1, **SMALL}
+    run = ecppo.train(Situations, agent=agent, callback=note_first_uncertainty, **settings)
+    policy = run.policy()
     values, uncertainty = policy.value(np.arange(8))
     expected = {
         Situations.WIN: 1,
@@ -35,7 +41,9 @@ def test_values_and_actions(agent, time_limits):
     }
     assert dict(enumerate(values.tolist())) == pytest.approx(expected, abs=0.05)
     assert (policy.act(Situations.PICK_ONE), policy.act(Situations.PICK_ZERO)) == (1, 0)
-    assert uncertainty.all() == uncertainty.any() == (agent != "ppo")
+    # Early, since by the end an ensemble's members may agree to the last bit.
+    assert not uncertainty.any() if agent == "ppo" else min(early) > 1e-3
+    assert agent != "laplace" or uncertainty.all()
     # Laplace's draws stay apart: the weights of inactive units keep their prior's spread.
     assert agent == "laplace" or (uncertainty < 0.05).all()
 
