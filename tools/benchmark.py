@@ -144,7 +144,8 @@ def start_up() -> None:
     for agent in AGENTS:
         with tempfile.TemporaryDirectory() as cache:
             run = {"env": "CartPole-v1", "agent": agent, "warm_up": 1, "updates": 1, "cache": cache}
-            row(f"`{agent}`", *(f"{measure('ours', **run)['compile']:.1f}" for _ in range(2)))
+            seconds = (measure("ours", runs=1, **run)["compile"] for _ in range(2))
+            row(f"`{agent}`", *(f"{each:.1f}" for each in seconds))
 
 
 def wide() -> None:

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 
 _LIMIT = 10.0
-_WORTH_A_BRANCH = 1024
 _VARIANCE_FLOOR = 1e-8
 
 
@@ -36,15 +35,12 @@ class Moments(NamedTuple):
         if (binary := self.binary) is None:
             return self._merged(batch)
         is_binary = (batch == 0) | (batch == 1)
-        spared = binary.all() & is_binary.all()
-
-        def merged() -> Moments:
-            return self._merged(batch)._replace(binary=binary & is_binary.all(axis=0))
-
         # Until some feature needs them, wide 0/1 observations are spared the cost of moments.
-        if batch.size >= _WORTH_A_BRANCH:
-            return jax.lax.cond(spared, lambda: self, merged)
-        return jax.tree.map(lambda old, new: jnp.where(spared, old, new), self, merged())
+        return jax.lax.cond(
+            binary.all() & is_binary.all(),
+            lambda: self,
+            lambda: self._merged(batch)._replace(binary=binary & is_binary.all(axis=0)),
+        )
 
     def scale(self, values: jax.Array) -> jax.Array:
         return jnp.clip(values * jax.lax.rsqrt(self.variance + _VARIANCE_FLOOR), -_LIMIT, _LIMIT)

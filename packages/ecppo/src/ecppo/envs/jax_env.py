@@ -13,6 +13,7 @@ from flax.traverse_util import flatten_dict
 from ecppo.envs.base import Environment, EnvOptions, Step
 from ecppo.envs.masks import choices_of, empty_mask_error, require_size
 from ecppo.errors import UsageError, suggest
+from ecppo.kernels.backend import default_platform
 from ecppo.plugins import blame
 
 _WIDE = 64
@@ -108,7 +109,7 @@ class JaxEnvironment(Environment):
     @property
     def wants_barriers(self) -> bool:
         """A CPU should compute a wide observation once, and not again for each of its readers."""
-        return self.spaces.features >= _WIDE and jax.default_backend() == "cpu"
+        return self.spaces.features >= _WIDE and default_platform() == "cpu"
 
     @property
     def _counts_steps(self) -> bool:

@@ -41,6 +41,7 @@ def _quick_step(env: Any, shapes: Any) -> Callable[..., Any]:
     """
 
     def flat(observation: Any) -> Any:
+        # On both sides: a loop that the reshape is fused into runs several times slower.
         return _barrier(jax.tree.map(jnp.ravel, _barrier(observation)))
 
     def shaped(observation: Any) -> Any:
