@@ -1,4 +1,4 @@
-"""Draw the value, its uncertainty and the visitation density over FourRooms during training."""
+"""Draw the supplement's Figure 4: value, uncertainty and visitation in FourRooms."""
 
 import functools
 import sys

@@ -1,6 +1,5 @@
 """Every backend against the float64 oracle, alone and under JAX's transformations."""
 
-import doctest
 import functools
 
 import jax
@@ -13,7 +12,6 @@ from jax.sharding import Mesh, PartitionSpec
 from objective_oracle import Minibatch, Result, assert_agree, oracle, random_minibatch
 
 from ecppo.core.clipping import SigmoidSchedule
-from ecppo.kernels import objective
 from ecppo.kernels.objective import clipped_objective
 
 
@@ -297,8 +295,3 @@ def test_a_users_schedule_takes_the_reference_path(backend, schedule, low, high)
     run = functools.partial(unjitted, backend, schedule=schedule)
     assert not calls_kernel(run, minibatch)
     assert_agree(jax.jit(run)(minibatch), oracle(minibatch, low=low, high=high))
-
-
-def test_the_docstring_example():
-    outcome = doctest.testmod(objective)
-    assert outcome.attempted and not outcome.failed

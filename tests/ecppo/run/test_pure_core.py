@@ -1,8 +1,5 @@
 """`ecppo.make` inside a user's own transformations."""
 
-import doctest
-import sys
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -55,13 +52,3 @@ def test_mistakes_are_named():
     ]:
         with pytest.raises(ecppo.UsageError, match=message):
             agent.update(state, **rates)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("function", [ecppo.make, ecppo.train], ids=lambda f: f.__name__)
-def test_the_docstrings_example(function):
-    (example,) = doctest.DocTestFinder().find(
-        function, globs=vars(sys.modules[function.__module__])
-    )
-    failed, attempted = doctest.DocTestRunner().run(example)
-    assert attempted and not failed

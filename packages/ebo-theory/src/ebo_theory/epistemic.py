@@ -20,7 +20,7 @@ MAX_ALL_PAIRS_ENTRIES = 50_000_000
 
 
 def ebo_gaussian(operator: AffineOperator, law: Gaussian, noise: GaussianNoise) -> Gaussian:
-    """Take one exact step of an affine EBO, as in the proof of Theorem 2.
+    """Take one exact step of an affine EBO, as in the proof of Theorem 2 (Equations 4 to 10).
 
     Args:
         operator: B(Q) = A·Q + b.
@@ -75,7 +75,7 @@ def ebo_coupled(
     rng: np.random.Generator,
     p: float = 1,
 ) -> tuple[Array, Array]:
-    """Take one step on two laws as in the proof of Theorem 1: matched samples share their ε.
+    """Take one step on two laws whose matched samples share their ε (Theorem 1, Equations 1 to 3).
 
     Args:
         operator: An `Operator`, or any function of one table [S, A].

@@ -18,6 +18,7 @@ from ebo_tabular.logged.posterior.tally import Tally
 
 AgentName = Literal["posterior", "frozen", "ebo", "double-ebo", "epsilon-greedy"]
 AGENTS: tuple[AgentName, ...] = get_args(AgentName)
+"""The names of the agents that `learn` can run."""
 
 _NOISE_BLOCK = 128
 _MOST_DENSE_ENTRIES = 40_000

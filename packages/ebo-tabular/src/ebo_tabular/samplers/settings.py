@@ -9,6 +9,7 @@ from ebo_theory import InputError
 
 SamplerName = Literal["ebo", "double-ebo", "hmc", "double-hmc", "metropolis"]
 SAMPLERS: tuple[SamplerName, ...] = get_args(SamplerName)
+"""The names of the samplers that `sample` takes."""
 PUSHFORWARD_SAMPLERS = ("ebo", "double-ebo")
 HAMILTONIAN_SAMPLERS = ("hmc", "double-hmc")
 

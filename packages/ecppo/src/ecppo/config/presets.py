@@ -1,4 +1,7 @@
-"""What the agents and the paper preset stand for."""
+"""What the agents and the paper preset stand for.
+
+PPO's defaults in `settings.py` are the supplement's Table 1, and the budgets those of its Figure 3.
+"""
 
 import dataclasses
 from typing import Any, NamedTuple

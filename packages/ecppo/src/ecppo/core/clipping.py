@@ -10,9 +10,20 @@ Schedule = Callable[[jax.Array], jax.Array]
 
 
 class SigmoidSchedule(struct.PyTreeNode):
-    """φ(u) = low + (high - low) · sigmoid(slope · (midpoint - u)); the paper's by default.
+    """φ(u) = low + (high - low) · sigmoid(slope · (midpoint - u)), for an uncertainty u.
 
-    The coefficients may be traced. `SigmoidSchedule(low=1, high=1)` is PPO's φ = 1.
+    The defaults give the supplement's Figure 1. The coefficients may be traced.
+    `SigmoidSchedule(low=1, high=1)` is PPO's φ = 1.
+
+    Attributes:
+        low: The limit of φ for a large uncertainty.
+        high: Its limit for a small one.
+        slope: How sharply it falls from one to the other.
+        midpoint: The uncertainty at which it is halfway.
+
+    Example:
+        >>> float(SigmoidSchedule()(0.3))
+        1.25
     """
 
     low: Scalar = 0.5

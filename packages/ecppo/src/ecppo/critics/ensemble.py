@@ -1,4 +1,4 @@
-"""An ensemble of value networks with randomised priors."""
+"""An ensemble of value networks with randomised priors: the critic of Ensemble-ECPPO."""
 
 from dataclasses import dataclass
 from typing import Any

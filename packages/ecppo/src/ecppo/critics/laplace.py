@@ -1,4 +1,4 @@
-"""A diagonal Laplace approximation around one value network."""
+"""A diagonal Laplace approximation around one value network: the critic of Laplace-ECPPO."""
 
 import math
 from dataclasses import dataclass
@@ -62,6 +62,7 @@ class LaplaceCritic(Critic):
         return jax.tree.map(of_leaf, state.curvature)
 
     def draws(self, network: Network, params: Any, state: LaplaceState, batch: Batch) -> jax.Array:
+        """The supplement's Algorithm 3."""
         sampled = jax.tree.map(
             lambda mean, noise, precision: mean + noise * jax.lax.rsqrt(precision),
             params,
@@ -76,6 +77,7 @@ class LaplaceCritic(Critic):
     def after_step(
         self, network: Network, params: Any, state: LaplaceState, batch: Batch
     ) -> LaplaceState:
+        """The supplement's Equation 11, with gradients of the value in place of the loss's."""
         values, squares = network.mean_squared_gradients(params, batch)
         sigma = self.sigma if self.fixed_sigma else self.sigma * jnp.mean(values**2)
         samples_seen = jnp.float32(state.steps) * len(batch.rows)

@@ -34,9 +34,9 @@ def clipped_objective(
 
         loss = -mean(min(r·A, clip(r, 1 - c·φ(U), 1 + c·φ(U))·A)),  r = exp(log π - log π_old)
 
-    `advantages` and `draws` are each normalised by their own joint mean and standard deviation.
-    A is then the mean over heads, and U the standard deviation over draws. Only `log_prob` takes
-    a gradient. A NaN in any array gives a NaN loss.
+    This is the supplement's Algorithm 4. `advantages` and `draws` are each normalised by their own
+    joint mean and standard deviation. A is then the mean over heads, and U the standard deviation
+    over draws. Only `log_prob` takes a gradient. A NaN in any array gives a NaN loss.
 
     Args:
         log_prob: log π of the actions taken, [B].
@@ -49,7 +49,12 @@ def clipped_objective(
             U [B] to φ [B] and runs on the reference backend.
 
     Returns:
-        The scalar loss, and an `ObjectiveInfo`.
+        The scalar loss, and a named tuple of `uncertainty` (U, [B]), `clip_scale` (mean φ),
+        `clip_fraction` (the share of ratios outside 1 ± c·φ) and `approx_kl`.
+
+    Raises:
+        UsageError: For a wrong shape, a bad `clip` or schedule that is not traced, or "native"
+            without a kernel.
 
     Example:
         >>> log_ratio = jnp.log(jnp.array([1.5, 0.7, 1.1, 1.0]))

@@ -34,7 +34,10 @@ def agent_colours(agents: Sequence[str]) -> Colours:
 
 
 def curve_grid(cells: Sequence[Curves], metric: str, colours: Colours) -> bytes | None:
-    """A panel per environment, with each agent's mean over seeds and its standard error."""
+    """A panel per environment, with each agent's mean over seeds and its standard error.
+
+    For `last_return`, this is the supplement's Figure 3.
+    """
     grid = by_environment(cells)
     if not grid:
         return None
@@ -61,7 +64,10 @@ def curve_grid(cells: Sequence[Curves], metric: str, colours: Colours) -> bytes 
 
 
 def regret_bars(regrets: Sequence[Regret], baseline: str, colours: Colours) -> bytes | None:
-    """A panel for each strongest c, with a group of bars for each environment."""
+    """A panel for each strongest c, with a group of bars for each environment.
+
+    This is the paper's figure of regret against PPO's.
+    """
     groups: dict[float, list[Regret]] = {}
     for regret in sorted(regrets, key=lambda regret: regret.strongest_clip):
         groups.setdefault(regret.strongest_clip, []).append(regret)

@@ -39,14 +39,20 @@ class ValueCheck:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Each episode's return, and their mean with a 95% bootstrap interval."""
+    """What `evaluate` measured."""
 
     returns: np.ndarray
+    """Each episode's return."""
     mean: float
+    """Their mean."""
     low: float
+    """The lower end of the mean's 95% bootstrap interval."""
     high: float
+    """Its upper end."""
     value: ValueCheck | None = None
-    """None if the values are not in the reward's units, as with `normalize_rewards`."""
+    """The critic's mean value at the episodes' starts (`predicted`), beside the discounted return
+    that followed (`observed`), with `rms_error` and the claimed `uncertainty`. None if the values
+    are not in the reward's units, as with `normalize_rewards`."""
 
 
 def evaluate(
@@ -81,6 +87,12 @@ def evaluate(
     Raises:
         UsageError: If the environment has other spaces than the policy, never ends an episode, or
             cannot render a video.
+
+    Example:
+        >>> policy = ecppo.train("Catch-bsuite", agent="ppo", steps=100_000).policy()
+        >>> evaluation = evaluate(policy, episodes=50, greedy=True)
+        >>> evaluation.returns.shape, evaluation.mean > 0.9
+        ((50,), True)
     """
     if not isinstance(policy, Policy):
         raise UsageError(

@@ -35,6 +35,14 @@ class Policy:
 
     Attributes:
         config: The settings that it was trained with.
+
+    Example:
+        >>> policy = ecppo.train("CartPole-v1", steps=8192).policy()
+        >>> policy.act(np.zeros((3, 4))).shape
+        (3,)
+        >>> value, uncertainty = policy.value([0.0, 0.0, 0.1, 0.0])
+        >>> bool(uncertainty > 0)
+        True
     """
 
     def __init__(self, agent: Agent, weights: Any, seed: int = 0, updates_done: Any = 0) -> None:
@@ -66,7 +74,11 @@ class Policy:
         return self.step(observation, None, key, mask=mask)[0]
 
     def initial_memory(self) -> Any:
-        """The memory at an episode's start, for any number of observations; None without one."""
+        """The memory to give `step` at an episode's start.
+
+        Returns:
+            A memory that suits any number of observations, or None if the policy has none.
+        """
         return jax.tree.map(lambda leaf: leaf[0], self._agent.initial_memory(1))
 
     def step(

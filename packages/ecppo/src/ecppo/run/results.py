@@ -54,6 +54,7 @@ class Result:
     status: str
     """One of running, finished, and stopped (which can be resumed)."""
     updates_done: int
+    """Of each seed."""
     metrics: dict[str, np.ndarray] = field(repr=False)
     """The columns of metrics.csv as [seeds, updates]; NaN where there is no value."""
     evaluations: dict[int, np.ndarray] = field(repr=False)
@@ -63,9 +64,11 @@ class Result:
     steps_per_second: float
     """Over all seeds, with compilation left out."""
     compile_seconds: float
+    """The time spent compiling."""
     backend: dict[str, str] = field(repr=False)
     """Where and how the run was computed, with the reasons."""
     folder: Path | None
+    """The run's folder, or None if it writes nothing."""
     _policies: Policies = field(repr=False)
 
     @property
@@ -94,7 +97,11 @@ class Result:
         return revive(stored_policy(self, seed, best=best), self._policies.parts)
 
     def recent_return(self) -> float:
-        """The mean over seeds of the episodes that ended in the last tenth of the updates."""
+        """The return of the episodes that ended in the last tenth of the updates.
+
+        Returns:
+            Its mean over the seeds that have not failed, or NaN if no episode ended.
+        """
         recent = slice(-max(self.updates_done // 10, 1), None)
         counts = np.nan_to_num(self.metrics["episodes"][:, recent])
         totals = np.nansum(self.metrics["episode_return"][:, recent] * counts, axis=1)

@@ -86,6 +86,12 @@ def load(
 
     Raises:
         UsageError: For a missing, damaged or newer file, or a seed that has no such policy.
+
+    Example:
+        >>> _ = ecppo.train("Catch-bsuite", agent="ppo", seeds=2, steps=8192, out="runs/catch")
+        >>> load("runs/catch", seed=1).save("policy.npz")
+        >>> load("policy.npz").config.env
+        'Catch-bsuite'
     """
     stored = read_stored_policy(Path(folder).expanduser(), seed, best=best)
     return revive(stored, _passed_again(stored.config, parts))

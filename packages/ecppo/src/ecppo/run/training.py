@@ -85,6 +85,12 @@ def resume(
         UsageError: For a folder that is missing, damaged, in use or at odds with itself, a smaller
             budget, or any other change of a setting.
         KeyboardInterrupt: As `train` does.
+
+    Example:
+        >>> train("Catch-bsuite", agent="ppo", steps=16_384, out="runs/short").updates_done
+        2
+        >>> resume("runs/short", steps=32_768).updates_done
+        4
     """
     return carry_on(StoredRun(folder, parts), None, progress, callback, steps)
 

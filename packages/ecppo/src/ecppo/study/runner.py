@@ -61,6 +61,13 @@ def run_study(
         UsageError: For a mistake in the plan, a setting that contradicts the stored seeds, or a
             folder that is in use or holds something else. Nothing has been trained then.
         KeyboardInterrupt: After Ctrl-C, once each worker has written a checkpoint.
+
+    Example:
+        >>> plan = {"envs": ["Catch-bsuite"], "agents": ["ppo"], "seeds": 2, "steps": 16_384}
+        >>> run_study(plan, "studies/catch", workers=1)
+        []
+        >>> [cell.healthy("last_return").shape for cell in ecppo.read_study("studies/catch")]
+        [(2, 2)]
     """
     if not isinstance(plan, str | Path | Mapping):
         raise UsageError(f"plan must be a TOML file's path or a dictionary, not {plan!r}.")

@@ -53,6 +53,11 @@ def sweep(
         UsageError: For a bad setting or folder, a name in `over` that is no rate or has no effect,
             or a setting that contradicts a stored run. Nothing has been trained then.
         KeyboardInterrupt: After Ctrl-C or SIGTERM, once a checkpoint is written.
+
+    Example:
+        >>> results = sweep("Catch-bsuite", over={"clip": [0.1, 0.2]}, agent="ppo", steps=8192)
+        >>> [result.config.clip for result in results]
+        [0.1, 0.2]
     """
     labelled, parts = split_parts(with_inherited(gather(env, config, settings)))
     root = None if out is None else Path(out).expanduser()
