@@ -57,6 +57,13 @@ AGENTS: dict[str, dict[str, Any]] = {
     "ensemble-no-value-clip": {"agent": "ensemble", "value_clip": False, "envs": LARGE_VALUES},
     # With its own defaults, on the same tasks and budgets.
     "optimistic": {"preset": None},
+    # Its returns fall for millions of steps on these two. Is that its search?
+    "optimistic-no-search": {
+        "agent": "optimistic",
+        "preset": None,
+        "optimism": 0.0,
+        "envs": ["MetaMaze-misc", "Asterix-MinAtar"],
+    },
 }
 # profile: seeds on each of its environments
 PROFILES = {

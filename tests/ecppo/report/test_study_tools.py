@@ -78,6 +78,8 @@ def test_the_profiles_of_the_papers_plan(planned):
     for env in ("Acrobot-v1", "MountainCar-v0"):
         assert changes(env, "ppo-no-value-clip", "ppo-c0.2") == {"value_clip": False}
         assert changes(env, "ensemble-no-value-clip", "ensemble") == {"value_clip": False}
+    for env in ("MetaMaze-misc", "Asterix-MinAtar"):
+        assert changes(env, "optimistic-no-search", "optimistic") == {"optimism": 0}
     [own] = make_plan({"envs": [CARTPOLE], "agents": ["optimistic"], "seeds": 20, "steps": 1638400})
     assert complete[CARTPOLE, "optimistic"] == own.config
 
