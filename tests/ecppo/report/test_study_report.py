@@ -10,6 +10,7 @@ from made_up_studies import cell, store, table_rows
 from scipy import stats
 
 from ecppo.cli import main
+from ecppo.report import figures
 from ecppo.report.comparison import choose_baseline, regrets, standings
 from ecppo.store.curves import compact
 from ecppo.store.study_folder import StudyFolder
@@ -66,6 +67,16 @@ def test_a_seed_is_resampled_with_both_its_scores():
     ppo = cell(CATCH, "ppo", rising((0, 1), (10, 11), (20, 21)))
     [regret] = regrets([ppo, cell(CATCH, "ensemble", rising((1, 1), (1, 1)))], "ppo")
     assert regret.baseline_regret == pytest.approx((1, 1, 1))
+
+
+def test_a_legend_of_long_names_stays_inside_the_figure(monkeypatch):
+    monkeypatch.setattr(figures, "_png", lambda figure: figure)
+    names = [f"ensemble-without-value-clip-{index}" for index in range(6)]
+    cells = [cell(CATCH, "ppo", rising((5, 8), (6, 8)))]
+    cells += [cell(CATCH, name, rising((7, 9), (8, 9)), agent="ensemble") for name in names]
+    figure = figures.regret_bars(regrets(cells, "ppo"), "ppo", dict.fromkeys(names, "red"))
+    figure.draw_without_rendering()
+    assert figure.legends[0].get_window_extent().width <= figure.bbox.width
 
 
 def test_agents_are_compared_only_where_the_baseline_ran_too(healthy):

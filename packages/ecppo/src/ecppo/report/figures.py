@@ -140,11 +140,13 @@ def _figure(width: float, height: float) -> Figure:
 
 def _legend(figure: Figure, agents: Sequence[str], colours: Colours) -> None:
     shown = [agent for agent in colours if agent in agents]
+    # A patch with its padding, and the longest name at 9 points.
+    column_inches = 0.6 + 0.07 * max((len(_plain(agent)) for agent in shown), default=0)
     legend = figure.legend(
         [Patch(color=colours[agent]) for agent in shown],
         ["agent"] * len(shown),
         loc="outside upper center",
-        ncols=min(len(shown), int(figure.get_figwidth() / 1.5)),
+        ncols=min(len(shown), int(figure.get_figwidth() / column_inches)),
         frameon=False,
         fontsize=9,
     )
