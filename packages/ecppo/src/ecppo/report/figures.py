@@ -141,7 +141,7 @@ def _figure(width: float, height: float) -> Figure:
 def _legend(figure: Figure, agents: Sequence[str], colours: Colours) -> None:
     shown = [agent for agent in colours if agent in agents]
     # A patch with its padding, and the longest name at 9 points.
-    column_inches = 0.6 + 0.07 * max((len(_plain(agent)) for agent in shown), default=0)
+    column_inches = 0.6 + 0.07 * max(len(_plain(agent)) for agent in shown)
     legend = figure.legend(
         [Patch(color=colours[agent]) for agent in shown],
         ["agent"] * len(shown),
