@@ -7,6 +7,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 
 import ecppo
@@ -17,7 +18,17 @@ from ecppo.store.migrations import migrate
 from ecppo.store.tables import read_metrics
 
 RELEASED = Path(__file__).parents[1] / "released"
-RUNS = ["v1-ensemble", "v1-laplace", "v1-gymnasium", "v1-own-optimizer", "v2-optimistic"]
+RUNS = ["v1-ensemble", "v1-laplace", "v1-gymnasium", "v1-own-optimizer"]
+RUNS += ["v2-optimistic", "v2-ensemble", "v2-laplace", "v2-gru", "v2-cnn", "v2-gymnasium"]
+PAPER = json.loads((RELEASED / "v2-paper-preset.json").read_text())
+
+
+def assert_acts_as_released(policy, name):
+    expected = json.loads((RELEASED / f"{name}.json").read_text())
+    observations = np.array(expected["observations"])
+    actions, _ = policy.step(observations, policy.initial_memory())
+    np.testing.assert_allclose(actions, expected["actions"], atol=1e-5)
+    np.testing.assert_allclose(policy.value(observations), expected["values"], 1e-5, 1e-4)
 
 
 @pytest.mark.filterwarnings("ignore:.*may round differently")
@@ -26,9 +37,7 @@ RUNS = ["v1-ensemble", "v1-laplace", "v1-gymnasium", "v1-own-optimizer", "v2-opt
 def test_runs_of_released_formats_open_and_resume(name, tmp_path):
     folder = shutil.copytree(RELEASED / name, tmp_path / name)
     expected = json.loads((RELEASED / f"{name}.json").read_text())
-    policy, observations = ecppo.load(folder), np.array(expected["observations"])
-    np.testing.assert_allclose(policy.act(observations), expected["actions"], atol=1e-5)
-    np.testing.assert_allclose(policy.value(observations), expected["values"], atol=1e-4)
+    assert_acts_as_released(ecppo.load(folder), name)
     before = (folder / "metrics.csv").read_text()
     result = ecppo.resume(folder, progress=False)
     assert result.status == "finished" and (folder / "metrics.csv").read_text().startswith(before)
@@ -60,6 +69,35 @@ def test_a_released_policy_file_and_best_policy_open():
         observations = np.array(expected["observations"])
         np.testing.assert_allclose(policy.act(observations), expected["actions"], atol=1e-5)
         np.testing.assert_allclose(policy.value(observations), expected["values"], rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["ensemble", "gru"])
+def test_the_policy_files_of_0_2_open(name):
+    assert_acts_as_released(ecppo.load(RELEASED / f"policy-v1-{name}.npz"), f"v2-{name}")
+
+
+def test_an_export_has_the_tensors_and_actions_of_the_released_one(tmp_path):
+    ecppo.load(RELEASED / "v2-ensemble").save(tmp_path / "policy.onnx")
+    inputs = {"observation": np.random.default_rng(0).normal(size=(20, 3)).astype("f4")}
+    old, new = map(
+        onnxruntime.InferenceSession,
+        (RELEASED / "policy-v1-ensemble.onnx", tmp_path / "policy.onnx"),
+    )
+    assert list(map(str, new.get_outputs())) == list(map(str, old.get_outputs()))
+    np.testing.assert_allclose(new.run(None, inputs), old.run(None, inputs), atol=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", PAPER)
+def test_the_paper_preset_gives_the_released_numbers(case):
+    """Of two updates. Other processors round differently, and later updates amplify that."""
+    env, agent = case.split()
+    settings = {"preset": "paper", "chunk_updates": 2, "progress": False}
+    metrics = ecppo.train(env, agent=agent, callback=lambda _: True, **settings).metrics
+    assert list(metrics) == list(PAPER[case])
+    for name, (first, second) in PAPER[case].items():
+        assert metrics[name][0, 0] == pytest.approx(first, rel=2e-3, abs=1e-4), name
+        assert metrics[name][0, 1] == pytest.approx(second, rel=5e-2, abs=2e-3), name
 
 
 def test_a_metric_that_a_run_predates_is_empty(monkeypatch):

@@ -1,4 +1,4 @@
-"""Sweeps and studies of format 1, outside the paper preset, whose defaults have changed since.
+"""Sweeps and studies of released formats, outside the paper preset.
 
 Each .json holds what the released code gave on finishing its sample. Never regenerate them.
 """
@@ -113,3 +113,16 @@ def test_a_finished_study_takes_more_seeds(tmp_path):
     [after] = ecppo.read_study(out)
     assert after.seeds == [0, 1, 2] and after.settings == before.settings
     np.testing.assert_equal(after.metrics["last_return"][:2], before.metrics["last_return"])
+
+
+@pytest.mark.slow
+def test_a_study_of_format_2_ends_as_it_would_have(tmp_path):
+    """Its cells are finished, half-way and not started, and each gets one seed more."""
+    name = "v2-study-in-progress"
+    out, expected = copied(name, tmp_path), json.loads((RELEASED / f"{name}.json").read_text())
+    assert ecppo.run_study(RELEASED / f"{name}.toml", out, seeds=2) == []
+    for metric, by_agent in expected.items():
+        curves = {cell.agent: cell.metrics[metric] for cell in ecppo.read_study(out)}
+        assert curves.keys() == by_agent.keys()
+        for agent, values in by_agent.items():
+            np.testing.assert_allclose(curves[agent], values, rtol=1e-2, err_msg=agent)
