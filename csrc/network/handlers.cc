@@ -32,6 +32,14 @@ ffi::Error Write(Index, Entries, ffi::BufferR0<ffi::S32> first, Inputs rows,
   return ffi::Error::Success();
 }
 
+ffi::Error Read(Index index, Entries entries, Rows rows, ffi::Result<Inputs> matrix) {
+  const auto shape = matrix->dimensions();
+  ECPPO_REQUIRE(IsStore(index, entries, shape[1]) && rows.dimensions()[0] == shape[0]);
+  const RowStore store = ViewStore(index, entries, shape[1]);
+  ECPPO_REQUIRE(store.Read(rows.typed_data(), shape[0], matrix->typed_data()));
+  return ffi::Error::Success();
+}
+
 // The network and the batch of one call.
 struct Call {
   ffi::Error Read(const Index& index, const Entries& entries, const Rows& rows,
@@ -97,6 +105,7 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(RowsWrite, Write,
                                   .Arg<ffi::BufferR1<ffi::PRED>>()
                                   .Ret<Index>()
                                   .Ret<Entries>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(RowsRead, Read, BindBatch().Ret<Inputs>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(
     MlpForward, RunForward,
     BindBatch().RemainingArgs().Ret<Floats>().Ret<Floats>().Attr<int32_t>("activation"));

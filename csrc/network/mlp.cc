@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "network/crew.h"
+#include "network/thread_pool.h"
 
 namespace ecppo {
 namespace {
@@ -30,7 +30,7 @@ void Forward(const Mlp& mlp, const Selection& batch, float* outputs, float* save
   const int64_t rows = batch.slot_of_row.size(), slots = batch.distinct.size();
   const int64_t width = mlp.outputs(), blocks = (slots + kBlock - 1) / kBlock;
   float* results = batch.in_order ? outputs : memory.Reserve(mlp.members * slots * width);
-  Crew(HelpersFor(mlp.members * slots, mlp.members * blocks))
+  ThreadPool(HelpersFor(mlp.members * slots, mlp.members * blocks))
       .Run(mlp.members * blocks, [&](int task) {
         const int member = task / blocks;
         const Block block = BlockAt(batch, task % blocks * kBlock);
@@ -60,7 +60,7 @@ void Backward(const Mlp& mlp, const Selection& batch, const float* saved, const 
   const int64_t rows = batch.slot_of_row.size(), slots = batch.distinct.size();
   const int64_t width = mlp.outputs();
   const std::vector<float> repeats = cotangents ? std::vector<float>() : batch.Repeats();
-  Crew(HelpersFor(mlp.members * slots, mlp.members)).Run(mlp.members, [&](int member) {
+  ThreadPool(HelpersFor(mlp.members * slots, mlp.members)).Run(mlp.members, [&](int member) {
     for (const Layer& layer : sums.layers) {
       std::fill_n(layer.OfMember(member).weights, layer.weight_count(), 0.0f);
       std::fill_n(layer.OfMember(member).biases, layer.outputs, 0.0f);

@@ -1,8 +1,8 @@
 #include <pybind11/pybind11.h>
 
 #include "capsule.h"
-#include "network/crew.h"
 #include "network/handlers.h"
+#include "network/thread_pool.h"
 #include "network/vector_ops.h"
 #include "random/handlers.h"
 #include "update/handler.h"
@@ -13,11 +13,12 @@ PYBIND11_MODULE(_network_cpu, module) {
     pybind11::dict handlers;
     handlers["ecppo_rows_create"] = Capsule(RowsCreate);
     handlers["ecppo_rows_write"] = Capsule(RowsWrite);
+    handlers["ecppo_rows_read"] = Capsule(RowsRead);
     handlers["ecppo_mlp_forward"] = Capsule(MlpForward);
     handlers["ecppo_mlp_backward"] = Capsule(MlpBackward);
     handlers["ecppo_mlp_squared_gradients"] = Capsule(MlpSquaredGradients);
     handlers["ecppo_argsort_keys"] = Capsule(ArgsortKeys);
-    handlers["ecppo_ppo_update"] = Capsule(update::PpoUpdate);
+    handlers["ecppo_update"] = Capsule(update::Update);
     handlers["ecppo_threefry"] = Capsule(ThreefryHashes);
     handlers["ecppo_orthogonal"] = Capsule(OrthogonalKernels);
     return handlers;
@@ -26,5 +27,5 @@ PYBIND11_MODULE(_network_cpu, module) {
   module.def("set_helpers", SetHelpers);
   module.def("helpers", Helpers);
   // Rises with each change to a handler's arguments, here and in ecppo/kernels/backend.py.
-  module.attr("INTERFACE") = 3;
+  module.attr("INTERFACE") = 4;
 }

@@ -71,6 +71,18 @@ bool RowStore::Write(int32_t first, int32_t count, const float* rows, const bool
   return true;
 }
 
+bool RowStore::Read(const int32_t* rows, int32_t count, float* matrix) const {
+  for (int32_t i = 0; i < count; ++i) {
+    if (rows[i] < 0 || rows[i] >= capacity_) return false;
+    float* row = matrix + int64_t{i} * features_;
+    std::fill_n(row, features_, 0.0f);
+    for (const Entry* entry = begin(id(rows[i])); entry != end(id(rows[i])); ++entry) {
+      row[entry->index] = entry->value;
+    }
+  }
+  return true;
+}
+
 int32_t RowStore::Intern(const float* row) {
   const int32_t next = *distinct_count_;
   Entry* first = entries_ + starts_[next];

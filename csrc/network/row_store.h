@@ -21,6 +21,8 @@ class RowStore {
   // Stores `count` dense rows as the rows from `first` on. Returns false if they do not fit.
   // A row whose `keep` is false is not read and stays all zeros. `keep` may be null.
   bool Write(int32_t first, int32_t count, const float* rows, const bool* keep);
+  // Writes the chosen rows as a dense matrix. Returns false if one is outside the store.
+  bool Read(const int32_t* rows, int32_t count, float* matrix) const;
 
   int32_t capacity() const { return capacity_; }
   int32_t features() const { return features_; }

@@ -15,7 +15,7 @@ from ecppo.envs.make import make_environment
 from ecppo.kernels.backend import choose
 from ecppo.kernels.keys import with_native_keys
 from ecppo.kernels.rows import Batch, create_store
-from ecppo.networks.mlp import Perceptron
+from ecppo.networks.perceptron import Perceptron
 
 
 def _random_play(env: str, key: jax.Array) -> jax.Array:

@@ -1,140 +1,194 @@
 // The XLA FFI handler: it checks every size, and hands raw buffers to the arithmetic.
+// ecppo/kernels/update.py gives the names. Those of a task start with its number.
 #include "update/handler.h"
 
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 
-#include "network/buffers.h"
+#include "update/named.h"
 #include "update/update.h"
+
+#define REQUIRE(condition) Inputs::Require(condition, #condition)
 
 namespace ecppo::update {
 namespace {
 
-using Table = ffi::BufferR2<ffi::F32>;
-using Row = ffi::BufferR1<ffi::F32>;
-using Counter = ffi::ResultBufferR0<ffi::S32>;
+using Inputs = Named<ffi::RemainingArgs>;
+using Results = Named<ffi::RemainingRets>;
+constexpr int64_t kAny = Inputs::kAnySize;
 
-template <class Buffer>
-bool HasShape(const Buffer& buffer, int64_t rows, int64_t columns) {
-  return buffer.dimensions()[0] == rows && buffer.dimensions()[1] == columns;
-}
-
-// Reads the actor's layers, log_std and the critic's layers, from result `at` on.
-ffi::Error ReadParameters(ffi::RemainingRets results, size_t& at, int32_t depth, int32_t activation,
-                          bool gaussian, Parameters& out) {
-  ECPPO_TRY(ReadMlp(results, at, depth, activation, out.actor));
-  auto log_std = results.get<Row>(at + 2 * depth);
-  ECPPO_REQUIRE(log_std.has_value());
-  ECPPO_REQUIRE((*log_std)->dimensions()[0] == (gaussian ? out.actor.outputs() : 0));
-  out.log_std = (*log_std)->typed_data();
-  ECPPO_TRY(ReadMlp(results, at + 2 * depth + 1, depth, activation, out.critic));
-  at += 4 * depth + 1;
-  return ffi::Error::Success();
-}
-
-// All results but `outcome` alias the remaining arguments, which is how they get their first
-// values. An array that does not apply has no columns.
-ffi::Error Handle(Index index, Entries entries, ffi::BufferR2<ffi::S32> orders,
-                  ffi::BufferR2<ffi::S32> choices, Table actions, ffi::BufferR2<ffi::PRED> allowed,
-                  Row log_probs, Table old_values, Table advantages, Table policy_advantages,
-                  Table draws, Row rates, Row curvature_rates, ffi::RemainingArgs,
-                  ffi::Result<Row> outcome, Counter adam_count, Counter curvature_steps,
-                  ffi::ResultBufferR0<ffi::F32> curvature_mass, ffi::RemainingRets results,
-                  int32_t depth, int32_t activation, ffi::Span<const int32_t> groups,
-                  bool fixed_sigma) {
-  const bool gaussian = groups.size() == 0;
-  Parameters parameters, mean, variance;
-  size_t at = 0;
-  for (Parameters* each : {&parameters, &mean, &variance}) {
-    ECPPO_TRY(ReadParameters(results, at, depth, activation, gaussian, *each));
-    ECPPO_REQUIRE(SameShapes(each->actor, parameters.actor));
-    ECPPO_REQUIRE(SameShapes(each->critic, parameters.critic));
-  }
-  const Mlp &actor = parameters.actor, &critic = parameters.critic;
-  const int features = actor.layers.front().inputs, outputs = actor.outputs();
-  ECPPO_REQUIRE(actor.members == 1 && critic.outputs() == 1);
-  ECPPO_REQUIRE(critic.layers.front().inputs == features && IsStore(index, entries, features));
-
-  ECPPO_REQUIRE(curvature_rates.element_count() == 3);
-  const float* of_curvature = curvature_rates.typed_data();
-  Curvature curvature = {{},
-                         curvature_mass->typed_data(),
-                         curvature_steps->typed_data(),
-                         of_curvature[0],
-                         of_curvature[1],
-                         of_curvature[2],
-                         fixed_sigma};
-  if (at < results.size()) {
-    ECPPO_TRY(ReadMlp(results, at, depth, activation, curvature.sums));
-    ECPPO_REQUIRE(critic.members == 1 && SameShapes(curvature.sums, critic));
+// Reads one task.
+struct TaskReader {
+  Task Read() {
+    const int32_t activation = *inputs.Ints(prefix + "activation");
+    Task task = {};
+    task.parameters = ReadParameters("parameters", activation);
+    task.mean = ReadParameters("mean", activation);
+    task.variance = ReadParameters("variance", activation);
+    const Mlp& network = task.parameters.network;
+    for (const Parameters& moment : {task.mean, task.variance}) {
+      REQUIRE(SameShapes(moment.network, network));
+      REQUIRE(!moment.log_std == !task.parameters.log_std);
+    }
+    if (inputs.Has(prefix + "log_probs")) {
+      task.loss = ReadPolicyLoss(task.parameters);
+    } else {
+      task.loss = ReadValueLoss(task.parameters);
+    }
+    if (inputs.Has(prefix + "sample_weights")) {
+      task.sample_weights = inputs.Floats(prefix + "sample_weights", {samples});
+    }
+    if (results.Has(prefix + "curvature_mass")) {
+      task.curvature = ReadCurvature(activation);
+      REQUIRE(network.members == 1 && network.outputs() == 1);
+      REQUIRE(SameShapes(task.curvature.sums, network));
+    }
+    return task;
   }
 
-  const int64_t count = log_probs.element_count();
-  ECPPO_REQUIRE(count <= Capacity(index) && orders.element_count() > 0);
-  ECPPO_REQUIRE(std::all_of(orders.typed_data(), orders.typed_data() + orders.element_count(),
-                            [&](int32_t row) { return row >= 0 && row < count; }));
-  ECPPO_REQUIRE(std::all_of(groups.begin(), groups.end(), [](int32_t size) { return size > 0; }));
-  ECPPO_REQUIRE(gaussian || std::accumulate(groups.begin(), groups.end(), int64_t{0}) == outputs);
-  ECPPO_REQUIRE(HasShape(choices, count, groups.size()));
-  ECPPO_REQUIRE(HasShape(actions, count, gaussian ? outputs : 0));
-  ECPPO_REQUIRE(HasShape(allowed, count, 0) || HasShape(allowed, count, outputs));
-  ECPPO_REQUIRE(HasShape(old_values, count, critic.members));
-  ECPPO_REQUIRE(HasShape(advantages, count, critic.members));
-  ECPPO_REQUIRE(policy_advantages.dimensions()[0] == count && draws.dimensions()[0] == count);
-  ECPPO_REQUIRE(rates.size_bytes() == sizeof(Rates) && outcome->size_bytes() == sizeof(Outcome));
+  float Rate(const char* name) { return *inputs.Floats(prefix + name); }
 
-  const auto or_else = [](const Table& table, In other) {
-    return table.element_count() ? In{table.typed_data(), table.dimensions()[1]} : other;
-  };
-  const In of_policy = or_else(policy_advantages, {advantages.typed_data(), critic.members});
-  Problem problem = {
-      ViewStore(index, entries, features),
-      {static_cast<int32_t>(count), choices.typed_data(), actions.typed_data(),
-       allowed.element_count() ? allowed.typed_data() : nullptr, log_probs.typed_data(),
-       old_values.typed_data(), advantages.typed_data(), of_policy, or_else(draws, of_policy)},
-      orders.typed_data(),
-      static_cast<int32_t>(orders.dimensions()[0]),
-      static_cast<int32_t>(orders.dimensions()[1]),
-      {groups.begin(), groups.end()},
-      {},
-      parameters,
-      mean,
-      variance,
-      adam_count->typed_data(),
-      curvature};
-  std::memcpy(&problem.rates, rates.typed_data(), sizeof(Rates));
-  const Outcome result = Run(problem);
-  std::memcpy(outcome->typed_data(), &result, sizeof result);
+  In Columns(const char* name) {
+    const auto table = inputs.Get<ffi::F32>(prefix + name, {samples, kAny});
+    REQUIRE(table.element_count() > 0);
+    return {table.typed_data(), table.dimensions()[1]};
+  }
+
+  Parameters ReadParameters(const char* name, int32_t activation) {
+    const Mlp network = results.Network(prefix + name, activation);
+    const std::string log_std = prefix + name + "/log_std";
+    return {network, results.Has(log_std) ? results.Floats(log_std, {network.outputs()}) : nullptr};
+  }
+
+  PolicyLoss ReadPolicyLoss(const Parameters& parameters) {
+    const int outputs = parameters.network.outputs();
+    REQUIRE(parameters.network.members == 1);
+    PolicyLoss loss = {};
+    if (parameters.log_std) {
+      loss.actions = inputs.Floats(prefix + "actions", {samples, outputs});
+    } else {
+      const auto sizes = inputs.Get<ffi::S32>(prefix + "groups", {kAny});
+      auto& groups = loss.groups;
+      groups.assign(sizes.typed_data(), sizes.typed_data() + sizes.element_count());
+      REQUIRE(std::all_of(groups.begin(), groups.end(), [](int32_t size) { return size > 0; }));
+      REQUIRE(std::accumulate(groups.begin(), groups.end(), int64_t{0}) == outputs);
+      loss.choices = inputs.Ints(prefix + "actions", {samples, sizes.dimensions()[0]});
+    }
+    if (inputs.Has(prefix + "masks")) {
+      loss.allowed = inputs.Get<ffi::PRED>(prefix + "masks", {samples, outputs}).typed_data();
+    }
+    loss.log_probs = inputs.Floats(prefix + "log_probs", {samples});
+    loss.advantages = Columns("advantages");
+    loss.draws = inputs.Has(prefix + "draws") ? Columns("draws") : loss.advantages;
+    loss.clip = Rate("clip");
+    loss.entropy_weight = Rate("entropy_weight");
+    loss.phi_low = Rate("phi_low");
+    loss.phi_high = Rate("phi_high");
+    loss.phi_slope = Rate("phi_slope");
+    loss.phi_midpoint = Rate("phi_midpoint");
+    return loss;
+  }
+
+  ValueLoss ReadValueLoss(const Parameters& parameters) {
+    const int members = parameters.network.members;
+    REQUIRE(parameters.network.outputs() == 1 && !parameters.log_std);
+    ValueLoss loss = {};
+    loss.old_values = inputs.Floats(prefix + "old_values", {samples, members});
+    loss.advantages = inputs.Floats(prefix + "advantages", {samples, members});
+    loss.clip = Rate("clip");
+    loss.weight = Rate("weight");
+    return loss;
+  }
+
+  Curvature ReadCurvature(int32_t activation) {
+    Curvature curvature = {};
+    curvature.sums = results.Network(prefix + "curvature", activation);
+    curvature.mass = results.Floats(prefix + "curvature_mass");
+    curvature.steps = results.Ints(prefix + "curvature_steps");
+    curvature.alpha = Rate("alpha");
+    curvature.sigma = Rate("sigma");
+    curvature.sigma_floor = Rate("sigma_floor");
+    curvature.fixed_sigma = *inputs.Ints(prefix + "fixed_sigma");
+    return curvature;
+  }
+
+  Inputs& inputs;
+  Results& results;
+  std::string prefix;
+  int64_t samples;
+};
+
+std::string PrefixOf(size_t task) { return std::to_string(task) + "/"; }
+
+Problem ReadProblem(const Index& index, const Entries& entries, Inputs& inputs, Results& results) {
+  const int64_t samples = *inputs.Ints("samples");
+  std::vector<Task> tasks;
+  while (inputs.Has(PrefixOf(tasks.size()) + "activation")) {
+    tasks.push_back(TaskReader{inputs, results, PrefixOf(tasks.size()), samples}.Read());
+    REQUIRE(IsStore(index, entries, tasks.back().parameters.network.layers.front().inputs));
+  }
+  const auto orders = inputs.Get<ffi::S32>("orders", {kAny, kAny});
+  REQUIRE(!tasks.empty() && samples <= Capacity(index) && orders.element_count() > 0);
+  REQUIRE(std::all_of(orders.typed_data(), orders.typed_data() + orders.element_count(),
+                      [&](int32_t row) { return row >= 0 && row < samples; }));
+  Adam adam = {};
+  adam.learning_rate = *inputs.Floats("learning_rate");
+  adam.eps = *inputs.Floats("adam_eps");
+  adam.max_norm = *inputs.Floats("max_grad_norm");
+  adam.count = results.Ints("adam_count");
+  return {ViewStore(index, entries, tasks[0].parameters.network.layers.front().inputs),
+          orders.typed_data(),
+          static_cast<int32_t>(orders.dimensions()[0]),
+          static_cast<int32_t>(orders.dimensions()[1]),
+          tasks,
+          adam,
+          *inputs.Floats("kl_limit")};
+}
+
+void WriteOutcome(const Problem& problem, const Outcome& outcome, Results& results) {
+  *results.Floats("optimizer_steps") = outcome.steps_taken;
+  for (size_t task = 0; task < problem.tasks.size(); ++task) {
+    const auto write = [&](const char* name, float mean) {
+      *results.Floats(PrefixOf(task) + name) = mean;
+    };
+    const Metrics& means = outcome.of_tasks[task];
+    if (std::holds_alternative<ValueLoss>(problem.tasks[task].loss)) {
+      write("value_loss", means.loss);
+      continue;
+    }
+    write("policy_loss", means.loss);
+    write("uncertainty", means.uncertainty);
+    write("clip_scale", means.clip_scale);
+    write("clip_fraction", means.clip_fraction);
+    write("approx_kl", means.approx_kl);
+    write("entropy", means.entropy);
+  }
+}
+
+// Results that change in place alias the arguments after the named ones, for their first values.
+ffi::Error Handle(Index index, Entries entries, ffi::RemainingArgs arguments,
+                  ffi::RemainingRets returned, std::string_view input_names,
+                  std::string_view result_names) try {
+  Inputs inputs(input_names, arguments);
+  Results results(result_names, returned);
+  const Problem problem = ReadProblem(index, entries, inputs, results);
+  inputs.RequireAllUsed();
+  WriteOutcome(problem, Run(problem), results);
+  results.RequireAllUsed();
   return ffi::Error::Success();
+} catch (const std::invalid_argument& fault) {
+  return ffi::Error::InvalidArgument(std::string("ecppo update kernel needs ") + fault.what());
 }
 
 }  // namespace
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(PpoUpdate, Handle,
+XLA_FFI_DEFINE_HANDLER_SYMBOL(Update, Handle,
                               ffi::Ffi::Bind()
                                   .Arg<Index>()
                                   .Arg<Entries>()
-                                  .Arg<ffi::BufferR2<ffi::S32>>()
-                                  .Arg<ffi::BufferR2<ffi::S32>>()
-                                  .Arg<Table>()
-                                  .Arg<ffi::BufferR2<ffi::PRED>>()
-                                  .Arg<Row>()
-                                  .Arg<Table>()
-                                  .Arg<Table>()
-                                  .Arg<Table>()
-                                  .Arg<Table>()
-                                  .Arg<Row>()
-                                  .Arg<Row>()
                                   .RemainingArgs()
-                                  .Ret<Row>()
-                                  .Ret<ffi::BufferR0<ffi::S32>>()
-                                  .Ret<ffi::BufferR0<ffi::S32>>()
-                                  .Ret<ffi::BufferR0<ffi::F32>>()
                                   .RemainingRets()
-                                  .Attr<int32_t>("depth")
-                                  .Attr<int32_t>("activation")
-                                  .Attr<ffi::Span<const int32_t>>("groups")
-                                  .Attr<bool>("fixed_sigma"));
+                                  .Attr<std::string_view>("inputs")
+                                  .Attr<std::string_view>("results"));
 
 }  // namespace ecppo::update

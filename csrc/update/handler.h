@@ -4,6 +4,6 @@
 
 namespace ecppo::update {
 
-XLA_FFI_DECLARE_HANDLER_SYMBOL(PpoUpdate);
+XLA_FFI_DECLARE_HANDLER_SYMBOL(Update);
 
 }  // namespace ecppo::update

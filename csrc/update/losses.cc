@@ -46,6 +46,9 @@ struct Four {
     return EachLane(
         [&](int lane) { return static_cast<float>(table[rows[lane] * width + column]); });
   }
+  ECPPO_INLINE Vector Weighted(float value, const float* weights) const {
+    return weights ? value * OfRows(weights, 1, 0) : kZero + value;
+  }
   ECPPO_INLINE Vector Output(const float* outputs, int64_t output) const {
     return EachLane([&](int lane) { return outputs[output * kOutputStride + columns[lane]]; });
   }
@@ -75,24 +78,23 @@ struct Policy {
   Vector *log_prob_slopes, *entropy_slopes;
 };
 
-void Categorical(const Problem& problem, const Four& four, const float* outputs, Policy& policy) {
-  const Samples& samples = problem.samples;
-  const int width = problem.parameters.actor.outputs(), groups = problem.groups.size();
-  for (int group = 0, first = 0; group < groups; first += problem.groups[group++]) {
-    const int size = problem.groups[group];
+void Categorical(const PolicyLoss& loss, int width, const Four& four, const float* outputs,
+                 Policy& policy) {
+  const int groups = loss.groups.size();
+  for (int group = 0, first = 0; group < groups; first += loss.groups[group++]) {
+    const int size = loss.groups[group];
     Vector *shares = policy.log_prob_slopes + first, *logs = policy.entropy_slopes + first;
     Vector largest = kZero - kInfinity, total = kZero, entropy = kZero;
     for (int j = 0; j < size; ++j) {
       logs[j] = four.Output(outputs, first + j);
-      if (samples.allowed) {
-        logs[j] =
-            four.OfRows(samples.allowed, width, first + j) != 0.0f ? logs[j] : kZero - kInfinity;
+      if (loss.allowed) {
+        logs[j] = four.OfRows(loss.allowed, width, first + j) != 0.0f ? logs[j] : kZero - kInfinity;
       }
       largest = largest > logs[j] ? largest : logs[j];
     }
     for (int j = 0; j < size; ++j) total += shares[j] = Exp(logs[j] -= largest);
     const Vector log_total = EachLane([&](int lane) { return std::log(total[lane]); });
-    const Vector choice = four.OfRows(samples.choices, groups, group);
+    const Vector choice = four.OfRows(loss.choices, groups, group);
     for (int j = 0; j < size; ++j) {
       shares[j] /= total;
       logs[j] -= log_total;
@@ -155,7 +157,91 @@ objective::Members Gather(In table, const std::vector<int32_t>& rows, std::vecto
   return {memory.data(), columns, size, 1.0f / columns};
 }
 
+void AddPolicyLoss(const Task& task, const PolicyLoss& loss, const Minibatch& minibatch,
+                   const Clipping& clipping, BlockOutputs at, float* log_std_gradient,
+                   LossSums& sums) {
+  const int width = task.parameters.network.outputs();
+  const bool is_gaussian = loss.groups.empty();
+  const float per_sample = 1.0f / minibatch.rows.size();
+  Gaussian gaussian(task.parameters.log_std, is_gaussian ? width : 0);
+  std::vector<Vector> slopes(2 * width);
+  Vector surrogates = {}, clipped = {}, kl = {}, entropy = {};
+  ForEachFour(minibatch, at.block, [&](const Four& four) {
+    Policy policy = {kZero, kZero, slopes.data(), slopes.data() + width};
+    if (is_gaussian) {
+      gaussian.Evaluate(loss.actions, four, at.outputs, policy);
+    } else {
+      Categorical(loss, width, four, at.outputs, policy);
+    }
+    const Vector log_ratio = policy.log_prob - four.OfRows(loss.log_probs, 1, 0);
+    const Vector ratio = Exp(log_ratio);
+    const auto surrogate = objective::ClippedSurrogate(ratio, four.OfSamples(clipping.advantages),
+                                                       four.OfSamples(clipping.widths));
+    const Vector share = four.Weighted(per_sample, task.sample_weights);
+    const Vector by_log_prob = -share * surrogate.derivative;
+    const Vector by_entropy = -loss.entropy_weight * share;
+    for (int j = 0; j < width; ++j) {
+      four.AddTo(at.cotangents, j,
+                 by_log_prob * policy.log_prob_slopes[j] + by_entropy * policy.entropy_slopes[j]);
+    }
+    gaussian.AddToGradient(four.Counted(by_log_prob), four.Counted(by_entropy));
+    surrogates += four.Counted(surrogate.value);
+    clipped += four.Counted(surrogate.ratio_outside);
+    kl += four.Counted(ratio - 1.0f - log_ratio);
+    entropy += four.Counted(policy.entropy);
+  });
+  gaussian.AddGradientTo(log_std_gradient);
+  sums.loss -= Total(surrogates);
+  sums.clipped += Total(clipped);
+  sums.kl += Total(kl);
+  sums.entropy += Total(entropy);
+}
+
+void AddValueLoss(const Task& task, const ValueLoss& loss, const Minibatch& minibatch,
+                  BlockOutputs at, LossSums& sums) {
+  const int members = task.parameters.network.members;
+  const float per_sample = loss.weight / members / minibatch.rows.size();
+  const Vector clip = kZero + loss.clip;
+  Vector squares = {};
+  ForEachFour(minibatch, at.block, [&](const Four& four) {
+    const Vector change =
+        four.Output(at.outputs, 0) - four.OfRows(loss.old_values, members, at.member);
+    const Vector wanted = four.OfRows(loss.advantages, members, at.member);
+    const Vector raised = change < -clip ? -clip : change;
+    const Vector free = change - wanted, held = (raised > clip ? clip : raised) - wanted;
+    const auto flat = held * held > free * free;
+    squares += four.Counted(flat ? held * held : free * free);
+    const Vector share = four.Weighted(per_sample, task.sample_weights);
+    four.AddTo(at.cotangents, 0, flat ? kZero : share * free);
+  });
+  sums.loss += 0.5f * Total(squares);
+}
+
 }  // namespace
+
+void Clipping::Assign(const PolicyLoss& loss, const std::vector<int32_t>& rows) {
+  using namespace objective;
+  const int32_t size = rows.size();
+  const bool draws_are_heads =
+      loss.draws.data == loss.advantages.data && loss.draws.stride == loss.advantages.stride;
+  const Members heads = Gather(loss.advantages, rows, heads_);
+  const Members draws = draws_are_heads ? heads : Gather(loss.draws, rows, draws_);
+  SingleThread<Vector> team;
+  const Weigher weigher = FitWeigher(
+      team, heads, draws, {loss.phi_low, loss.phi_high, loss.phi_slope, loss.phi_midpoint});
+  advantages.resize(size);
+  widths.resize(size);
+  std::vector<float> uncertainties(size);
+  const auto weigh = [&, clip = loss.clip](auto at) {
+    const auto sample = weigher(at);
+    at.Store(advantages.data(), sample.advantage);
+    at.Store(widths.data(), clip * sample.clip_scale);
+    at.Store(uncertainties.data(), sample.uncertainty);
+    return sample.clip_scale;
+  };
+  mean_scale = team.Sum(size, weigh) / size;
+  mean_uncertainty = team.Sum(size, [&](auto at) { return at.Load(uncertainties.data()); }) / size;
+}
 
 void Minibatch::SortSamples(const int32_t* order, int32_t size) {
   const std::vector<int32_t>& slot_of = observations.slot_of_row;
@@ -172,91 +258,26 @@ void Minibatch::SortSamples(const int32_t* order, int32_t size) {
 }
 
 void Minibatch::Assign(const Problem& problem, int step) {
-  using namespace objective;
   const int32_t size = problem.minibatch_size;
   const int32_t* order = problem.orders + int64_t{step} * size;
   observations.Assign(problem.store, order, size);
   SortSamples(order, size);
-
-  const Samples& samples = problem.samples;
-  const Rates& rates = problem.rates;
-  const bool draws_are_heads = samples.draws.data == samples.policy_advantages.data &&
-                               samples.draws.stride == samples.policy_advantages.stride;
-  const Members heads = Gather(samples.policy_advantages, rows, heads_);
-  const Members draws = draws_are_heads ? heads : Gather(samples.draws, rows, draws_);
-  SingleThread<Vector> team;
-  const Weigher weigher = FitWeigher(
-      team, heads, draws, {rates.phi_low, rates.phi_high, rates.phi_slope, rates.phi_midpoint});
-  advantages.resize(size);
-  clip_widths.resize(size);
-  std::vector<float> uncertainties(size);
-  const auto weigh = [&, clip = rates.clip](auto at) {
-    const auto sample = weigher(at);
-    at.Store(advantages.data(), sample.advantage);
-    at.Store(clip_widths.data(), clip * sample.clip_scale);
-    at.Store(uncertainties.data(), sample.uncertainty);
-    return sample.clip_scale;
-  };
-  mean_clip_scale = team.Sum(size, weigh) / size;
-  mean_uncertainty = team.Sum(size, [&](auto at) { return at.Load(uncertainties.data()); }) / size;
+  clippings.resize(problem.tasks.size());
+  for (size_t task = 0; task < clippings.size(); ++task) {
+    if (const auto* loss = std::get_if<PolicyLoss>(&problem.tasks[task].loss)) {
+      clippings[task].Assign(*loss, rows);
+    }
+  }
 }
 
-void AddPolicyLoss(const Problem& problem, const Minibatch& minibatch, Block block,
-                   const float* outputs, float* cotangents, float* log_std_gradient,
-                   LossSums& sums) {
-  const int width = problem.parameters.actor.outputs();
-  const bool is_gaussian = problem.groups.empty();
-  const float per_sample = 1.0f / problem.minibatch_size;
-  const float by_entropy = -problem.rates.entropy_weight * per_sample;
-  Gaussian gaussian(problem.parameters.log_std, is_gaussian ? width : 0);
-  std::vector<Vector> slopes(2 * width);
-  Vector surrogates = {}, clipped = {}, kl = {}, entropy = {};
-  ForEachFour(minibatch, block, [&](const Four& four) {
-    Policy policy = {kZero, kZero, slopes.data(), slopes.data() + width};
-    if (is_gaussian) {
-      gaussian.Evaluate(problem.samples.actions, four, outputs, policy);
-    } else {
-      Categorical(problem, four, outputs, policy);
-    }
-    const Vector log_ratio = policy.log_prob - four.OfRows(problem.samples.log_probs, 1, 0);
-    const Vector ratio = Exp(log_ratio);
-    const auto surrogate = objective::ClippedSurrogate(ratio, four.OfSamples(minibatch.advantages),
-                                                       four.OfSamples(minibatch.clip_widths));
-    const Vector by_log_prob = -per_sample * surrogate.derivative;
-    for (int j = 0; j < width; ++j) {
-      four.AddTo(cotangents, j,
-                 by_log_prob * policy.log_prob_slopes[j] + by_entropy * policy.entropy_slopes[j]);
-    }
-    gaussian.AddToGradient(four.Counted(by_log_prob), four.Counted(kZero + by_entropy));
-    surrogates += four.Counted(surrogate.value);
-    clipped += four.Counted(surrogate.ratio_outside);
-    kl += four.Counted(ratio - 1.0f - log_ratio);
-    entropy += four.Counted(policy.entropy);
-  });
-  gaussian.AddGradientTo(log_std_gradient);
-  sums.surrogate += Total(surrogates);
-  sums.clipped += Total(clipped);
-  sums.kl += Total(kl);
-  sums.entropy += Total(entropy);
-}
-
-void AddValueLoss(const Problem& problem, const Minibatch& minibatch, Block block, int member,
-                  const float* outputs, float* cotangents, LossSums& sums) {
-  const int members = problem.parameters.critic.members;
-  const float weight = problem.rates.value_weight / members / problem.minibatch_size;
-  const Vector clip = kZero + problem.rates.value_clip;
-  Vector squares = {};
-  ForEachFour(minibatch, block, [&](const Four& four) {
-    const Vector change =
-        four.Output(outputs, 0) - four.OfRows(problem.samples.old_values, members, member);
-    const Vector wanted = four.OfRows(problem.samples.advantages, members, member);
-    const Vector raised = change < -clip ? -clip : change;
-    const Vector free = change - wanted, held = (raised > clip ? clip : raised) - wanted;
-    const auto flat = held * held > free * free;
-    squares += four.Counted(flat ? held * held : free * free);
-    four.AddTo(cotangents, 0, flat ? kZero : weight * free);
-  });
-  sums.value_loss += 0.5f * Total(squares);
+void AddLoss(const Problem& problem, int task, const Minibatch& minibatch, BlockOutputs at,
+             float* log_std_gradient, LossSums& sums) {
+  const Task& own = problem.tasks[task];
+  if (const auto* loss = std::get_if<PolicyLoss>(&own.loss)) {
+    AddPolicyLoss(own, *loss, minibatch, minibatch.clippings[task], at, log_std_gradient, sums);
+  } else {
+    AddValueLoss(own, std::get<ValueLoss>(own.loss), minibatch, at, sums);
+  }
 }
 
 }  // namespace ecppo::update

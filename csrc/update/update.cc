@@ -5,20 +5,18 @@
 #include <deque>
 #include <limits>
 
-#include "network/crew.h"
-#include "update/learner.h"
+#include "network/thread_pool.h"
 #include "update/losses.h"
+#include "update/member.h"
 
 namespace ecppo::update {
 namespace {
 
 // With few networks, halves of a minibatch balance two cores. Each half has its own gradient, which
 // pays only if the network is small beside the minibatch. This depends on sizes alone.
-int CountShards(const Problem& problem) {
-  const Mlp& critic = problem.parameters.critic;
-  const bool few_networks = critic.members < 3;
+int CountShards(const Problem& problem, int networks) {
   const int size = problem.minibatch_size;
-  return few_networks && size >= 128 && critic.layers.front().inputs <= size ? kMostShards : 1;
+  return networks < 4 && size >= 128 && problem.store.features() <= size ? kMostShards : 1;
 }
 
 std::vector<bool> FeaturesThatOccur(const RowStore& store) {
@@ -31,63 +29,73 @@ std::vector<bool> FeaturesThatOccur(const RowStore& store) {
   return occurs;
 }
 
-// A step has two rounds of independent tasks: gradients, and then Adam, which needs their joint
+// A step has two rounds of independent jobs: gradients, and then Adam, which needs their joint
 // norm. The curvature at a step's new weights joins the next step's rounds.
 class Updater {
  public:
   Outcome Run(const Problem& problem) {
-    problem_ = &problem;
-    networks_ = 1 + problem.parameters.critic.members;
-    shards_ = CountShards(problem);
-    const bool has_curvature = !problem.curvature.sums.layers.empty();
-    Crew crew((networks_ + has_curvature) * shards_ - 1);
-    while (learners_.size() < static_cast<size_t>(networks_)) learners_.emplace_back();
-    const std::vector<bool> occurs = FeaturesThatOccur(problem.store);
-    for (int n = 0; n < networks_; ++n) learners_[n].Start(problem, n - 1, shards_, occurs);
-    if (has_curvature) curvature_.Start(problem, shards_);
+    Start(problem);
+    ThreadPool pool((networks_ + curvatures_) * shards_ - 1);
     MinibatchAt(0).Assign(problem, 0);
 
-    sums_ = {};
+    std::vector<Metrics> metrics(problem.tasks.size());
     int step = 0;
     bool stopped = false;
     for (; step < problem.steps; ++step) {
-      const bool curvature_due = has_curvature && step > 0;
-      AddGradients(crew, step, networks_, curvature_due);
-      stopped = Measure(MinibatchAt(step)) > problem.rates.kl_limit;
+      const int curvatures_due = step > 0 ? curvatures_ : 0;
+      AddGradients(pool, step, networks_, curvatures_due);
+      stopped = Measure(MinibatchAt(step), metrics);
       if (stopped) break;
-      TakeSteps(crew, step, curvature_due);
+      TakeSteps(pool, step, curvatures_due);
     }
-    if (has_curvature && step > 0) {
-      if (!stopped) AddGradients(crew, step, 0, true);
-      curvature_.TakeStep();
+    if (curvatures_ > 0 && step > 0) {
+      if (!stopped) AddGradients(pool, step, 0, curvatures_);
+      for (int n = 0; n < curvatures_; ++n) trackers_[n].TakeStep();
     }
     const float measured = step + stopped;
-    return {{sums_.uncertainty / measured, sums_.clip_scale / measured,
-             sums_.clip_fraction / measured, sums_.approx_kl / measured, sums_.entropy / measured,
-             sums_.policy_loss / measured, sums_.value_loss / measured},
-            static_cast<float>(step)};
+    for (auto& [loss, uncertainty, scale, fraction, kl, entropy] : metrics) {
+      for (float* sum : {&loss, &uncertainty, &scale, &fraction, &kl, &entropy}) *sum /= measured;
+    }
+    return {metrics, step};
   }
 
  private:
+  void Start(const Problem& problem) {
+    problem_ = &problem, networks_ = curvatures_ = 0;
+    for (const Task& task : problem.tasks) networks_ += task.parameters.network.members;
+    shards_ = CountShards(problem, networks_);
+    while (members_.size() < static_cast<size_t>(networks_)) members_.emplace_back();
+    while (trackers_.size() < problem.tasks.size()) trackers_.emplace_back();
+    const std::vector<bool> occurs = FeaturesThatOccur(problem.store);
+    for (size_t number = 0, n = 0; number < problem.tasks.size(); ++number) {
+      const Task& task = problem.tasks[number];
+      for (int member = 0; member < task.parameters.network.members; ++member) {
+        members_[n++].Start(problem, number, member, shards_, occurs);
+      }
+      if (task.curvature.sums.layers.empty()) continue;
+      trackers_[curvatures_++].Start(task, problem.minibatch_size, shards_);
+    }
+  }
+
   Minibatch& MinibatchAt(int step) { return minibatches_[step % 2]; }
 
-  // The second shards come in reverse, so that both ends of the list start with the actor and the
-  // short tasks in the middle even out the cores.
-  void AddGradients(Crew& crew, int step, int networks, bool curvature_due) {
-    const int jobs = networks + curvature_due;
-    crew.Run(jobs * shards_, [&](int task) {
-      const int shard = task / jobs, job = shard == 0 ? task : 2 * jobs - 1 - task;
-      if (job < networks) return learners_[job].AddGradient(MinibatchAt(step), shard);
-      curvature_.AddSquaredGradients(MinibatchAt(step - 1), shard);
+  // The second shards come in reverse, so that both ends of the list start with the first network
+  // and the short jobs in the middle even out the cores.
+  void AddGradients(ThreadPool& pool, int step, int networks, int curvatures) {
+    const int jobs = networks + curvatures;
+    pool.Run(jobs * shards_, [&](int number) {
+      const int shard = number / jobs, job = shard == 0 ? number : 2 * jobs - 1 - number;
+      if (job < networks) return members_[job].AddGradient(MinibatchAt(step), shard);
+      trackers_[job - networks].AddSquaredGradients(MinibatchAt(step - 1), shard);
     });
   }
 
-  void TakeSteps(Crew& crew, int step, bool curvature_due) {
+  void TakeSteps(ThreadPool& pool, int step, int curvatures) {
     const AdamStep adam = NextAdamStep();
-    crew.Run(networks_ + 1, [&](int task) {
-      if (task < networks_) {
-        if (task == 0 && curvature_due) curvature_.TakeStep();
-        learners_[task].TakeStep(adam);
+    pool.Run(networks_ + 1, [&](int job) {
+      if (job < networks_) {
+        if (job < curvatures) trackers_[job].TakeStep();
+        members_[job].TakeStep(adam);
       } else if (step + 1 < problem_->steps) {
         MinibatchAt(step + 1).Assign(*problem_, step + 1);
       }
@@ -95,45 +103,49 @@ class Updater {
   }
 
   AdamStep NextAdamStep() {
-    const Rates& rates = problem_->rates;
+    const Adam& adam = problem_->adam;
     float squares = 0.0f;
-    for (int n = 0; n < networks_; ++n) squares += learners_[n].squared_norm();
+    for (int n = 0; n < networks_; ++n) squares += members_[n].squared_norm();
     const float norm = std::sqrt(squares);
-    int32_t& count = *problem_->adam_count;
+    int32_t& count = *adam.count;
     count += count < std::numeric_limits<int32_t>::max();
     const auto mass = [&](float decay) {
       return 1.0f - std::pow(decay, static_cast<float>(count));
     };
-    return {norm < rates.max_norm ? 1.0f : rates.max_norm / norm,
-            rates.learning_rate / mass(kMeanDecay), 1.0f / mass(kVarianceDecay), rates.adam_eps};
+    return {norm < adam.max_norm ? 1.0f : adam.max_norm / norm,
+            adam.learning_rate / mass(kMeanDecay), 1.0f / mass(kVarianceDecay), adam.eps};
   }
 
-  // Adds this step's metrics to the sums, and returns its approx_kl.
-  float Measure(const Minibatch& minibatch) {
+  // Adds this step's metrics to those of each task, and says whether a policy has moved too far.
+  bool Measure(const Minibatch& minibatch, std::vector<Metrics>& metrics) {
     const float size = problem_->minibatch_size;
-    float kl = 0.0f;
-    for (int shard = 0; shard < shards_; ++shard) {
-      const LossSums& actor = learners_[0].sums(shard);
-      kl += actor.kl / size;
-      sums_.clip_fraction += actor.clipped / size;
-      sums_.entropy += actor.entropy / size;
-      sums_.policy_loss -= actor.surrogate / size;
-      for (int n = 1; n < networks_; ++n) {
-        sums_.value_loss += learners_[n].sums(shard).value_loss / size / (networks_ - 1);
+    bool too_far = false;
+    for (int n = 0; n < networks_; ++n) {
+      const int number = members_[n].task();
+      const Task& task = problem_->tasks[number];
+      Metrics& total = metrics[number];
+      float kl = 0.0f;
+      for (int shard = 0; shard < shards_; ++shard) {
+        const LossSums& sums = members_[n].sums(shard);
+        total.loss += sums.loss / size / task.parameters.network.members;
+        total.clip_fraction += sums.clipped / size;
+        total.entropy += sums.entropy / size;
+        kl += sums.kl / size;
       }
+      if (!std::holds_alternative<PolicyLoss>(task.loss)) continue;
+      total.approx_kl += kl;
+      total.uncertainty += minibatch.clippings[number].mean_uncertainty;
+      total.clip_scale += minibatch.clippings[number].mean_scale;
+      too_far |= kl > problem_->kl_limit;
     }
-    sums_.approx_kl += kl;
-    sums_.uncertainty += minibatch.mean_uncertainty;
-    sums_.clip_scale += minibatch.mean_clip_scale;
-    return kl;
+    return too_far;
   }
 
   const Problem* problem_;
-  int networks_, shards_;
-  std::deque<Learner> learners_;
-  CurvatureTracker curvature_;
+  int networks_, curvatures_, shards_;
+  std::deque<Member> members_;
+  std::deque<CurvatureTracker> trackers_;
   Minibatch minibatches_[2];
-  Metrics sums_;
 };
 
 }  // namespace

@@ -1,8 +1,10 @@
-// All minibatch steps of one PPO update: losses, gradients, the clip of their norm, Adam, and the
-// Laplace critic's curvature. Its specification is the loop in ecppo/agents/ppo/optimise.py.
+// All minibatch steps of one update, for a list of tasks: each a stack of networks with its loss.
+// The tasks share the minibatches, the clip of their joint gradient's norm, and Adam's count.
+// Its specification is the loop in ecppo/learning/learn.py.
 #pragma once
 
 #include <cstdint>
+#include <variant>
 #include <vector>
 
 #include "network/pass.h"
@@ -10,34 +12,34 @@
 
 namespace ecppo::update {
 
-// The layouts of the two small buffers, as in ecppo/kernels/update.py.
-struct Rates {
-  float learning_rate, adam_eps, max_norm;
-  float clip, value_clip, value_weight, entropy_weight, kl_limit;
+// A loss's tables have a row per sample, numbered as in the store.
+
+// ECPPO's clipped surrogate less an entropy bonus, for a network of one member.
+struct PolicyLoss {
+  // The sizes of the independent choices that the outputs are logits of. None is Gaussian.
+  std::vector<int32_t> groups;
+  const int32_t* choices;  // [samples, groups], for a categorical policy.
+  const float* actions;    // [samples, outputs], for a Gaussian one.
+  const bool* allowed;     // [samples, outputs], or null.
+  const float* log_probs;  // [samples]
+  In advantages, draws;    // Each stride is also the number of columns.
+  float clip, entropy_weight;
   float phi_low, phi_high, phi_slope, phi_midpoint;
 };
-struct Metrics {
-  float uncertainty, clip_scale, clip_fraction, approx_kl, entropy, policy_loss, value_loss;
-};
 
-// A row per step of the rollout, numbered as in the store.
-struct Samples {
-  int32_t count;
-  const int32_t* choices;                // [count, groups], for a categorical policy.
-  const float* actions;                  // [count, outputs], for a Gaussian one.
-  const bool* allowed;                   // [count, outputs], or null.
-  const float* log_probs;                // [count]
-  const float *old_values, *advantages;  // [count, the critic's members]
-  In policy_advantages, draws;           // Each stride is also the number of columns.
+// Half the squared error of each member's one output from old value + advantage, with PPO's clip.
+struct ValueLoss {
+  const float *old_values, *advantages;  // [samples, members]
+  float clip, weight;
 };
 
 struct Parameters {
-  Mlp actor, critic;
-  float* log_std;  // [outputs], for a Gaussian policy.
+  Mlp network;
+  float* log_std;  // [outputs], under the loss of a Gaussian policy; else null.
 };
 
 // After each step: sums = (1 - alpha) · sums + steps · B · mean(gradient²) / σ², at the new
-// weights.
+// weights of a network of one member.
 struct Curvature {
   Mlp sums;  // Without layers if there is none to keep.
   float* mass;
@@ -46,27 +48,40 @@ struct Curvature {
   bool fixed_sigma;  // If not, σ is sigma times the mean of the squared values.
 };
 
-struct Problem {
-  RowStore store;
-  Samples samples;
-  const int32_t* orders;  // [steps, minibatch_size]: rows of `samples`.
-  int32_t steps, minibatch_size;
-  // The sizes of the independent choices that the actor's outputs are logits of. None is Gaussian.
-  std::vector<int32_t> groups;
-  Rates rates;
+struct Task {
+  std::variant<PolicyLoss, ValueLoss> loss;
+  const float* sample_weights;  // [samples], or null. Each scales its sample's gradient.
   // These change in place.
   Parameters parameters, mean, variance;
-  int32_t* adam_count;
   Curvature curvature;
 };
 
-struct Outcome {
-  Metrics means;
-  float steps_taken;
+struct Adam {
+  float learning_rate, eps, max_norm;
+  int32_t* count;
 };
 
-// A minibatch whose approx_kl is past kl_limit is measured, takes no step, and ends the update.
-// Every entry of `orders` must be a row of both the samples and the store.
+struct Problem {
+  RowStore store;
+  const int32_t* orders;  // [steps, minibatch_size]: the samples of each minibatch.
+  int32_t steps, minibatch_size;
+  std::vector<Task> tasks;
+  Adam adam;
+  float kl_limit;
+};
+
+// Means over the minibatches. All but `loss` are 0 under a ValueLoss.
+struct Metrics {
+  float loss, uncertainty, clip_scale, clip_fraction, approx_kl, entropy;
+};
+
+struct Outcome {
+  std::vector<Metrics> of_tasks;
+  int32_t steps_taken;
+};
+
+// A minibatch in which some policy's approx_kl is past kl_limit is measured, takes no step, and
+// ends the update. Every entry of `orders` must be a row of both the tables and the store.
 Outcome Run(const Problem& problem);
 
 }  // namespace ecppo::update

@@ -8,6 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from gymnax.environments import spaces
 
+from ecppo import Policy
+from ecppo.agents.registry import build_agent
+from ecppo.config.parts import Parts
+from ecppo.config.reading import make_config
+from ecppo.core.spaces import Spaces
+from ecppo.learning.trajectory import Trajectory
+
 # Small enough to train in milliseconds. Tests that share these sizes share a compilation.
 TINY = {"num_envs": 4, "rollout_steps": 16, "epochs": 2, "minibatches": 2, "hidden": (8,)}
 TINY_BATCH = 64
@@ -19,6 +26,31 @@ def flags(**settings):
         flag = f"--{name.replace('_', '-')}"
         words += [flag] if value is True else [flag, *map(str, np.atleast_1d(value))]
     return words
+
+
+def trajectory_of(**fields):
+    """With None for all other fields."""
+    return Trajectory(**dict.fromkeys(Trajectory._fields) | fields)
+
+
+def random_policy(observations, actions, **settings):
+    """With weights and statistics so far from their first values that every part matters."""
+    config = make_config({"env": "object:", "agent": "ppo", "hidden": (9, 7)} | settings)
+    described = Spaces.describe(
+        observations.sample(),
+        observations,
+        actions,
+        masked=config.action_mask,
+        scale_actions=config.scale_actions,
+    )
+    agent, rng = build_agent(config, Parts(), described), np.random.default_rng(0)
+
+    def random(path, leaf):
+        values = rng.normal(0, 0.6, leaf.shape).astype(leaf.dtype)
+        return abs(values) if "moments" in str(path) else values
+
+    shapes = jax.eval_shape(agent.init_weights, jax.random.key(0))
+    return Policy(agent, jax.tree.map_with_path(random, shapes))
 
 
 class Situations:

@@ -12,8 +12,8 @@
 #include <random>
 #include <thread>
 
-#include "network/crew.h"
 #include "network/mlp.h"
+#include "network/thread_pool.h"
 #include "random/argsort.h"
 #include "random/orthogonal.h"
 #include "random/threefry.h"
@@ -39,6 +39,10 @@ struct Case {
     Store().Clear();
     CHECK(Store().Write(0, capacity, inputs, nullptr));
     CHECK(!Store().Write(capacity, 1, inputs, nullptr));
+    const int32_t last = capacity - 1;
+    Floats row(features, 1.0f);
+    CHECK(Store().Read(&last, 1, row.data()) && !Store().Read(&capacity, 1, nullptr));
+    CHECK(std::equal(row.begin(), row.end(), inputs + last * features));
   }
 
   RowStore Store() { return {index.data(), entries.data(), capacity, widths[0]}; }
@@ -206,35 +210,62 @@ std::deque<Floats> RunUpdate(unsigned seed) {
   const auto allowed = std::make_unique<bool[]>(count * outputs);
   for (int i = 0; i < count * outputs; ++i)
     allowed[i] = i % outputs != groups[0] - 1 || groups[0] == 1;
-  const auto parameters = [&](float scale) {
-    return update::Parameters{c.DrawMlp(1, outputs, scale), c.DrawMlp(members, 1, scale),
-                              c.Draw(gaussian ? outputs : 0, scale / 4)};
+  const auto task = [&](auto loss, int members, int outputs, bool with_log_std) {
+    const auto parameters = [&](float scale) {
+      const Mlp network = c.DrawMlp(members, outputs, scale);
+      return update::Parameters{network, with_log_std ? c.Draw(outputs, scale / 4) : nullptr};
+    };
+    const float* weights = seed % 3 == 1 ? c.Draw(count, 2, 70) : nullptr;
+    return update::Task{loss, weights, parameters(0.5f), parameters(0), parameters(0), {}};
+  };
+  const auto regression = [&](int members) {
+    const update::ValueLoss loss = {c.Draw(count * members, 1), c.Draw(count * members, 1), 0.2f,
+                                    0.5f};
+    return task(loss, members, 1, false);
   };
   const std::vector<int32_t> orders = c.DrawRows(steps * size);
-  int32_t adam_count = 0, curvature_steps = 0;
+  int32_t adam_count = 0, curvature_steps[2] = {};
   float* log_probs = c.Draw(count, 1);
   for (int i = 0; i < count; ++i) log_probs[i] -= gaussian ? 1.2f * outputs : 1;
-  const update::Problem problem = {
-      c.Store(),
-      {count, choices.data(), c.Draw(count * outputs, 1), seed % 3 ? allowed.get() : nullptr,
-       log_probs, c.Draw(count * members, 1), c.Draw(count * members, 1),
-       In{c.Draw(count * 2, 1), 2}, In{c.Draw(count * 3, 1), 3}},
-      orders.data(),
-      steps,
-      size,
-      gaussian ? std::vector<int32_t>() : groups,
-      {0.001f, 0.001f, 0.5f, 0.2f, 0.2f, 0.5f, 0.01f, seed % 5 ? INFINITY : 0, 0.5f, 2, 15, 0.3f},
-      parameters(0.5f),
-      parameters(0),
-      parameters(0),
-      &adam_count,
-      {laplace ? c.DrawMlp(1, 1, 0) : Mlp{}, c.Draw(1, 0), &curvature_steps, 0.1f, 1, 1e-6f,
-       false}};
-  const auto [means, taken] = update::Run(problem);
+  const update::PolicyLoss policy = {gaussian ? std::vector<int32_t>() : groups,
+                                     choices.data(),
+                                     c.Draw(count * outputs, 1),
+                                     seed % 3 ? allowed.get() : nullptr,
+                                     log_probs,
+                                     In{c.Draw(count * 2, 1), 2},
+                                     In{c.Draw(count * 3, 1), 3},
+                                     0.2f,
+                                     0.01f,
+                                     0.5f,
+                                     2,
+                                     15,
+                                     0.3f};
+  update::Problem problem = {c.Store(),
+                             orders.data(),
+                             steps,
+                             size,
+                             {task(policy, 1, outputs, gaussian), regression(members)},
+                             {0.001f, 0.001f, 0.5f, &adam_count},
+                             seed % 5 ? INFINITY : 0};
+  if (seed % 7 > 3) {  // A third task, with another depth.
+    c.widths.push_back(kWidthMultiple);
+    problem.tasks.push_back(regression(1));
+  }
+  for (size_t n = 1; laplace && n < problem.tasks.size(); ++n) {
+    Mlp sums = problem.tasks[n].parameters.network;
+    for (Layer& layer : sums.layers) {
+      layer.weights = c.Draw(layer.weight_count(), 0), layer.biases = c.Draw(layer.outputs, 0);
+    }
+    problem.tasks[n].curvature = {sums,  c.Draw(1, 0), &curvature_steps[n - 1], 0.1f, 1,
+                                  1e-6f, false};
+  }
+  const auto [metrics, taken] = update::Run(problem);
   CHECK(taken == (seed % 5 ? steps : 0) && adam_count == taken);
-  CHECK(curvature_steps == (laplace ? taken : 0));
-  c.arrays.push_back(
-      {means.uncertainty, means.approx_kl, means.entropy, means.policy_loss, means.value_loss});
+  CHECK(curvature_steps[0] == (laplace ? taken : 0));
+  CHECK(curvature_steps[1] == (laplace && metrics.size() > 2 ? taken : 0));
+  for (const update::Metrics& means : metrics) {
+    c.arrays.push_back({means.loss, means.uncertainty, means.approx_kl, means.entropy});
+  }
   return c.arrays;
 }
 

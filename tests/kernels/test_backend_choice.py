@@ -7,7 +7,7 @@ import pytest
 
 from ecppo.errors import UsageError
 from ecppo.kernels import backend, self_check
-from ecppo.kernels.backend import choose, choose_network, threads_per_call
+from ecppo.kernels.backend import choose, threads_per_call
 from ecppo_kernels import _network_cpu
 
 
@@ -63,11 +63,6 @@ def test_kernels_of_another_version_are_refused(monkeypatch, interface, age):
 def test_advice_to_reinstall_leaves_jaxlib_alone():
     for remedy in backend._REMEDIES.values():
         assert "--force-reinstall" not in remedy or "--no-deps" in remedy
-
-
-def test_a_store_past_the_limit_takes_plain_jax():
-    assert choose_network("auto", 2**20, (1023, 64, 1)).native
-    assert "2^30" in choose_network("auto", 2**20, (1024, 64, 1)).reason
 
 
 def test_the_lowest_limit_on_threads_holds_until_it_ends(monkeypatch):

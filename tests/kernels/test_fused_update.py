@@ -1,30 +1,41 @@
-"""The kernel's whole update against its specification: the same Trainer on a dense store."""
+"""The kernel's whole update against its specification, the loop in `Trainer`."""
 
 import dataclasses
 import types
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from ecppo.agents.fused_update import can_fuse
-from ecppo.agents.ppo.model import Model
-from ecppo.agents.ppo.optimise import Trainer
-from ecppo.agents.ppo.optimizers import Optimizer
-from ecppo.agents.ppo.rollout import Rollout
-from ecppo.agents.ppo.samples import Samples
+from ecppo.agents.ppo.agent import PolicyLoss, ValueLoss
 from ecppo.config.reading import make_config
 from ecppo.core.clipping import SigmoidSchedule
 from ecppo.core.distributions import Categorical, Gaussian, MultiCategorical
 from ecppo.critics.base import Critic
 from ecppo.critics.ensemble import EnsembleCritic
 from ecppo.critics.laplace import LaplaceCritic
-from ecppo.kernels.backend import choose, threads_per_call
+from ecppo.kernels import update as update_kernel
+from ecppo.kernels.backend import Choice, choose, threads_per_call
 from ecppo.kernels.rows import Batch, create_store
-from ecppo.networks.mlp import Perceptron
+from ecppo.learning import fused
+from ecppo.learning.learn import Trainer
+from ecppo.learning.model import Model
+from ecppo.learning.optimizers import Optimizer
+from ecppo.learning.plan import Plan
+from ecppo.learning.tasks import Learning, Samples, Task
+from ecppo.learning.trajectory import Features, Trajectory
+from ecppo.networks.perceptron import Perceptron
 
 GAUSSIAN = Gaussian((2,), (-1.0, -1.0), (1.0, 1.0))
+
+
+class Params(NamedTuple):
+    actor: Any
+    distribution: Any
+    critic: Any
+    third: Any
 
 
 def laplace(fixed_sigma):
@@ -42,14 +53,25 @@ class Case:
     density: float = 1.0
     masked: bool = False
     apart: bool = False
+    weighted: bool = False
+    third_task: bool = False
     target_kl: float | None = None
 
 
 CASES = {
     "ensemble on sparse repeats": Case(
-        EnsembleCritic(3, 1.0), Categorical(4), "relu", features=70, density=0.03, masked=True
+        EnsembleCritic(3, 1.0),
+        Categorical(4),
+        "relu",
+        features=70,
+        density=0.03,
+        masked=True,
+        weighted=True,
     ),
     "laplace that stops early": Case(laplace(False), GAUSSIAN, "leaky_relu", target_kl=0.002),
+    "three tasks with weights": Case(
+        laplace(False), GAUSSIAN, "tanh", weighted=True, third_task=True
+    ),
     "several choices": Case(
         Critic(), MultiCategorical((2,), (3, 2), (0, 0)), "tanh", (7,), minibatch=3, apart=True
     ),
@@ -66,12 +88,12 @@ def kernels_on_the_cpu():
 
 
 def build(case):
-    """The model, a function (native) -> one update of six steps, and its arguments."""
+    """A function (native, learning, samples) -> one update of six steps, and its arguments."""
     random, size = np.random.default_rng(0), 3 * case.minibatch
     config = dataclasses.replace(
         make_config({"env": "CartPole-v1", "agent": "ppo", "preset": "paper"}),
-        num_envs=3, rollout_steps=case.minibatch, minibatches=3, epochs=2, backend="reference",
-        learning_rate=0.01, clip=0.1, adam_eps=1e-3, target_kl=case.target_kl,
+        num_envs=3, rollout_steps=case.minibatch, minibatches=3, epochs=2,
+        target_kl=case.target_kl,
     )  # fmt: skip
     actor, value = (
         Perceptron((case.features, *case.hidden, n), case.activation, 1.0)
@@ -90,10 +112,19 @@ def build(case):
 
     weights = jax.tree.map(fill, jax.eval_shape(model.init, jax.random.key(0)))
     weights = weights._replace(critic_state=jax.tree.map(np.abs, weights.critic_state))
-    optimizer = Optimizer(config, None)
+    third = Perceptron((case.features, 20, 1), "relu")
+    layers = jax.tree.map(fill, jax.eval_shape(lambda: third.init(jax.random.key(0))))
+    params = Params(*weights.params[:3], layers if case.third_task else None)
+    optimizer = Optimizer(0.01, 1e-3, 0.5)
+    tasks = [
+        Task("actor", actor, PolicyLoss(case.actions, 0.1, SigmoidSchedule(), 0.01, "reference")),
+        Task("critic", value, ValueLoss(0.5, 0.1), case.critic),
+    ]
+    if case.third_task:  # First, so that the critic's is the later of the two value losses logged.
+        tasks.insert(0, Task("third", third, ValueLoss(2.0)))
     # With momentum, so that features which never occur still move. Feature 0 has none.
     state = jax.tree.map(
-        lambda x: x**2 / 100, jax.tree.map(fill, jax.eval_shape(optimizer.init, weights.params))
+        lambda x: x**2 / 100, jax.tree.map(fill, jax.eval_shape(optimizer.init, params))
     )
     state = state._replace(adam=state.adam._replace(count=np.int32(7)))
     for moment in (state.adam.mean, state.adam.variance):
@@ -114,26 +145,37 @@ def build(case):
     shared = normal(size, 1)
     advantages = [shared + normal(size, count, scale=0.3) for count in (heads, 3, 2)]
 
-    def samples_of(params):
+    sample_weights = np.float32(2 * random.random((2, size)) * (random.random((2, size)) < 0.8))
+
+    def by_step(tree):
+        return jax.tree.map(lambda x: x.reshape(case.minibatch, 3, *x.shape[1:]), tree)
+
+    def data_of(params):
         batch, allowed = Batch.of(jnp.asarray(observations)), masks if case.masked else None
         outputs = model.policy_outputs(params, batch, allowed)
         actions = case.actions.sample(params.distribution, outputs, noise[0])
         log_probs, _ = case.actions.log_prob_and_entropy(params.distribution, outputs, actions)
         values = value.apply(params.critic, batch)[..., 0].T
         draws = advantages[1] if isinstance(case.critic, LaplaceCritic) else None
-        return Samples(
-            actions, allowed, log_probs + noise[1], values + noise[2], advantages[0], draws,
-            advantages[2] if case.apart else None,
+        samples = Samples(
+            values + noise[2], advantages[0], draws, advantages[2] if case.apart else None,
+            *(sample_weights if case.weighted else ()),
         )  # fmt: skip
+        taken = {"actions": actions, "masks": allowed, "log_probs": log_probs + noise[1]}
+        return by_step((taken | {"rewards": log_probs}, samples))
+
+    taken, samples = jax.jit(data_of)(weights.params)
 
     def update(native, learning, samples):
+        assert fused.obstacle(tasks, optimizer, params) is None
         store = create_store(jnp.asarray(observations), size + 3, native=native)
-        assert can_fuse(model, learning[0].params, store) == native
-        rollout = Rollout(store, types.SimpleNamespace(idle=None, torso_inputs=None), None)
-        trainer = Trainer(config, model, SigmoidSchedule(), optimizer, True)
-        return trainer.optimise(jax.random.key(1), learning, rollout, samples)
+        fields = taken | {"features": Features(store, case.minibatch, 3, False)}
+        trajectory = Trajectory(**dict.fromkeys(Trajectory._fields) | fields)
+        trainer = Trainer(config, Plan({"update": Choice(native, "")}), tasks, optimizer)
+        return trainer.learn(jax.random.key(1), learning, trajectory, samples)
 
-    return jax.jit(update, static_argnums=0), (weights, state), jax.jit(samples_of)(weights.params)
+    learning = Learning(params, state, {"critic": weights.critic_state})
+    return jax.jit(update, static_argnums=0), learning, samples
 
 
 @pytest.mark.parametrize(
@@ -160,27 +202,41 @@ def test_an_update_equals_the_loop_on_any_number_of_threads(name):
 
 def test_a_nan_advantage_reaches_the_loss_and_the_weights():
     update, learning, samples = build(CASES[QUICK[0]])
-    spoiled = samples._replace(advantages=samples.advantages.at[4, 0].set(np.nan))
-    (weights, _), metrics = update(True, learning, spoiled)
+    spoiled = samples._replace(advantages=samples.advantages.at[4, 0, 0].set(np.nan))
+    (params, *_), metrics = update(True, learning, spoiled)
     assert np.isnan([metrics["policy_loss"], metrics["value_loss"]]).all()
-    assert np.isnan(weights.params.actor[-1]["bias"]).all()
+    assert np.isnan(params.actor[-1]["bias"]).all()
 
 
-def test_a_critic_that_trains_in_its_own_way_keeps_the_loop():
-    class Doubled(Critic):
-        def heads(self, network, params, batch):
-            return 2 * super().heads(network, params, batch)
+def test_a_sample_of_weight_0_teaches_nothing():
+    update, learning, samples = build(CASES[QUICK[0]])
+    unheard = samples.value_weights[..., None] == 0
+    assert unheard.any()
+    other = samples._replace(old_values=jnp.where(unheard, 50.0, samples.old_values))
+    (expected, before), (actual, after) = (update(True, learning, s) for s in (samples, other))
+    jax.tree.map(np.testing.assert_array_equal, actual, expected)
+    assert after["value_loss"] > 100 * before["value_loss"]
 
-    class Counting(LaplaceCritic):
-        def after_step(self, network, params, state, batch):
-            return state
 
-    network = Perceptron((3, 16, 1), "relu", 1.0)
-    layers = jax.eval_shape(lambda: network.init(jax.random.key(0), 1))
-    params = types.SimpleNamespace(actor=layers, critic=layers)
-    store = jax.eval_shape(lambda: create_store(jnp.ones((1, 3)), 1, native=True))
-    critics = Critic(), Doubled(), Counting(3, 1.0, 0.1, 0.5, True, False)
-    verdicts = [
-        can_fuse(Model(None, None, network, network, c, False), params, store) for c in critics
-    ]
-    assert verdicts == [True, False, False]
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda rates: dict(reversed(rates.items())), None),
+        (lambda rates: rates | {"momentum": 0.9}, "needs no momentum"),
+        (lambda rates: {n: r for n, r in rates.items() if n != "adam_eps"}, "needs adam_eps"),
+        (lambda rates: rates | {"kl_limit": [1.0, 2.0]}, "needs kl_limit of another shape"),
+    ],
+)
+def test_rates_reach_the_kernel_by_name(monkeypatch, change, message):
+    case = CASES["several choices"]
+    update, *arguments = build(case)
+    expected = None if message else update(True, *arguments)
+    monkeypatch.setattr(
+        fused, "fused_update", lambda *all: update_kernel.fused_update(*all[:-1], change(all[-1]))
+    )
+    update, *arguments = build(case)
+    if message is None:
+        jax.tree.map(np.testing.assert_array_equal, update(True, *arguments), expected)
+    else:
+        with pytest.raises(Exception, match=message):
+            jax.block_until_ready(update(True, *arguments))

@@ -20,8 +20,11 @@ pytestmark = pytest.mark.slow
 CSRC = Path(__file__).parents[2] / "csrc"
 COMMON = [
     Path(__file__).with_name("network_driver.cc"),
-    *(CSRC / f"network/{name}.cc" for name in ("mlp", "pass", "crew", "row_store", "dispatch")),
-    *(CSRC / f"update/{name}.cc" for name in ("update", "learner", "losses")),
+    *(
+        CSRC / f"network/{name}.cc"
+        for name in ("mlp", "pass", "thread_pool", "row_store", "dispatch")
+    ),
+    *(CSRC / f"update/{name}.cc" for name in ("update", "member", "losses")),
 ]
 OPS = CSRC / "network/vector_ops.cc"
 CXX = os.environ.get("CXX", "c++")

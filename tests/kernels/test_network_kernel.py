@@ -11,16 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from ecppo.kernels import mlp, mlp_native
 from ecppo.kernels.backend import choose
 from ecppo.kernels.rows import Batch, DenseRows, PackedRows
+from ecppo.networks.perceptron import Perceptron
 
 ACTIVATIONS = {
     "relu": (lambda x: np.maximum(x, 0), lambda x: 1.0 * (x > 0)),
     "leaky_relu": (lambda x: np.where(x < 0, 0.01 * x, x), lambda x: np.where(x < 0, 0.01, 1)),
     "tanh": (np.tanh, lambda x: 1 - np.tanh(x) ** 2),
 }
-BOTH = [(mlp_native, PackedRows), (mlp, DenseRows)]
+BOTH = [PackedRows, DenseRows]
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -85,18 +85,24 @@ def test_values_gradients_and_curvature(widths, members, rows, density, activati
     cotangents *= rng.random((members, rows, 1)) < 0.7
     expected = oracle(layers, stored[chosen], cotangents, activation)
 
-    for ops, store in BOTH:
+    network = Perceptron(tuple(widths), activation)
 
-        def run(layers, stored, chosen, cotangents, ops=ops, store=store):
+    for store in BOTH:
+
+        def run(layers, stored, chosen, cotangents, store=store):
             batch = Batch(store.create(stored, len(stored) + 2), chosen)
-            outputs, pull_back = jax.vjp(lambda p: ops.apply(p, batch, activation), layers)
-            squares = ops.mean_squared_gradients(layers, batch, activation)[1]
-            return (outputs, *pull_back(cotangents), squares), ops.apply(layers, batch, activation)
+            outputs, pull_back = jax.vjp(lambda p: network.apply(p, batch), layers)
+            squares = network.mean_squared_gradients(layers, batch)[1]
+            return (outputs, *pull_back(cotangents), squares), network.apply(layers, batch)
 
         actual, unsaved = jax.jit(run)(layers, stored, chosen, cotangents)
         np.testing.assert_array_equal(unsaved, actual[0])
         for got, wanted in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
             np.testing.assert_allclose(got, wanted, atol=2e-5 * abs(wanted).max() + 1e-9, rtol=0)
+
+
+def apply(layers, batch, activation):
+    return Perceptron((1, 1), activation).apply(layers, batch)
 
 
 def identity(width, depth):
@@ -106,32 +112,37 @@ def identity(width, depth):
 def test_tanh_is_accurate_from_tiny_to_huge_arguments():
     x = np.float32(np.geomspace(1e-20, 1e20, 4000) * np.resize([1, -1], 4000))[:, None]
     batch = Batch(PackedRows.create(x, len(x)), jnp.arange(len(x)))
-    actual = mlp_native.apply(identity(1, 2), batch, "tanh")[0]
+    actual = apply(identity(1, 2), batch, "tanh")[0]
     np.testing.assert_allclose(actual, np.tanh(np.float64(x)), rtol=5e-7)
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_a_nan_reaches_its_own_row_only(activation):
     x = jnp.ones((3, 8)).at[1, 2].set(jnp.nan)
-    outputs = mlp_native.apply(
-        identity(8, 3), Batch(PackedRows.create(x, 3), jnp.arange(3)), activation
-    )
+    outputs = apply(identity(8, 3), Batch(PackedRows.create(x, 3), jnp.arange(3)), activation)
     assert np.isnan(outputs[0]).any(axis=1).tolist() == [False, True, False]
 
 
-@pytest.mark.parametrize(("ops", "store"), BOTH)
-def test_rows_written_later_left_out_or_never_written(ops, store):
+@pytest.mark.parametrize("store", BOTH)
+def test_rows_written_later_left_out_or_never_written(store):
     x = np.float32(np.random.default_rng(0).normal(size=(6, 11)))
     rows = store.create(x[:3], 8).write(4, x[3:], jnp.array([True, False, True]))
-    read = ops.apply(identity(11, 1), Batch(rows, jnp.arange(8)), "relu")[0]
+    read = apply(identity(11, 1), Batch(rows, jnp.arange(8)), "relu")[0]
     zero = np.zeros(11)
     np.testing.assert_array_equal(read, [*x[:3], zero, x[3], zero, x[5], zero])
+    chosen = jnp.array([[6, 0, 0], [3, 4, 7]])
+    np.testing.assert_array_equal(Batch(rows, chosen).dense(), read[chosen])
+    np.testing.assert_array_equal(
+        apply(identity(11, 1), Batch(rows, chosen), "relu")[0], read[chosen]
+    )
 
 
 def test_rows_outside_the_store_are_refused():
     rows = PackedRows.create(jnp.ones((2, 8)), 4)
     with pytest.raises(Exception, match="network kernel needs"):
-        jax.block_until_ready(mlp_native.apply(identity(8, 1), Batch(rows, jnp.array([4])), "relu"))
+        jax.block_until_ready(Batch(rows, jnp.array([4])).dense())
+    with pytest.raises(Exception, match="network kernel needs"):
+        jax.block_until_ready(apply(identity(8, 1), Batch(rows, jnp.array([4])), "relu"))
     with pytest.raises(Exception, match="network kernel needs"):
         jax.block_until_ready(rows.write(3, jnp.ones((2, 8)), jnp.ones(2, bool)))
 

@@ -1,6 +1,7 @@
 """What the host may expect of every agent, and that it expects nothing more."""
 
 import functools
+import itertools
 import json
 import os
 import signal
@@ -10,31 +11,30 @@ from pathlib import Path
 
 import hill_climber
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from hill_climber import HillClimber
 from probes import TINY, TINY_BATCH, assert_same_bits
 
 import ecppo
-from ecppo.agents.episodes import EPISODE_METRICS
-from ecppo.agents.registry import build_agent, with_rates
+from ecppo.agents.contract import trace_contract
+from ecppo.agents.registry import build_agent
 from ecppo.cli import main
 from ecppo.config.parts import Parts
 from ecppo.config.presets import AGENTS
 from ecppo.config.reading import make_config
-from ecppo.config.settings import RATES, env_options
+from ecppo.config.settings import env_options
 from ecppo.envs.make import make_environment
 from ecppo.plugins import require_same_arrays
 from ecppo.store.arrays import from_arrays, to_arrays
+from ecppo.store.history import must_be_finite
 
 KEY = jax.random.key(0)
-CASES = {name: {"agent": name} for name in [*AGENTS, "hill-climber"]}
+COUNT = itertools.count()
+CLIMBER = "hill_climber:HillClimber"
+CASES = {name: {"agent": name} for name in [*AGENTS, CLIMBER]}
 CASES |= {f"{name}-gru-cnn": {"agent": name, "memory": "gru", "network": "cnn"} for name in AGENTS}
-every_agent = pytest.mark.parametrize("case", CASES)
-
-
-@pytest.fixture(autouse=True)
-def registered(monkeypatch):
-    monkeypatch.setitem(AGENTS, "hill-climber", hill_climber.PRESET)
 
 
 @functools.cache
@@ -44,31 +44,71 @@ def agent_and_env(case):
     return build_agent(config, Parts(), env.spaces), env
 
 
-@every_agent
-def test_an_update_keeps_the_states_layout_and_reports_what_it_declared(case):
-    agent, env = agent_and_env(case)
-    rates = {name: value for name in RATES if (value := getattr(agent.config, name)) is not None}
-    first = jax.eval_shape(lambda rates: with_rates(agent, rates).init(env, KEY), rates)
-    second, metrics = jax.eval_shape(
-        lambda state, rates, budget: with_rates(agent, rates).update(env, state, budget),
-        first,
-        rates,
-        4.0,
-    )
-    require_same_arrays(first, second, "the state", "init", "update")
-    require_same_arrays(
-        first.weights, jax.eval_shape(agent.init_weights, KEY), "weights", "init", "init_weights"
-    )
-    names = agent.metric_names(agent.config)
-    assert sorted(names) == sorted(metrics) and {*EPISODE_METRICS, *agent.must_be_finite} <= {
-        *names
-    }
-    assert all(value.shape == () for value in metrics.values())
+@pytest.mark.parametrize("case", CASES)
+def test_every_agent_passes_the_trace_that_users_agents_must(case):
+    trace_contract(*agent_and_env(case))
+
+
+def broken(**methods):
+    """The hill climber, with a function applied to what some of its methods return."""
+
+    def changed(name, change):
+        return lambda self, *arguments: change(getattr(HillClimber, name)(self, *arguments))
+
+    return type("Broken", (HillClimber,), {n: changed(n, f) for n, f in methods.items()})
+
+
+def without(metrics, name):
+    return {other: value for other, value in metrics.items() if other != name}
+
+
+@pytest.mark.parametrize(
+    ("agent", "message"),
+    [
+        (dict, "must be a subclass of ecppo.Agent"),
+        (type("Empty", (ecppo.Agent,), {}), "Empty must define act, init, init_weights"),
+        (broken(init=tuple), "init must give an ecppo.State, not a tuple"),
+        (broken(update=lambda r: r[0]), r"must return \(state, metrics\)"),
+        (broken(update=lambda r: (r[0]._replace(learner=0), r[1])), "learner is float32.*int32"),
+        (broken(update=lambda r: (r[0], without(r[1], "episodes"))), "must report episodes"),
+        (broken(update=lambda r: (r[0], r[1] | {"=SUM(A1)": 0.0})), "cannot name a metric"),
+        (broken(update=lambda r: (r[0], r[1] | {"step": 0.0})), "cannot name a metric"),
+        (broken(update=lambda r: (r[0], r[1] | {"all": r[0].observations})), "must be a scalar"),
+        (broken(update=lambda r: r if r[1]["kept"] else None), "test_contract.py.*jnp.where"),
+        (broken(values=lambda r: (r[0], r[1].T)), r"shapes \[4\] and \[4, draws\]"),
+    ],
+)
+def test_a_broken_agent_is_refused_before_it_is_compiled(agent, message):
+    with pytest.raises(ecppo.UsageError, match=message):
+        ecppo.train("CartPole-v1", agent=agent, **TINY)
+
+
+class Crowd(HillClimber):
+    def act(self, weights, memory, observations, mask, key):
+        return jnp.int32(observations[:, 0] > observations[:, 0].mean()), memory
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("agent", "message"),
+    [
+        (broken(update=lambda r: (r[0]._replace(update=r[0].update - 1), r[1])), "rise by 1"),
+        (broken(update=lambda r: (r[0], r[1] | {"loss": jnp.nan})), "loss is nan"),
+        (
+            broken(update=lambda r: (r[0]._replace(learner=jnp.float32(next(COUNT))), r[1])),
+            "another learner",
+        ),
+        (Crowd, "its own observation alone"),
+    ],
+)
+def test_check_agent_finds_what_only_running_shows(agent, message):
+    with pytest.raises(ecppo.UsageError, match=message):
+        ecppo.check_agent(agent)
 
 
 @pytest.mark.slow
 # A torso is slow to compile. These two have all the parts that the others have.
-@pytest.mark.parametrize("case", [*AGENTS, "hill-climber", "laplace-gru-cnn", "optimistic-gru-cnn"])
+@pytest.mark.parametrize("case", [*AGENTS, CLIMBER, "laplace-gru-cnn", "optimistic-gru-cnn"])
 def test_updates_are_pure_and_acting_needs_only_the_weights(case):
     agent, env = agent_and_env(case)
     update = jax.jit(lambda state: agent.update(env, state, 4.0))
@@ -76,7 +116,9 @@ def test_updates_are_pure_and_acting_needs_only_the_weights(case):
     state, metrics = update(first)
     again, _ = update(from_arrays(to_arrays(first), first))
     np.testing.assert_equal(to_arrays(again), to_arrays(state))
-    assert state.update == 1 and all(np.isfinite(metrics[name]) for name in agent.must_be_finite)
+    assert state.update == 1 and all(
+        np.isfinite(metrics[name]) for name in filter(must_be_finite, metrics)
+    )
     before, after = to_arrays(first.weights), to_arrays(state.weights)
     assert any((before[name] != after[name]).any() for name in before)
 
@@ -88,8 +130,8 @@ def test_updates_are_pure_and_acting_needs_only_the_weights(case):
         return actions, *agent.values(state.weights, memory, observations)
 
     (actions, mean, draws), alone = answers(state.observations), answers(state.observations[2:3])
-    assert actions.shape == mean.shape == draws.shape[1:] == (4,) and actions[2] == alone[0]
-    np.testing.assert_allclose(draws[:, 2:3], alone[2], atol=1e-5)
+    assert actions.shape == mean.shape == draws.shape[:1] == (4,) and actions[2] == alone[0]
+    np.testing.assert_allclose(draws[2:3], alone[2], atol=1e-5)
 
     fresh = agent.restart_episodes(state, first.observations, None)
     require_same_arrays(state, fresh, "the state", "update", "restart_episodes")
@@ -98,9 +140,7 @@ def test_updates_are_pure_and_acting_needs_only_the_weights(case):
 
 
 KILLED = """
-import os, signal, sys, ecppo, hill_climber
-from ecppo.config.presets import AGENTS
-AGENTS["hill-climber"] = hill_climber.PRESET
+import os, signal, sys, ecppo
 def kill(run):
     if run.updates_done == 5:
         os.kill(os.getpid(), signal.SIGKILL)
@@ -110,7 +150,7 @@ ecppo.train(out=sys.argv[1], callback=kill, **{settings})
 
 @pytest.mark.slow
 def test_the_host_trains_kills_resumes_and_evaluates_an_agent_that_is_not_ppo(tmp_path, capsys):
-    settings = {"env": "CartPole-v1", "agent": "hill-climber", **TINY, "rollout_steps": 256}
+    settings = {"env": "CartPole-v1", "agent": CLIMBER, **TINY, "rollout_steps": 256}
     settings |= {"steps": 40 * 16 * TINY_BATCH, "seeds": 2, "eval_every": 10, "eval_episodes": 4}
     settings |= {"chunk_updates": 1, "checkpoint_seconds": 0}
     run, whole = tmp_path / "run", tmp_path / "whole"
@@ -123,9 +163,9 @@ def test_the_host_trains_kills_resumes_and_evaluates_an_agent_that_is_not_ppo(tm
     assert main(["resume", str(run)]) == 0
     result = ecppo.train(out=whole, progress=False, **settings)
     assert_same_bits(run, whole)
-    assert list(result.metrics) == ["kept", *EPISODE_METRICS]
+    assert list(result.metrics) == ["episode_return", "last_return", "episodes", "kept"]
     capsys.readouterr()
     assert main(["eval", str(run), "--json", "--episodes", "8"]) == 0
     assert json.loads(capsys.readouterr().out)["mean"] > 100  # Random play scores 22.
-    with pytest.raises(ecppo.UsageError, match="hill-climber cannot be exported"):
+    with pytest.raises(ecppo.UsageError, match="HillClimber cannot be exported"):
         result.policy().save(tmp_path / "policy.onnx")

@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
-from probes import TINY, TINY_BATCH, flags
+from probes import TINY, TINY_BATCH, flags, trajectory_of
 
-from ecppo.agents.ppo.advice import no_signal_warning
-from ecppo.agents.ppo.rollout import Steps
-from ecppo.agents.ppo.samples import only_waited
+from ecppo.agents.ppo.agent import only_waited
+from ecppo.agents.ppo.diagnostics import no_signal_warning
 from ecppo.cli import main
 from ecppo.config.reading import make_config
 
@@ -49,8 +48,8 @@ def test_silence_if_there_was_a_signal_or_too_little_to_tell(curve):
     ],
 )
 def test_which_rollouts_teach_the_policy_nothing(rewards, terminated, idle, expected):
-    arrays = np.float32(rewards), np.bool_(terminated), None, np.bool_(idle)
-    assert only_waited(Steps(None, None, None, *arrays, None, None)) == expected
+    flags = {"terminated": np.bool_(terminated), "idle": np.bool_(idle)}
+    assert only_waited(trajectory_of(rewards=np.float32(rewards), **flags)) == expected
 
 
 @pytest.mark.slow

@@ -6,13 +6,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from probes import trajectory_of
 
-from ecppo.agents.episodes import Outcome
 from ecppo.agents.optimism.bonus import bonus_advantages, mean_spread, mixed_advantages
 from ecppo.agents.optimism.gate import Gate
 from ecppo.agents.optimism.visits import cells_of, has_frontier, no_visits, visit
-from ecppo.agents.ppo.rollout import Steps, store_capacity
 from ecppo.config.reading import make_config
+from ecppo.kernels.rows import DenseRows
+from ecppo.learning.episodes import Outcome
+from ecppo.learning.trajectory import Features
 
 T, N = 6, 4
 
@@ -25,15 +27,16 @@ def made_up_steps(rng, time_limits, with_idle):
     for t in range(1, T if with_idle else 0):
         idle[t] = terminated[t - 1] | truncated[t - 1]
         terminated[t, idle[t]] = truncated[t, idle[t]] = False
-    flags = terminated, truncated, idle if with_idle else None
-    return config, Steps(None, None, None, None, *flags, None, None), idle
+    features = Features(DenseRows(jnp.zeros((1, 1))), T, N, time_limits == "bootstrap")
+    flags = {"terminated": terminated, "truncated": truncated, "idle": idle if with_idle else None}
+    return config, trajectory_of(features=features, **flags), idle
 
 
 @pytest.mark.parametrize(("time_limits", "with_idle"), [("bootstrap", False), ("terminal", True)])
 def test_the_bonus_and_its_advantage_are_those_of_a_float64_loop(time_limits, with_idle):
     rng = np.random.default_rng(0)
     config, steps, idle = made_up_steps(rng, time_limits, with_idle)
-    spread, value = rng.exponential(size=(2, store_capacity(config)))
+    spread, value = rng.exponential(size=(2, Features.capacity(config)))
     done = steps.terminated | steps.truncated
     starts = [(t + 1) * N + n for t, n in np.argwhere(idle if with_idle else done)]
 
@@ -52,10 +55,11 @@ def test_the_bonus_and_its_advantage_are_those_of_a_float64_loop(time_limits, wi
 
     @jax.jit
     def compute(spread, value):
-        return bonus_advantages(config, steps, spread, value), mean_spread(config, steps, spread)
+        spread, value = (steps.along(lambda batch, x=x: x[batch.rows]) for x in (spread, value))
+        return bonus_advantages(config, steps, spread, value), mean_spread(steps, spread)
 
     advantages, logged = compute(spread, value)
-    np.testing.assert_allclose(advantages[~idle.ravel()], expected[:T][~idle], atol=1e-5)
+    np.testing.assert_allclose(advantages[~idle], expected[:T][~idle], atol=1e-5)
     assert logged == pytest.approx(mean)
     assert not compute(0 * spread, 0 * value)[0].any()  # Draws that agree give 0, not NaN.
 

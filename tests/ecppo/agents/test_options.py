@@ -8,13 +8,12 @@ from gymnax.environments import spaces
 from probes import TINY, TINY_BATCH, Counter
 
 import ecppo
-from ecppo.agents.ppo.minibatches import Minibatches
-from ecppo.agents.ppo.rollout import Collector
 from ecppo.agents.registry import build_agent
 from ecppo.config.parts import Parts
 from ecppo.config.reading import make_config
 from ecppo.config.settings import env_options
 from ecppo.envs.make import make_environment
+from ecppo.learning.minibatches import Minibatches
 
 KEY = jax.random.key(0)
 SMALL = {"num_envs": 16, "rollout_steps": 16, "hidden": (32,), "progress": False}
@@ -107,10 +106,10 @@ def test_reset_steps_are_in_no_minibatch_and_all_others_are(memory):
 
     @jax.jit
     def rows():
-        _, rollout = Collector(config, env, agent.model, False).collect(KEY, agent.init(env, KEY))
-        rollout = rollout._replace(steps=rollout.steps._replace(idle=jnp.asarray(idle)))
-        minibatches = Minibatches(config, agent.model, rollout)
-        return jax.vmap(minibatches.rows)(minibatches.shuffled(KEY, native=False))
+        _, trajectory = agent._collector.collect(env, agent.init(env, KEY), KEY)
+        trajectory = trajectory._replace(idle=jnp.asarray(idle))
+        minibatches = Minibatches(config, agent._model.torso, trajectory)
+        return jax.vmap(minibatches.steps)(minibatches.shuffled(KEY, native=False))
 
     for epoch in rows().reshape(2, TINY_BATCH):
         assert set(epoch.tolist()) == set(np.flatnonzero(~idle))

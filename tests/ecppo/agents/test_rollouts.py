@@ -10,23 +10,22 @@ import pytest
 from probes import TINY, TINY_BATCH, Counter, EchoAction, HostCounter
 
 import ecppo
-from ecppo.agents.ppo.rollout import Collector
-from ecppo.agents.registry import build_agent
+from ecppo.agents.registry import training_agent
 from ecppo.config.parts import Parts
 from ecppo.config.reading import make_config
 from ecppo.config.settings import env_options
 from ecppo.envs.make import make_environment
+from ecppo.learning.collect import Collector
 
 
 def collecting(env, native=False, **settings):
     """The functions that start PPO on `env`, and that collect a rollout from a state."""
     config = make_config({"env": "object:probe", "agent": "ppo", **TINY, **settings})
     environment = make_environment(env, env_options(config))
-    agent = build_agent(config, Parts(), environment.spaces)
-    agent.backends()
-    collector = Collector(config, environment, agent.model, native)
+    agent = training_agent(config, Parts(), environment)
+    collector = Collector(config, agent._model, native)
     start = jax.jit(lambda: agent.init(environment, jax.random.key(0)))
-    return start, jax.jit(lambda state: collector.collect(state.key, state)[1])
+    return start, jax.jit(lambda state: collector.collect(environment, state, state.key)[1])
 
 
 @pytest.mark.slow
@@ -37,7 +36,7 @@ def test_the_environment_gets_the_clipped_action_and_the_buffer_the_drawn_one():
         return state
 
     start, collect = collecting(EchoAction)
-    steps = collect(far_out(start())).steps
+    steps = collect(far_out(start()))
     np.testing.assert_allclose(steps.actions, 3.0, atol=0.25)
     np.testing.assert_array_equal(steps.outcomes.last_returns[-1], 3 * 2.0)
     _, metrics = ecppo.make(EchoAction, agent="ppo", **TINY).update(
@@ -48,18 +47,20 @@ def test_the_environment_gets_the_clipped_action_and_the_buffer_the_drawn_one():
 
 def test_no_sample_crosses_a_gymnasium_reset():
     start, collect = collecting(HostCounter, num_envs=1, rollout_steps=6)
-    rollout = collect(start())
-    seen, finals = np.split(rollout.store.matrix[:, 0], [7])
-    assert seen.tolist() == [0, 1, 2, 0, 1, 2, 0]
-    assert finals.tolist() == [0, 0, 3, 0, 0, 3]
-    assert rollout.steps.truncated[:, 0].tolist() == [False, False, True] * 2
-    assert rollout.steps.outcomes.last_returns[:, 0].tolist() == [0, 0, 3, 3, 3, 3]
+    trajectory = collect(start())
+    seen, along = trajectory.observations.dense(), trajectory.along(lambda batch: batch.dense())
+    assert seen.ravel().tolist() == along.before.ravel().tolist() == [0, 1, 2] * 2
+    reached = trajectory.next_observations.dense()
+    assert reached.ravel().tolist() == along.after.ravel().tolist() == [1, 2, 3] * 2
+    assert along.following.ravel().tolist() == [1, 2, 0] * 2
+    assert trajectory.truncated[:, 0].tolist() == [False, False, True] * 2
+    assert trajectory.outcomes.last_returns[:, 0].tolist() == [0, 0, 3, 3, 3, 3]
 
 
 @pytest.mark.parametrize("time_limits", ["terminal", "bootstrap"])
 def test_the_store_is_not_copied_where_observations_ignore_the_actions(time_limits):
     start, collect = collecting(Counter, native=True, time_limits=time_limits)
-    lowered = collect.lower(jax.eval_shape(start))
+    lowered = jax.jit(lambda state: collect(state).features).lower(jax.eval_shape(start))
     (size,) = lowered.out_info.store.entries.shape
     operations = re.findall(rf"= s32\[{size}\]\S* ([\w-]+)\(", lowered.compile().as_text())
     assert operations and "copy" not in operations

@@ -7,10 +7,10 @@ import pytest
 from probes import Counter
 
 import ecppo
-from ecppo.agents.ppo.model import Values
-from ecppo.agents.ppo.value_unit import grown_unit, in_new_unit, usable
 from ecppo.config.reading import make_config
 from ecppo.core.moments import Moments
+from ecppo.learning.model import Values
+from ecppo.learning.rewards import grown_unit, in_new_unit, usable
 
 SMALL = {"num_envs": 16, "rollout_steps": 16, "hidden": (32,), "steps": 256 * 40, "progress": False}
 TIMES = np.float32([[0], [1], [2]])

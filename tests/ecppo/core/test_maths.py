@@ -1,3 +1,5 @@
+import types
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -6,11 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
 
-from ecppo.agents.ppo.loss import clipped_value_loss
+from ecppo.agents.ppo.agent import ValueLoss
 from ecppo.core.advantages import generalised_advantages
 from ecppo.core.distributions import Categorical, Gaussian
 from ecppo.core.moments import Moments
-from ecppo.networks.mlp import Perceptron
+from ecppo.learning.tasks import Samples
+from ecppo.networks.perceptron import Perceptron
 
 NEVER, AT_ONE = np.zeros(3, bool), np.array([False, True, False])
 
@@ -20,8 +23,8 @@ NEVER, AT_ONE = np.zeros(3, bool), np.array([False, True, False])
     [(NEVER, AT_ONE, [2, 4, 1]), (AT_ONE, NEVER, [0.75, -1, 1]), (AT_ONE, AT_ONE, [0.75, -1, 1])],
 )
 def test_advantages_at_an_episodes_end(terminated, truncated, expected):
-    values, finals = jnp.array([1.0, 2, 4, 8]), jnp.array([jnp.nan, 10, jnp.nan])
-    actual = generalised_advantages(jnp.ones(3), values, finals, terminated, truncated, 0.5, 0.5)
+    values, after = jnp.array([1.0, 2, 4]), jnp.array([2, jnp.nan if terminated[1] else 10, 8])
+    actual = generalised_advantages(jnp.ones(3), values, after, terminated, truncated, 0.5, 0.5)
     np.testing.assert_array_equal(actual, expected)
 
 
@@ -40,14 +43,21 @@ def test_advantages_equal_their_defining_sum(seed, gamma, gae_lambda):
             if terminated[t] or truncated[t]:
                 break
     actual = jax.jit(generalised_advantages)(
-        rewards, values, finals, terminated, truncated, gamma, gae_lambda
+        rewards,
+        values[:-1],
+        np.where(truncated, finals, values[1:]),
+        terminated,
+        truncated,
+        gamma,
+        gae_lambda,
     )
     np.testing.assert_allclose(actual, expected, atol=1e-5)
 
 
 def test_the_value_loss_takes_the_larger_error():
     # All three targets are 2. The clipped values are 1.2, 0.8 and 1.1.
-    loss = clipped_value_loss(jnp.array([2.0, 0.0, 1.1]), jnp.ones(3), jnp.ones(3), 0.2)
+    minibatch = types.SimpleNamespace(samples=Samples(jnp.ones((3, 1)), jnp.ones((3, 1))))
+    loss, _ = ValueLoss(1.0, 0.2)(jnp.array([[[2.0], [0.0], [1.1]]]), minibatch)
     assert loss == pytest.approx(0.5 * (0.8**2 + 2**2 + 0.9**2) / 3)
 
 

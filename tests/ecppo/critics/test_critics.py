@@ -11,7 +11,7 @@ from ecppo.critics.ensemble import EnsembleCritic
 from ecppo.critics.laplace import LaplaceCritic
 from ecppo.kernels.rows import Batch
 from ecppo.networks.flax_module import FlaxNetwork
-from ecppo.networks.mlp import Perceptron
+from ecppo.networks.perceptron import Perceptron
 
 KEY = jax.random.key(0)
 NETWORK = Perceptron((3, 8, 1), "relu", 1.0)

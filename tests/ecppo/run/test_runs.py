@@ -16,7 +16,7 @@ from probes import (
 )
 
 import ecppo
-from ecppo.agents.ppo.advice import saturation_warning
+from ecppo.agents.ppo.diagnostics import saturation_warning
 from ecppo.config.reading import make_config
 from ecppo.run import layout
 

@@ -6,38 +6,13 @@ import onnx
 import onnxruntime
 import pytest
 from gymnasium import spaces
-
-from ecppo import Policy
-from ecppo.agents.registry import build_agent
-from ecppo.config.parts import Parts
-from ecppo.config.reading import make_config
-from ecppo.core.spaces import Spaces
+from probes import random_policy
 
 IMAGE = spaces.Box(-30, 30, (2, 3))
 MIXED = spaces.Dict(
     a=spaces.Discrete(3, start=-1), b=spaces.Box(-1, 1, (2,)), c=spaces.MultiDiscrete([2, 4])
 )
 BOUNDS = np.float32([[100, -0.1], [-np.inf, 0]]), np.float32([[400, 0.1], [np.inf, np.inf]])
-
-
-def random_policy(observations, actions, **settings):
-    """With weights and statistics so far from their first values that every part matters."""
-    config = make_config({"env": "object:", "agent": "ppo", "hidden": (9, 7)} | settings)
-    described = Spaces.describe(
-        observations.sample(),
-        observations,
-        actions,
-        masked=config.action_mask,
-        scale_actions=config.scale_actions,
-    )
-    agent, rng = build_agent(config, Parts(), described), np.random.default_rng(0)
-
-    def random(path, leaf):
-        values = rng.normal(0, 0.6, leaf.shape).astype(leaf.dtype)
-        return abs(values) if "moments" in str(path) else values
-
-    shapes = jax.eval_shape(agent.init_weights, jax.random.key(0))
-    return Policy(agent, jax.tree.map_with_path(random, shapes))
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,9 @@ import onnxruntime
 import pytest
 
 import ecppo
-from ecppo.agents.ppo.agent import Ppo
 from ecppo.cli import main
 from ecppo.run.stored import StoredRun
+from ecppo.store.history import History
 from ecppo.store.migrations import migrate
 from ecppo.store.tables import read_metrics
 
@@ -100,12 +100,12 @@ def test_the_paper_preset_gives_the_released_numbers(case):
         assert metrics[name][0, 1] == pytest.approx(second, rel=5e-2, abs=2e-3), name
 
 
-def test_a_metric_that_a_run_predates_is_empty(monkeypatch):
-    names = Ppo.metric_names(StoredRun(RELEASED / "v1-ensemble", {}).config)
-    monkeypatch.setattr(Ppo, "metric_names", lambda *_: ("new", *names))
+def test_a_metric_that_a_run_predates_is_empty_and_one_that_it_dropped_is_kept():
     run = StoredRun(RELEASED / "v1-ensemble", {})
-    for metrics in (run.result().metrics, read_metrics(run.folder, run.config)):
-        assert np.isnan(metrics["new"]).all() and np.isfinite(metrics["entropy"][:, 0]).all()
+    history = History.restored(run.config, run.read_checkpoint(), ["new_loss", "episodes"])
+    assert np.isnan(history.metrics["new_loss"]).all() and not history.failures
+    assert np.isfinite(history.metrics["entropy"]).all()
+    assert list(read_metrics(run.folder, run.config)) == list(history.metrics)[:-1]
 
 
 def test_a_checkpoint_that_numpy_2_0_wrote(tmp_path):

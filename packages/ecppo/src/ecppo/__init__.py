@@ -1,5 +1,7 @@
 """PPO and Epistemic Clipping PPO in JAX. The names listed here are the whole public interface."""
 
+from ecppo.agents.base import Agent
+from ecppo.agents.ppo.agent import Ppo
 from ecppo.config.settings import Config
 from ecppo.core.clipping import SigmoidSchedule
 from ecppo.critics.base import Critic
@@ -7,7 +9,13 @@ from ecppo.critics.check import check_critic
 from ecppo.envs.trial import check_env
 from ecppo.errors import UsageError
 from ecppo.kernels.objective import clipped_objective
+from ecppo.learning.additions import ExtraLoss, IntrinsicReward
+from ecppo.learning.episodes import Returns
+from ecppo.learning.state import State
+from ecppo.networks.perceptron import Perceptron
+from ecppo.run.agent_check import check_agent
 from ecppo.run.evaluation import Evaluation, evaluate
+from ecppo.run.learner import Learner
 from ecppo.run.policy import Policy
 from ecppo.run.pure import make
 from ecppo.run.results import Result
@@ -22,14 +30,23 @@ from ecppo.study.sweeps import sweep
 __version__ = _versions().get("ecppo", "0+unknown")
 
 __all__ = [
+    "Agent",
     "Config",
     "Critic",
     "Curves",
     "Evaluation",
+    "ExtraLoss",
+    "IntrinsicReward",
+    "Learner",
+    "Perceptron",
     "Policy",
+    "Ppo",
     "Result",
+    "Returns",
     "SigmoidSchedule",
+    "State",
     "UsageError",
+    "check_agent",
     "check_critic",
     "check_env",
     "clipped_objective",

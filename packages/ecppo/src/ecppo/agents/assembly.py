@@ -1,50 +1,54 @@
-"""Builds PPO's model, φ and optimiser from a Config and the user's own parts."""
+"""Builds a model and φ from a Config and the user's own parts."""
 
-from ecppo.agents.ppo.model import Model
 from ecppo.config.parts import Parts
-from ecppo.config.settings import Config
+from ecppo.config.settings import FilledConfig
 from ecppo.core.clipping import Schedule, SigmoidSchedule
 from ecppo.core.spaces import Spaces
 from ecppo.critics.base import Critic
 from ecppo.critics.check import as_critic
 from ecppo.critics.ensemble import EnsembleCritic
 from ecppo.critics.laplace import LaplaceCritic
+from ecppo.learning.model import Model
 from ecppo.networks.base import Network
 from ecppo.networks.convolutional import Convolutional
 from ecppo.networks.flax_module import FlaxNetwork
-from ecppo.networks.mlp import Perceptron
+from ecppo.networks.perceptron import Perceptron
 from ecppo.networks.torso import Torso
 from ecppo.plugins import blame
 
 
 def build_network(
-    config: Config, parts: Parts, spaces: Spaces, *, outputs: int, last_gain: float
+    config: FilledConfig,
+    parts: Parts,
+    spaces: Spaces,
+    features: int,
+    outputs: int,
+    last_gain: float,
 ) -> Network:
-    """A network on the torso's features, or else on the observation."""
+    """A network on the torso's `features`, or else on the observation."""
     if config.network in (None, "cnn"):
-        assert config.activation is not None
-        torso = _torso(config, spaces)
-        features = spaces.features if torso is None else torso.outputs
         return Perceptron((features, *config.hidden, outputs), config.activation, last_gain)
     factory = parts.get(config, "network")
     with blame(f"network({outputs}), which must make a flax module with that many outputs,"):
         return FlaxNetwork(factory(outputs), spaces, outputs)
 
 
-def build_model(config: Config, parts: Parts, spaces: Spaces) -> Model:
+def build_model(config: FilledConfig, parts: Parts, spaces: Spaces) -> Model:
+    torso = _torso(config, spaces)
+    features = spaces.features if torso is None else torso.outputs
     return Model(
         spaces=spaces,
-        torso=_torso(config, spaces),
-        actor=build_network(config, parts, spaces, outputs=spaces.actions.size, last_gain=0.01),
-        value_network=build_network(config, parts, spaces, outputs=1, last_gain=1.0),
+        torso=torso,
+        actor=build_network(config, parts, spaces, features, spaces.actions.size, last_gain=0.01),
+        value_network=build_network(config, parts, spaces, features, 1, last_gain=1.0),
         critic=_critic(config, parts),
-        normalize_observations=bool(config.normalize_observations),
-        keep_sparse=bool(config.keep_sparse),
-        scale_values=bool(config.scale_values),
+        normalize_observations=config.normalize_observations,
+        keep_sparse=config.keep_sparse,
+        scale_values=config.scale_values,
     )
 
 
-def build_schedule(config: Config, parts: Parts) -> Schedule:
+def build_schedule(config: FilledConfig, parts: Parts) -> Schedule:
     if config.schedule == "constant":
         return SigmoidSchedule(low=1.0, high=1.0)
     if config.schedule == "sigmoid":
@@ -54,13 +58,13 @@ def build_schedule(config: Config, parts: Parts) -> Schedule:
     return parts.get(config, "schedule")
 
 
-def _torso(config: Config, spaces: Spaces) -> Torso | None:
+def _torso(config: FilledConfig, spaces: Spaces) -> Torso | None:
     encoder = Convolutional(spaces) if config.network == "cnn" else None
     memory_size = config.memory_size if config.memory else 0
     return Torso(spaces.features, encoder, memory_size) if encoder or memory_size else None
 
 
-def _critic(config: Config, parts: Parts) -> Critic:
+def _critic(config: FilledConfig, parts: Parts) -> Critic:
     if config.critic == "point":
         return Critic()
     if config.critic == "ensemble":
@@ -72,6 +76,6 @@ def _critic(config: Config, parts: Parts) -> Critic:
             alpha=config.laplace_alpha,
             sigma=config.laplace_sigma,
             fixed_sigma=config.laplace_fixed_sigma,
-            redraw=bool(config.laplace_redraw),
+            redraw=config.laplace_redraw,
         )
     return as_critic(parts.get(config, "critic"))

@@ -1,141 +1,205 @@
 """The interface through which the host trains, stores and plays every agent."""
 
+import functools
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ecppo.config.parts import Parts
-from ecppo.config.settings import Config
+from ecppo.config.settings import FilledConfig
 from ecppo.core.spaces import Spaces
 from ecppo.envs.base import Environment
 from ecppo.errors import UsageError
-from ecppo.kernels.backend import Choice
+from ecppo.learning.plan import Plan
+from ecppo.learning.state import Metrics, State
 
-Metrics = dict[str, jax.Array]
-
-
-class State(NamedTuple):
-    """All that one seed carries from update to update. Only the agent looks inside the fields."""
-
-    weights: Any
-    """What acting and valuing need. A policy is this and nothing else."""
-    env: Any
-    """The environment's own state."""
-    observations: jax.Array
-    """What each copy of the environment last showed."""
-    episodes: Any
-    """What else the agent knows of the unfinished episodes."""
-    learner: Any
-    """What else learning needs, such as an optimiser's state."""
-    key: jax.Array
-    update: jax.Array
-    """The number of updates done."""
-
-    def stored_as(self) -> dict[str, Any]:
-        return {
-            "weights": self.weights,
-            "env": self.env,
-            "observations": self.observations,
-            "episodes": self.episodes,
-            "learner": self.learner,
-            "key": self.key,
-            "update": self.update,
-        }
-
-
-class Estimates(NamedTuple):
-    """The value of B observations."""
-
-    mean: jax.Array
-    """[B]."""
-    draws: jax.Array
-    """Samples of the value, [K, B]."""
+Stack = list[tuple[np.ndarray, np.ndarray]]
+"""Each dense layer's weights [members, inputs, outputs] and biases [members, outputs]."""
 
 
 class Feedforward(NamedTuple):
-    """An actor as plain arrays: clip((features - shift) · scale, ±limit), then dense layers."""
+    """A policy as plain arrays: clip((features - shift) · scale, ±limit), then dense layers."""
 
     shift: np.ndarray
     scale: np.ndarray
     limit: np.ndarray
-    layers: list[tuple[np.ndarray, np.ndarray]]
     activation: str
+    actor: Stack
+    heads: list[Stack]
+    """Each head is the sum of that member's outputs over these stacks. Empty unless asked for."""
+    draws: list[Stack]
+    """Likewise; empty if the draws are the heads."""
 
 
 @dataclass(frozen=True)
 class Agent(ABC):
-    """One seed's learning, as pure functions that run under `jit`.
+    """One seed's learning as pure functions under `jit`. The setting `agent` takes a subclass.
 
-    An agent is cheap to construct and holds no arrays. The rates in its `config` may be traced.
-    Observations are flat and raw, with one leading axis. A memory is what acting carries from step
-    to step, with the same leading axis: None for an agent that needs none.
+    ecppo constructs the agent, which holds no arrays. Observations are flat and raw, with one
+    leading axis. A memory is what acting carries from step to step, with the same leading axis:
+    None for an agent that needs none. `check_agent` says what is wrong with a subclass. For a
+    variant of PPO, subclass `Ppo`.
+
+    Attributes:
+        config: The run's settings. Its rates may be traced.
+        spaces: `features` is the width of an observation, and `actions.size` the number of choices
+            or of continuous actions. `actions.to_env` makes choices that count from 0, or
+            numbers in [-1, 1], into what the environment takes.
     """
 
-    config: Config
-    parts: Parts
+    config: FilledConfig
+    _parts: Parts
     spaces: Spaces
-
-    must_be_finite: ClassVar[tuple[str, ...]] = ("last_return",)
-    """A seed has failed once one of these metrics is not finite."""
-
-    @classmethod
-    @abstractmethod
-    def metric_names(cls, config: Config) -> tuple[str, ...]:
-        """The keys of `update`'s metrics. Those of `episodes.EPISODE_METRICS` are among them."""
+    _plan: Plan = field(default_factory=Plan)
 
     @abstractmethod
     def init_weights(self, key: jax.Array) -> Any:
-        """Untrained weights."""
+        """Make untrained weights. Loading a policy takes their shapes from here.
+
+        Args:
+            key: A JAX key.
+
+        Returns:
+            A pytree of arrays: all that `act` needs.
+        """
 
     @abstractmethod
     def init(self, env: Environment, key: jax.Array) -> State:
-        """The state before the first update."""
+        """Begin one seed.
+
+        Args:
+            env: `env.reset(keys)` starts a copy for each key, and gives the environment's state,
+                the observations and the mask.
+            key: A JAX key.
+
+        Returns:
+            The state before the first update.
+        """
 
     @abstractmethod
     def update(self, env: Environment, state: State, budget: jax.Array) -> tuple[State, Metrics]:
-        """Take `config.batch_size` steps and learn from them, as one of `budget` updates."""
+        """Take `config.rollout_steps` steps of `config.num_envs` copies, and learn from them.
+
+        Args:
+            env: `env.step(keys, env_state, actions)` gives its next state and a step, with
+                `observation`, `reward`, `terminated`, `truncated`, `final_observation` and `mask`.
+                Where an episode ended, `observation` already starts the next.
+            state: From `init` or the previous update.
+            budget: The number of updates in the run.
+
+        Returns:
+            The next state, and scalars by name: those that `Returns` gives, and any others. A seed
+            has failed once one that is named `loss` or ends in `_loss` is not finite.
+        """
 
     @abstractmethod
     def restart_episodes(self, state: State, observations: jax.Array, mask: Any) -> State:
-        """Forget the unfinished episodes, since new ones have begun with `observations`."""
+        """Forget the unfinished episodes, which a resumed environment could not bring back.
+
+        Args:
+            state: From a checkpoint.
+            observations: The first of the new episodes.
+            mask: The actions that are allowed there, or None.
+
+        Returns:
+            The state to go on from.
+        """
 
     @abstractmethod
     def act(
         self, weights: Any, memory: Any, observations: jax.Array, mask: Any, key: jax.Array | None
     ) -> tuple[jax.Array, Any]:
-        """Actions as the environment takes them, greedy without a key, and the next memory."""
+        """Choose actions, each from its own observation alone.
 
-    @abstractmethod
-    def values(self, weights: Any, memory: Any, observations: jax.Array) -> Estimates:
-        """The discounted return to expect. `memory` is the one from before `observations`."""
+        Args:
+            weights: As in `State.weights`.
+            memory: From before the observations.
+            observations: [B, features].
+            mask: The actions that are allowed, bool [B, actions.size], or None.
+            key: A JAX key to sample with, or None for the greedy actions.
+
+        Returns:
+            Actions as the environment takes them, and the next memory.
+        """
 
     def initial_memory(self, count: int) -> Any:
-        """The memory at the start of `count` episodes."""
+        """The memory at an episode's start.
+
+        Args:
+            count: The number of episodes.
+
+        Returns:
+            A pytree of arrays [count, ...], or None.
+        """
         return None
 
-    def value_unit(self, weights: Any) -> jax.Array | float:
-        """The reward that a value of 1 stands for, or NaN if the weights do not tell."""
-        return 1.0
+    def values(
+        self, weights: Any, memory: Any, observations: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """The discounted return to expect, for `Policy.value`. By default it is NaN.
 
-    def check(self) -> None:
+        Args:
+            weights: As for `act`.
+            memory: As for `act`.
+            observations: As for `act`.
+
+        Returns:
+            The values [B], and K samples of each, [B, K].
+        """
+        unknown = jnp.full(len(observations), jnp.nan, jnp.float32)
+        return unknown, unknown[:, None]
+
+    def log_prob(
+        self, weights: Any, memory: Any, observations: jax.Array, mask: Any, actions: jax.Array
+    ) -> jax.Array:
+        """How likely `act` is to sample some actions, for `Policy.log_prob`.
+
+        Args:
+            weights: As for `act`.
+            memory: As for `act`.
+            observations: As for `act`.
+            mask: As for `act`.
+            actions: As the environment takes them, [B, ...].
+
+        Returns:
+            The log-probabilities, [B].
+
+        Raises:
+            UsageError: Unless a subclass defines it.
+        """
+        raise UsageError(f"agent {self.config.agent} does not define log_prob.")
+
+    # The host reads what follows too, but it is no part of the public interface.
+
+    @functools.cached_property
+    def _weight_shapes(self) -> Any:
+        return jax.eval_shape(self.init_weights, jax.random.key(0))
+
+    @property
+    def _values_are_returns(self) -> bool:
+        """Whether `values` foresee the environment's own rewards, in their units."""
+        return True
+
+    def _check(self) -> None:
         """Raise a UsageError if a user's own part is unfit. It compiles nothing large."""
-        return
+        for name in ("extra_loss", "intrinsic_reward"):
+            if getattr(self.config, name) is not None:
+                raise UsageError(f"{name} needs an agent that is built on ecppo.Ppo.")
 
-    def backends(self) -> dict[str, Choice]:
-        """How each op that has a native kernel is computed, and why."""
-        return {}
+    def _make_plan(self) -> Plan:
+        return Plan()
 
-    def bytes_needed(self) -> dict[str, int]:
+    def _bytes_needed(self) -> dict[str, int]:
         """Roughly the memory that one seed takes in training, by the settings that ask for it."""
         return {}
 
-    def advice(self, metrics: dict[str, np.ndarray]) -> list[str]:
+    def _advice(self, metrics: dict[str, np.ndarray]) -> list[str]:
         """Warnings about a run, from its metrics [seeds, updates]."""
         return []
 
-    def feedforward(self, weights: Any) -> Feedforward:
-        """The actor, for export."""
+    def _feedforward(self, weights: Any, *, with_value: bool) -> Feedforward:
         raise UsageError(f"agent {self.config.agent} cannot be exported to ONNX; export to .npz.")

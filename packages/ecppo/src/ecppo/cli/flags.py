@@ -4,12 +4,12 @@ import dataclasses
 import tomllib
 import typing
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import tyro
 
 from ecppo.config.declaration import bare
-from ecppo.config.reference import choices
+from ecppo.config.presets import AGENTS
 from ecppo.config.settings import SETTINGS
 from ecppo.errors import UsageError
 from ecppo.run.commands import flags_in
@@ -29,13 +29,15 @@ class _Files:
 
 
 def _flag(setting: dataclasses.Field) -> tuple[str, Any, Any]:
-    kind: Any = Literal[choices(setting)] if choices(setting) else bare(setting.type)
+    kind: Any = bare(setting.type)
     default: Any = None if setting.default is dataclasses.MISSING else setting.default
     options: dict[str, Any] = {"help": setting.metadata["help"]}
     if default is None:
         options["help_behavior_hint"] = ""
     if setting.name == "env":
         kind, options["metavar"] = _OptionalPositional, "ENV"
+    elif setting.name == "agent":
+        options["metavar"] = f"{{{','.join(AGENTS)},module:name}}"
     elif typing.get_origin(kind) is dict:
         kind, default, options["metavar"] = tuple[str, ...], (), "NAME=VALUE ..."
     elif kind is bool:  # Only flags that were typed count, so False never hides a None.

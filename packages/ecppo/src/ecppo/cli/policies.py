@@ -52,12 +52,14 @@ class _Export(_Source):
 
     out: Annotated[Path, tyro.conf.arg(metavar="FILE")]
     """An .npz for ecppo.load, or an .onnx of the greedy actions."""
+    with_value: bool = False
+    """Give an .onnx the outputs value, uncertainty and familiarity too."""
 
 
 def export(argv: list[str]) -> int:
     options = tyro.cli(_Export, args=argv, prog="ecppo export")
     policy = load(options.folder, options.seed, best=options.best)
-    policy.save(options.out)
+    policy.save(options.out, with_value=options.with_value)
     print(f"Wrote {options.out}: seed {policy._seed} at update {policy._updates_done:,}")
     return 0
 

@@ -16,6 +16,9 @@ _BUILT_IN = {
     "schedule": ("constant", "sigmoid"),
     "network": ("cnn",),
     "optimizer": (),
+    "extra_loss": (),
+    "intrinsic_reward": (),
+    "curriculum": (),
 }
 
 
@@ -48,6 +51,8 @@ def check_combinations(config: Config) -> None:
         if value is not None and value not in known and ":" not in value:
             remedy = suggest(value, [*known, "module:name"])
             raise UsageError(f"{name} {value!r} is unknown. {remedy}")
+    if config.optimism is not None and ":" in config.agent:
+        raise UsageError(f"optimism needs a built-in agent, not {config.agent}; leave out either.")
     if config.memory is not None:
         _check_memory(config)
 

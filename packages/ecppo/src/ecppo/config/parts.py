@@ -7,7 +7,8 @@ from typing import Any
 from ecppo.config.settings import Config
 from ecppo.plugins import find, name_of_object
 
-PARTS = ("env", "network", "optimizer", "critic", "schedule")
+ADDITIONS = ("extra_loss", "intrinsic_reward", "curriculum")
+PARTS = ("env", "agent", "network", "optimizer", "critic", "schedule", *ADDITIONS)
 
 
 @dataclass(frozen=True, eq=False)

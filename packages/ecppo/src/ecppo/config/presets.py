@@ -4,36 +4,27 @@ PPO's defaults in `settings.py` are the supplement's Table 1, and the budgets th
 """
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any, cast
 
-from ecppo.config.settings import Config
+from ecppo.config.settings import Config, FilledConfig
 from ecppo.errors import UsageError, suggest
 
 DEFAULT_STEPS = 1_000_000
 
-
-class AgentPreset(NamedTuple):
-    defaults: dict[str, Any]
-    """Values for the settings that are None."""
-    implementation: str = "ecppo.agents.ppo.agent:Ppo"
-    """module:name of a subclass of `ecppo.agents.base.Agent`."""
-
-
-AGENTS = {
-    "ppo": AgentPreset({"critic": "point", "schedule": "constant"}),
-    "ensemble": AgentPreset({"critic": "ensemble", "schedule": "sigmoid"}),
-    "laplace": AgentPreset({"critic": "laplace", "schedule": "sigmoid"}),
-    "optimistic": AgentPreset(
-        {
-            "critic": "ensemble",
-            "schedule": "constant",
-            "learning_rate": 0.003,
-            "optimism": 10.0,
-            "value_clip": False,
-            "normalize_observations": True,
-            "keep_sparse": True,
-        }
-    ),
+# Each agent's values for the settings that are None. An agent of a user's own has those of ppo.
+AGENTS: dict[str, dict[str, Any]] = {
+    "ppo": {"critic": "point", "schedule": "constant"},
+    "ensemble": {"critic": "ensemble", "schedule": "sigmoid"},
+    "laplace": {"critic": "laplace", "schedule": "sigmoid"},
+    "optimistic": {
+        "critic": "ensemble",
+        "schedule": "constant",
+        "learning_rate": 0.003,
+        "optimism": 10.0,
+        "value_clip": False,
+        "normalize_observations": True,
+        "keep_sparse": True,
+    },
 }
 
 PAPER_BATCH_SIZE = 8192
@@ -73,14 +64,15 @@ _LIMIT_IS_THE_END = {
 }
 
 
-def fill_in(config: Config) -> Config:
+def fill_in(config: Config) -> FilledConfig:
     """Replace each None that the agent or the preset decides. Explicit settings always win."""
-    if config.agent not in AGENTS:
-        raise UsageError(f"agent {config.agent!r} is unknown. {suggest(config.agent, AGENTS)}")
+    if config.agent not in AGENTS and ":" not in config.agent:
+        remedy = suggest(config.agent, [*AGENTS, "module:name"])
+        raise UsageError(f"agent {config.agent!r} is unknown. {remedy}")
     paper = config.preset == "paper"
     if config.network == "cnn":  # Images stay bytes, which the encoder scales.
         config = _with_defaults(config, {"normalize_observations": False})
-    config = _with_defaults(config, AGENTS[config.agent].defaults)
+    config = _with_defaults(config, AGENTS.get(config.agent, AGENTS["ppo"]))
     config = _with_defaults(config, {"value_clip": paper})
     if config.value_clip or config.normalize_rewards:
         config = _with_defaults(config, {"scale_values": False})
@@ -98,12 +90,13 @@ def fill_in(config: Config) -> Config:
         "normalize_observations": False,
         "keep_sparse": False,
     }
-    return dataclasses.replace(
+    filled = dataclasses.replace(
         _with_defaults(config, defaults),
         steps=_default_steps(config) if config.steps is None else config.steps,
         env_args=_PAPER_ENV_ARGS.get(paper_env, {}) | config.env_args,
         env_params=_PAPER_ENV_PARAMS.get(paper_env, {}) | config.env_params,
     )
+    return cast(FilledConfig, filled)
 
 
 def _with_defaults(config: Config, defaults: dict[str, Any]) -> Config:

@@ -11,13 +11,13 @@ import webencodings
 from ecppo.config.declaration import convert
 from ecppo.config.limits import check_combinations, check_limits
 from ecppo.config.presets import fill_in
-from ecppo.config.settings import SETTINGS, Config
+from ecppo.config.settings import SETTINGS, Config, FilledConfig
 from ecppo.envs.make import vector_size
 from ecppo.envs.names import canonical_name
 from ecppo.errors import UsageError, suggest
 
 
-def make_config(settings: Mapping[str, Any], *, stored: bool = False) -> Config:
+def make_config(settings: Mapping[str, Any], *, stored: bool = False) -> FilledConfig:
     """Check `settings` and fill in the rest. Raises UsageError naming the setting at fault.
 
     Settings that were `stored` are spared the limits on new runs, so that every run opens.
@@ -30,11 +30,11 @@ def make_config(settings: Mapping[str, Any], *, stored: bool = False) -> Config:
     config = Config(**{name: convert(name, SETTINGS[name].type, v) for name, v in settings.items()})
     if not stored:  # A stored name is canonical, and looking it up imports gymnax.
         config = dataclasses.replace(config, env=canonical_name(config.env))
-    config = fill_in(config)
-    check_combinations(config)
+    filled = fill_in(config)
+    check_combinations(filled)
     if not stored:
-        check_limits(config)
-    return config
+        check_limits(filled)
+    return filled
 
 
 def gather(env: Any, file: str | Path | None, settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -29,9 +29,9 @@ def page() -> str:
     return "\n".join(lines)
 
 
-def choices(field: dataclasses.Field) -> tuple[str, ...]:
+def _choices(field: dataclasses.Field) -> tuple[str, ...]:
     if field.name == "agent":
-        return tuple(AGENTS)
+        return *AGENTS, "module:name"
     kind = bare(field.type)
     return typing.get_args(kind) if typing.get_origin(kind) is Literal else ()
 
@@ -39,7 +39,7 @@ def choices(field: dataclasses.Field) -> tuple[str, ...]:
 def _row(field: dataclasses.Field) -> str:
     unset = field.default in (dataclasses.MISSING, None, ())
     default = "" if unset else f"`{json.dumps(field.default)}`"
-    values = ", ".join(f"`{choice}`" for choice in choices(field)) or bounds(field.type)
+    values = ", ".join(f"`{choice}`" for choice in _choices(field)) or bounds(field.type)
     mark = _MARKS.get(field.metadata["role"], "")
     return f"| `{field.name}`{mark} | {default} | {values} | {field.metadata['help']} |"
 

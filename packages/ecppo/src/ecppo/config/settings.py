@@ -20,7 +20,7 @@ from ecppo.config.declaration import (
 )
 from ecppo.envs.base import EnvOptions
 from ecppo.kernels.backend import Backend
-from ecppo.kernels.mlp import Activation
+from ecppo.kernels.perceptron import Activation
 
 MAX_SEEDS = 10_000
 
@@ -38,7 +38,12 @@ class _Run:
     env: Text = setting(
         MISSING, "A gymnax name, LIBRARY:ID such as gymnasium:Taxi-v4, or module:factory."
     )
-    agent: Text = setting("ensemble", "Which agent to train.", role="budget", shapes_policy=True)
+    agent: Text = setting(
+        "ensemble",
+        "Which agent to train: a built-in one, or module:name of your own.",
+        role="budget",
+        shapes_policy=True,
+    )
     steps: Whole | None = setting(
         None,
         "Environment steps per seed, rounded down to whole updates; 1,000,000 without a preset.",
@@ -266,6 +271,25 @@ class _Optimism:
 
 
 @dataclass(frozen=True, kw_only=True)
+class _Additions:
+    """Additions of your own"""
+
+    extra_loss: Text | None = setting(
+        None, "module:name of an ExtraLoss or a function, whose result is added to PPO's loss."
+    )
+    intrinsic_reward: Text | None = setting(
+        None,
+        "module:name of an IntrinsicReward or a function, whose result is added to the rewards "
+        "that are learned from.",
+    )
+    curriculum: Text | None = setting(
+        None,
+        "module:name of a function from the share of the budget that is spent to the "
+        "environment's parameters or attributes.",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class _Watching:
     """Watching and saving"""
 
@@ -296,7 +320,7 @@ class _Watching:
 
 # Dataclasses gather fields from the last base to the first.
 @dataclass(frozen=True, kw_only=True)
-class Config(_Watching, _Optimism, _Uncertainty, _Networks, _Ppo, _Environment, _Run):
+class Config(_Watching, _Additions, _Optimism, _Uncertainty, _Networks, _Ppo, _Environment, _Run):
     """The settings of a run, as `Result.config` and `Policy.config` hold them.
 
     Each field is a keyword of `train`, a key of a TOML file and a flag. Its `metadata["help"]` says
@@ -319,13 +343,31 @@ class Config(_Watching, _Optimism, _Uncertainty, _Networks, _Ppo, _Environment, 
         return range(self.seed, self.seed + self.seeds)
 
 
+class FilledConfig(Config):
+    """The type of a Config that is filled in. Only type checkers use it: the object is a Config."""
+
+    steps: int
+    time_limits: Literal["bootstrap", "terminal"]
+    scale_actions: bool
+    one_hot_parts: bool
+    normalize_observations: bool
+    keep_sparse: bool
+    value_clip: bool
+    scale_values: bool
+    learning_rate: float
+    activation: Activation
+    critic: str
+    schedule: str
+    laplace_redraw: bool
+
+
 SECTIONS = tuple(reversed(Config.__bases__))
 SETTINGS = {field.name: field for field in dataclasses.fields(Config)}
 RATES = tuple(name for name, field in SETTINGS.items() if field.metadata["role"] == "rate")
 INCIDENTAL = frozenset(n for n, field in SETTINGS.items() if field.metadata["role"] == "incidental")
 
 
-def env_options(config: Config) -> EnvOptions:
+def env_options(config: FilledConfig) -> EnvOptions:
     """What the environment layer needs to know of a run."""
     return EnvOptions(
         args=config.env_args,
@@ -334,7 +376,7 @@ def env_options(config: Config) -> EnvOptions:
         action_mask=config.action_mask,
         processes=config.env_processes,
         log_info=config.log_info,
-        keep_bytes=config.network == "cnn" and config.normalize_observations is not True,
-        one_hot_parts=bool(config.one_hot_parts),
-        scale_actions=bool(config.scale_actions),
+        keep_bytes=config.network == "cnn" and not config.normalize_observations,
+        one_hot_parts=config.one_hot_parts,
+        scale_actions=config.scale_actions,
     )

@@ -3,6 +3,7 @@
 Noise is drawn apart from sampling, so a rollout can draw all of its noise at once. Zero noise
 gives the greedy action. A logit of -inf bars its action. `to_env` turns a sample into what the
 environment accepts, and `to_host` turns that into a member of a Gymnasium space.
+`env_log_prob` is the log-probability of what `to_env` gives, and -inf for what it never gives.
 """
 
 import math
@@ -11,6 +12,7 @@ from dataclasses import dataclass, field
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import log_ndtr
 
 Params = dict[str, jax.Array]
 
@@ -68,6 +70,15 @@ class Categorical(_Choices):
             actions = jnp.stack(jnp.unravel_index(actions, self.grid), axis=-1)
         return actions + self.start
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.grid),) if self.grid else ()
+
+    def env_log_prob(self, params: Params, outputs: jax.Array, actions: jax.Array) -> jax.Array:
+        cells = self.to_env(jnp.arange(self.size)).reshape(self.size, -1)
+        chosen = (actions.reshape(len(actions), 1, -1) == cells).all(axis=-1)
+        return jnp.max(jnp.where(chosen, jax.nn.log_softmax(outputs), -jnp.inf), axis=-1)
+
 
 @dataclass(frozen=True)
 class MultiCategorical(_Choices):
@@ -100,6 +111,12 @@ class MultiCategorical(_Choices):
 
     def to_env(self, actions: jax.Array) -> jax.Array:
         return (actions + jnp.int32(self.starts)).reshape(*actions.shape[:-1], *self.shape)
+
+    def env_log_prob(self, params: Params, outputs: jax.Array, actions: jax.Array) -> jax.Array:
+        log_probs = jax.nn.log_softmax(self._table(outputs))
+        choices = actions.reshape(len(actions), -1) - np.array(self.starts)
+        chosen = choices[..., None] == jnp.arange(max(self.sizes))
+        return jnp.max(jnp.where(chosen, log_probs, -jnp.inf), axis=-1).sum(axis=-1)
 
     def _table(self, logits: jax.Array) -> jax.Array:
         """[..., choices, widest], where -inf pads the shorter choices."""
@@ -165,6 +182,25 @@ class Gaussian:
             actions = centre + radius * actions
         clipped = jnp.clip(actions, *self.bounds("float32", inward=self.scaled))
         return clipped.reshape(*actions.shape[:-1], *self.shape)
+
+    def env_log_prob(self, params: Params, outputs: jax.Array, actions: jax.Array) -> jax.Array:
+        """A density in the environment's units, but at a bound the mass that is clipped onto it."""
+        (centre, radius), actions = self.affine(), actions.reshape(len(actions), -1)
+        (low, high), outer = self.bounds("float32"), self.bounds("float32", inward=False)
+        radius = np.where(radius > 0, radius, 1)
+        z = ((actions - centre) / radius - outputs) * jnp.exp(-params["log_std"])
+        density = -0.5 * z**2 - params["log_std"] - np.log(radius * math.sqrt(2 * math.pi))
+        each = jnp.select(
+            [
+                (actions < outer[0]) | (actions > outer[1]),
+                low >= high,
+                actions <= low,
+                actions >= high,
+            ],
+            [-jnp.inf, 0.0, log_ndtr(z), log_ndtr(-z)],
+            density,
+        )
+        return each.sum(axis=-1)
 
     def to_host(self, actions: np.ndarray) -> np.ndarray:
         low, high = (bound.reshape(self.shape) for bound in self.bounds(self.dtype))

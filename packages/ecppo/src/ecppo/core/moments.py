@@ -16,7 +16,7 @@ class Moments(NamedTuple):
     binary: jax.Array | None = None
     """The features that have only been 0 or 1, if those are to be left as they are."""
 
-    def stored_as(self) -> dict[str, jax.Array | None]:
+    def _stored_as(self) -> dict[str, jax.Array | None]:
         return {
             "count": self.weight,
             "mean": self.mean,
@@ -48,6 +48,10 @@ class Moments(NamedTuple):
     def standardise(self, values: jax.Array) -> jax.Array:
         shift, scale, limit = self.as_affine()
         return jnp.clip((values - shift) * scale, -limit, limit)
+
+    def unstandardise(self, values: jax.Array) -> jax.Array:
+        shift, scale, _ = self.as_affine()
+        return values / scale + shift
 
     def as_affine(self) -> tuple[jax.Array, jax.Array, jax.Array]:
         """Shift, scale and limit: `standardise(x)` is clip((x - shift) · scale, ±limit)."""

@@ -164,6 +164,33 @@ class Spaces:
         fields: dict[str, Any] = stored | {"actions": distribution}
         return Spaces(**fields)
 
+    def shapes_by_path(self) -> dict[str, list[int]]:
+        """A path is "" for a plain array, and such as "/arm/angle" for a part."""
+        return dict(zip(self._paths(), jax.tree.leaves(self.shapes, _is_shape), strict=True))
+
+    def integer_ranges(self) -> dict[str, list[list[int]]]:
+        """By path, the [size, start] of each integer that networks see one-hot."""
+        whole = {"": [[self.categories, self.first_category]]} if self.categories else {}
+        return whole | self.one_hot
+
+    def parts_by_path(self, observations: Any, name: str) -> dict[str, Any]:
+        """The arrays in `observations`, or a UsageError that calls them `name`."""
+        try:
+            found = jax.tree.leaves_with_path(_as_dicts(observations))
+        except ValueError:  # A ragged list.
+            found = []
+        parts = {"".join(f"/{entry.key}" for entry in path): part for path, part in found}
+        if sorted(parts) != sorted(self._paths()):
+            raise UsageError(
+                f"{name} must be laid out as {self.shapes}, with a first axis of copies."
+            )
+        return parts
+
+    def nest(self, parts: Mapping[str, Any]) -> Any:
+        """The inverse of `parts_by_path`."""
+        structure = jax.tree.structure(self.shapes, _is_shape)
+        return jax.tree.unflatten(structure, [parts[path] for path in self._paths()])
+
     def _paths(self) -> list[str]:
         paths = jax.tree.leaves_with_path(self.shapes, _is_shape)
         return ["".join(f"/{entry.key}" for entry in path) for path, _ in paths]

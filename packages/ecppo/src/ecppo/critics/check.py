@@ -10,7 +10,7 @@ from ecppo.critics.base import Critic
 from ecppo.errors import UsageError
 from ecppo.kernels.rows import Batch
 from ecppo.networks.base import Network
-from ecppo.networks.mlp import Perceptron
+from ecppo.networks.perceptron import Perceptron
 from ecppo.plugins import blame, require_same_arrays
 
 _ROWS = 7

@@ -27,7 +27,7 @@ class LaplaceState(NamedTuple):
     steps: jax.Array
     noise: Any
 
-    def stored_as(self) -> dict[str, Any]:
+    def _stored_as(self) -> dict[str, Any]:
         return {
             "curvature": self.curvature,
             "mass": self.mass,
@@ -62,14 +62,16 @@ class LaplaceCritic(Critic):
         return jax.tree.map(of_leaf, state.curvature)
 
     def draws(self, network: Network, params: Any, state: LaplaceState, batch: Batch) -> jax.Array:
-        """The supplement's Algorithm 3."""
-        sampled = jax.tree.map(
+        return network.apply(self.sampled(params, state), batch)[..., 0]
+
+    def sampled(self, params: Any, state: LaplaceState) -> Any:
+        """The weights of each draw: the supplement's Algorithm 3."""
+        return jax.tree.map(
             lambda mean, noise, precision: mean + noise * jax.lax.rsqrt(precision),
             params,
             state.noise,
             self.precision(state),
         )
-        return network.apply(sampled, batch)[..., 0]
 
     def before_rollout(self, state: LaplaceState, key: jax.Array) -> LaplaceState:
         return state._replace(noise=normal_like(key, state.noise)) if self.redraw else state

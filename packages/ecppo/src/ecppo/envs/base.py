@@ -1,7 +1,7 @@
 """The contract: the batched interface that agents step."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -84,6 +84,26 @@ class Environment(ABC):
     @abstractmethod
     def step(self, keys: jax.Array, state: Any, actions: jax.Array) -> tuple[Any, Step]:
         """Step every copy with `actions`, which have been through the distribution's `to_env`."""
+
+    def checked_params(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Values of parameters or attributes, as `with_params` or `enter_stage` takes them.
+
+        Raises:
+            UsageError: If one cannot be changed, or not to that value.
+        """
+        return dict(values)
+
+    def with_params(self, values: Mapping[str, Any]) -> "Environment":
+        """Of a JAX environment: one with these values, which may be traced."""
+        return self
+
+    def follow(self, curriculum: Callable[[float], Mapping[str, Any]]) -> None:
+        """Of a host environment: from now on, copies start with the attributes `curriculum(0)`."""
+        return
+
+    def enter_stage(self, state: Any, spent: float, values: Mapping[str, Any]) -> None:
+        """Of a host environment: give the copies of `state` the values `curriculum(spent)`."""
+        return
 
     def for_evaluation(self) -> "Environment":
         """An environment whose `reset` leaves training's copies alone. It may be this one.

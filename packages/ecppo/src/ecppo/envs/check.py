@@ -31,7 +31,7 @@ def checked_environment(env: Any, params: Any, options: EnvOptions) -> Gymnax:
     if not isinstance(first, tuple) or len(first) != 2:
         raise UsageError("the environment's reset must return (observation, state).")
     with blame("the environment's action_space(params)"):
-        wrapped = Gymnax(env, params, options)
+        wrapped = Gymnax(env, params, options, first[0])
 
     def step(key: jax.Array, state: Any) -> Any:
         actions = wrapped.spaces.actions

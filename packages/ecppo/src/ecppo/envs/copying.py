@@ -36,6 +36,16 @@ def _renewed(env: Any, seen: dict[int, Any]) -> Any:
     return clone
 
 
+def layers_of(env: Any, seen: set[int] | None = None) -> Iterator[Any]:
+    """An environment and those that it wraps, outermost first."""
+    seen = set() if seen is None else seen
+    if id(env) not in seen and hasattr(env, "step") and hasattr(env, "__dict__"):
+        seen.add(id(env))
+        yield env
+        for value in list(vars(env).values()):
+            yield from layers_of(value, seen)
+
+
 def deep_copy(env: Any, stand_ins: dict[int, Any] | None = None) -> Any:
     """A deep copy of a Gymnasium environment or vector.
 

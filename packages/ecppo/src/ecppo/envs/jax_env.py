@@ -1,5 +1,6 @@
 """What environments written in JAX share: batching, masks, scalars and resets."""
 
+import copy
 import functools
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict
 
+from ecppo.envs import parameters
 from ecppo.envs.base import Environment, EnvOptions, Step
 from ecppo.envs.masks import choices_of, empty_mask_error, require_size
 from ecppo.errors import UsageError, suggest
@@ -34,8 +36,10 @@ class Transition(NamedTuple):
 
 
 class JaxEnvironment(Environment):
-    """An adapter sets `spaces`, and says how one copy begins, advances and is drawn."""
+    """An adapter sets `spaces`, `env` and any `params`, and begins, advances and draws one copy."""
 
+    env: Any
+    params: Any = None
     resets_itself = False
     """Whether `advance` starts the next episode. If not, `step` does, from a fresh state."""
     dead_ends = False
@@ -43,7 +47,7 @@ class JaxEnvironment(Environment):
 
     def __init__(self, options: EnvOptions) -> None:
         self._log_info = options.log_info
-        self._empty_at: int | None = None
+        self._empty_at: list[int] = []  # Shared with the twins of `with_params`.
 
     @abstractmethod
     def begin(self, key: jax.Array) -> tuple[Any, Any]:
@@ -102,9 +106,31 @@ class JaxEnvironment(Environment):
     def raise_pending(self) -> None:
         if self._counts_steps:
             jax.effects_barrier()
-        step, self._empty_at = self._empty_at, None
-        if step is not None:
-            raise empty_mask_error(step)
+        if self._empty_at:
+            raise empty_mask_error(self._empty_at.pop())
+
+    def checked_params(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return parameters.checked(self._changeable, values)
+
+    def with_params(self, values: Mapping[str, Any]) -> "JaxEnvironment":
+        if not values:
+            return self
+        twin = copy.copy(self)
+        twin.env, twin.params = parameters.changed(self.env, self.params, values)
+        with blame(f"the environment, with {', '.join(values)} changing from update to update,"):
+            jax.eval_shape(twin.one_step, jax.random.key(0))
+        return twin
+
+    def one_step(self, key: jax.Array) -> Any:
+        """A reset and a step of one copy, for a trace that finds faults."""
+        actions = self.spaces.actions
+        noise = actions.noise(key, (1,))
+        chosen = actions.to_env(actions.sample(actions.init(), noise, noise))
+        return self.step(key[None], self.reset(key[None])[0], chosen)
+
+    @functools.cached_property
+    def _changeable(self) -> dict[str, Any]:
+        return parameters.changeable(self.env, self.params)
 
     @property
     def wants_barriers(self) -> bool:
@@ -162,8 +188,8 @@ class JaxEnvironment(Environment):
         return (state, ages), mask
 
     def _note_empty(self, step: jax.Array) -> None:
-        if self._empty_at is None:
-            self._empty_at = int(step)
+        if not self._empty_at:
+            self._empty_at.append(int(step))
 
 
 def raw_key(key: jax.Array) -> jax.Array:

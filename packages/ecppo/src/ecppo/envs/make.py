@@ -11,7 +11,7 @@ import jax
 from ecppo.envs.adapters import gymnax
 from ecppo.envs.adapters.gymnasium import Gymnasium
 from ecppo.envs.adapters.gymnasium import factory as gymnasium_factory
-from ecppo.envs.adapters.vector import Vector
+from ecppo.envs.adapters.vector import Vector, VectorPool
 from ecppo.envs.base import Environment, EnvOptions
 from ecppo.envs.check import checked_environment, replace_params
 from ecppo.envs.copying import deep_copy, renewed, require_faithful_copies
@@ -74,7 +74,10 @@ def _adapt(made: Any, construct: Callable[[], Any] | None, options: EnvOptions) 
     """`construct` makes more like `made`. It is None if `made` is the user's own object."""
     if vector_size(made) is not None:  # First, since an EnvPool is a gymnasium.Env too.
         _refuse_processes(options, "a vector steps its own copies")
-        return Vector.like(made, construct, options)
+        is_pool = library_of(made.unwrapped) == "envpool"
+        return Vector.like(
+            made, construct, options, _adapter("envpool").EnvPoolPool if is_pool else VectorPool
+        )
     if isinstance(made, gymnasium.Env):
         if construct is None:
             _refuse_processes(options, "an object cannot be sent to other processes as it is")
@@ -93,15 +96,8 @@ def _adapt(made: Any, construct: Callable[[], Any] | None, options: EnvOptions) 
         environment = checked_environment(env, replace_params(params, options.params), options)
     if options.action_mask or options.log_info:
         with blame("the environment's mask or info"):
-            jax.eval_shape(functools.partial(_one_step, environment), jax.random.key(0))
+            jax.eval_shape(environment.one_step, jax.random.key(0))
     return environment
-
-
-def _one_step(environment: Environment, key: jax.Array) -> Any:
-    actions = environment.spaces.actions
-    noise = actions.noise(key, (1,))
-    chosen = actions.to_env(actions.sample(actions.init(), noise, noise))
-    return environment.step(key[None], environment.reset(key[None])[0], chosen)
 
 
 def _refuse_processes(options: EnvOptions, reason: str) -> None:

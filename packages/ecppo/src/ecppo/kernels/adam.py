@@ -1,14 +1,10 @@
-"""Adam after a clip of the gradient's norm, in plain JAX: what the training kernel computes."""
+"""Optax's Adam after a clip of the gradient's norm: what the update kernel computes."""
 
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
-
-# Kingma and Ba's β₁ and β₂, as in csrc/train/adam.h.
-_MEAN_DECAY = 0.9
-_VARIANCE_DECAY = 0.999
 
 
 class AdamState(NamedTuple):
@@ -21,7 +17,7 @@ class AdamState(NamedTuple):
     variance: Any
     """The running mean of their squares."""
 
-    def stored_as(self) -> dict[str, Any]:
+    def _stored_as(self) -> dict[str, Any]:
         return {"steps": self.count, "mean": self.mean, "variance": self.variance}
 
 
@@ -59,23 +55,10 @@ def adam_step(
     Returns:
         The new parameters and state.
     """
-    norm = jnp.sqrt(sum(jnp.sum(jnp.square(leaf)) for leaf in jax.tree.leaves(gradients)))
-    gradients = jax.tree.map(
-        lambda leaf: jnp.where(norm < max_norm, leaf, leaf / norm * max_norm), gradients
-    )
-    count = jnp.minimum(state.count, jnp.iinfo(jnp.int32).max - 1) + 1
-    mean = jax.tree.map(
-        lambda old, new: (1 - _MEAN_DECAY) * new + _MEAN_DECAY * old, state.mean, gradients
-    )
-    variance = jax.tree.map(
-        lambda old, new: (1 - _VARIANCE_DECAY) * new**2 + _VARIANCE_DECAY * old,
-        state.variance,
-        gradients,
-    )
-    mean_mass, variance_mass = 1 - _MEAN_DECAY**count, 1 - _VARIANCE_DECAY**count
+    import optax  # Here, since it is slow to import and the kernel does without.
 
-    def move(leaf: jax.Array, first: jax.Array, second: jax.Array) -> jax.Array:
-        direction = first / mean_mass / (jnp.sqrt(second / variance_mass) + eps)
-        return (leaf - learning_rate * direction).astype(leaf.dtype)
-
-    return jax.tree.map(move, params, mean, variance), AdamState(count, mean, variance)
+    gradients, _ = optax.clip_by_global_norm(max_norm).update(gradients, optax.EmptyState())
+    adam = optax.scale_by_adam(eps=eps)
+    directions, moments = adam.update(gradients, optax.ScaleByAdamState(*state))
+    changes = optax.tree.scale(-jnp.asarray(learning_rate), directions)
+    return optax.apply_updates(params, changes), AdamState(*moments)

@@ -4,14 +4,13 @@ import contextlib
 import functools
 import importlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 import jax
 
 from ecppo.errors import UsageError, suggest
-from ecppo.kernels.rows import PackedRows
 from ecppo.kernels.self_check import check_objective
 
 Backend = Literal["auto", "native", "reference"]
@@ -23,7 +22,7 @@ _MODULES = {
     ("network", "cpu"): "_network_cpu",
 }
 # As each module's INTERFACE, which rises whenever a handler's arguments change.
-_INTERFACES = {"objective": 1, "network": 3}
+_INTERFACES = {"objective": 1, "network": 4}
 # The tests cannot run these platforms' kernels, so each is checked on first use.
 _CHECKED_ON_FIRST_USE = ("cuda",)
 # An update has few tasks that are independent of each other.
@@ -108,6 +107,11 @@ def _find_fault(op: Op, platform: str) -> str | None:
     return None
 
 
+def has_kernel(op: Op) -> bool:
+    """Whether a kernel is written for the default device, installed or not."""
+    return (op, default_platform()) in _MODULES
+
+
 def choose(op: Op, backend: str) -> Choice:
     """Decide how an op runs on the default device.
 
@@ -126,7 +130,7 @@ def choose(op: Op, backend: str) -> Choice:
     if backend == "reference":
         return Choice(False, "the reference backend was requested")
     platform = default_platform()
-    if (op, platform) not in _MODULES:
+    if not has_kernel(op):
         reason = f"there is no {op} kernel for {platform}"
         if backend == "native" and platform not in _REMEDIES:
             raise UsageError(f"backend 'native': {reason}; use backend 'auto'.")
@@ -136,26 +140,6 @@ def choose(op: Op, backend: str) -> Choice:
     if backend == "native":
         raise UsageError(f"backend 'native': {fault}, or use backend 'auto'.")
     return Choice(False, fault)
-
-
-def choose_network(backend: str, capacity: int, widths: Sequence[int]) -> Choice:
-    """Decide how the built-in perceptron runs, and so which store holds its observations.
-
-    Args:
-        backend: "auto", "native" or "reference".
-        capacity: the number of rows in a rollout's store.
-        widths: the features of an observation, each hidden layer's units, and the outputs.
-
-    Returns:
-        The choice, whose `native` goes to `create_store`.
-
-    Raises:
-        UsageError: as `choose` does.
-    """
-    choice = choose("network", backend)
-    if choice.native and not PackedRows.can_hold(capacity, widths[0]):
-        return Choice(False, "a rollout's observations are past the kernel's 2^30 values")
-    return choice
 
 
 @contextlib.contextmanager

@@ -29,10 +29,14 @@ def with_native_keys(function: Callable[..., Any]) -> Callable[..., Any]:
     def wrapped(*arguments: Any) -> Any:
         if not jax.threefry_partitionable.value:  # The older way of counting gives other bits.
             return function(*arguments)
-        result = function(*_rewrap(arguments, _STANDARD, _native()))
-        return _rewrap(result, _native(), _STANDARD)
+        return standard_keys(function(*_rewrap(arguments, _STANDARD, _native())))
 
     return wrapped
+
+
+def standard_keys(tree: Any) -> Any:
+    """A pytree with JAX's own keys in place of the kernel's, as a user's code may need them."""
+    return _rewrap(tree, _native(), _STANDARD)
 
 
 def is_native(key: jax.Array) -> bool:

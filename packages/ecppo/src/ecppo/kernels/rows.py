@@ -1,6 +1,8 @@
 """Stores of flat observations. A batch names rows of a store, so shuffling moves no observation."""
 
-from typing import NamedTuple
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +25,13 @@ class DenseRows(NamedTuple):
         """Write `rows` from row `first` on, with zeros where not `keep`. Write a row only once."""
         kept = jnp.where(keep[:, None], rows, 0).astype(self.matrix.dtype)
         return DenseRows(jax.lax.dynamic_update_slice_in_dim(self.matrix, kept, first, axis=0))
+
+    def read(self, rows: jax.Array) -> jax.Array:
+        return self.matrix.at[rows].get(mode="promise_in_bounds")
+
+    @property
+    def width(self) -> int:
+        return self.matrix.shape[1]
 
 
 class PackedRows(NamedTuple):
@@ -51,6 +60,15 @@ class PackedRows(NamedTuple):
         )
         return PackedRows(*call(*self, jnp.int32(first), rows.astype(jnp.float32), keep))
 
+    def read(self, rows: jax.Array) -> jax.Array:
+        matrix = jax.ShapeDtypeStruct((len(rows), self.width), jnp.float32)
+        call = jax.ffi.ffi_call("ecppo_rows_read", matrix, vmap_method="sequential")
+        return call(*self, rows.astype(jnp.int32))
+
+    @property
+    def width(self) -> int:
+        return self.entries.size // (2 * (self.table.size // 5))
+
 
 Rows = DenseRows | PackedRows
 
@@ -61,7 +79,7 @@ def create_store(rows: jax.Array, capacity: int, *, native: bool) -> Rows:
     Args:
         rows: the first rows, [count, features]. The others are zero until written.
         capacity: the number of rows in the store.
-        native: whether the network kernel will read it, as `choose_network` decides.
+        native: whether the network kernel will read it, as the plan decides.
 
     Returns:
         The store, to be filled with its `write` and read through a `Batch`.
@@ -69,18 +87,50 @@ def create_store(rows: jax.Array, capacity: int, *, native: bool) -> Rows:
     return (PackedRows if native else DenseRows).create(rows, capacity)
 
 
-class Batch(NamedTuple):
-    """Some observations, as a network takes them."""
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Batch:
+    """An array of observations, as a network takes them. It is indexed as an array is."""
 
     store: Rows
     rows: jax.Array
 
     @staticmethod
     def of(observations: jax.Array) -> "Batch":
-        """Every row of a [count, features] matrix."""
-        return Batch(DenseRows(observations), jnp.arange(len(observations), dtype=jnp.int32))
+        """All of an array [..., features]."""
+        *shape, width = observations.shape
+        rows = jnp.arange(math.prod(shape), dtype=jnp.int32)
+        return Batch(DenseRows(observations.reshape(len(rows), width)), rows.reshape(shape))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.rows.shape
+
+    @property
+    def width(self) -> int:
+        """Of one flat observation."""
+        return self.store.width
+
+    @property
+    def is_packed(self) -> bool:
+        return isinstance(self.store, PackedRows)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: Any) -> "Batch":
+        return Batch(self.store, self.rows[index])
+
+    def __iter__(self) -> Any:  # JAX never raises the IndexError that would end a loop.
+        return (Batch(self.store, rows) for rows in self.rows)
+
+    def ravel(self) -> "Batch":
+        return Batch(self.store, self.rows.ravel())
 
     def dense(self) -> jax.Array:
-        """The observations as a float32 matrix, [count, features]."""
-        assert isinstance(self.store, DenseRows), "only the native kernel reads packed rows"
-        return self.store.matrix.at[self.rows].get(mode="promise_in_bounds").astype(jnp.float32)
+        """The observations as float32 [..., features]."""
+        return self.as_stored().astype(jnp.float32)
+
+    def as_stored(self) -> jax.Array:
+        """As `dense`, but bytes stay bytes."""
+        return self.store.read(self.rows.ravel()).reshape(*self.shape, self.width)

@@ -1,9 +1,10 @@
-"""All minibatch steps of a PPO update as one call of the kernel in csrc/update.
+"""All minibatch steps of an update as one call of the kernel in csrc/update.
 
-Its specification is the loop in `agents/ppo/optimise.py`, which runs wherever this does not apply.
+Its specification is the loop in `learning/learn.py`. Every array and rate crosses by name, and the
+kernel refuses a name that it misses or does not read.
 """
 
-import itertools
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,168 +12,111 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from ecppo.kernels.adam import AdamState
-from ecppo.kernels.mlp import Activation, Layers
-from ecppo.kernels.mlp_native import ACTIVATIONS, flatten, pad, unflatten, unpad
-from ecppo.kernels.rows import PackedRows, Rows
+from ecppo.kernels.perceptron import ACTIVATIONS, Activation, Layers, flatten, pad, unflatten, unpad
+from ecppo.kernels.rows import Rows
 
-# As Outcome in csrc/update/update.h.
-_OUTCOME = (
-    *("uncertainty", "clip_scale", "clip_fraction", "approx_kl", "entropy", "policy_loss"),
-    *("value_loss", "optimizer_steps"),
-)
+Named = dict[str, Any]
 
 
-class Rates(NamedTuple):
-    """Scalars, any of which may be traced, in the order of Rates in csrc/update/update.h."""
-
-    learning_rate: ArrayLike
-    adam_eps: ArrayLike
-    max_norm: ArrayLike
-    clip: ArrayLike
-    value_clip: ArrayLike
-    value_weight: ArrayLike
-    entropy_weight: ArrayLike
-    kl_limit: ArrayLike
-    phi_low: ArrayLike
-    phi_high: ArrayLike
-    phi_slope: ArrayLike
-    phi_midpoint: ArrayLike
+class Parameters(NamedTuple):
+    layers: Layers
+    log_std: jax.Array | None = None
 
 
-class Networks(NamedTuple):
-    """The trained parameters, or one of Adam's moments of them."""
+class TaskState(NamedTuple):
+    """What the kernel changes of one task. `mean` and `variance` are Adam's."""
 
-    actor: Layers
-    log_std: jax.Array | None
-    critic: Layers
-
-
-class Table(NamedTuple):
-    """A row for each of the store's first N rows, for a critic of H members."""
-
-    actions: jax.Array
-    masks: jax.Array | None
-    log_probs: jax.Array
-    old_values: jax.Array
-    advantages: jax.Array
-    """[N, H]: each member's target less its old value."""
-    policy_advantages: jax.Array | None
-    """[N, P]; by default `advantages`."""
-    draws: jax.Array | None
-    """[N, K]; by default the policy's advantages."""
+    parameters: Parameters
+    mean: Parameters
+    variance: Parameters
+    curvature: Parameters | None = None
+    """A Laplace critic's running Gauss-Newton diagonal."""
+    curvature_mass: jax.Array | None = None
+    curvature_steps: jax.Array | None = None
 
 
-class Curvature(NamedTuple):
-    """A Laplace critic's running Gauss-Newton diagonal, and how a step adds to it."""
+class KernelTask(NamedTuple):
+    """A stack of float32 perceptrons with a hidden layer, and its loss."""
 
-    sums: Layers
-    mass: jax.Array
-    steps: jax.Array
-    alpha: ArrayLike
-    sigma: ArrayLike
-    sigma_floor: float
-    fixed_sigma: bool
-
-
-def can_update(store: Rows, actor: Layers, critic: Layers) -> bool:
-    """Whether `ppo_update` takes these.
-
-    Args:
-        store: the rollout's observations.
-        actor: the layers of the actor.
-        critic: the layers of the critic's members.
-
-    Returns:
-        True for a packed store and float32 networks of one depth, with a hidden layer.
-    """
-    in_float32 = all(leaf.dtype == jnp.float32 for leaf in jax.tree.leaves((actor, critic)))
-    return isinstance(store, PackedRows) and len(actor) == len(critic) > 1 and in_float32
+    state: TaskState
+    activation: Activation
+    inputs: Named
+    """The loss's tables and rates, as csrc/update/handler.cc reads them. None is left out."""
+    metrics: Sequence[str]
+    """The names of the means that the kernel gives for such a loss."""
 
 
-def ppo_update(
-    networks: Networks,
-    adam: AdamState,
-    curvature: Curvature | None,
+def fused_update(
+    tasks: Sequence[KernelTask],
+    adam_count: jax.Array,
     store: Rows,
-    table: Table,
+    samples: int,
     orders: jax.Array,
-    rates: Rates,
-    groups: tuple[int, ...],
-    activation: Activation,
-) -> tuple[Networks, AdamState, Curvature | None, dict[str, jax.Array]]:
-    """Take one step of Adam on ECPPO's loss for each minibatch.
+    rates: Mapping[str, ArrayLike],
+) -> tuple[list[TaskState], jax.Array, dict[str, jax.Array]]:
+    """Take one step of Adam on the sum of the tasks' losses for each minibatch.
 
     Args:
-        networks: the parameters, which `can_update` must accept.
-        adam: the optimiser's state, whose moments are `Networks`.
-        curvature: what to keep up after each step, for a critic of one member.
-        store: the observations.
-        table: the rest of each sample.
+        tasks: what to train.
+        adam_count: the steps that Adam has taken.
+        store: packed observations.
+        samples: the number of rows in each table, which are the store's first.
         orders: row numbers, [minibatches, samples in each].
-        rates: the coefficients. A minibatch whose approx_kl is past `kl_limit` ends the update.
-        groups: the sizes of the choices that the actor gives logits of; none for a Gaussian.
-        activation: what follows each hidden layer.
+        rates: learning_rate, adam_eps, max_grad_norm and kl_limit.
 
     Returns:
-        The first three arguments after the last step, and the means of the loss's metrics, with
-        the number of steps taken as "optimizer_steps".
+        The tasks' states and Adam's count after the last step, and the means of the losses'
+        metrics, with the number of steps taken as "optimizer_steps".
     """
-    count, gaussian = len(table.log_probs), not groups
-
-    def columns(array: jax.Array | None, dtype: Any = jnp.float32) -> Any:
-        return np.zeros((count, 0), dtype) if array is None else dtype(array).reshape(count, -1)
-
-    kept = curvature or Curvature([], jnp.float32(0), jnp.int32(0), 0.0, 0.0, 0.0, False)
-    inputs = [
-        *store,
-        orders.astype(jnp.int32),
-        columns(None if gaussian else table.actions, jnp.int32),
-        columns(table.actions if gaussian else None),
-        columns(table.masks, jnp.bool_),
-        table.log_probs.astype(jnp.float32),
-        *map(columns, (table.old_values, table.advantages, table.policy_advantages, table.draws)),
-        jnp.array(rates, jnp.float32),
-        jnp.array([kept.alpha, kept.sigma, kept.sigma_floor], jnp.float32),
-    ]
-    trees = networks, adam.mean, adam.variance
-    state = [adam.count, kept.steps, kept.mass]
-    state += [*itertools.chain(*map(_flatten, trees)), *flatten(pad(kept.sums))]
+    inputs: Named = {name: jnp.float32(rate) for name, rate in rates.items()}
+    inputs |= {"samples": np.int32(samples), "orders": orders.astype(jnp.int32)}
+    changing: Named = {"adam_count": adam_count}
+    metrics = ["optimizer_steps"]
+    for number, task in enumerate(tasks):
+        own = task.inputs | {"activation": np.int32(ACTIVATIONS.index(task.activation))}
+        inputs |= {f"{number}/{name}": value for name, value in own.items() if value is not None}
+        changing |= _named(f"{number}/", task.state)
+        metrics += [f"{number}/{name}" for name in task.metrics]
+    shapes = {name: jax.ShapeDtypeStruct(a.shape, a.dtype) for name, a in changing.items()}
+    shapes |= dict.fromkeys(metrics, jax.ShapeDtypeStruct((), jnp.float32))
     call = jax.ffi.ffi_call(
-        "ecppo_ppo_update",
-        [
-            jax.ShapeDtypeStruct((len(_OUTCOME),), jnp.float32),
-            *(jax.ShapeDtypeStruct(array.shape, array.dtype) for array in state),
-        ],
-        input_output_aliases={len(inputs) + n: 1 + n for n in range(len(state))},
+        "ecppo_update",
+        list(shapes.values()),
+        input_output_aliases={len(store) + len(inputs) + n: n for n in range(len(changing))},
         vmap_method="sequential",
     )
-    outcome, adam_count, steps, mass, *arrays = call(
-        *inputs,
-        *state,
-        depth=np.int32(len(networks.actor)),
-        activation=np.int32(ACTIVATIONS.index(activation)),
-        groups=np.array(groups, np.int32),
-        fixed_sigma=bool(kept.fixed_sigma),
+    arrays = call(
+        *store, *inputs.values(), *changing.values(), inputs=_words(inputs), results=_words(shapes)
     )
-    size = 4 * len(networks.actor) + 1
-    networks, mean, variance = (_unflatten(arrays[n * size :], networks) for n in range(3))
-    if curvature is not None:
-        sums = unpad(unflatten(arrays[3 * size :]), curvature.sums)
-        curvature = curvature._replace(sums=sums, mass=mass, steps=steps)
-    metrics = dict(zip(_OUTCOME, outcome, strict=True))
-    return networks, AdamState(adam_count, mean, variance), curvature, metrics
+    results = dict(zip(shapes, arrays, strict=True))
+    states = [_state(f"{number}/", results, task.state) for number, task in enumerate(tasks)]
+    means = {name.rpartition("/")[2]: results[name] for name in metrics}
+    return states, results["adam_count"], means
 
 
-def _flatten(networks: Networks) -> list[jax.Array]:
-    log_std = jnp.zeros(0, jnp.float32) if networks.log_std is None else networks.log_std
-    return [*flatten(pad(networks.actor)), log_std, *flatten(pad(networks.critic))]
+def _words(named: Named) -> str:
+    return "".join(f"{name} " for name in named)
 
 
-def _unflatten(arrays: list[jax.Array], like: Networks) -> Networks:
-    size = 2 * len(like.actor)
-    return Networks(
-        unpad(unflatten(arrays[:size]), like.actor),
-        None if like.log_std is None else arrays[size],
-        unpad(unflatten(arrays[size + 1 : 2 * size + 1]), like.critic),
-    )
+def _named(prefix: str, state: TaskState) -> Named:
+    named: Named = {}
+    for field, part in state._asdict().items():
+        name = prefix + field
+        if isinstance(part, Parameters):
+            named |= {f"{name}/{n}": array for n, array in enumerate(flatten(pad(part.layers)))}
+            named[f"{name}/log_std"] = part.log_std
+        else:
+            named[name] = part
+    return {name: array for name, array in named.items() if array is not None}
+
+
+def _state(prefix: str, named: Named, like: TaskState) -> TaskState:
+    """The inverse of `_named`."""
+
+    def part(name: str, old: Any) -> Any:
+        if not isinstance(old, Parameters):
+            return named.get(name)
+        layers = unflatten([named[f"{name}/{n}"] for n in range(2 * len(old.layers))])
+        return Parameters(unpad(layers, old.layers), named.get(f"{name}/log_std"))
+
+    return TaskState(*(part(prefix + field, old) for field, old in like._asdict().items()))

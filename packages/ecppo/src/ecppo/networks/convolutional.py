@@ -1,5 +1,6 @@
 """A convolutional encoder that suits its image's size."""
 
+import functools
 import itertools
 import math
 from dataclasses import dataclass
@@ -42,7 +43,7 @@ class Convolutional:
     spaces: Spaces
 
     def __post_init__(self) -> None:
-        image, _ = self._shapes()
+        image, _ = self._shapes
         if image is None or not 3 <= min(image[:2]) <= max(image[:2]) <= MAX_SIDE:
             raise UsageError(
                 f"network cnn needs an image with sides from 3 to {MAX_SIDE:,}, but an observation "
@@ -51,7 +52,7 @@ class Convolutional:
 
     @property
     def outputs(self) -> int:
-        return self._design()[1] + self._shapes()[1]
+        return self._design()[1] + self._shapes[1]
 
     @property
     def activations(self) -> int:
@@ -103,18 +104,19 @@ class Convolutional:
         others = jnp.concatenate([features[:0], *(part.ravel() for part in parts)])
         return _shrunk(image), others
 
+    @functools.cached_property
     def _shapes(self) -> tuple[Any, int]:
         features = jax.ShapeDtypeStruct((self.spaces.features,), jnp.float32)
         image, others = jax.eval_shape(self._split, features)
         return None if image is None else image.shape, others.size
 
     def _design(self) -> tuple[tuple[_Convolution, ...], int]:
-        side = min(self._shapes()[0][:2])
+        side = min(self._shapes[0][:2])
         return next((layers, units) for least, layers, units in _DESIGNS if side >= least)
 
     def _kernels(self) -> list[tuple[tuple[int, ...], int]]:
         """Each layer's kernel shape, and the number of places at which it is applied."""
-        (height, width, channels), (layers, units) = self._shapes()[0], self._design()
+        (height, width, channels), (layers, units) = self._shapes[0], self._design()
         kernels: list[tuple[tuple[int, ...], int]] = []
         for outputs, size, stride in layers:
             height, width = ((side - size) // stride + 1 for side in (height, width))

@@ -16,9 +16,9 @@ _CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 def require_room(agent: Agent) -> None:
     """Every seed's state is held at once, but only the larger part of it is counted per seed."""
-    needs, seeds = agent.bytes_needed(), agent.config.seeds
+    needs, seeds = agent._bytes_needed(), agent.config.seeds
     if seeds > 1:
-        weights = jax.tree.leaves(jax.eval_shape(agent.init_weights, jax.random.key(0)))
+        weights = jax.tree.leaves(agent._weight_shapes)
         each = sum(leaf.size * leaf.dtype.itemsize for leaf in weights)
         needs["the other seeds (lower seeds)"] = 2 * (seeds - 1) * each
     total, room = sum(needs.values()), available_bytes()
@@ -53,6 +53,6 @@ def explaining_exhaustion(agent: Agent) -> Iterator[None]:
     except (MemoryError, jax.errors.JaxRuntimeError) as error:
         if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
             raise
-        needs = agent.bytes_needed()
+        needs = agent._bytes_needed()
         largest = max(needs, key=needs.__getitem__, default="the seeds (lower seeds)")
         raise UsageError(f"this run ran out of memory. Most of it goes to {largest}.") from error

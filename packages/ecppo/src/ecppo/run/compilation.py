@@ -1,6 +1,5 @@
 """The compiled form of a run, shared by all runs of the same sizes."""
 
-import dataclasses
 import functools
 import json
 import os
@@ -13,17 +12,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ecppo.agents.base import Agent, State
-from ecppo.agents.registry import build_agent, with_rates
+from ecppo.agents.base import Agent
+from ecppo.agents.registry import training_agent, with_rates
 from ecppo.config.parts import PARTS, Parts, is_own
-from ecppo.config.settings import RATES, SETTINGS, Config, env_options
+from ecppo.config.settings import RATES, SETTINGS, Config, FilledConfig, env_options
 from ecppo.envs.make import make_environment
+from ecppo.errors import UsageError
 from ecppo.files import cache_folder
 from ecppo.kernels.backend import default_platform
 from ecppo.kernels.keys import with_native_keys
+from ecppo.learning.state import State
+from ecppo.run.curriculum import Curriculum
 from ecppo.run.layout import Group
 
 MAX_CHUNK = 64
+# Beside those of log_info. With a fixed width, the names need no trace of their own.
+MAX_METRICS = 256
 _KEPT_PROGRAMS = 8
 
 # With the networks on the kernel, XLA is left with many tiny ops. Handing those from thread to
@@ -37,13 +41,14 @@ _KERNEL_OPTIONS = {
 }
 
 Rates = dict[str, np.float32]
+EnvParams = dict[str, Any]
 
 
 class Executables(NamedTuple):
     """Their states, and the metrics of `advance`, have a leading axis of seeds."""
 
-    init: Callable[[np.ndarray, Rates], State]
-    advance: Callable[[State, Rates, np.int32], tuple[State, jax.Array]]
+    init: Callable[[np.ndarray, Rates, EnvParams], State]
+    advance: Callable[[State, Rates, EnvParams, np.int32], tuple[State, jax.Array]]
     state_shapes: State
 
 
@@ -54,12 +59,17 @@ def rates_of(config: Config) -> Rates:
 
 
 class Program:
-    def __init__(self, config: Config, parts: Parts) -> None:
-        self.parts = parts
+    """`metric_names` are the first columns of what `advance` gives, known once it is compiled."""
+
+    def __init__(self, config: FilledConfig, parts: Parts) -> None:
         self.env = make_environment(parts.env(config), env_options(config))
-        self._agent = build_agent(config, parts, self.env.spaces)
-        self._agent.check()
-        self.backends = self._agent.backends()
+        self.agent = training_agent(config, parts, self.env)
+        self.curriculum = None
+        if config.curriculum is not None:
+            self.curriculum = Curriculum(parts.get(config, "curriculum"), self.env)
+            self.env.follow(self.curriculum)
+        self.first_params = self.curriculum(0.0) if self.curriculum and not self.env.on_host else {}
+        self.metric_names: tuple[str, ...] = ()
         self._compiled: dict[tuple[Any, int], Executables] = {}
 
     def executables(self, group: Group) -> Executables:
@@ -70,52 +80,60 @@ class Program:
 
     def _compile(self, device: Any, size: int) -> Executables:
         sharding = jax.sharding.SingleDeviceSharding(device)
-        rates = rates_of(self._agent.config)
+        rates = rates_of(self.agent.config)
         init = jax.jit(_over_seeds(self._init, size), out_shardings=sharding)
-        lowered_init = init.lower(np.zeros(size, np.uint32), rates)
+        lowered_init = init.lower(np.zeros(size, np.uint32), rates, self.first_params)
         shapes = jax.tree.map(
             lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding),
             lowered_init.out_info,
         )
         advance = jax.jit(_over_seeds(self._advance, size), donate_argnums=0)
-        options = _KERNEL_OPTIONS if _on_the_kernel(self._agent) else {}
         # XLA compiles one while Python traces the other, and this thread stays free for signals.
         pool = ThreadPoolExecutor(2)
         try:
-            compiling_init = pool.submit(_compile, lowered_init, options)
+            compiling_init = pool.submit(compiled_for, self.agent, lowered_init)
             compiling_advance = pool.submit(
-                _compile, advance.lower(shapes, rates, np.int32(1)), options
+                compiled_for,
+                self.agent,
+                advance.lower(shapes, rates, self.first_params, np.int32(1)),
             )
             return Executables(compiling_init.result(), compiling_advance.result(), shapes)
         finally:
             pool.shutdown(wait=False)
 
     def _traced(self, rates: dict[str, jax.Array]) -> Agent:
-        return with_rates(self._agent, {name: rates[name] for name in rates.keys() - {"budget"}})
+        return with_rates(self.agent, {name: rates[name] for name in rates.keys() - {"budget"}})
 
-    def _init(self, seed: jax.Array, rates: dict[str, jax.Array]) -> State:
-        init = functools.partial(self._traced(rates).init, self.env)
-        return with_quick_keys(self._agent, init)(jax.random.key(seed))
+    def _init(self, seed: jax.Array, rates: dict[str, jax.Array], params: EnvParams) -> State:
+        init = functools.partial(self._traced(rates).init, self.env.with_params(params))
+        return with_quick_keys(self.agent, init)(jax.random.key(seed))
 
     def _advance(
-        self, state: State, rates: dict[str, jax.Array], count: jax.Array
+        self, state: State, rates: dict[str, jax.Array], params: EnvParams, count: jax.Array
     ) -> tuple[State, jax.Array]:
         """`count` is traced, so every chunk length runs the very same instructions."""
-        agent, names = self._traced(rates), self._agent.metric_names(self._agent.config)
-        step = with_quick_keys(self._agent, functools.partial(agent.update, self.env))
+        agent, width = self._traced(rates), MAX_METRICS + len(self.agent.config.log_info)
+        step = with_quick_keys(agent, functools.partial(agent.update, self.env.with_params(params)))
 
         def update(number: jax.Array, carry: Any) -> Any:
             state, metrics = step(carry[0], rates["budget"])
-            row = jnp.stack([metrics[name] for name in names], dtype=jnp.float32)
-            return state, carry[1].at[number].set(row)
+            if len(metrics) > width:
+                raise UsageError(
+                    f"an update reports {len(metrics)} metrics, past the limit of {width}."
+                )
+            self.metric_names = tuple(metrics)
+            row = jnp.stack(list(metrics.values()), dtype=jnp.float32)
+            return state, jax.lax.dynamic_update_slice(
+                carry[1], row[None], (number, jnp.zeros_like(number))
+            )
 
-        table = jnp.zeros((MAX_CHUNK, len(names)), jnp.float32)
+        table = jnp.zeros((MAX_CHUNK, width), jnp.float32)
         return jax.lax.fori_loop(0, count, update, (state, table))
 
 
-def _on_the_kernel(agent: Agent) -> bool:
-    network = agent.backends().get("network")
-    return network is not None and network.native
+def compiled_for(agent: Agent, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
+    """With the compiler's options that suit the agent's plan."""
+    return _compile(lowered, _KERNEL_OPTIONS if agent._plan.native("network") else {})
 
 
 def _compile(lowered: jax.stages.Lowered, options: dict[str, Any]) -> jax.stages.Compiled:
@@ -130,9 +148,7 @@ def _compile(lowered: jax.stages.Lowered, options: dict[str, Any]) -> jax.stages
 
 
 def with_quick_keys(agent: Agent, function: Callable[..., Any]) -> Callable[..., Any]:
-    """Draw from the kernel if it runs and every part is built in: others may need JAX's keys."""
-    built_in = not any(is_own(agent.config, name) for name in PARTS)
-    return with_native_keys(function) if built_in and _on_the_kernel(agent) else function
+    return with_native_keys(function) if agent._plan.native("random") else function
 
 
 def _over_seeds(function: Callable[..., Any], size: int) -> Callable[..., Any]:
@@ -147,15 +163,15 @@ def _over_seeds(function: Callable[..., Any], size: int) -> Callable[..., Any]:
     return mapped
 
 
-_programs: dict[str, Program] = {}
+_programs: dict[tuple[str, str], Program] = {}
 _programs_lock = threading.Lock()
 
 
-def program_for(config: Config, parts: Parts) -> Program:
+def program_for(config: FilledConfig, parts: Parts) -> Program:
     """Programs of built-in parts are reused. A user's part may have changed since the last run."""
     if any(is_own(config, name) for name in PARTS) or "data_dir" in config.env_args:
         return Program(config, parts)
-    key = _sizes(config)
+    key = program_key(config), default_platform()
     with _programs_lock:
         program = _programs.pop(key, None) or Program(config, parts)
         _programs[key] = program
@@ -164,12 +180,10 @@ def program_for(config: Config, parts: Parts) -> Program:
     return program
 
 
-def _sizes(config: Config) -> str:
-    """Equal for runs that compile to the same program."""
-    settings = dataclasses.asdict(config)
-    sizes = {name: settings[name] for name, f in SETTINGS.items() if f.metadata["role"] == "size"}
-    traced = sorted(rates_of(config))
-    return json.dumps([sizes, traced, config.agent, config.backend, default_platform()])
+def program_key(config: Config) -> str:
+    """Equal for runs that compile to the same program on one platform."""
+    sizes = [getattr(config, name) for name, f in SETTINGS.items() if f.metadata["role"] == "size"]
+    return json.dumps([sizes, sorted(rates_of(config)), config.agent, config.backend])
 
 
 def enable_persistent_cache() -> None:

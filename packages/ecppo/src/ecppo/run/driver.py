@@ -5,17 +5,18 @@ import dataclasses
 import functools
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ecppo.agents.registry import build_agent
-from ecppo.config.settings import Config
+from ecppo.agents.registry import with_config
+from ecppo.config.settings import FilledConfig
 from ecppo.kernels.backend import default_platform
 from ecppo.run.capacity import explaining_exhaustion, require_room
 from ecppo.run.compilation import Program
+from ecppo.run.curriculum import warning_of_edits
 from ecppo.run.episodes import EndlessEpisodeError, Evaluator
 from ecppo.run.interrupts import deferred_interrupts
 from ecppo.run.layout import plan_layout, usable_cores
@@ -24,7 +25,7 @@ from ecppo.run.results import Callback, Policies, Result, result_of
 from ecppo.run.seeds import Seeds
 from ecppo.run.warm_start import first_weights
 from ecppo.store import records
-from ecppo.store.arrays import Arrays, to_arrays
+from ecppo.store.arrays import Arrays
 from ecppo.store.folder import RunFolder
 from ecppo.store.history import Best, History
 
@@ -40,7 +41,7 @@ class Driver:
 
     def __init__(
         self,
-        config: Config,
+        config: FilledConfig,
         program: Program,
         path: Path | None,
         saved: Arrays | None = None,
@@ -48,19 +49,16 @@ class Driver:
     ) -> None:
         self._config, self._program, self._path = config, program, path
         self._saved, self._earlier_steps = saved, list(earlier_steps)
-        self._agent = build_agent(config, program.parts, program.env.spaces)
+        self._agent = with_config(program.agent, config)
         require_room(self._agent)
         is_warm = saved is None and config.init is not None
         self._first_weights = first_weights(self._agent) if is_warm else None
-        self._history = History(config)
-        self._folder = None if path is None else RunFolder(path, config, self._history)
         self._layout = plan_layout(config.seeds, config.workers, on_host=program.env.on_host)
         self._compile_seconds = 0.0
         self.backend = {"platform": default_platform(), "layout": self._layout.reason}
         self.backend["cores"] = str(usable_cores())
-        for op, choice in program.backends.items():
-            self.backend[op] = "native" if choice.native else "reference"
-            self.backend[f"{op}_reason"] = choice.reason
+        self.backend |= self._agent._plan.report()
+        self._agent._plan.warn_of_plain_jax(config.backend)
         if config.eval_every:
             env, episodes = program.env.for_evaluation(), config.eval_episodes
             self._evaluator = Evaluator(env, self._agent, episodes, config.num_envs, greedy=False)
@@ -73,39 +71,50 @@ class Driver:
             started = time.perf_counter()
             self._seeds = Seeds(self._agent, self._program, self._layout)
             self._compile_seconds = time.perf_counter() - started
+            config, names, path = self._config, self._program.metric_names, self._path
             if self._saved is None:
+                self._history = History(config, names)
                 self._seeds.start(self._first_weights)
             else:
-                self._history.restore(self._saved)
+                self._history = History.restored(config, self._saved, names)
                 self._seeds.restore(self._saved)
+            self._folder = None if path is None else RunFolder(path, config, self._history)
             if self._folder:
                 stack.callback(self._folder.close)
                 self._folder.begin(self._record("running"))
             self._train(show, callback)
         result = self._result(self._final_status())
-        for message in self._agent.advice(result.metrics):
+        for message in self._agent._advice(result.metrics):
             warnings.warn(message, stacklevel=1)
         return dataclasses.replace(result, _policies=result._policies.detached())
 
     def _train(self, show: Callable[[Result], None] | None, callback: Callback | None) -> None:
         config, history = self._config, self._history
+        env = self._agent._parts.objects.get("env")
         last_saved, chunk, stop = time.monotonic(), 1, False
         with deferred_interrupts() as interrupted:
             while not stop and self._final_status() == "stopped":
                 chunk = self._train_chunk(config.chunk_updates or chunk)
                 if show:
                     show(self._result("running"))
-                try:
-                    stop = callback is not None and bool(callback(self._result("running")))
-                except BaseException:
-                    self._save("stopped")
-                    raise
+                if callback is not None:
+                    with self._saving_on_failure(), warning_of_edits(env):
+                        stop = bool(callback(self._result("running")))
                 stop = stop or interrupted.is_set()
                 is_due = time.monotonic() - last_saved >= config.checkpoint_seconds
                 if is_due and not stop and history.updates_done < config.updates:
                     self._save("running")
                     last_saved = time.monotonic()
             self._save(self._final_status())
+
+    @contextlib.contextmanager
+    def _saving_on_failure(self) -> Iterator[None]:
+        """Around a user's code that runs between chunks."""
+        try:
+            yield
+        except BaseException:
+            self._save("stopped")
+            raise
 
     def _train_chunk(self, wanted: int) -> int:
         """Train for up to `wanted` updates, and give a good length for the next chunk."""
@@ -114,7 +123,9 @@ class Driver:
         period = config.eval_every or config.updates
         count = min(wanted, config.updates - first, period - first % period)
         started = time.perf_counter()
-        history.extend(self._seeds.advance(count))
+        with self._saving_on_failure():
+            stages = self._seeds.stages(first, count)
+        history.extend(self._seeds.advance(count, stages))
         seconds = time.perf_counter() - started
         history.train_seconds += seconds
         if config.eval_every and history.updates_done % period == 0:
@@ -143,7 +154,9 @@ class Driver:
                 continue
             means[position] = mean = float(played.returns.mean())
             if history.beats_best(seed, mean):
-                history.best[seed] = Best(mean, history.updates_done, to_arrays(weights))
+                history.best[seed] = Best(
+                    mean, history.updates_done, self._seeds.policy_arrays(position)
+                )
         return means
 
     def _final_status(self) -> str:
@@ -175,7 +188,7 @@ class Driver:
 
     def _result(self, status: str) -> Result:
         config, history, agent = self._config, self._history, self._agent
-        latest = functools.partial(self._weights_at, history.updates_done)
+        latest = functools.partial(self._policy_at, history.updates_done)
         return result_of(
             config,
             history,
@@ -183,9 +196,11 @@ class Driver:
             compile_seconds=self._compile_seconds,
             backend=self.backend,
             folder=self._path,
-            _policies=Policies(agent.parts, agent.spaces, config.seeds, latest, dict(history.best)),
+            _policies=Policies(
+                agent._parts, agent.spaces, config.seeds, latest, dict(history.best)
+            ),
         )
 
-    def _weights_at(self, updates_done: int, position: int) -> Arrays | None:
+    def _policy_at(self, updates_done: int, position: int) -> Arrays | None:
         is_current = updates_done == self._history.updates_done
-        return to_arrays(self._seeds.weights(position)) if is_current else None
+        return self._seeds.policy_arrays(position) if is_current else None

@@ -89,7 +89,7 @@ class Evaluator:
         self.env = env
         copies = env.fixed_size or min(num_envs, episodes)
         self._quotas = np.bincount(np.arange(episodes) % copies, minlength=copies)
-        self._play = jax.jit(_Tournament(env, agent, self._quotas, greedy, check_values).play)
+        self._play = jax.jit(_EpisodeLoop(env, agent, self._quotas, greedy, check_values).play)
 
     def play(self, weights: Any, seed: int, stream: int = 0) -> Played:
         state, tables, unfinished = jax.block_until_ready(self._play(weights, key_of(seed, stream)))
@@ -104,7 +104,7 @@ class Evaluator:
         return Played(*(np.asarray(table)[wanted] for table in tables))
 
 
-class _Standing(NamedTuple):
+class _Progress(NamedTuple):
     play: Play
     tables: Played
     """[copies, episodes]."""
@@ -113,7 +113,7 @@ class _Standing(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class _Tournament:
+class _EpisodeLoop:
     env: Environment
     agent: Agent
     quotas: np.ndarray
@@ -121,17 +121,17 @@ class _Tournament:
     check_values: bool
 
     def play(self, weights: Any, key: jax.Array) -> tuple[Any, Played, jax.Array]:
-        def playing(now: _Standing) -> jax.Array:
+        def playing(now: _Progress) -> jax.Array:
             return (now.finished < self.quotas).any() & (now.ages.max() < MAX_EPISODE_STEPS)
 
         table = jnp.zeros((len(self.quotas), self.quotas.max()), jnp.float32)
         zeros = jnp.zeros(len(self.quotas), jnp.int32)
         play = begin(self.env, self.agent, len(self.quotas), key)
-        first = _Standing(play, Played(table, table, table, table), zeros, zeros)
+        first = _Progress(play, Played(table, table, table, table), zeros, zeros)
         last = jax.lax.while_loop(playing, functools.partial(self._advance, weights), first)
         return last.play.env, last.tables, (last.finished < self.quotas).any()
 
-    def _advance(self, weights: Any, now: _Standing) -> _Standing:
+    def _advance(self, weights: Any, now: _Progress) -> _Progress:
         play, step, memory = advance(self.env, self.agent, self.greedy, weights, now.play)
         real = jnp.ones_like(step.terminated) if step.idle is None else ~step.idle
         gains = Played(step.reward, 0.0, 0.0, 0.0)
@@ -149,7 +149,7 @@ class _Tournament:
         tables = jax.tree.map(lambda t, gain: t.at[cells].add(gain, mode="drop"), now.tables, gains)
         done = step.terminated | step.truncated
         ages = jnp.where(done | (now.finished >= self.quotas), 0, now.ages + real)
-        return _Standing(play, tables, now.finished + done, ages)
+        return _Progress(play, tables, now.finished + done, ages)
 
     def _values(
         self, wanted: jax.Array, weights: Any, memory: Any, observations: jax.Array
@@ -158,7 +158,8 @@ class _Tournament:
 
         def estimate() -> jax.Array:
             mean, draws = self.agent.values(weights, memory, observations)
-            both = jnp.stack([mean, draws.std(axis=0)]) * self.agent.value_unit(weights)
+            both = jnp.stack([mean, draws.std(axis=-1)])
+            both *= 1.0 if self.agent._values_are_returns else jnp.nan
             return jnp.where(wanted, both, 0.0).astype(jnp.float32)
 
         return jax.lax.cond(

@@ -52,7 +52,7 @@ class Evaluation:
     value: ValueCheck | None = None
     """The critic's mean value at the episodes' starts (`predicted`), beside the discounted return
     that followed (`observed`), with `rms_error` and the claimed `uncertainty`. None if the values
-    are not in the reward's units, as with `normalize_rewards`."""
+    are not in the reward's units, as with `normalize_rewards` or `intrinsic_reward`."""
 
 
 def evaluate(
@@ -113,7 +113,7 @@ class Arena:
     def __init__(self, policy: Policy, env: Any, args: Any, params: Any) -> None:
         self._agent, config = policy._agent, policy.config
         self._is_trainings = env is None
-        self._source = self._agent.parts.env(config) if env is None else env
+        self._source = self._agent._parts.env(config) if env is None else env
         options = env_options(config)
         old_args, old_params = (options.args, options.params) if env is None else ({}, {})
         self._options = dataclasses.replace(

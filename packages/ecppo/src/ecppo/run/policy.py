@@ -2,6 +2,7 @@
 
 import functools
 import pickle
+import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,12 +10,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ecppo.agents.base import Agent, Estimates
+from ecppo.agents.base import Agent
 from ecppo.agents.registry import build_agent
 from ecppo.config.parts import Parts
 from ecppo.envs.copying import loses_edits_in_pickle
 from ecppo.errors import UsageError
-from ecppo.store.arrays import MismatchError, from_arrays, to_arrays
+from ecppo.learning.late_states import LateStates
+from ecppo.run.arguments import checked_mask, spread
+from ecppo.run.familiarity import late_uncertainties, share_at_least
+from ecppo.store.arrays import Arrays, MismatchError, from_arrays, to_arrays, under, within
 from ecppo.store.onnx_export import write_onnx
 from ecppo.store.policy_file import StoredPolicy, write_policy
 
@@ -45,12 +49,21 @@ class Policy:
         True
     """
 
-    def __init__(self, agent: Agent, weights: Any, seed: int = 0, updates_done: Any = 0) -> None:
+    def __init__(
+        self,
+        agent: Agent,
+        weights: Any,
+        seed: int = 0,
+        updates_done: Any = 0,
+        late: LateStates | jax.Array | None = None,
+    ) -> None:
         self.config = agent.config
         self._agent, self._weights = agent, jax.device_put(weights)
         self._seed, self._updates_done = seed, updates_done
+        self._late = late  # Training's late states, until their uncertainties are needed.
         self._step = jax.jit(functools.partial(_step, agent))
         self._estimate = jax.jit(functools.partial(_estimate, agent))
+        self._log_prob = jax.jit(functools.partial(_log_prob, agent))
 
     def act(self, observation: Any, key: jax.Array | None = None, *, mask: Any = None) -> Any:
         """Choose an action.
@@ -100,16 +113,51 @@ class Policy:
         """
         spaces = self._agent.spaces
         features = spaces.flatten(observation)
-        if mask is None and (mask := spaces.mask_of(observation)) is not None:
-            mask |= ~mask.any(axis=-1, keepdims=True)  # A dead end, such as a trapped snake's.
-        mask = self._checked_mask(mask, features)
+        mask = checked_mask(spaces, mask, observation, features.shape[:-1])
         memory = self._checked_memory(memory, features)
         action, memory = self._step(self._weights, memory, features, mask, key)
         is_traced = isinstance(action, jax.core.Tracer)
         return action if is_traced else spaces.actions.to_host(np.array(action))[()], memory
 
+    def log_prob(
+        self, observation: Any, action: Any, memory: Any = None, *, mask: Any = None
+    ) -> jax.Array:
+        """How likely `act` is to sample an action, as for importance weights.
+
+        Args:
+            observation: As for `act`.
+            action: As the environment takes it. Its leading axes broadcast with the observation's.
+            memory: What `step` takes with this observation. A policy with a memory needs it.
+            mask: As for `act`.
+
+        Returns:
+            The log-probability, which is -inf for an action that is barred or outside the space.
+            For a continuous action it is a density in the environment's units, but in a dimension
+            that is at a bound, the mass of all the samples that are clipped onto it.
+
+        Raises:
+            UsageError: For a wrong shape, or a missing or empty mask.
+        """
+        spaces = self._agent.spaces
+        features, shape = spaces.flatten(observation), spaces.actions.shape
+        try:
+            action = jnp.asarray(action, jnp.float32)
+            leading = jnp.broadcast_shapes(
+                features.shape[:-1], action.shape[: action.ndim - len(shape)]
+            )
+            action = spread(action, leading, shape)
+        except (ValueError, TypeError):
+            raise UsageError(
+                f"action must be numbers of shape {list(shape)}, for each observation or for all."
+            ) from None
+        features = spread(features, leading, features.shape[-1:])
+        mask = checked_mask(spaces, mask, observation, leading)
+        return self._log_prob(
+            self._weights, self._checked_memory(memory, features), features, mask, action
+        )
+
     def value(self, observation: Any, memory: Any = None) -> Value:
-        """The discounted return to expect, without any bonus for exploring.
+        """The discounted return to expect, with an `intrinsic_reward` but without optimism's bonus.
 
         Args:
             observation: As for `act`.
@@ -138,13 +186,36 @@ class Policy:
         Raises:
             UsageError: For a wrong shape.
         """
-        return self._estimates(observation, memory).draws
+        return self._estimates(observation, memory)[1]
 
-    def save(self, path: str | Path) -> None:
+    def familiarity(self, observation: Any, memory: Any = None) -> jax.Array:
+        """The share of training's late states at which the critic is at least as uncertain.
+
+        About 1% of states like those are below 0.01. If far more are, the policy is outside what it
+        knows. A high familiarity does not prove the opposite: docs/policies.md says where it fails.
+
+        Args:
+            observation: As for `value`.
+            memory: As for `value`.
+
+        Returns:
+            A number in [0, 1] for each observation.
+
+        Raises:
+            UsageError: For a wrong shape, a critic with one draw, or a policy from before 0.3.
+        """
+        draws = self._estimates(observation, memory)[1]
+        if (fault := self._why_no_familiarity(draws.shape[-1])) is not None:
+            raise UsageError(f"this policy has no familiarity: {fault}")
+        return share_at_least(self._late_uncertainties(), draws.std(axis=-1))
+
+    def save(self, path: str | Path, *, with_value: bool = False) -> None:
         """Write the policy as one file.
 
         Args:
             path: An .npz, which `load` reads without the run, or an .onnx of the greedy actions.
+            with_value: Give an .onnx the outputs value, uncertainty and familiarity too. An .npz
+                holds them anyway.
 
         Raises:
             UsageError: For another suffix, a place that cannot be written, an .npz that holds
@@ -155,26 +226,58 @@ class Policy:
             if path.suffix.lower() == ".npz":
                 write_policy(path, self._stored())
             elif path.suffix.lower() == ".onnx":
-                write_onnx(path, self._agent.feedforward(self._weights), self._agent.spaces)
+                self._export(path, with_value)
             else:
                 raise UsageError(f"cannot tell the format of {path}; end it in .npz or .onnx.")
         except OSError as error:
             raise UsageError(f"cannot write {path}: {error.strerror}.") from None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return revive, (self._stored(), portable(self._agent.parts))
+        return revive, (self._stored(), portable(self._agent._parts))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Policy":
-        return revive(self._stored(), self._agent.parts)
+        return revive(self._stored(), self._agent._parts)
 
     def __repr__(self) -> str:
         return f"<Policy of {self.config.agent} on {self.config.env}, seed {self._seed}>"
 
     def _stored(self) -> StoredPolicy:
         origin = self._seed, int(self._updates_done)
-        return StoredPolicy(self.config, self._agent.spaces, *origin, to_arrays(self._weights))
+        arrays = policy_arrays(self._weights, None)
+        if (late := self._late_uncertainties()) is not None:
+            arrays["late_uncertainties"] = np.array(late)
+        return StoredPolicy(self.config, self._agent.spaces, *origin, arrays)
 
-    def _estimates(self, observation: Any, memory: Any) -> Estimates:
+    def _export(self, path: Path, with_value: bool) -> None:
+        policy, late = self._agent._feedforward(self._weights, with_value=with_value), None
+        if with_value:
+            draws = len((policy.draws or policy.heads)[0][0][0])
+            if (fault := self._why_no_familiarity(draws)) is None:
+                late = np.asarray(self._late_uncertainties())
+            else:
+                warnings.warn(f"{path.name} gets no output familiarity: {fault}", stacklevel=1)
+        write_onnx(path, policy, self._agent.spaces, late)
+
+    def _late_uncertainties(self) -> jax.Array | None:
+        if not isinstance(self._late, LateStates):
+            return self._late
+        late = late_uncertainties(self._agent, self._weights, self._late)
+        if not isinstance(late, jax.core.Tracer):
+            self._late = late
+        return late
+
+    def _why_no_familiarity(self, draws: int) -> str | None:
+        if draws < 2:
+            return "its critic has one draw, and so no uncertainty. Train with agent ensemble."
+        late = self._late_uncertainties()
+        if late is None or (not isinstance(late, jax.core.Tracer) and np.isnan(late).all()):
+            return (
+                "it holds none of training's states, as before its first update or from ecppo 0.2. "
+                "Train it a little more, with resume or init."
+            )
+        return None
+
+    def _estimates(self, observation: Any, memory: Any) -> tuple[jax.Array, jax.Array]:
         features = self._agent.spaces.flatten(observation)
         memory = self._checked_memory(self.initial_memory() if memory is None else memory, features)
         return self._estimate(self._weights, memory, features)
@@ -183,7 +286,7 @@ class Policy:
         first = self.initial_memory()
         try:
             return jax.tree.map(
-                lambda one, given: _spread(given, features, one.shape), first, memory
+                lambda one, given: spread(given, features.shape[:-1], one.shape), first, memory
             )
         except (ValueError, TypeError):
             raise UsageError(
@@ -191,57 +294,38 @@ class Policy:
                 "observations."
             ) from None
 
-    def _checked_mask(self, mask: Any, features: jax.Array) -> jax.Array | None:
-        spaces = self._agent.spaces
-        if mask is None:
-            if spaces.masked:
-                raise UsageError("this policy was trained with action masks; pass mask=... too.")
-            return None
-        if not spaces.masked:
-            raise UsageError("this policy was trained without action_mask, so it takes no mask.")
-        try:
-            allowed = _spread(jnp.asarray(mask) != 0, features, (spaces.actions.size,))
-        except (ValueError, TypeError):
-            raise UsageError(
-                f"mask must have {spaces.actions.size} entries for each observation."
-            ) from None
-        if not isinstance(allowed, jax.core.Tracer):
-            starts = np.cumsum([0, *getattr(spaces.actions, "sizes", ())[:-1]])
-            if not np.logical_or.reduceat(np.asarray(allowed), starts, axis=-1).all():
-                raise UsageError("the mask bars every action of a choice; allow at least one.")
-        return allowed
-
 
 def revive(stored: StoredPolicy, parts: Parts) -> Policy:
     agent = build_agent(stored.config, parts, stored.spaces)
     try:
-        weights = from_arrays(stored.weights, jax.eval_shape(agent.init_weights, jax.random.key(0)))
+        weights = from_arrays(within("weights", stored.arrays), agent._weight_shapes)
     except MismatchError as error:
         raise UsageError(
-            f"{error}; the policy's network or critic has changed since it was trained."
+            f"{error}; its agent, network or critic has changed since the policy was trained."
         ) from None
-    return Policy(agent, weights, stored.seed, stored.updates_done)
+    late: Any = stored.arrays.get("late_uncertainties")
+    if states := within("late_states", stored.arrays):
+        late = LateStates.from_stored(states)
+    return Policy(agent, weights, stored.seed, stored.updates_done, late)
+
+
+def policy_arrays(weights: Any, late: LateStates | None) -> Arrays:
+    """As `StoredPolicy` holds them."""
+    return under("weights", to_arrays(weights)) | under("late_states", to_arrays(late))
 
 
 def portable(parts: Parts) -> Parts:
-    """Acting needs only network and critic. Other parts stay behind unless they pickle whole."""
+    """Acting needs agent, network and critic. Other parts stay behind unless they pickle whole."""
 
     def travels(name: str) -> bool:
         if name == "env" and loses_edits_in_pickle(parts.objects[name]):
             return False
         try:
-            return name in ("network", "critic") or bool(pickle.dumps(parts.objects[name]))
+            return name in ("agent", "network", "critic") or bool(pickle.dumps(parts.objects[name]))
         except Exception:  # Each kind of object refuses in its own way.
             return False
 
     return Parts({name: part for name, part in parts.objects.items() if travels(name)})
-
-
-def _spread(array: jax.Array, features: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-    """`array`, which ends in `shape`, for each observation."""
-    if np.shape(array)[np.ndim(array) - len(shape) :] != shape:
-        raise ValueError
-    return jnp.broadcast_to(array, (*features.shape[:-1], *shape))
 
 
 def _as_rows(tree: Any, leading: tuple[int, ...]) -> Any:
@@ -258,8 +342,15 @@ def _step(agent: Agent, weights: Any, memory: Any, features: jax.Array, mask: An
     return _as_given(agent.act(weights, memory, features, mask, key), leading)
 
 
-def _estimate(agent: Agent, weights: Any, memory: Any, features: jax.Array) -> Estimates:
-    """With the draws along the last axis."""
+def _estimate(agent: Agent, weights: Any, memory: Any, features: jax.Array) -> Any:
     leading = features.shape[:-1]
-    mean, draws = agent.values(weights, *_as_rows((memory, features), leading))
-    return _as_given(Estimates(mean, draws.T), leading)
+    return _as_given(agent.values(weights, *_as_rows((memory, features), leading)), leading)
+
+
+def _log_prob(
+    agent: Agent, weights: Any, memory: Any, features: jax.Array, mask: Any, action: Any
+) -> Any:
+    leading = features.shape[:-1]
+    return _as_given(
+        agent.log_prob(weights, *_as_rows((memory, features, mask, action), leading)), leading
+    )

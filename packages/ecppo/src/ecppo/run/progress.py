@@ -26,7 +26,7 @@ def display(config: Config, backend: dict[str, str]) -> Iterator[Callable[[Resul
     ops = [name.removesuffix("_reason") for name in backend if name.endswith("_reason")]
     choices = ", ".join(f"{op}: {backend[op]}" for op in ops)
     _say("; ".join(filter(None, [choices, backend["layout"]])))
-    for reason in {backend[f"{op}_reason"] for op in ops if backend[op] != "native"}:
+    for reason in dict.fromkeys(backend[f"{op}_reason"] for op in ops if backend[op] != "native"):
         _say(f"reference path: {reason}")
     if not sys.stderr.isatty():
         _say("compiling")

@@ -1,14 +1,15 @@
 """An agent as pure functions, for a user's own `jit`, `scan` and `vmap`."""
 
 import functools
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from ecppo.agents.base import Agent, Metrics, State
-from ecppo.agents.registry import build_agent, with_rates
+from ecppo.agents.base import Agent
+from ecppo.agents.registry import training_agent, with_rates
 from ecppo.config.declaration import convert
 from ecppo.config.parts import split_parts
 from ecppo.config.reading import gather, make_config
@@ -17,6 +18,7 @@ from ecppo.envs.base import Environment
 from ecppo.envs.make import make_environment
 from ecppo.errors import UsageError, suggest
 from ecppo.kernels.backend import default_platform
+from ecppo.learning.state import Metrics, State
 from ecppo.run.compilation import with_quick_keys
 from ecppo.run.policy import Policy
 from ecppo.run.warm_start import first_weights, with_inherited
@@ -30,37 +32,42 @@ class PureAgent:
     """
 
     def __init__(self, agent: Agent, env: Environment) -> None:
-        self.config, self._agent = agent.config, agent
+        self.config, self._agent, self._env = agent.config, agent, env
         self._first_weights = None if agent.config.init is None else first_weights(agent)[0]
-        init = with_quick_keys(agent, functools.partial(agent.init, env))
+        init = with_quick_keys(agent, functools.partial(_init, agent, env))
         update: Any = with_quick_keys(agent, functools.partial(_update, agent, env))
         if default_platform() == "cpu":
             # One seed at a time stays in the cache, and leaves the kernel's store in place.
             update = jax.custom_batching.sequential_vmap(update)
         self._init, self._update = jax.jit(init), jax.jit(update)
 
-    def init(self, key: jax.Array) -> State:
+    def init(self, key: jax.Array, *, env_params: Mapping[str, Any] | None = None) -> State:
         """Initialise the networks and the environments.
 
         Args:
             key: A JAX key. `jax.random.key(n)` starts where `train` starts seed n. With the
                 setting `init`, every key gets the weights that `train` gives seed 0.
+            env_params: As for `update`, for the first reset.
 
         Returns:
             One seed's state. It is a pytree, whose layout is not part of the interface.
         """
         if not jax.dtypes.issubdtype(jnp.asarray(key).dtype, jax.dtypes.prng_key):
             key = jax.random.wrap_key_data(key)
-        state = self._init(key)
+        state = self._init(key, self._env.checked_params(env_params or {}))
         if self._first_weights is None:
             return state
         return state._replace(weights=jax.tree.map(jnp.asarray, self._first_weights))
 
-    def update(self, state: State, **rates: Any) -> tuple[State, Metrics]:
+    def update(
+        self, state: State, *, env_params: Mapping[str, Any] | None = None, **rates: Any
+    ) -> tuple[State, Metrics]:
         """Collect one rollout and learn from it.
 
         Args:
             state: From `init` or the previous update.
+            env_params: Other values for the environment's parameters or attributes, in this update
+                alone. They may be traced.
             **rates: Other values for any rates, such as `learning_rate`. They may be traced. The
                 learning rate is still annealed, and is 0 past the budget, unless the agent was
                 made with `anneal_learning_rate=False`.
@@ -76,7 +83,7 @@ class PureAgent:
             if getattr(self.config, name) is None:
                 raise UsageError(f"this agent was made without {name}; give make a value for it.")
         traced = {name: jnp.float32(_checked(name, value)) for name, value in rates.items()}
-        return self._update(state, traced)
+        return self._update(state, traced, self._env.checked_params(env_params or {}))
 
     def policy(self, state: State, **rates: Any) -> Policy:
         """The policy of one seed's state.
@@ -93,7 +100,7 @@ class PureAgent:
         """
         _require_one_seed(state)
         agent = with_rates(self._agent, {n: _checked(n, value) for n, value in rates.items()})
-        return Policy(agent, state.weights, updates_done=state.update)
+        return Policy(agent, state.weights, updates_done=state.update, late=state.late_states)
 
 
 def make(env: Any = None, *, config: str | Path | None = None, **settings: Any) -> PureAgent:
@@ -127,20 +134,33 @@ def make(env: Any = None, *, config: str | Path | None = None, **settings: Any) 
         )
     labelled, parts = split_parts(with_inherited(gather(env, config, settings)))
     checked = make_config(labelled)
+    if checked.curriculum is not None:
+        raise UsageError(
+            "train's host loop calls a curriculum, and make has none. Give its values to each "
+            "update, as agent.update(state, env_params={...})."
+        )
     environment = make_environment(parts.env(checked), env_options(checked))
     if environment.on_host:
         environment.shutdown()
         raise UsageError(f"{checked.env} runs outside JAX, so it has no pure form; use train.")
-    agent = build_agent(checked, parts, environment.spaces)
-    agent.check()
-    agent.backends()  # Registers the kernels, or says now that they are missing.
+    agent = training_agent(checked, parts, environment)
+    agent._plan.warn_of_plain_jax(checked.backend)
     return PureAgent(agent, environment)
 
 
+def _init(agent: Agent, env: Environment, key: jax.Array, params: dict[str, Any]) -> State:
+    return agent.init(env.with_params(params), key)
+
+
 def _update(
-    agent: Agent, env: Environment, state: State, rates: dict[str, jax.Array]
+    agent: Agent,
+    env: Environment,
+    state: State,
+    rates: dict[str, jax.Array],
+    params: dict[str, Any],
 ) -> tuple[State, Metrics]:
-    return with_rates(agent, rates).update(env, state, jnp.float32(agent.config.updates))
+    budget = jnp.float32(agent.config.updates)
+    return with_rates(agent, rates).update(env.with_params(params), state, budget)
 
 
 def _checked(name: str, value: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ecppo.config.parts import Parts
-from ecppo.config.settings import Config
+from ecppo.config.settings import FilledConfig
 from ecppo.core.spaces import Spaces
 from ecppo.errors import UsageError
 from ecppo.run.policy import Policy, portable, revive
@@ -27,7 +27,7 @@ class Policies:
     spaces: Spaces
     seeds: int
     latest: Callable[[int], Arrays | None]
-    """The weights by a seed's position, or None once training has gone on."""
+    """The arrays of a `StoredPolicy` by a seed's position, or None once training has gone on."""
     best: dict[int, Best]
 
     def detached(self, parts: Parts | None = None) -> "Policies":
@@ -49,7 +49,7 @@ class Result:
     It survives `pickle` and `deepcopy`, and shows a summary and its curve in a notebook.
     """
 
-    config: Config
+    config: FilledConfig
     """The settings, with each one filled in."""
     status: str
     """One of running, finished, and stopped (which can be resumed)."""
@@ -176,7 +176,7 @@ def stored_policy(result: Result, seed: int | None, *, best: bool = False) -> St
                 stacklevel=1,
             )
         return StoredPolicy(
-            result.config, policies.spaces, int(seed), kept.updates_done, kept.weights
+            result.config, policies.spaces, int(seed), kept.updates_done, kept.arrays
         )
     if seed not in usable:
         raise UsageError(
@@ -192,7 +192,7 @@ def stored_policy(result: Result, seed: int | None, *, best: bool = False) -> St
     return StoredPolicy(result.config, policies.spaces, int(seed), result.updates_done, weights)
 
 
-def result_of(config: Config, history: History, **others: Any) -> Result:
+def result_of(config: FilledConfig, history: History, **others: Any) -> Result:
     steps = history.updates_done * config.batch_size * config.seeds
     return Result(
         config=config,

@@ -7,12 +7,26 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ecppo.agents.base import Agent, State
+from ecppo.agents.base import Agent
 from ecppo.errors import UsageError
 from ecppo.kernels.backend import threads_per_call
+from ecppo.learning.state import State
 from ecppo.run.compilation import MAX_CHUNK, Program, rates_of
 from ecppo.run.layout import Layout
-from ecppo.store.arrays import Arrays, MismatchError, from_arrays, is_key, to_arrays, under, within
+from ecppo.run.policy import policy_arrays
+from ecppo.store.arrays import (
+    Arrays,
+    MismatchError,
+    from_arrays,
+    is_key,
+    to_arrays,
+    under,
+    within,
+    zeros_for,
+)
+
+_Stage = tuple[float, dict[str, Any]]
+"""A share of the budget, and the curriculum's values for it."""
 
 
 class Seeds:
@@ -20,6 +34,7 @@ class Seeds:
 
     def __init__(self, agent: Agent, program: Program, layout: Layout) -> None:
         self._agent, self._env, self._layout = agent, program.env, layout
+        self._program = program
         self._rates = rates_of(agent.config)
         self._executables = [program.executables(group) for group in layout.groups]
         self._states: list[State] = []
@@ -28,7 +43,9 @@ class Seeds:
         """With `weights` for each seed in place of untrained ones."""
         for group, executables in zip(self._layout.groups, self._executables, strict=True):
             ids = np.array(group.positions, np.uint32) + np.uint32(self._agent.config.seed)
-            state = jax.block_until_ready(executables.init(ids, self._rates))
+            state = jax.block_until_ready(
+                executables.init(ids, self._rates, self._program.first_params)
+            )
             self._env.raise_pending()
             if weights is not None:
                 own = _stack([weights[position] for position in group.positions])
@@ -38,12 +55,14 @@ class Seeds:
     def restore(self, arrays: Arrays) -> None:
         for group, executables in zip(self._layout.groups, self._executables, strict=True):
             own = within("state", arrays, slice(group.positions.start, group.positions.stop))
+            if not within("late_states", own):  # Formats 1 and 2 kept none.
+                own |= under("late_states", zeros_for(executables.state_shapes.late_states))
             try:
                 state = from_arrays(own, executables.state_shapes)
             except MismatchError as error:
                 raise UsageError(
-                    f"the checkpoint does not fit this run: {error}. Its settings, environment, "
-                    "network, critic or optimiser has changed since it was trained."
+                    f"the checkpoint does not fit this run: {error}. Its settings, or a part "
+                    "such as its network or optimiser, has changed since it was trained."
                 ) from None
             if self._env.on_host:
                 snapshot = within(f"host/{group.positions.start}", arrays)
@@ -61,25 +80,42 @@ class Seeds:
         return arrays
 
     def weights(self, position: int) -> Any:
-        """A copy, since the next chunk reuses the state's memory."""
-        groups = self._layout.groups
-        number = next(n for n, group in enumerate(groups) if position in group.positions)
-        return _pick(self._states[number].weights, position - groups[number].positions.start)
+        return self._of_seed(position, "weights")
 
-    def advance(self, updates: int) -> np.ndarray:
-        """Train every seed for `updates` more, and give the metrics [seeds, updates, metrics]."""
+    def policy_arrays(self, position: int) -> Arrays:
+        return policy_arrays(self.weights(position), self._of_seed(position, "late_states"))
+
+    def stages(self, first: int, count: int) -> list[_Stage] | None:
+        """What the curriculum, if there is one, sets for these updates."""
+        if (curriculum := self._program.curriculum) is None:
+            return None
+        shares = (update / self._agent.config.updates for update in range(first, first + count))
+        return [(spent, curriculum(spent)) for spent in shares]
+
+    def advance(self, updates: int, stages: list[_Stage] | None) -> Arrays:
+        """Train every seed for `updates` more, and give each metric [seeds, updates]."""
         groups, threads = len(self._states), self._layout.threads
         # Three seeds keep two threads busy if each seed's work comes in two pieces.
         pieces = max(min(threads, updates) if groups % threads else 1, -(-updates // MAX_CHUNK))
         tasks: list[list[Future[np.ndarray]]] = [[] for _ in range(groups)]
         with threads_per_call(self._layout.cores_per_seed), ThreadPoolExecutor(threads) as pool:
             for piece in np.array_split(np.arange(updates), pieces):
+                own = stages and [stages[update] for update in piece]
                 for number, earlier in enumerate(tasks):
                     earlier.append(
-                        pool.submit(self._advance_group, number, len(piece), earlier[-1:])
+                        pool.submit(self._advance_group, number, len(piece), own, earlier[-1:])
                     )
         self._env.raise_pending()
-        return np.concatenate([np.hstack([task.result() for task in own]) for own in tasks])
+        table = np.concatenate([np.hstack([task.result() for task in own]) for own in tasks])
+        return {name: table[..., n] for n, name in enumerate(self._program.metric_names)}
+
+    def _of_seed(self, position: int, field: str) -> Any:
+        """A copy, since the next chunk reuses the state's memory."""
+        groups = self._layout.groups
+        number = next(n for n, group in enumerate(groups) if position in group.positions)
+        return _pick(
+            getattr(self._states[number], field), position - groups[number].positions.start
+        )
 
     def _reattach(self, state: State, snapshot: Arrays) -> State:
         """Bring one seed's copies of a host environment back, or else start new episodes."""
@@ -87,13 +123,23 @@ class Seeds:
         return state if fresh is None else self._agent.restart_episodes(state, *fresh)
 
     def _advance_group(
-        self, number: int, count: int, after: list[Future[np.ndarray]]
+        self, number: int, count: int, stages: list[_Stage] | None, after: list[Future[np.ndarray]]
     ) -> np.ndarray:
         for task in after:
             task.result()
-        advance = self._executables[number].advance
-        self._states[number], metrics = advance(self._states[number], self._rates, np.int32(count))
-        return np.asarray(metrics)[:, :count]
+        if stages is None:
+            return self._call(number, {}, count)
+        rows = []
+        for spent, values in stages:
+            if self._env.on_host:
+                self._env.enter_stage(_pick(self._states[number].env, 0), spent, values)
+            rows.append(self._call(number, {} if self._env.on_host else values, 1))
+        return np.hstack(rows)
+
+    def _call(self, number: int, params: dict[str, Any], count: int) -> np.ndarray:
+        advance, state = self._executables[number].advance, self._states[number]
+        self._states[number], metrics = advance(state, self._rates, params, np.int32(count))
+        return np.asarray(metrics)[:, :count, : len(self._program.metric_names)]
 
 
 def _pick(tree: Any, seed: int) -> Any:

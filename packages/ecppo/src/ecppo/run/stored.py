@@ -13,7 +13,7 @@ from ecppo.errors import UsageError
 from ecppo.run.policy import Policy, revive
 from ecppo.run.results import Policies, Result, result_of, stored_policy
 from ecppo.store import checkpoint, records
-from ecppo.store.arrays import Arrays, under, within
+from ecppo.store.arrays import Arrays, within
 from ecppo.store.history import History
 from ecppo.store.policy_file import StoredPolicy, read_policy
 
@@ -27,7 +27,7 @@ class StoredRun:
             self.spaces = Spaces.from_json(self.record["spaces"])
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise records.damaged(self.folder / records.RUN_FILE, error) from None
-        self.parts = _passed_again(self.config, parts)
+        self.parts = passed_again(self.config, parts)
 
     def read_checkpoint(self, *, set_aside_damaged: bool = False) -> Arrays | None:
         path = self.folder / checkpoint.LATEST
@@ -50,15 +50,12 @@ class StoredRun:
             raise UsageError(f"{self.folder} has no checkpoint yet; `ecppo resume` continues it.")
         return self.result_from(arrays)
 
-    def history_from(self, arrays: Arrays) -> History:
-        history = History(self.config)
-        history.restore(arrays)
-        return history
-
     def result_from(self, arrays: Arrays) -> Result:
-        history = self.history_from(arrays)
-        weights = under("weights", within("state/weights", arrays))
-        latest = functools.partial(within, "weights", weights)
+        history = History.restored(self.config, arrays)
+        kept = {
+            n: a for n, a in arrays.items() if n.startswith(("state/weights", "state/late_states/"))
+        }
+        latest = functools.partial(within, "state", kept)
         return result_of(
             self.config,
             history,
@@ -79,7 +76,7 @@ def load(
         folder: A run's folder, or a file that `Policy.save` wrote.
         seed: Which of a run's seeds; by default the first that has a policy.
         best: Take the policy with the seed's highest evaluation, not that of the last checkpoint.
-        **parts: A `network` or `critic` that `train` got as an object must be passed again.
+        **parts: An `agent`, `network` or `critic` that was an object must be passed again.
 
     Returns:
         The policy.
@@ -94,7 +91,7 @@ def load(
         'Catch-bsuite'
     """
     stored = read_stored_policy(Path(folder).expanduser(), seed, best=best)
-    return revive(stored, _passed_again(stored.config, parts))
+    return revive(stored, passed_again(stored.config, parts))
 
 
 def read_stored_policy(path: Path, seed: int | None, *, best: bool) -> StoredPolicy:
@@ -115,7 +112,7 @@ def is_policy_file(path: Path) -> bool:
     return path.is_file()
 
 
-def _passed_again(config: Config, parts: Mapping[str, Any]) -> Parts:
+def passed_again(config: Config, parts: Mapping[str, Any]) -> Parts:
     for name in parts:
         if name not in PARTS or not is_own(config, name):
             raise UsageError(

@@ -7,7 +7,7 @@ from typing import Any
 
 from ecppo.config.parts import split_parts
 from ecppo.config.reading import gather, make_config
-from ecppo.config.settings import Config
+from ecppo.config.settings import Config, FilledConfig
 from ecppo.errors import UsageError
 from ecppo.run.compilation import Program, program_for
 from ecppo.run.driver import Driver
@@ -16,6 +16,7 @@ from ecppo.run.stored import StoredRun
 from ecppo.run.warm_start import with_inherited
 from ecppo.store import records, tables
 from ecppo.store.folder import locked, require_tensorboard, require_unused
+from ecppo.store.history import History
 
 
 def train(
@@ -36,8 +37,7 @@ def train(
         config: A TOML file of settings, which those given here override.
         progress: Whether to show progress on stderr.
         callback: Gets the `Result` so far about once a second. Returning True stops the run.
-        **settings: Fields of `Config`. `network`, `optimizer`, `critic` and `schedule` may also be
-            objects.
+        **settings: Fields of `Config`. Those that take `module:name` take the object too.
 
     Returns:
         The metrics and policies of all seeds.
@@ -104,7 +104,11 @@ def require_startable(config: Config, path: Path | None) -> None:
 
 
 def start(
-    config: Config, program: Program, path: Path | None, progress: bool, callback: Callback | None
+    config: FilledConfig,
+    program: Program,
+    path: Path | None,
+    progress: bool,
+    callback: Callback | None,
 ) -> Result:
     driver = Driver(config, program, path)
     if path is None:
@@ -122,12 +126,12 @@ def carry_on(
     steps: float | None = None,
 ) -> Result:
     config, earlier_steps = run.config, run.record["earlier_steps"]
-    if steps is not None and (extended := _extended(config, steps)).updates > config.updates:
-        config, earlier_steps = extended, [*earlier_steps, config.steps]
+    if steps is not None and (longer := extended(config, steps)).updates > config.updates:
+        config, earlier_steps = longer, [*earlier_steps, config.steps]
     with locked(run.folder):
         saved = run.read_checkpoint(set_aside_damaged=True)
         if saved is not None and run.record["status"] == "finished" and config is run.config:
-            history = run.history_from(saved)
+            history = History.restored(config, saved)
             if history.updates_done == run.record["updates_done"]:
                 tables.rewrite_tables(run.folder, config, history)
                 return run.result_from(saved)
@@ -138,14 +142,14 @@ def carry_on(
         return driver.run(progress=progress, callback=callback)
 
 
-def _extended(config: Config, steps: float) -> Config:
-    extended = make_config(dataclasses.asdict(config) | {"steps": steps}, stored=True)
-    if extended.updates < config.updates:
+def extended(config: Config, steps: float) -> FilledConfig:
+    longer = make_config(dataclasses.asdict(config) | {"steps": steps}, stored=True)
+    if longer.updates < config.updates:
         raise UsageError(
             f"steps is the total budget, and can only grow: give {config.steps:,} or more, not "
-            f"{extended.steps:,}."
+            f"{longer.steps:,}."
         )
-    return extended
+    return longer
 
 
 def _warn_of_changes(record: dict[str, Any], backend: dict[str, str]) -> None:
@@ -153,6 +157,8 @@ def _warn_of_changes(record: dict[str, Any], backend: dict[str, str]) -> None:
     names = ["platform", "objective", "network", "ecppo", "jaxlib", "gymnax"]
     if (backend["platform"], backend.get("network")) == ("cpu", "reference"):
         names.append("cores")  # XLA splits its sums among them.
+    if "update" in before:  # Format 2 did not record it.
+        names.append("update")
     changes = [
         f"{n} {before.get(n)} is now {now.get(n)}" for n in names if before.get(n) != now.get(n)
     ]

@@ -5,15 +5,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import jax
-
 from ecppo.agents.base import Agent
 from ecppo.config.declaration import convert
 from ecppo.config.settings import SETTINGS
 from ecppo.errors import UsageError
 from ecppo.run.results import seeds_with_policy, stored_policy
 from ecppo.run.stored import StoredRun, is_policy_file
-from ecppo.store.arrays import MismatchError, from_arrays
+from ecppo.store.arrays import MismatchError, from_arrays, within
 from ecppo.store.policy_file import StoredPolicy, read_policy
 
 _SHAPING = [name for name, field in SETTINGS.items() if field.metadata["shapes_policy"]]
@@ -34,11 +32,11 @@ def with_inherited(settings: Mapping[str, Any]) -> dict[str, Any]:
 def first_weights(agent: Agent) -> list[Any]:
     """For each seed, the weights of `init`'s seed of that number, or else of its seeds in turn."""
     config = agent.config
-    assert config.init is not None
-    sources = _policies(Path(config.init).expanduser())
-    shapes = jax.eval_shape(agent.init_weights, jax.random.key(0))
+    sources, shapes = _policies(Path(str(config.init)).expanduser()), agent._weight_shapes
     try:
-        weights = {source.seed: from_arrays(source.weights, shapes) for source in sources}
+        weights = {
+            source.seed: from_arrays(within("weights", source.arrays), shapes) for source in sources
+        }
     except MismatchError as error:
         causes = _differences(sources[0], agent) or "another observation or action space"
         raise UsageError(

@@ -37,6 +37,11 @@ def from_arrays(arrays: Arrays, like: Any) -> Any:
     return jax.tree.unflatten(structure, leaves)
 
 
+def zeros_for(like: Any) -> Arrays:
+    """The arrays of a pytree of zeros with the shapes of `like`."""
+    return to_arrays(jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), like))
+
+
 def under(prefix: str, arrays: Arrays) -> Arrays:
     return {f"{prefix}/{name}": array for name, array in arrays.items()}
 

@@ -1,27 +1,43 @@
 """What a run has measured so far."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from ecppo.agents.registry import agent_class
 from ecppo.config.settings import Config
 from ecppo.store.arrays import Arrays, under, within
 
+_FIRST_COLUMNS = (
+    *("episode_return", "last_return", "uncertainty", "clip_scale", "clip_fraction", "approx_kl"),
+    *("entropy", "policy_loss", "value_loss", "explained_variance", "episodes", "bonus"),
+    *("bonus_gate", "optimizer_steps"),
+)
+
+
+def in_column_order(names: Iterable[str], config: Config) -> tuple[str, ...]:
+    """The built-in metrics in their fixed order, then those of `log_info`, and then a user's."""
+    known, names = [*_FIRST_COLUMNS, *(f"info/{name}" for name in config.log_info)], set(names)
+    return *(name for name in known if name in names), *sorted(names.difference(known))
+
+
+def must_be_finite(name: str) -> bool:
+    """Whether a seed has failed once this metric is not finite."""
+    return name in ("last_return", "loss") or (name.endswith("_loss") and "/" not in name)
+
 
 class Best(NamedTuple):
-    """The weights that gave a seed its highest evaluation."""
+    """The policy that gave a seed its highest evaluation."""
 
     mean_return: float
     updates_done: int
-    weights: Arrays
+    arrays: Arrays
+    """As `StoredPolicy` holds them."""
 
 
 class History:
-    def __init__(self, config: Config) -> None:
-        agent = agent_class(config)
-        self.names = agent.metric_names(config)
-        self._must_be_finite = [self.names.index(name) for name in agent.must_be_finite]
+    def __init__(self, config: Config, names: Iterable[str]) -> None:
+        self.names = in_column_order(names, config)
         self._seeds = config.seed_ids
         self.table = np.full((config.seeds, config.updates, len(self.names)), np.nan, np.float32)
         self.updates_done = 0
@@ -37,12 +53,21 @@ class History:
     def metrics(self) -> dict[str, np.ndarray]:
         return {name: self.table[:, : self.updates_done, i] for i, name in enumerate(self.names)}
 
-    def extend(self, rows: np.ndarray) -> None:
-        """Add [seeds, updates, metrics]. What a seed reports after failing is left out."""
+    def extend(self, metrics: Arrays, failures: np.ndarray | None = None) -> None:
+        """Add [seeds, updates] of some metrics. What a seed reports after failing is left out.
+
+        Stored `failures`, rows of a seed and an update, hold in place of what the metrics say: a
+        loss that a user's agent began to report later is empty before, and no failure.
+        """
         first = self.updates_done
-        self.updates_done += rows.shape[1]
-        self.table[:, first : self.updates_done] = rows
-        broken = ~np.isfinite(rows[..., self._must_be_finite]).all(axis=-1)
+        self.updates_done += metrics["episodes"].shape[1]
+        for name, values in metrics.items():
+            self.table[:, first : self.updates_done, self.names.index(name)] = values
+        if failures is not None:
+            self.failures = dict(failures.tolist())
+            return
+        watched = [values for name, values in metrics.items() if must_be_finite(name)]
+        broken = np.asarray(~np.isfinite(watched).all(axis=0))
         for position in np.flatnonzero(broken.any(axis=1)):
             seed = self._seeds[position]
             failed_at = self.failures.setdefault(seed, first + int(broken[position].argmax()))
@@ -57,24 +82,28 @@ class History:
             **under("metrics", self.metrics),
             "evaluations/updates": np.array(list(self.evaluations), np.int64),
             "evaluations/returns": np.array(list(self.evaluations.values()), np.float32),
+            "failures": np.array(list(self.failures.items()), np.int64).reshape(-1, 2),
             "train_seconds": np.array(self.train_seconds),
         }
         for seed, best in self.best.items():
             arrays[f"best/{seed}/return"] = np.array(best.mean_return)
             arrays[f"best/{seed}/updates"] = np.array(best.updates_done)
-            arrays |= under(f"best/{seed}/weights", best.weights)
+            arrays |= under(f"best/{seed}", best.arrays)
         return arrays
 
-    def restore(self, arrays: Arrays) -> None:
-        """A metric that the checkpoint predates stays empty."""
-        metrics = within("metrics", arrays)
-        empty = np.full_like(metrics["episodes"], np.nan)
-        self.extend(np.stack([metrics.get(name, empty) for name in self.names], axis=-1))
+    @staticmethod
+    def restored(config: Config, arrays: Arrays, names: Iterable[str] = ()) -> "History":
+        """Of a checkpoint. Any of `names` that it predates stays empty."""
+        history = History(config, [*names, *within("metrics", arrays)])
+        history._restore(arrays)
+        return history
+
+    def _restore(self, arrays: Arrays) -> None:
+        self.extend(within("metrics", arrays), arrays.get("failures"))
         updates, returns = arrays["evaluations/updates"].tolist(), arrays["evaluations/returns"]
         self.evaluations = dict(zip(updates, returns, strict=True))
         self.train_seconds = float(arrays["train_seconds"])
         for seed in self._seeds:
             if f"best/{seed}/return" in arrays:
                 own = within(f"best/{seed}", arrays)
-                weights = within("weights", own)
-                self.best[seed] = Best(float(own["return"]), int(own["updates"]), weights)
+                self.best[seed] = Best(float(own.pop("return")), int(own.pop("updates")), own)

@@ -11,7 +11,7 @@ from ecppo.envs.names import canonical_name
 from ecppo.errors import UsageError
 from ecppo.store.arrays import Arrays
 
-RUN_FORMAT = 2
+RUN_FORMAT = 3
 """Of run.json and of checkpoints."""
 
 Data = TypeVar("Data")
@@ -63,17 +63,25 @@ def inherit(requested: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str
 
 
 def upgrade_record(record: dict[str, Any], path: Path) -> dict[str, Any]:
-    return migrate(record, record["format_version"], {1: _record_1_to_2}, path)
+    return migrate(record, record["format_version"], {1: _record_1_to_2, 2: _record_2_to_3}, path)
 
 
 def upgrade_checkpoint(arrays: Arrays, settings: Mapping[str, Any], path: Path) -> Arrays:
     """`settings` are the run's."""
-    steps = {1: functools.partial(_checkpoint_1_to_2, own_optimizer=bool(settings["optimizer"]))}
+    steps: dict[int, Callable[[Arrays], Arrays]] = {
+        1: functools.partial(_checkpoint_1_to_2, own_optimizer=bool(settings["optimizer"])),
+        2: dict,  # Format 3 only adds arrays, and a run can go on without them.
+    }
     return migrate(arrays, arrays["format_version"].tolist(), steps, path)
 
 
 def _record_1_to_2(record: dict[str, Any]) -> dict[str, Any]:
     return record | {"format_version": 2, "earlier_steps": []}
+
+
+def _record_2_to_3(record: dict[str, Any]) -> dict[str, Any]:
+    """Format 3 has more settings, whose defaults do nothing."""
+    return record | {"format_version": 3}
 
 
 def _checkpoint_1_to_2(arrays: Arrays, *, own_optimizer: bool) -> Arrays:

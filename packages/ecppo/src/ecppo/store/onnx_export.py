@@ -1,13 +1,12 @@
-"""A policy's greedy actions as an ONNX model, from raw observations to legal actions."""
+"""A policy as an ONNX model, from raw observations to legal greedy actions, and to values."""
 
 import math
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
-from ecppo.agents.base import Feedforward
+from ecppo.agents.base import Feedforward, Stack
 from ecppo.core.distributions import Categorical, Distribution, Gaussian
 from ecppo.core.spaces import Spaces
 from ecppo.errors import UsageError
@@ -41,7 +40,8 @@ class _Graph:
         return name
 
 
-def write_onnx(path: Path, actor: Feedforward, spaces: Spaces) -> None:
+def write_onnx(path: Path, policy: Feedforward, spaces: Spaces, late: np.ndarray | None) -> None:
+    """With values if `policy` has heads, and with familiarity if there are `late` uncertainties."""
     try:
         import onnx
     except ImportError:
@@ -49,16 +49,20 @@ def write_onnx(path: Path, actor: Feedforward, spaces: Spaces) -> None:
     helper, graph = onnx.helper, _Graph(onnx)
     raw_size, features = _encode(graph, spaces)
     inputs = [helper.make_tensor_value_info("observation", _FLOAT, ["batch", raw_size])]
-    outputs = _forward(graph, actor, features)
+    features = _standardise(graph, policy, features)
+    outputs = _forward(graph, policy.actor, 0, policy.activation, features)
     if spaces.masked:
         shape: list[str | int] = ["batch", spaces.actions.size]
         inputs.append(helper.make_tensor_value_info("mask", onnx.TensorProto.BOOL, shape))
         outputs = graph.add("Where", "mask", outputs, -np.inf)
     actions, kind, action_shape = _choose(graph, spaces.actions, outputs)
     graph.add("Reshape", actions, [-1, *action_shape], name="action")
-    action = helper.make_tensor_value_info("action", kind, ["batch", *action_shape])
+    results = [helper.make_tensor_value_info("action", kind, ["batch", *action_shape])]
+    if policy.heads:
+        names = _estimate(graph, policy, features, late)
+        results += [helper.make_tensor_value_info(name, _FLOAT, ["batch"]) for name in names]
     model = helper.make_model(
-        helper.make_graph(graph.nodes, "policy", inputs, [action], graph.constants),
+        helper.make_graph(graph.nodes, "policy", inputs, results, graph.constants),
         opset_imports=[helper.make_opsetid("", _OPSET)],
         ir_version=_IR_VERSION,
         producer_name="ecppo",
@@ -70,13 +74,11 @@ def write_onnx(path: Path, actor: Feedforward, spaces: Spaces) -> None:
 
 def _encode(graph: _Graph, spaces: Spaces) -> tuple[int, str]:
     """The size of a raw observation, and its features, with discrete parts one-hot."""
-    whole = {"": [[spaces.categories, spaces.first_category]]} if spaces.categories else {}
-    discrete = whole | spaces.one_hot
-    parts = jax.tree.leaves_with_path(spaces.shapes, lambda node: isinstance(node, list))
+    discrete = spaces.integer_ranges()
     columns: list[tuple[int, float]] = []  # Each feature's source, and its category or NaN.
     size = 0
-    for path, shape in parts:
-        ranges = discrete.get("".join(f"/{entry.key}" for entry in path))
+    for path, shape in spaces.shapes_by_path().items():
+        ranges = discrete.get(path)
         if ranges is None:
             columns += [(size + place, np.nan) for place in range(math.prod(shape))]
         else:
@@ -91,12 +93,45 @@ def _encode(graph: _Graph, spaces: Spaces) -> tuple[int, str]:
     return size, graph.add("Where", graph.add("IsNaN", categories), spread, hot)
 
 
-def _forward(graph: _Graph, actor: Feedforward, features: str) -> str:
-    hidden = graph.add("Mul", graph.add("Sub", features, actor.shift), actor.scale)
-    hidden = graph.add("Min", graph.add("Max", hidden, -actor.limit), actor.limit)
-    for kernel, bias in actor.layers[:-1]:  # ONNX's LeakyRelu has our slope, 0.01, by default.
-        hidden = graph.add(_ACTIVATIONS[actor.activation], graph.add("Gemm", hidden, kernel, bias))
-    return graph.add("Gemm", hidden, *actor.layers[-1])
+def _standardise(graph: _Graph, policy: Feedforward, features: str) -> str:
+    scaled = graph.add("Mul", graph.add("Sub", features, policy.shift), policy.scale)
+    return graph.add("Min", graph.add("Max", scaled, -policy.limit), policy.limit)
+
+
+def _forward(graph: _Graph, stack: Stack, member: int, activation: str, hidden: str) -> str:
+    *layers, last = ((kernels[member], biases[member]) for kernels, biases in stack)
+    for kernel, bias in layers:  # ONNX's LeakyRelu has our slope, 0.01, by default.
+        hidden = graph.add(_ACTIVATIONS[activation], graph.add("Gemm", hidden, kernel, bias))
+    return graph.add("Gemm", hidden, *last)
+
+
+def _estimate(
+    graph: _Graph, policy: Feedforward, features: str, late: np.ndarray | None
+) -> list[str]:
+    """Adds the outputs about values, and gives their names."""
+
+    def columns(stacks: list[Stack]) -> str:
+        members = [
+            graph.add(
+                "Sum", *(_forward(graph, stack, n, policy.activation, features) for stack in stacks)
+            )
+            for n in range(len(stacks[0][0][0]))
+        ]
+        return graph.add("Concat", *members, axis=1)
+
+    def mean(rows: str, name: str = "") -> str:
+        return graph.add("ReduceMean", rows, axes=[1], keepdims=0, name=name)
+
+    heads = columns(policy.heads)
+    draws = columns(policy.draws) if policy.draws else heads
+    centred = graph.add("Sub", draws, graph.add("ReduceMean", draws, axes=[1]))
+    variance = mean(graph.add("Mul", centred, centred))
+    names = [mean(heads, "value"), graph.add("Sqrt", variance, name="uncertainty")]
+    if late is None:
+        return names
+    column = graph.add("Unsqueeze", "uncertainty", [1])
+    at_least = graph.add("GreaterOrEqual", late[~np.isnan(late)], column)
+    return [*names, mean(graph.add("Cast", at_least, to=_FLOAT), "familiarity")]
 
 
 def _choose(graph: _Graph, actions: Distribution, outputs: str) -> tuple[str, int, tuple[int, ...]]:

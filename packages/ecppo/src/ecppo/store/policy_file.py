@@ -2,28 +2,31 @@
 
 import dataclasses
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from ecppo.config.reading import make_config
-from ecppo.config.settings import Config
+from ecppo.config.settings import FilledConfig
 from ecppo.core.spaces import Spaces
 from ecppo.errors import UsageError
 from ecppo.files import write_atomically
-from ecppo.store.arrays import Arrays, read_archive, under, within, write_archive
+from ecppo.store.arrays import Arrays, read_archive, write_archive
 from ecppo.store.migrations import migrate, upgrade_settings
 
-POLICY_FORMAT = 1
+POLICY_FORMAT = 2
+_MIGRATIONS: dict[int, Callable[[Arrays], Arrays]] = {1: dict}  # Format 2 adds late_uncertainties.
 
 
 class StoredPolicy(NamedTuple):
-    config: Config
+    config: FilledConfig
     spaces: Spaces
     seed: int
     updates_done: int
-    weights: Arrays
+    arrays: Arrays
+    """weights/..., and for familiarity either late_states/... or their late_uncertainties."""
 
 
 def write_policy(path: Path, policy: StoredPolicy) -> None:
@@ -35,7 +38,7 @@ def write_policy(path: Path, policy: StoredPolicy) -> None:
         "seed": policy.seed,
         "updates_done": policy.updates_done,
     }
-    arrays = {"policy": np.array(json.dumps(header).encode())} | under("weights", policy.weights)
+    arrays = {"policy": np.array(json.dumps(header).encode())} | policy.arrays
     with write_atomically(path) as file:
         write_archive(file, POLICY_FORMAT, arrays)
 
@@ -47,12 +50,12 @@ def read_policy(path: Path) -> StoredPolicy:
             f"{path} is damaged, or is not a policy file. Name a run's folder, or an .npz that "
             "`ecppo export` or `policy.save` wrote."
         )
-    arrays = migrate(arrays, arrays["format_version"].tolist(), {}, path)
+    arrays = migrate(arrays, arrays["format_version"].tolist(), _MIGRATIONS, path)
     header = json.loads(arrays["policy"].item())
     return StoredPolicy(
         make_config(upgrade_settings(header["config"]), stored=True),
         Spaces.from_json(header["spaces"]),
         header["seed"],
         header["updates_done"],
-        within("weights", arrays),
+        {name: array for name, array in arrays.items() if name.startswith(("weights", "late_"))},
     )

@@ -8,7 +8,6 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from ecppo.agents.registry import agent_class
 from ecppo.config.settings import Config
 from ecppo.errors import UsageError
 from ecppo.files import write_atomically
@@ -35,15 +34,14 @@ def append_to_tables(folder: Path, config: Config, history: History, first: int)
 
 
 def read_metrics(folder: Path, config: Config) -> dict[str, np.ndarray]:
-    """metrics.csv as [seeds, updates] arrays, NaN where empty. It may still be being written.
-
-    A metric that the file predates stays empty.
-    """
-    path, names = folder / METRICS_FILE, agent_class(config).metric_names(config)
-    table = np.full((config.seeds, config.updates, len(names)), np.nan, np.float32)
+    """metrics.csv as [seeds, updates] arrays, NaN where empty. It may still be being written."""
+    path = folder / METRICS_FILE
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         reader = csv.DictReader(line for line in file if line.endswith("\n"))
         try:
+            header = ["episode_return", *(reader.fieldnames or ())]
+            names = [name for name in dict.fromkeys(header) if name and name not in _KEYS]
+            table = np.full((config.seeds, config.updates, len(names)), np.nan, np.float32)
             for row in reader:
                 cell = config.seed_ids.index(int(row["seed"])), int(row["update"])
                 table[cell] = [float(row.get(name) or "nan") for name in names]

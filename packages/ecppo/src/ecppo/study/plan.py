@@ -9,7 +9,7 @@ from typing import Any
 
 from ecppo.config.presets import AGENTS
 from ecppo.config.reading import make_config, merge
-from ecppo.config.settings import INCIDENTAL, Config
+from ecppo.config.settings import INCIDENTAL, Config, FilledConfig
 from ecppo.envs.names import canonical_name
 from ecppo.errors import UsageError, suggest
 from ecppo.run.warm_start import with_inherited
@@ -27,7 +27,7 @@ class Cell:
 
     env: str
     agent: str
-    config: Config
+    config: FilledConfig
     agent_settings: dict[str, Any]
     """What the agent's name stands for on every environment."""
     requested: dict[str, Any]
@@ -148,7 +148,7 @@ def _agent_settings(name: str, own: dict[str, Any]) -> dict[str, Any]:
         raise UsageError(f"agents.{name} cannot set env; limit it with envs = [...].")
     if "agent" in own:
         return own
-    if name in AGENTS:
+    if name in AGENTS or ":" in name:
         return {"agent": name, **own}
     if match := _PPO_WITH_CLIP.fullmatch(name):
         return {"agent": "ppo", "clip": float(match[1]), **own}

@@ -11,9 +11,9 @@ import filelock
 import numpy as np
 
 from ecppo.config.parts import Parts
-from ecppo.config.settings import RATES, SETTINGS, Config
+from ecppo.config.settings import FilledConfig
 from ecppo.errors import UsageError
-from ecppo.run.compilation import Program, program_for
+from ecppo.run.compilation import Program, program_for, program_key
 from ecppo.run.results import Callback, Result
 from ecppo.run.stored import StoredRun
 from ecppo.run.training import carry_on, require_startable, start
@@ -32,7 +32,7 @@ class Unit:
     folder: Path
 
     @property
-    def config(self) -> Config:
+    def config(self) -> FilledConfig:
         """Units run side by side, so each takes one thread unless the plan says otherwise."""
         config = self.cell.config
         return dataclasses.replace(
@@ -50,9 +50,7 @@ class Unit:
     @property
     def program(self) -> str:
         """Equal for units that share a compiled program."""
-        config = self.cell.config
-        sizes = [getattr(config, n) for n, f in SETTINGS.items() if f.metadata["role"] == "size"]
-        return repr([config.agent, sizes, [getattr(config, rate) is None for rate in RATES]])
+        return program_key(self.cell.config)
 
     def steps(self, updates: int | None = None) -> int:
         """Environment steps over all seeds, after so many updates or at the end."""
@@ -88,7 +86,7 @@ def holds_run(folder: Path) -> bool:
 
 
 def train_or_resume(
-    config: Config,
+    config: FilledConfig,
     parts: Parts,
     folder: Path | None,
     program: Program | None = None,

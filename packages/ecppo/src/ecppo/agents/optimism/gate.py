@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from ecppo.agents.episodes import Outcome
+from ecppo.learning.episodes import Outcome
 
 # Two returns are the same if they differ by less than this share of the range of all returns.
 _SAME = 0.02
@@ -38,7 +38,7 @@ class Gate(NamedTuple):
     stalled: jax.Array
     """Updates since `best` or `best_mean` last rose."""
 
-    def stored_as(self) -> dict[str, Any]:
+    def _stored_as(self) -> dict[str, Any]:
         return {
             "stuck": self.stuck,
             "ended": self.ended,

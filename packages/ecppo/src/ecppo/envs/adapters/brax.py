@@ -37,9 +37,10 @@ class Adapter(JaxEnvironment):
         for name in options.params.keys() - {LIMIT}:
             raise UsageError(f"env_params has no field {name!r}. {suggest(name, [LIMIT])}")
         self.env = env
-        self.limit = {LIMIT: DEFAULT_LIMIT, **(params or {}), **options.params}[LIMIT]
-        if not isinstance(self.limit, int | float) or not 1 <= self.limit < 2**31:
-            raise UsageError(f"{LIMIT} must be a number from 1 to 2^31 - 1, not {self.limit!r}.")
+        limit = {LIMIT: DEFAULT_LIMIT, **(params or {}), **options.params}[LIMIT]
+        self.params = {LIMIT: limit}
+        if not isinstance(limit, int | float) or not 1 <= limit < 2**31:
+            raise UsageError(f"{LIMIT} must be a number from 1 to 2^31 - 1, not {limit!r}.")
         size = env.action_size
         actions = Gaussian((size,), (-1.0,) * size, (1.0,) * size)
         self.spaces = options.describe(self.first_observation(), None, actions)
@@ -51,7 +52,8 @@ class Adapter(JaxEnvironment):
     def advance(self, key: jax.Array, state: Any, action: jax.Array) -> Transition:
         new, age = self.env.step(state[0], action), state[1] + 1
         info = {**new.info, **new.metrics}
-        return Transition((new, age), new.obs, new.reward, new.done, age >= self.limit, info)
+        truncated = age >= self.params[LIMIT]
+        return Transition((new, age), new.obs, new.reward, new.done, truncated, info)
 
     def draw(self, state: Any) -> Any:
         return self.env.render([state[0].pipeline_state])[0]

@@ -3,14 +3,15 @@
 import contextlib
 import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import envpool
 import numpy as np
 
-from ecppo.envs.adapters.vector import VectorPool, read
+from ecppo.envs.adapters.vector import VectorPool
 from ecppo.envs.base import Environment, EnvOptions
+from ecppo.envs.copying import deep_copy
 from ecppo.envs.host.environment import HostEnvironment
 from ecppo.envs.host.pool import Pool, Reader, View
 from ecppo.envs.names import require_known
@@ -32,7 +33,7 @@ def make(name: str, options: EnvOptions) -> Environment:
         # A batch_size must not exceed num_envs, and `read` has the better message for it.
         example = _quietly(construct, num_envs=options.args.get("batch_size", 0) + 1)
     with contextlib.closing(example):
-        return EnvPool(construct, read(example, options))
+        return EnvPool(construct, EnvPoolPool.read(example, options))
 
 
 class EnvPool(HostEnvironment):
@@ -51,6 +52,31 @@ class EnvPool(HostEnvironment):
 class EnvPoolPool(VectorPool):
     takes_seeds = False
 
+    @classmethod
+    def read(cls, vector: Any, options: EnvOptions) -> Reader:
+        """Each step must give one row for each copy, in order."""
+        if vector.unwrapped.is_async:
+            raise UsageError(
+                "PPO steps every environment at once, so leave EnvPool's batch_size out."
+            )
+        if vector.unwrapped.config["max_num_players"] > 1:
+            raise UsageError("ecppo trains one player, but this pool's max_num_players is above 1.")
+        return super().read(vector, options)
+
+    @staticmethod
+    def copier(vector: Any) -> Callable[[], Any]:
+        """Its core is a pool with the same settings, and another seed."""
+        pool = vector.unwrapped
+        seed = (pool.config["seed"] + _SEEDS // 2) % _SEEDS
+        spec = type(pool.spec)(pool.spec.config._replace(seed=seed, env_seed=[]))
+        return lambda: deep_copy(vector, {id(pool): _quietly(type(pool), spec)})
+
+    def set_attributes(self, values: Mapping[str, Any]) -> None:
+        raise UsageError(
+            "an EnvPool's settings are fixed when it is made, so it cannot follow a curriculum; "
+            "use the task's gymnasium: form."
+        )
+
     def resets_in_part(self) -> bool:
         return self.vector is self.vector.unwrapped
 
@@ -60,22 +86,6 @@ class EnvPoolPool(VectorPool):
         if view.masks is not None:
             masks = self._reader.find_mask(observations, info, None)
             view.masks[ended] = [self._reader.flat_mask(mask) for mask in masks]
-
-
-def require_lockstep(pool: Any) -> None:
-    """Raise a UsageError unless each step of `pool` gives one row for each copy, in order."""
-    if pool.is_async:
-        raise UsageError("PPO steps every environment at once, so leave EnvPool's batch_size out.")
-    if pool.config["max_num_players"] > 1:
-        raise UsageError("ecppo trains one player, but this pool's max_num_players is above 1.")
-
-
-def rebuilt(pool: Any) -> Any:
-    """A pool with the settings of `pool`, and another seed."""
-    config = pool.spec.config._replace(
-        seed=(pool.config["seed"] + _SEEDS // 2) % _SEEDS, env_seed=[]
-    )
-    return _quietly(type(pool), type(pool.spec)(config))
 
 
 def _quietly(construct: Callable[..., Any], *arguments: Any, **args: Any) -> Any:

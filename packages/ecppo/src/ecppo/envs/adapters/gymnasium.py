@@ -21,9 +21,11 @@ from ecppo.envs.host.pool import (
     Outcome,
     Pool,
     Reader,
+    Stages,
     View,
     as_scalars,
     find_in_info,
+    set_attributes,
     unpack,
 )
 from ecppo.envs.host.processes import SpreadPool
@@ -143,17 +145,28 @@ class Copies(Pool):
             "actions": np.array([action for episode in self._actions for action in episode]),
         }
 
-    def replay(self, snapshot: dict[str, np.ndarray]) -> View | None:
-        view = self.reset(snapshot["seeds"])
+    def replay(self, snapshot: dict[str, np.ndarray], stages: Stages) -> View | None:
+        view, by_age = self._reader.blank_view(len(self._envs)), dict(stages)
         episodes = np.split(snapshot["actions"], np.cumsum(snapshot["lengths"])[:-1])
-        for row, actions in enumerate(episodes):
+        for row, (env, actions) in enumerate(zip(self._envs, episodes, strict=True)):
+            # The reset was part of the step before the episode's first, or else came before all.
+            earlier = [values for age, values in stages if age > len(actions)]
+            if stages:
+                set_attributes(env, earlier[-1] if earlier else stages[0][1])
+            self._begin(view, row, snapshot["seeds"][row])
             self._actions[row] = list(actions)
-            for action in self._legal(actions) if len(actions) else ():
-                observation, _, *ends, _ = unpack(self._envs[row].step(action), "step")
+            for done, action in enumerate(self._legal(actions) if len(actions) else ()):
+                if (age := len(actions) - done) in by_age:
+                    set_attributes(env, by_age[age])
+                observation, _, *ends, _ = unpack(env.step(action), "step")
                 self._reader.write(view.parts, row, observation)
                 if any(ends):  # The first time it went on.
                     return None
         return view
+
+    def set_attributes(self, values: Mapping[str, Any]) -> None:
+        for env in self._envs:
+            set_attributes(env, values)
 
     def render(self) -> Any:
         return draw(self._envs[0])

@@ -69,24 +69,25 @@ def _quick_step(env: Any, shapes: Any) -> Callable[..., Any]:
 class Gymnax(JaxEnvironment):
     resets_itself = True
 
-    def __init__(self, env: Any, params: Any, options: EnvOptions) -> None:
+    def __init__(self, env: Any, params: Any, options: EnvOptions, shapes: Any) -> None:
+        """`shapes` are those of one observation."""
         super().__init__(options)
         self.env, self.params = env, params
         try:
             space = env.observation_space(params) if hasattr(env, "observation_space") else None
         except NotImplementedError:
             space = None
-        shapes = self.first_observation()
         self.spaces = options.describe(shapes, space, env.action_space(params))
-        is_quick = self.wants_barriers and _has_stock_step(env)
-        self._step = _quick_step(env, shapes) if is_quick else env.step
+        self._shapes = shapes
 
     def begin(self, key: jax.Array) -> tuple[Any, Any]:
         observation, state = self.env.reset(key, self.params)
         return state, observation
 
     def advance(self, key: jax.Array, state: Any, action: jax.Array) -> Transition:
-        observation, state, reward, *flags, info = self._step(key, state, action, self.params)
+        is_quick = self.wants_barriers and _has_stock_step(self.env)
+        step = _quick_step(self.env, self._shapes) if is_quick else self.env.step
+        observation, state, reward, *flags, info = step(key, state, action, self.params)
         if len(flags) == 2:
             (terminated, truncated), final = flags, info["final_observation"]
         elif {"terminated", "truncated", "final_observation"} <= set(info):

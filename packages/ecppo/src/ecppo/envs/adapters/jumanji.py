@@ -32,10 +32,7 @@ class Adapter(JaxEnvironment):
     def __init__(self, env: Any, params: Any, options: EnvOptions) -> None:
         super().__init__(options)
         options.refuse_params("a Jumanji")
-        self.env, self._longer = env, None
-        if getattr(env.unwrapped, "time_limit", None) is not None:
-            self._longer = renewed(env)
-            self._longer.unwrapped.time_limit += 1
+        self.env = env
         observation = self.first_observation()
         mask = getattr(observation, MASK, None)
         options = dataclasses.replace(options, action_mask=options.action_mask or mask is not None)
@@ -52,10 +49,12 @@ class Adapter(JaxEnvironment):
         # Some environments edit the state that they are given, so each step gets its own.
         following, timestep = self.env.step(jax.tree.map(jnp.asarray, state), action)
         terminated = timestep.last() & jnp.all(timestep.discount == 0)
-        if self._longer is not None:
+        if getattr(self.env.unwrapped, "time_limit", None) is not None:
             # Most report their time limit with discount 0. An end is real if it also comes under
             # a later limit; the compiler merges nearly all of the two steps.
-            terminated &= self._longer.step(state, action)[1].last()
+            longer = renewed(self.env)
+            longer.unwrapped.time_limit = longer.unwrapped.time_limit + 1
+            terminated &= longer.step(state, action)[1].last()
         truncated, reward = timestep.last() & ~terminated, jnp.sum(timestep.reward)
         info = timestep.extras or {}
         return Transition(following, timestep.observation, reward, terminated, truncated, info)

@@ -6,13 +6,13 @@ safe. Otherwise that step is taken, and marked as idle.
 
 import contextlib
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
 import jax
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from ecppo.envs.adapters.gymnasium import draw
 from ecppo.envs.base import EnvOptions
@@ -27,9 +27,9 @@ from ecppo.envs.host.pool import (
     as_scalars,
     find_in_info,
     parts_of,
+    set_attributes,
     unpack,
 )
-from ecppo.envs.names import library_of
 from ecppo.errors import UsageError
 from ecppo.plugins import blame
 
@@ -37,7 +37,10 @@ _ALL = slice(None)
 
 
 class VectorPool(Pool):
-    """`owned` says that the vector is the user's, who will close it."""
+    """`owned` says that the vector is the user's, who will close it.
+
+    A library whose vectors differ from Gymnasium's has a subclass.
+    """
 
     takes_seeds = True
 
@@ -50,6 +53,39 @@ class VectorPool(Pool):
         self.idles = self._mode == AutoresetMode.NEXT_STEP and not self.resets_in_part()
         self._waiting = np.zeros(vector.num_envs, bool)
         self._seeds = np.zeros(vector.num_envs, np.uint32)
+
+    @classmethod
+    def read(cls, vector: Any, options: EnvOptions) -> Reader:
+        """Reset `vector` to see what it gives."""
+        options.refuse_params("a vector")
+        with blame("the vector's reset()"):
+            observations, info = unpack(vector.reset(seed=0 if cls.takes_seeds else None), "reset")
+            has_method = bool(_with_attribute(vector, MASK_METHOD)) or (
+                _is_standard(vector) and all(vector.unwrapped.call("has_wrapper_attr", MASK_METHOD))
+            )
+            spaces = vector.single_observation_space, vector.single_action_space
+            parts_of(spaces[0], observations)  # Refuses what has no rows, such as text.
+            return Reader(*spaces, _rows(observations, 0), info, has_method, options)
+
+    @staticmethod
+    def copier(vector: Any) -> Callable[[], Any]:
+        """What copies a user's vector and its wrappers' state. It rebuilds a core if it must."""
+        core = vector.unwrapped
+        if not isinstance(core, AsyncVectorEnv):
+            spent = getattr(core, "env_fns", ())  # make_vec's is a generator, which cannot copy.
+            return lambda: deep_copy(vector, {id(spent): ()})
+        warnings.warn(
+            "An AsyncVectorEnv cannot be copied, so evaluation builds new environments from its "
+            "env_fns. They lack what set_attr has changed, and the state of wrappers inside them.",
+            stacklevel=1,
+        )
+
+        def construct() -> Any:
+            makers = [lambda make=make: deep_copy(make()) for make in core.env_fns]
+            fresh = SyncVectorEnv(makers, True, core.observation_mode, core.autoreset_mode)
+            return deep_copy(vector, {id(core): fresh})
+
+        return construct
 
     def resets_in_part(self) -> bool:
         """Whether resetting some copies cancels their reset in the next step, and nothing else.
@@ -98,6 +134,17 @@ class VectorPool(Pool):
 
     def snapshot(self) -> dict[str, np.ndarray]:
         return {"seeds": self._seeds}
+
+    def set_attributes(self, values: Mapping[str, Any]) -> None:
+        core = self.vector.unwrapped
+        for name, value in values.items():
+            if isinstance(core, SyncVectorEnv) and core.envs[0].has_wrapper_attr(name):
+                for env in core.envs:
+                    set_attributes(env, {name: value})
+            elif isinstance(core, AsyncVectorEnv) and all(core.call("has_wrapper_attr", name)):
+                core.set_attr(name, [value] * core.num_envs)  # It would deal out a list itself.
+            else:
+                set_attributes(self.vector, {name: value})
 
     def render(self) -> Any:
         if isinstance(core := self.vector.unwrapped, SyncVectorEnv):
@@ -161,16 +208,29 @@ class Vector(HostEnvironment):
     Args:
         vector: The first pool's.
         construct: Makes another like it, or None if `vector` is the user's own.
-        reader: From `read`.
+        reader: From `kind.read`.
+        kind: The pool that suits it.
     """
 
-    def __init__(self, vector: Any, construct: Callable[[], Any] | None, reader: Reader) -> None:
+    def __init__(
+        self,
+        vector: Any,
+        construct: Callable[[], Any] | None,
+        reader: Reader,
+        kind: type[VectorPool],
+    ) -> None:
         super().__init__(reader)
+        self._kind = kind
         self._first, self._construct, self._spare = vector, construct, True
-        self.fixed_size, self.idles = vector.num_envs, pool_of(vector, reader).idles
+        self.fixed_size, self.idles = vector.num_envs, kind(vector, reader).idles
 
     @staticmethod
-    def like(vector: Any, construct: Callable[[], Any] | None, options: EnvOptions) -> "Vector":
+    def like(
+        vector: Any,
+        construct: Callable[[], Any] | None,
+        options: EnvOptions,
+        kind: type[VectorPool],
+    ) -> "Vector":
         """The environment of `vector`, or a UsageError that says why it does not fit `options`."""
         with contextlib.ExitStack() as closing:
             if construct is not None:
@@ -180,23 +240,23 @@ class Vector(HostEnvironment):
                     f"the vector has {vector.num_envs} environments, but num_envs is "
                     f"{options.num_envs}. Set num_envs={vector.num_envs}."
                 )
-            environment = Vector(vector, construct, read(vector, options))
+            environment = Vector(vector, construct, kind.read(vector, options), kind)
             closing.pop_all()
         return environment
 
     def open_pool(self, seeds: np.ndarray) -> Pool:
         spare, self._spare = self._spare, False
         vector = self._first if spare or self._construct is None else self._construct()
-        return pool_of(vector, self.reader, owned=self._construct is None)
+        return self._kind(vector, self.reader, owned=self._construct is None)
 
     def twin(self) -> HostEnvironment:
-        construct = self._construct or _copier(self._first)
+        construct = self._construct or self._kind.copier(self._first)
         vector = construct()
         if vector.unwrapped is self._first.unwrapped:
             raise UsageError(super().sharing_message())
-        twin = Vector(vector, construct, self.reader)
+        twin = Vector(vector, construct, self.reader, self._kind)
         twin.shutdown()  # Each evaluation makes its own, so a copy has its wrappers' latest state.
-        if self._construct is not None and library_of(vector.unwrapped) != "envpool":
+        if self._construct is not None and self._kind.takes_seeds:
             twin.warn_if_stateful()
         elif self._construct is not None and _with_attribute(vector, "update_running_mean"):
             warn_of_restart()
@@ -215,57 +275,6 @@ class Vector(HostEnvironment):
         if spare and self._construct is not None:
             self._first.close()
         super().shutdown()
-
-
-def pool_of(vector: Any, reader: Reader, *, owned: bool = False) -> VectorPool:
-    """The kind of pool that suits `vector`."""
-    if library_of(vector.unwrapped) != "envpool":
-        return VectorPool(vector, reader, owned=owned)
-    from ecppo.envs.adapters.envpool import EnvPoolPool
-
-    return EnvPoolPool(vector, reader, owned=owned)
-
-
-def read(vector: Any, options: EnvOptions) -> Reader:
-    """Reset `vector` to see what it gives."""
-    options.refuse_params("a vector")
-    with blame("the vector's reset()"):
-        is_pool = library_of(vector.unwrapped) == "envpool"
-        if is_pool:
-            from ecppo.envs.adapters.envpool import require_lockstep
-
-            require_lockstep(vector.unwrapped)
-        observations, info = unpack(vector.reset(seed=None if is_pool else 0), "reset")
-        has_method = bool(_with_attribute(vector, MASK_METHOD)) or (
-            _is_standard(vector) and all(vector.unwrapped.call("has_wrapper_attr", MASK_METHOD))
-        )
-        spaces = vector.single_observation_space, vector.single_action_space
-        parts_of(spaces[0], observations)  # Refuses what has no rows, such as text.
-        return Reader(*spaces, _rows(observations, 0), info, has_method, options)
-
-
-def _copier(vector: VectorEnv) -> Callable[[], Any]:
-    """What copies a user's vector with its wrappers' state, rebuilding a core that cannot be."""
-    core: Any = vector.unwrapped
-    if library_of(core) == "envpool":
-        from ecppo.envs.adapters.envpool import rebuilt
-
-        return lambda: deep_copy(vector, {id(core): rebuilt(core)})
-    if not isinstance(core, AsyncVectorEnv):
-        spent = getattr(core, "env_fns", ())  # From make_vec it is a generator, which cannot copy.
-        return lambda: deep_copy(vector, {id(spent): ()})
-    warnings.warn(
-        "An AsyncVectorEnv cannot be copied, so evaluation builds new environments from its "
-        "env_fns. They lack what set_attr has changed, and the state of wrappers inside them.",
-        stacklevel=1,
-    )
-
-    def construct() -> Any:
-        makers = [lambda make=make: deep_copy(make()) for make in core.env_fns]
-        fresh = SyncVectorEnv(makers, True, core.observation_mode, core.autoreset_mode)
-        return deep_copy(vector, {id(core): fresh})
-
-    return construct
 
 
 def _is_standard(vector: Any) -> bool:

@@ -3,8 +3,8 @@
 import contextlib
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -27,6 +27,9 @@ _PROBED_STEPS = 20
 class _Open:
     pool: Pool
     ages: np.ndarray
+    steps: int = 0
+    stages: list[tuple[int, float]] = field(default_factory=list)
+    """At which of `steps` the curriculum set the attributes for which share of the budget."""
 
 
 class HostEnvironment(Environment):
@@ -47,6 +50,7 @@ class HostEnvironment(Environment):
         self._failure: BaseException | None = None
         self._calls, self._drew, self._warned = 0, False, False
         self._logged: np.ndarray | None = None
+        self._curriculum: Callable[[float], Mapping[str, Any]] | None = None
 
     @abstractmethod
     def open_pool(self, seeds: np.ndarray) -> Pool:
@@ -81,6 +85,14 @@ class HostEnvironment(Environment):
             dict(zip(self.reader.log_info, outcome.scalars.T, strict=True)),
         )
 
+    def follow(self, curriculum: Callable[[float], Mapping[str, Any]]) -> None:
+        self._curriculum = curriculum
+
+    def enter_stage(self, state: Any, spent: float, values: Mapping[str, Any]) -> None:
+        opened = self._open[_name(state)]
+        opened.pool.set_attributes(values)
+        opened.stages.append((opened.steps, spent))
+
     def for_evaluation(self) -> Environment:
         if self._evaluation is None:
             self._evaluation = self.twin()
@@ -93,7 +105,16 @@ class HostEnvironment(Environment):
         return super().render(state) if np.ndim(image) != 3 else np.array(image[..., :3], np.uint8)
 
     def snapshot(self, state: Any) -> dict[str, np.ndarray]:
-        return self._open[_name(state)].pool.snapshot()
+        opened = self._open[_name(state)]
+        snapshot = opened.pool.snapshot()
+        if not opened.stages:
+            return snapshot
+        # A replay needs the stages from the one in which the oldest unfinished episode began.
+        oldest = opened.steps - snapshot.get("lengths", np.zeros(1, int)).max()
+        earlier = sum(step < oldest for step, _ in opened.stages)
+        del opened.stages[: max(earlier - 1, 0)]
+        steps, spent = map(np.array, zip(*opened.stages, strict=True))
+        return snapshot | {"stage_ages": opened.steps - steps, "stage_spent": spent}
 
     def restore(
         self, state: Any, snapshot: dict[str, np.ndarray], observations: np.ndarray
@@ -101,7 +122,14 @@ class HostEnvironment(Environment):
         mixed = np.random.SeedSequence([int(seed) for seed in snapshot["seeds"]])
         seeds = mixed.generate_state(len(snapshot["seeds"]))
         opened = self._replace(state, seeds)
-        view = opened.pool.replay(snapshot)
+        stages = []
+        if self._curriculum is not None and "stage_ages" in snapshot:
+            pairs = zip(
+                snapshot["stage_ages"].tolist(), snapshot["stage_spent"].tolist(), strict=True
+            )
+            opened.stages = [(-age, spent) for age, spent in pairs]
+            stages = [(-step, self._curriculum(spent)) for step, spent in opened.stages]
+        view = opened.pool.replay(snapshot, stages)
         if view and np.array_equal(self._flatten(view.parts), observations, equal_nan=True):
             opened.ages[:] = snapshot["lengths"]
             return None
@@ -116,6 +144,8 @@ class HostEnvironment(Environment):
             "would.",
             stacklevel=1,
         )
+        if stages:
+            opened.pool.set_attributes(stages[-1][1])
         view = self._checked(opened.pool.reset(seeds), opened.ages)
         return self._flatten(view.parts), jax.device_put(view.masks)
 
@@ -204,6 +234,8 @@ class HostEnvironment(Environment):
 
     def _start(self, handle: np.ndarray, seeds: np.ndarray) -> View:
         opened = self._replace(handle, seeds)
+        if self._curriculum is not None:
+            opened.pool.set_attributes(self._curriculum(0.0))
         return self._checked(opened.pool.reset(seeds), opened.ages)
 
     def _advance(
@@ -211,6 +243,7 @@ class HostEnvironment(Environment):
     ) -> tuple[np.ndarray, Outcome]:
         opened = self._open[handle.tobytes()]
         outcome = opened.pool.step(actions, seeds)
+        opened.steps += 1
         if self.spaces.masked:
             restarted = outcome.terminated | outcome.truncated | outcome.idle
             opened.ages = np.where(restarted, 0, opened.ages + 1)

@@ -1,7 +1,8 @@
 """A pool is a batch of copies on the host, in NumPy. Each host adapter provides one."""
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -10,8 +11,10 @@ from gymnasium import spaces
 
 from ecppo.core.spaces import MASK
 from ecppo.envs.base import EnvOptions
+from ecppo.envs.copying import layers_of
 from ecppo.envs.masks import require_size
-from ecppo.errors import UsageError
+from ecppo.errors import UsageError, suggest
+from ecppo.plugins import blame
 
 MASK_METHOD = "action_masks"
 
@@ -35,6 +38,10 @@ class Outcome(NamedTuple):
     scalars: np.ndarray
 
 
+Stages = Sequence[tuple[int, Mapping[str, Any]]]
+"""The attributes that a curriculum has set, each with the number of steps since. Oldest first."""
+
+
 class Pool(ABC):
     @abstractmethod
     def reset(self, seeds: np.ndarray) -> View: ...
@@ -47,9 +54,13 @@ class Pool(ABC):
     def snapshot(self) -> dict[str, np.ndarray]:
         """It holds "seeds", and whatever else `replay` needs."""
 
-    def replay(self, snapshot: dict[str, np.ndarray]) -> View | None:
+    def replay(self, snapshot: dict[str, np.ndarray], stages: Stages) -> View | None:
         """Play the episodes of a snapshot again; None if that fails, or the pool cannot."""
         return None
+
+    @abstractmethod
+    def set_attributes(self, values: Mapping[str, Any]) -> None:
+        """In every copy, or raise a UsageError."""
 
     @abstractmethod
     def render(self) -> Any:
@@ -155,6 +166,21 @@ class Reader:
             # A failed seed acts NaN, and must not raise errors that would stop the other seeds.
             actions = np.clip(np.nan_to_num(actions), space.low, space.high)
         return actions.astype(space.dtype)
+
+
+def set_attributes(env: Any, values: Mapping[str, Any]) -> None:
+    """Each in the outermost wrapper that has it. A new attribute would change nothing."""
+    layers = list(layers_of(env))
+    for name, value in values.items():
+        owner = next((layer for layer in layers if name in dir(layer)), None)
+        if owner is None:
+            known = [other for other in vars(env.unwrapped) if not other.startswith("_")]
+            raise UsageError(
+                f"the curriculum names {name!r}, which the environment lacks. "
+                f"{suggest(name, known)}"
+            )
+        with blame(f"setting the environment's {name}"):
+            setattr(owner, name, copy.deepcopy(value))
 
 
 def parts_of(space: gymnasium.Space, observation: Any) -> list[Any]:

@@ -10,14 +10,14 @@ import pickle
 import subprocess
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import cloudpickle
 import jax
 import numpy as np
 
-from ecppo.envs.host.pool import Outcome, Pool, View
+from ecppo.envs.host.pool import Outcome, Pool, Stages, View
 from ecppo.errors import UsageError
 
 _CLOSE_SECONDS = 10
@@ -66,15 +66,18 @@ class SpreadPool(Pool):
         joined = _join([{name: share[name] for name in ("seeds", "lengths")} for share in shares])
         return joined | {"actions": np.concatenate(filled or [shares[0]["actions"]])}
 
-    def replay(self, snapshot: dict[str, np.ndarray]) -> View | None:
+    def replay(self, snapshot: dict[str, np.ndarray], stages: Stages) -> View | None:
         owners = np.repeat(np.arange(len(snapshot["lengths"])), snapshot["lengths"])
         shares = [
             {name: snapshot[name][share] for name in ("seeds", "lengths")}
             | {"actions": snapshot["actions"][np.isin(owners, share)]}
             for share in self._shares
         ]
-        views = self._each("replay", [(share,) for share in shares])
+        views = self._each("replay", [(share, stages) for share in shares])
         return None if any(view is None for view in views) else _join(views)
+
+    def set_attributes(self, values: Mapping[str, Any]) -> None:
+        self._each("set_attributes", [(values,)] * len(self._shares))
 
     def render(self) -> Any:
         return self._own.render()

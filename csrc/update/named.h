@@ -1,0 +1,94 @@
+// XLA's buffers by name, so that neither side of a call depends on their order.
+#pragma once
+
+#include <algorithm>
+#include <initializer_list>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+
+#include "network/buffers.h"
+
+namespace ecppo::update {
+
+// A buffer that is missing, misshapen or unused throws std::invalid_argument, which names it.
+template <class Remaining>
+class Named {
+ public:
+  static constexpr int64_t kAnySize = -1;
+
+  // `names` has a word for each of the first `buffers`, and a space after each word.
+  Named(std::string_view names, Remaining buffers) : buffers_(buffers) {
+    for (size_t end; (end = names.find(' ')) != names.npos; names.remove_prefix(end + 1)) {
+      const size_t place = places_.size();
+      Require(places_.emplace(names.substr(0, end), Place{place, false}).second, "each name once");
+    }
+  }
+
+  static void Require(bool condition, std::string_view what) {
+    if (!condition) throw std::invalid_argument(std::string(what));
+  }
+
+  bool Has(const std::string& name) const { return places_.count(name); }
+
+  template <ffi::DataType kType>
+  ffi::Buffer<kType> Get(const std::string& name, std::initializer_list<int64_t> shape) {
+    const auto buffer = buffers_.template get<ffi::Buffer<kType>>(Use(name));
+    if (!buffer.has_value()) Require(false, name + " of another type");
+    const auto sizes = Unwrap(*buffer).dimensions();
+    const auto fits = [](int64_t wanted, int64_t size) {
+      return wanted == kAnySize || wanted == size;
+    };
+    if (!std::equal(shape.begin(), shape.end(), sizes.begin(), sizes.end(), fits)) {
+      Require(false, name + " of another shape");
+    }
+    return Unwrap(*buffer);
+  }
+
+  float* Floats(const std::string& name, std::initializer_list<int64_t> shape = {}) {
+    return Get<ffi::F32>(name, shape).typed_data();
+  }
+  int32_t* Ints(const std::string& name, std::initializer_list<int64_t> shape = {}) {
+    return Get<ffi::S32>(name, shape).typed_data();
+  }
+
+  // The layers are name/0, name/1 and so on, with each one's weights before its biases.
+  Mlp Network(const std::string& name, int32_t activation) {
+    const size_t first = Use(name + "/0");
+    size_t arrays = 1;
+    for (std::string next; Has(next = name + "/" + std::to_string(arrays)); ++arrays) {
+      Require(Use(next) == first + arrays, "a network's arrays side by side");
+    }
+    Mlp mlp;
+    const ffi::Error error = ReadMlp(buffers_, first, arrays / 2, activation, mlp);
+    if (error.failure() || arrays % 2)
+      Require(false, name + " as a perceptron: " + error.message());
+    return mlp;
+  }
+
+  // So that a rate which only the caller knows is never dropped in silence.
+  void RequireAllUsed() const {
+    for (const auto& [name, place] : places_) {
+      if (!place.used) Require(false, "no " + std::string(name));
+    }
+  }
+
+ private:
+  struct Place {
+    size_t number;
+    bool used;
+  };
+
+  size_t Use(const std::string& name) {
+    const auto found = places_.find(name);
+    Require(found != places_.end(), name);
+    found->second.used = true;
+    return found->second.number;
+  }
+
+  Remaining buffers_;
+  std::unordered_map<std::string_view, Place> places_;
+};
+
+}  // namespace ecppo::update

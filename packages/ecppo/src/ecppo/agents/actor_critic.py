@@ -1,0 +1,234 @@
+"""All of an actor-critic agent but its algorithm: starting, collecting, acting and valuing."""
+
+import functools
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from ecppo.agents import footprint
+from ecppo.agents.assembly import build_model
+from ecppo.agents.base import Agent, Feedforward
+from ecppo.agents.checks import check_parts
+from ecppo.agents.export import as_feedforward
+from ecppo.envs.base import Environment
+from ecppo.kernels.rows import Batch
+from ecppo.learning.additions import ExtraLoss, IntrinsicReward, Sizes, as_addition
+from ecppo.learning.collect import Collector, Episodes
+from ecppo.learning.extra_loss import init_extra_loss
+from ecppo.learning.intrinsic_reward import init_intrinsic_reward, with_intrinsic_reward
+from ecppo.learning.late_states import LateStates
+from ecppo.learning.learn import Trainer
+from ecppo.learning.model import Model, Weights, observe, standardise
+from ecppo.learning.optimizers import Optimizer, OptimizerState
+from ecppo.learning.plan import Plan, make_plan
+from ecppo.learning.rewards import in_new_unit, scaled_rewards, usable
+from ecppo.learning.state import Metrics, State
+from ecppo.learning.tasks import Learning, Samples, Task
+from ecppo.learning.trajectory import Along, Trajectory
+
+# Folded into a key, so that an addition leaves the agent's own random numbers as they are.
+_LOSS_STREAM, _REWARD_STREAM = 2**31 + 2, 2**31 + 3
+
+
+class LearnerState(NamedTuple):
+    optimizer: OptimizerState
+    extra_loss: Any
+    intrinsic_reward: Any
+    search: Any = None
+
+    def _stored_as(self) -> dict[str, Any]:
+        return self.optimizer._stored_as() | {
+            "extra_loss": self.extra_loss,
+            "intrinsic_reward": self.intrinsic_reward,
+            "search": self.search,
+        }
+
+
+class Keys(NamedTuple):
+    """Of one update."""
+
+    next_update: jax.Array
+    critic: jax.Array
+    rollout: jax.Array
+    shuffle: jax.Array
+
+    @staticmethod
+    def of(state: State) -> "Keys":
+        return Keys(*jax.random.split(state.key, 4))
+
+
+class ActorCritic(Agent):
+    @abstractmethod
+    def _improve(
+        self, state: State, trajectory: Trajectory, budget: jax.Array
+    ) -> tuple[State, Metrics]:
+        """The part of `update` that follows collecting."""
+
+    @abstractmethod
+    def _tasks(self, weights: Weights, remaining: Any) -> Sequence[Task]:
+        """What to train, with the share `remaining` of the budget left."""
+
+    def init_weights(self, key: jax.Array) -> Weights:
+        return self._model.init(key)
+
+    def init(self, env: Environment, key: jax.Array) -> State:
+        model_key, env_key, key = jax.random.split(key, 3)
+        model, count = self._model, self.config.num_envs
+        weights = self.init_weights(model_key)
+        env_state, observations, mask = env.reset(jax.random.split(env_key, count))
+        moments = observe(weights.observation_moments, observations)
+        episodes = Episodes.start(model, count, mask)
+        has_spread = self.config.critic != "point"
+        return State(
+            weights=weights._replace(observation_moments=moments),
+            env=env_state,
+            observations=observations,
+            episodes=episodes,
+            learner=self._init_learner(weights, key),
+            key=key,
+            update=jnp.int32(0),
+            late_states=LateStates.start(observations, episodes.memory) if has_spread else None,
+        )
+
+    def restart_episodes(self, state: State, observations: jax.Array, mask: Any) -> State:
+        episodes = Episodes.start(self._model, len(observations), mask)._replace(
+            returns=state.episodes.returns.restarted(), return_moments=state.episodes.return_moments
+        )
+        return state._replace(observations=observations, episodes=episodes)
+
+    def initial_memory(self, count: int) -> jax.Array | None:
+        return self._model.initial_memory(count)
+
+    def act(
+        self, weights: Any, memory: Any, observations: jax.Array, mask: Any, key: jax.Array | None
+    ) -> tuple[jax.Array, Any]:
+        batch, memory = self._perceive(weights, memory, observations)
+        outputs = self._model.policy_outputs(weights.params, batch, mask)
+        actions = self.spaces.actions
+        noise = jnp.zeros_like(outputs) if key is None else actions.noise(key, (len(outputs),))
+        return actions.to_env(actions.sample(weights.params.distribution, outputs, noise)), memory
+
+    def values(
+        self, weights: Weights, memory: Any, observations: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        values = self._model.values(weights, self._perceive(weights, memory, observations)[0])
+        unit = usable(weights.value_unit)
+        return unit * values.heads.mean(axis=-1), unit * values.samples
+
+    def log_prob(
+        self, weights: Any, memory: Any, observations: jax.Array, mask: Any, actions: jax.Array
+    ) -> jax.Array:
+        batch, _ = self._perceive(weights, memory, observations)
+        outputs = self._model.policy_outputs(weights.params, batch, mask)
+        return self.spaces.actions.env_log_prob(weights.params.distribution, outputs, actions)
+
+    @functools.cached_property
+    def _model(self) -> Model:
+        return build_model(self.config, self._parts, self.spaces)
+
+    @property
+    def _collector(self) -> Collector:
+        return Collector(self.config, self._model, self._plan.native("network"))
+
+    @property
+    def _extra_loss(self) -> ExtraLoss | None:
+        return as_addition("extra_loss", self._parts.get(self.config, "extra_loss"), ExtraLoss)
+
+    @property
+    def _intrinsic_reward(self) -> IntrinsicReward | None:
+        part = self._parts.get(self.config, "intrinsic_reward")
+        return as_addition("intrinsic_reward", part, IntrinsicReward)
+
+    def _optimizer(self, remaining: Any) -> Optimizer:
+        config = self.config
+        rate = config.learning_rate * (remaining if config.anneal_learning_rate else 1)
+        own = self._parts.get(config, "optimizer")
+        return Optimizer(rate, config.adam_eps, config.max_grad_norm, own)
+
+    def _init_learner(self, weights: Weights, key: jax.Array) -> LearnerState:
+        sizes = Sizes(self.spaces.features, self._model.features, self.spaces.actions.size)
+        extra = intrinsic = None
+        if (loss := self._extra_loss) is not None:
+            extra = init_extra_loss(loss, sizes, jax.random.fold_in(key, _LOSS_STREAM))
+        if (reward := self._intrinsic_reward) is not None:
+            intrinsic = init_intrinsic_reward(
+                reward, sizes, jax.random.fold_in(key, _REWARD_STREAM)
+            )
+        optimizer = self._optimizer(1).init(weights.params._replace(extra=extra))
+        return LearnerState(optimizer, extra, intrinsic)
+
+    def _appraise(
+        self, state: State, trajectory: Trajectory, remaining: jax.Array
+    ) -> tuple[State, Trajectory, Along, Metrics]:
+        """The rewards to learn from and the critic's values, both in the critic's unit."""
+        model, keys, metrics = self._model, Keys.of(state), trajectory.outcomes.metrics()
+        if (late := state.late_states) is not None:
+            late = late.add(trajectory, state.weights.observation_moments, state.update)
+        if (reward := self._intrinsic_reward) is not None:
+            key = jax.random.fold_in(keys.critic, _REWARD_STREAM)
+            own, trajectory, of_reward = with_intrinsic_reward(
+                reward, state.learner.intrinsic_reward, trajectory, key
+            )
+            state = state._replace(learner=state.learner._replace(intrinsic_reward=own))
+            metrics |= of_reward
+        old_unit = state.weights.value_unit
+        state, rewards = scaled_rewards(self.config, state, trajectory, remaining)
+        critic_state = model.critic.before_rollout(state.weights.critic_state, keys.critic)
+        weights = state.weights._replace(critic_state=critic_state)
+        values = trajectory.along(
+            lambda batch: in_new_unit(model.values(weights, batch), old_unit, weights.value_unit)
+        )
+        state = state._replace(weights=weights, late_states=late)
+        return state, trajectory._replace(rewards=rewards), values, metrics
+
+    def _train(
+        self, state: State, trajectory: Trajectory, samples: Samples, remaining: jax.Array
+    ) -> tuple[State, Metrics]:
+        """Run all epochs on the tasks, which ends the update."""
+        weights, learner, keys = state.weights, state.learner, Keys.of(state)
+        tasks, optimizer = self._tasks(weights, remaining), self._optimizer(remaining)
+        trainer = Trainer(self.config, self._plan, tasks, optimizer, self._model.torso)
+        params = weights.params._replace(extra=learner.extra_loss)
+        learning = Learning(params, learner.optimizer, {"critic": weights.critic_state})
+        (params, optimizer_state, critic_states), metrics = trainer.learn(
+            keys.shuffle, learning, trajectory, samples
+        )
+        kept = params._replace(
+            distribution=self.spaces.actions.project(params.distribution), extra=None
+        )
+        state = state._replace(
+            weights=weights._replace(params=kept, critic_state=critic_states["critic"]),
+            learner=learner._replace(optimizer=optimizer_state, extra_loss=params.extra),
+            key=keys.next_update,
+            update=state.update + 1,
+        )
+        return state, metrics
+
+    def _perceive(
+        self, weights: Weights, memory: Any, observations: jax.Array
+    ) -> tuple[Batch, Any]:
+        inputs = standardise(weights.observation_moments, observations)
+        features, memory = self._model.perceive(weights.params, memory, inputs)
+        return Batch.of(features), memory
+
+    @property
+    def _values_are_returns(self) -> bool:
+        return not self.config.normalize_rewards and self.config.intrinsic_reward is None
+
+    def _check(self) -> None:
+        check_parts(self.config, self._parts, self._model)
+        _ = self._extra_loss, self._intrinsic_reward  # Or they would be imported inside a trace.
+
+    def _make_plan(self) -> Plan:
+        shapes = self._weight_shapes
+        tasks = self._tasks(shapes, 1)
+        return make_plan(self.config, self._model, tasks, self._optimizer(1), shapes.params)
+
+    def _bytes_needed(self) -> dict[str, int]:
+        return footprint.bytes_needed(self.config, self._model, self._weight_shapes)
+
+    def _feedforward(self, weights: Weights, *, with_value: bool) -> Feedforward:
+        return as_feedforward(self.config, self._model, weights, with_value=with_value)

@@ -1,0 +1,32 @@
+"""The memory that one seed of PPO needs, from shapes alone."""
+
+import jax
+
+from ecppo.config.settings import FilledConfig
+from ecppo.learning.model import Model, Weights
+from ecppo.learning.trajectory import Features
+
+_FLOAT = 4
+
+
+def bytes_needed(config: FilledConfig, model: Model, weights: Weights) -> dict[str, int]:
+    """A low estimate, so that no run is refused that would have fitted."""
+    trained, frozen = (
+        sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(part))
+        for part in (weights.params, weights.critic_state)
+    )
+    members = config.ensemble_size if config.critic == "ensemble" else 1
+    units = (1 + members) * sum(config.hidden)
+    # The kernel's store touches only the non-zeros, so only a torso's inputs are certain.
+    row = _FLOAT * (2 * members + model.spaces.actions.size)
+    if model.torso is not None:
+        row += model.spaces.features * (1 if model.spaces.bytes_kept else _FLOAT)
+        units += model.torso.encoder.activations if model.torso.encoder else 0
+    minibatch = config.batch_size // config.minibatches
+    return {
+        # The weights, their gradient and Adam's two moments.
+        "the networks (lower hidden or ensemble_size)": 4 * trained + frozen,
+        "a minibatch (lower hidden, or raise minibatches)": _FLOAT * minibatch * units,
+        "a rollout (lower num_envs or rollout_steps)": Features.capacity(config) * row,
+        "the shuffles (lower epochs)": 2 * _FLOAT * config.epochs * config.batch_size,
+    }

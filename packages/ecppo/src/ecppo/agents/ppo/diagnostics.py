@@ -1,0 +1,79 @@
+"""How well the critic fits, and warnings about a run without a signal or an adapting φ."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ecppo.config.settings import Config
+from ecppo.learning.trajectory import Trajectory
+
+# Mean φ counts as at an end within this share of its range.
+_MARGIN = 0.1
+_FEWEST_UPDATES = 10
+# A return counts as nothing within this share of the worst.
+_NOTHING = 0.01
+
+
+def explained_variance(
+    trajectory: Trajectory, values: jax.Array, advantages: jax.Array
+) -> jax.Array:
+    """Of the λ-returns, by the heads' mean before the update."""
+    real = None if trajectory.idle is None else ~trajectory.idle
+    errors = advantages.mean(axis=-1)
+    spread = (errors + values.mean(axis=-1)).var(where=real)
+    return jnp.where(spread > 0, 1 - errors.var(where=real) / spread, jnp.nan)
+
+
+def no_signal_warning(config: Config, metrics: dict[str, np.ndarray]) -> str | None:
+    """What to try if some seed's returns never varied, or it only learned to avoid costs."""
+    curves = [curve[np.isfinite(curve)] for curve in metrics["episode_return"]]
+    remedy = "Try --agent optimistic, which searches for rewards that chance does not find."
+    if config.optimism is not None:
+        remedy = "Give the search more steps, or check that the reward can be reached."
+    flat = [c for c in curves if len(c) > 1 and np.allclose(c, c[0], rtol=1e-5, atol=0)]
+    if flat:
+        return (
+            f"{_seeds(flat, curves)} saw no reward signal: the mean return was {flat[0][0]:.4g} "
+            f"from first to last, so no action looked better than another. {remedy}"
+        )
+    idle = [
+        curve
+        for curve in curves
+        if len(curve) >= _FEWEST_UPDATES and curve.max() <= 0 and curve[-1] > _NOTHING * curve.min()
+    ]
+    if idle:
+        return (
+            f"{_seeds(idle, curves)} saw no reward signal but costs, and learned to avoid them: "
+            f"the mean return rose to 0 and never above. That is fine if 0 is the best "
+            f"there is. {remedy}"
+        )
+    return None
+
+
+def _seeds(some: list[np.ndarray], every: list[np.ndarray]) -> str:
+    return "This run" if len(some) == len(every) else f"{len(some)} of {len(every)} seeds"
+
+
+def saturation_warning(config: Config, metrics: dict[str, np.ndarray]) -> str | None:
+    """What to change if φ sat at one end of its range in more than half of the updates."""
+    span = config.phi_high - config.phi_low
+    known = np.isfinite(metrics["clip_scale"])
+    if config.schedule != "sigmoid" or span == 0 or known.any(axis=0).sum() < _FEWEST_UPDATES:
+        return None
+    scales = metrics["clip_scale"][known]
+    typical = float(np.median(metrics["uncertainty"][known]))
+    for end, value, verb in (
+        ("upper", config.phi_high, "Lower"),
+        ("lower", config.phi_low, "Raise"),
+    ):
+        share = np.mean(abs(scales - value) < _MARGIN * span)
+        if share > 0.5:
+            remedy = f"{verb} phi_midpoint from {config.phi_midpoint:g} to about {typical:.2g}, "
+            remedy += "the median uncertainty."
+            if typical == 0:
+                remedy = "This critic reports no uncertainty: use the ensemble or laplace critic."
+            return (
+                f"φ sat at its {end} end in {share:.0%} of the updates, so this run was close to "
+                f"PPO with c = {config.clip * np.median(scales):.2g}. {remedy}"
+            )
+    return None

@@ -1,0 +1,72 @@
+"""Episode returns in the environment's own units, which every agent reports alike."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from ecppo.envs.base import Step
+
+EPISODE_METRICS = ("episode_return", "last_return", "episodes")
+
+
+class Outcome(NamedTuple):
+    """What the metrics need of a step. A scan stacks them."""
+
+    done: jax.Array
+    last_returns: jax.Array
+    scalars: dict[str, jax.Array]
+
+    def metrics(self) -> dict[str, jax.Array]:
+        """`EPISODE_METRICS`, and those of `log_info`. A mean over nothing is NaN."""
+        return {
+            "episode_return": self.last_returns.mean(where=self.done),
+            "last_return": self.last_returns.mean(),
+            "episodes": self.done.sum(dtype=jnp.float32),
+        } | {f"info/{name}": jnp.nanmean(values) for name, values in self.scalars.items()}
+
+
+class Returns(NamedTuple):
+    """Counts episodes' returns, for an `Agent` of your own. Keep it in `State.episodes`."""
+
+    running: jax.Array
+    """Of each copy's unfinished episode so far."""
+    last: jax.Array
+    """Of each copy's latest finished episode."""
+
+    def _stored_as(self) -> dict[str, jax.Array]:
+        return {"running": self.running, "last": self.last}
+
+    @staticmethod
+    def start(count: int) -> "Returns":
+        """Begin to count.
+
+        Args:
+            count: The number of copies.
+
+        Returns:
+            Returns of 0.
+        """
+        return Returns(jnp.zeros(count, jnp.float32), jnp.zeros(count, jnp.float32))
+
+    def restarted(self) -> "Returns":
+        """Forget the unfinished episodes.
+
+        Returns:
+            The counts for new ones.
+        """
+        return Returns(jnp.zeros_like(self.running), self.last)
+
+    def add(self, step: Step) -> tuple["Returns", Outcome]:
+        """Count one step of every copy.
+
+        Args:
+            step: What `env.step` gave.
+
+        Returns:
+            The next counts, and an outcome. Once a scan has stacked the outcomes, their `metrics()`
+            are the ones that every update must report.
+        """
+        done, total = step.terminated | step.truncated, self.running + step.reward
+        returns = Returns(jnp.where(done, 0.0, total), jnp.where(done, total, self.last))
+        return returns, Outcome(done, returns.last, step.scalars)

@@ -1,0 +1,39 @@
+"""Calls a user's intrinsic reward, and holds it to its contract."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ecppo.errors import UsageError
+from ecppo.kernels.keys import standard_keys
+from ecppo.learning.additions import IntrinsicReward, Sizes, checked_array, checked_metrics
+from ecppo.learning.state import Metrics
+from ecppo.learning.trajectory import Trajectory
+from ecppo.plugins import blame, require_same_arrays
+
+
+def init_intrinsic_reward(reward: IntrinsicReward, sizes: Sizes, key: jax.Array) -> Any:
+    with blame("the intrinsic_reward's init(sizes, key)"):
+        return jax.tree.map(jnp.asarray, reward.init(sizes, standard_keys(key)))
+
+
+def with_intrinsic_reward(
+    reward: IntrinsicReward, state: Any, trajectory: Trajectory, key: jax.Array
+) -> tuple[Any, Trajectory, Metrics]:
+    """The next state, and the trajectory with both rewards added. Its outcomes stay as they are."""
+    state, key = standard_keys((state, key))
+    with blame("the intrinsic_reward"):
+        result = reward.update(state, trajectory, key)
+        if not (isinstance(result, tuple) and len(result) in (2, 3)):
+            raise UsageError(
+                "the intrinsic_reward's update must return (state, rewards) or (state, rewards, "
+                "metrics)."
+            )
+        following = jax.tree.map(jnp.asarray, result[0])
+    require_same_arrays(state, following, "the intrinsic_reward's state", "init", "update")
+    rewards = checked_array("the intrinsic_reward", result[1], trajectory.rewards.shape)
+    metrics = checked_metrics("intrinsic_reward", result[2] if result[2:] else {}, "intrinsic/")
+    metrics["intrinsic_reward"] = rewards.mean(where=trajectory.real)
+    total = trajectory.rewards + jnp.where(trajectory.real, rewards, 0.0)
+    return following, trajectory._replace(rewards=total), metrics

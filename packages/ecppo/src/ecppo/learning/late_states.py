@@ -1,0 +1,78 @@
+"""A sample of the states that training met last, against which a policy ranks its uncertainty."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ecppo.core.moments import Moments
+from ecppo.learning.trajectory import Trajectory
+
+# 2,048 states put 20 into the tail below 0.01. Wide observations get fewer, to bound a checkpoint.
+_MOST_STATES, _FEWEST_STATES, _MOST_VALUES = 2048, 256, 2**20
+# The sample spans a tenth of the updates so far. One rollout alone may see only one phase of
+# episodes that all start together.
+_LATE_SHARE, _FEWEST_UPDATES = 0.1, 4
+# 2³² over the golden ratio: its multiples spread evenly, however many of them are taken.
+_GOLDEN = np.uint32(2654435769)
+
+
+class LateStates(NamedTuple):
+    """A ring buffer of flat, raw observations, each with the memory from before it."""
+
+    observations: jax.Array
+    memories: Any
+    filled: jax.Array
+    position: jax.Array
+
+    def _stored_as(self) -> dict[str, Any]:
+        return {
+            "observations": self.observations,
+            "memories": self.memories,
+            "filled": self.filled,
+            "position": self.position,
+        }
+
+    @staticmethod
+    def from_stored(arrays: dict[str, Any]) -> "LateStates":
+        kept = arrays["observations"], arrays.get("memories")
+        return LateStates(*kept, arrays["filled"], arrays["position"])
+
+    @staticmethod
+    def start(observations: jax.Array, memories: Any) -> "LateStates":
+        """An empty one, for observations and memories like these."""
+        size = min(max(_MOST_VALUES // observations.shape[1], _FEWEST_STATES), _MOST_STATES)
+        seen, remembered = jax.tree.map(
+            lambda like: jnp.zeros((size, *like.shape[1:]), like.dtype), (observations, memories)
+        )
+        return LateStates(seen, remembered, jnp.int32(0), jnp.int32(0))
+
+    def add(
+        self, trajectory: Trajectory, moments: Moments | None, update: jax.Array
+    ) -> "LateStates":
+        """Take in some steps of the trajectory, whose observations `moments` have standardised."""
+        size, steps = len(self.observations), trajectory.rewards.size
+        most = min(size // _FEWEST_UPDATES, steps)
+        places = jnp.arange(most, dtype=jnp.uint32)
+        shares = jnp.float32((jnp.uint32(update) * most + places) * _GOLDEN >> 8) / 2**24
+        chosen = jnp.minimum(jnp.int32(shares * steps), steps - 1)
+        wanted = places * (_LATE_SHARE * update) < size
+        if trajectory.idle is None:
+            ranks = jnp.int32(places)
+        else:
+            wanted &= ~trajectory.idle.ravel()[chosen]
+            ranks = jnp.cumsum(wanted, dtype=jnp.int32) - 1
+        slots, added = jnp.where(wanted, (self.position + ranks) % size, size), wanted.sum()
+
+        observations = trajectory.observations.ravel()[chosen].as_stored()
+        if moments is not None:
+            observations = moments.unstandardise(observations)
+        memories = jax.tree.map(lambda x: x.reshape(steps, -1)[chosen], trajectory.memories)
+        observations, memories = jax.tree.map(
+            lambda old, new: old.at[slots].set(new, mode="drop"),
+            (self.observations, self.memories),
+            (observations, memories),
+        )
+        filled, position = jnp.minimum(self.filled + added, size), (self.position + added) % size
+        return LateStates(observations, memories, jnp.int32(filled), jnp.int32(position))

@@ -1,0 +1,114 @@
+"""Epochs, minibatches and the optimiser, for any list of tasks."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from ecppo.config.settings import FilledConfig
+from ecppo.learning.fused import learn_on_the_kernel
+from ecppo.learning.minibatches import Minibatches
+from ecppo.learning.optimizers import Optimizer
+from ecppo.learning.plan import Plan
+from ecppo.learning.state import Metrics
+from ecppo.learning.tasks import Learning, Minibatch, Samples, Task, take
+from ecppo.learning.trajectory import Trajectory
+from ecppo.networks.torso import Torso
+
+# As in Stable-Baselines3 and Spinning Up, so that their values of target_kl carry over.
+_KL_MARGIN = 1.5
+
+_Step = Callable[[Learning, Any], tuple[Learning, Metrics]]
+
+
+@dataclass(frozen=True)
+class Trainer:
+    config: FilledConfig
+    """For `epochs`, `minibatches` and `target_kl`."""
+    plan: Plan
+    tasks: Sequence[Task]
+    optimizer: Optimizer
+    torso: Torso | None = None
+    """It is trained too, as the parameters' `torso`. Without one, the features are held fixed."""
+
+    def learn(
+        self, key: jax.Array, learning: Learning, trajectory: Trajectory, samples: Samples
+    ) -> tuple[Learning, Metrics]:
+        """The metrics are means over the minibatches."""
+        minibatches = Minibatches(self.config, self.torso, trajectory)
+        orders = minibatches.shuffled(key, native=self.plan.native("shuffle"))
+        target = self.config.target_kl
+        limit = jnp.inf if target is None else _KL_MARGIN * target
+        if self.plan.native("update"):
+            learning, metrics = learn_on_the_kernel(
+                self.tasks, self.optimizer, limit, learning, trajectory, samples, orders
+            )
+            if target is None:
+                del metrics["optimizer_steps"]
+            return learning, metrics
+
+        def step(learning: Learning, inputs: Any) -> tuple[Learning, Metrics]:
+            return self._step(learning, minibatches, samples, *inputs)
+
+        inputs = orders, jax.random.split(jax.random.fold_in(key, 2**31 + 1), len(orders))
+        if target is not None:
+            return _until_kl_limit(step, learning, inputs, limit)
+        learning, metrics = jax.lax.scan(step, learning, inputs)
+        return learning, jax.tree.map(jnp.mean, metrics)
+
+    def _step(
+        self,
+        learning: Learning,
+        minibatches: Minibatches,
+        samples: Samples,
+        order: jax.Array,
+        key: jax.Array,
+    ) -> tuple[Learning, Metrics]:
+        steps, states = minibatches.steps(order), learning.critic_states
+        data = take(samples, steps), minibatches.trajectory, steps, key
+
+        def total_loss(params: Any) -> tuple[Any, Any]:
+            features = minibatches.features(params, order)
+            outputs: Any = {task.name: task.outputs(params, features) for task in self.tasks}
+            minibatch = Minibatch(params, states, features, outputs, *data)
+            results = [task.loss(outputs[task.name], minibatch) for task in self.tasks]
+            metrics = {name: value for _, own in results for name, value in own.items()}
+            return sum(loss for loss, _ in results), (metrics, features)
+
+        gradients, (metrics, features) = jax.grad(total_loss, has_aux=True)(learning.params)
+        params, optimizer_state = self.optimizer.step(
+            learning.params, gradients, learning.optimizer
+        )
+        stepped = {
+            name: critic.after_step(network, getattr(params, name), states[name], features)
+            for name, network, _, critic in self.tasks
+            if critic is not None and network is not None
+        }
+        return Learning(params, optimizer_state, stepped), metrics
+
+
+def _until_kl_limit(
+    step: _Step, learning: Learning, inputs: tuple[jax.Array, jax.Array], limit: ArrayLike
+) -> tuple[Learning, Metrics]:
+    """The minibatch that finds the policy too far gone is measured, but takes no step."""
+    orders, keys = inputs
+    step = jax.jit(step, inline=True)  # So that it is traced once, for its metrics' names too.
+
+    def advance(carry: Any) -> Any:
+        learning, sums, measured, _ = carry
+        stepped, metrics = step(learning, (orders[measured], keys[measured]))
+        too_far = metrics["approx_kl"] > limit
+        learning = jax.lax.cond(too_far, lambda: learning, lambda: stepped)
+        return learning, jax.tree.map(jnp.add, sums, metrics), measured + 1, too_far
+
+    sums = dict.fromkeys(jax.eval_shape(step, learning, (orders[0], keys[0]))[1], jnp.float32(0))
+    learning, sums, measured, too_far = jax.lax.while_loop(
+        lambda carry: (carry[2] < len(orders)) & ~carry[3],
+        advance,
+        (learning, sums, jnp.int32(0), jnp.bool_(False)),
+    )
+    means = {name: total / measured for name, total in sums.items()}
+    return learning, means | {"optimizer_steps": jnp.float32(measured - too_far)}

@@ -1,0 +1,128 @@
+"""An actor and a critic, and the weights that acting and valuing need."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from ecppo.core.moments import Moments
+from ecppo.core.spaces import Spaces
+from ecppo.critics.base import Critic
+from ecppo.kernels.rows import Batch
+from ecppo.networks.base import Network
+from ecppo.networks.torso import Torso
+
+
+class Params(NamedTuple):
+    """What the optimiser trains."""
+
+    actor: Any
+    distribution: Any
+    critic: Any
+    torso: Any = None
+    extra: Any = None
+    """An extra loss's own weights, only while they are trained: a policy does without."""
+
+    def _stored_as(self) -> dict[str, Any]:
+        return {
+            "actor": self.actor,
+            "distribution": self.distribution,
+            "critic": self.critic,
+            "torso": self.torso,
+            "extra": self.extra,
+        }
+
+
+class Weights(NamedTuple):
+    params: Params
+    critic_state: Any
+    observation_moments: Moments | None
+    value_unit: jax.Array | None = None
+    """See `rewards.py`. None if the critic learns the rewards as they are."""
+
+    def _stored_as(self) -> dict[str, Any]:
+        return self.params._stored_as() | {
+            "critic_state": self.critic_state,
+            "observation_moments": self.observation_moments,
+            "value_unit": self.value_unit,
+        }
+
+
+class Values(NamedTuple):
+    trained: jax.Array
+    """[..., H]: the heads without their frozen offsets."""
+    heads: jax.Array
+    draws: jax.Array | None
+
+    @property
+    def samples(self) -> jax.Array:
+        """[..., K]: the draws, or else the heads."""
+        return self.heads if self.draws is None else self.draws
+
+
+@dataclass(frozen=True)
+class Model:
+    """Actor and critic read features: the torso's, or else the observation itself."""
+
+    spaces: Spaces
+    torso: Torso | None
+    actor: Network
+    value_network: Network
+    critic: Critic
+    normalize_observations: bool
+    keep_sparse: bool = False
+    scale_values: bool = False
+
+    @property
+    def features(self) -> int:
+        return self.spaces.features if self.torso is None else self.torso.outputs
+
+    @property
+    def memory_size(self) -> int:
+        return 0 if self.torso is None else self.torso.memory_size
+
+    def init(self, key: jax.Array) -> Weights:
+        actor_key, critic_key = jax.random.split(key)
+        critic_params, critic_state = self.critic.init(self.value_network, critic_key)
+        torso = None if self.torso is None else self.torso.init(jax.random.fold_in(key, 2**31))
+        actor = self.actor.init(actor_key, 1)
+        params = Params(actor, self.spaces.actions.init(), critic_params, torso)
+        unit = jnp.float32(0) if self.scale_values else None
+        return Weights(params, critic_state, self.first_moments(), unit)
+
+    def first_moments(self) -> Moments | None:
+        if not self.normalize_observations:
+            return None
+        return Moments.start((self.spaces.features,), spare_binary=self.keep_sparse)
+
+    def initial_memory(self, count: int) -> jax.Array | None:
+        return jnp.zeros((count, self.memory_size), jnp.float32) if self.memory_size else None
+
+    def perceive(self, params: Params, memory: Any, inputs: jax.Array) -> tuple[jax.Array, Any]:
+        """The features of standardised observations, and the memory after them."""
+        if self.torso is None:
+            return inputs, None
+        return self.torso.step(params.torso, memory, inputs)
+
+    def policy_outputs(self, params: Params, batch: Batch, mask: jax.Array | None) -> jax.Array:
+        return masked(self.actor.apply(params.actor, batch)[0], mask)
+
+    def values(self, weights: Weights, batch: Batch) -> Values:
+        network, params, state = self.value_network, weights.params.critic, weights.critic_state
+        trained = self.critic.heads(network, params, batch)
+        heads = trained + self.critic.offsets(network, state, batch)
+        draws = self.critic.draws(network, params, state, batch)
+        return jax.tree.map(jnp.transpose, Values(trained, heads, draws))
+
+
+def masked(outputs: jax.Array, mask: jax.Array | None) -> jax.Array:
+    return outputs if mask is None else jnp.where(mask, outputs, -jnp.inf)
+
+
+def observe(moments: Moments | None, observations: jax.Array) -> Moments | None:
+    return None if moments is None else moments.add(observations)
+
+
+def standardise(moments: Moments | None, observations: jax.Array) -> jax.Array:
+    return observations if moments is None else moments.standardise(observations)

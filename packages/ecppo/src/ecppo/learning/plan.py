@@ -1,0 +1,106 @@
+"""Which ops run on a native kernel. It is decided once, and the code and the records follow it."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ecppo.config.parts import ADDITIONS, PARTS, is_own
+from ecppo.config.settings import FilledConfig
+from ecppo.core.clipping import SigmoidSchedule
+from ecppo.kernels.backend import Choice, choose, has_kernel
+from ecppo.kernels.rows import PackedRows
+from ecppo.learning import fused
+from ecppo.learning.model import Model
+from ecppo.learning.optimizers import Optimizer
+from ecppo.learning.tasks import Task
+from ecppo.learning.trajectory import Features
+from ecppo.networks.perceptron import Perceptron
+
+PlannedOp = Literal["objective", "network", "update", "shuffle", "random"]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Without a choice, an op runs in plain JAX."""
+
+    choices: Mapping[PlannedOp, Choice] = field(default_factory=dict)
+
+    def native(self, op: PlannedOp) -> bool:
+        return op in self.choices and self.choices[op].native
+
+    def report(self) -> dict[str, str]:
+        """As `run.json` and `Result.backend` hold it."""
+        entries: dict[str, str] = {}
+        for op, choice in self.choices.items():
+            entries[op] = "native" if choice.native else "reference"
+            entries[f"{op}_reason"] = choice.reason
+        return entries
+
+    def warn_of_plain_jax(self, backend: str) -> None:
+        """If "native" was asked for. Random bits do not count, since they are the same anyway."""
+        if backend != "native":
+            return
+        ops: Sequence[PlannedOp] = ["objective"]
+        if has_kernel("network"):
+            ops = ["objective", "network", "update"]
+        reasons = {op: self.choices.get(op, _NO_PLAN).reason for op in ops if not self.native(op)}
+        if reasons:
+            warnings.warn(
+                f"backend is 'native', but plain JAX computes the {' and the '.join(reasons)}: "
+                f"{'; '.join(dict.fromkeys(reasons.values()))}. Use backend 'auto' to accept that.",
+                stacklevel=1,
+            )
+
+
+_NO_PLAN = Choice(False, "the agent is not built on ecppo.Ppo")
+
+
+def make_plan(
+    config: FilledConfig, model: Model, tasks: Sequence[Task], optimizer: Optimizer, params: Any
+) -> Plan:
+    """For the default device. It loads the kernels. `params` may be shapes.
+
+    Raises:
+        UsageError: If the backend is "native", and the kernels do not load.
+    """
+    objective = _unless(choose("objective", config.backend), _objective_obstacle(tasks))
+    network = _unless(choose("network", config.backend), _network_obstacle(config, model))
+    update = _unless(network, fused.obstacle(tasks, optimizer, params) if network.native else None)
+    if update.native:
+        objective = Choice(True, "it is part of the update kernel")
+    random = _unless(network, _random_obstacle(config))
+    return Plan(
+        {
+            "objective": objective,
+            "network": network,
+            "update": update,
+            "shuffle": network,
+            "random": random,
+        }
+    )
+
+
+def _unless(choice: Choice, obstacle: str | None) -> Choice:
+    return Choice(False, obstacle) if choice.native and obstacle is not None else choice
+
+
+def _objective_obstacle(tasks: Sequence[Task]) -> str | None:
+    # Not isinstance: a subclass may compute another φ than the kernel's.
+    if any(type(getattr(task.loss, "schedule", None)) is SigmoidSchedule for task in tasks):
+        return None
+    return "the kernel computes the sigmoid φ only"
+
+
+def _network_obstacle(config: FilledConfig, model: Model) -> str | None:
+    if model.torso is not None or type(model.actor) is not Perceptron:
+        return "the kernel computes the plain built-in network only"
+    if not PackedRows.can_hold(Features.capacity(config), model.features):
+        return "a rollout's observations are past the kernel's 2^30 values"
+    return None
+
+
+def _random_obstacle(config: FilledConfig) -> str | None:
+    """A few samplers insist on JAX's own keys. The additions are handed those in any case."""
+    own = [name for name in PARTS if name not in ADDITIONS and is_own(config, name)]
+    return f"the {own[0]} is not built in, and may need JAX's own random keys" if own else None

@@ -1,0 +1,40 @@
+"""What one seed carries from update to update."""
+
+from typing import Any, NamedTuple
+
+import jax
+
+Metrics = dict[str, jax.Array]
+
+
+class State(NamedTuple):
+    """All that one seed carries from update to update. Every field is a pytree of arrays."""
+
+    weights: Any
+    """What acting and valuing need. A policy is made of this."""
+    env: Any
+    """The environment's own state."""
+    observations: jax.Array
+    """What each copy of the environment last showed."""
+    episodes: Any
+    """What else the agent knows of the unfinished episodes."""
+    learner: Any
+    """What else learning needs, such as an optimiser's state."""
+    key: jax.Array
+    """The JAX key that the next update starts from."""
+    update: jax.Array
+    """The number of updates done, an int32."""
+    late_states: Any = None
+    """What PPO keeps for `Policy.familiarity`. Other agents leave it out."""
+
+    def _stored_as(self) -> dict[str, Any]:
+        return {
+            "weights": self.weights,
+            "env": self.env,
+            "observations": self.observations,
+            "episodes": self.episodes,
+            "learner": self.learner,
+            "key": self.key,
+            "update": self.update,
+            "late_states": self.late_states,
+        }

@@ -1,0 +1,129 @@
+"""One update's experience. Only this file knows in which row of the store a feature lies."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from ecppo.config.settings import FilledConfig
+from ecppo.kernels.rows import Batch, Rows, create_store
+from ecppo.learning.episodes import Outcome
+
+
+class Along(NamedTuple):
+    """Some function of the observation at each step of a trajectory. Arrays are [T, N, ...]."""
+
+    before: Any
+    """At the observation that the step acted on."""
+    after: Any
+    """At the one that it led to, before any reset. It means nothing after a `terminal` step."""
+    following: Any
+    """At the one that the next step acts on, which after an end is a new episode's first."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Features:
+    """What actor and critic read. Row t·N + n is what copy n had before step t, for t ≤ T.
+
+    If time limits bootstrap, the T·N rows after those are for the steps that were cut off.
+    """
+
+    store: Rows
+    length: int = field(metadata={"static": True})
+    count: int = field(metadata={"static": True})
+    has_finals: bool = field(metadata={"static": True})
+
+    @staticmethod
+    def capacity(config: FilledConfig) -> int:
+        finals = config.batch_size if config.time_limits == "bootstrap" else 0
+        return config.batch_size + config.num_envs + finals
+
+    @staticmethod
+    def start(config: FilledConfig, first: jax.Array, *, native: bool) -> "Features":
+        store = create_store(first, Features.capacity(config), native=native)
+        return Features(
+            store, config.rollout_steps, config.num_envs, config.time_limits == "bootstrap"
+        )
+
+    def with_following(self, time: jax.Array, features: jax.Array) -> "Features":
+        """Keep what the step after step `time` acts on."""
+        return self._written(time + 1, features, jnp.ones(self.count, bool))
+
+    def with_finals(self, time: jax.Array, features: jax.Array, cut_off: jax.Array) -> "Features":
+        """Keep what the episodes that step `time` cut off had reached."""
+        return self._written(self.length + 1 + time, features, cut_off)
+
+    def before(self, time: jax.Array | int) -> Batch:
+        return Batch(self.store, time * self.count + jnp.arange(self.count, dtype=jnp.int32))
+
+    def acted_on(self) -> Batch:
+        """[T, N]. In order they are the store's first rows, as the update kernel needs them."""
+        rows = jnp.arange(self.length * self.count, dtype=jnp.int32)
+        return Batch(self.store, rows.reshape(self.length, self.count))
+
+    def along(self, function: Callable[[Batch], Any], truncated: jax.Array) -> Along:
+        length, count = self.length, self.count
+        times = 2 * length + 1 if self.has_finals else length + 1
+        by_row = function(Batch(self.store, jnp.arange(times * count, dtype=jnp.int32)))
+
+        def part(first: int) -> Any:
+            rows = slice(first * count, (first + length) * count)
+            return jax.tree.map(lambda x: x[rows].reshape(length, count, *x.shape[1:]), by_row)
+
+        def reached(final: jax.Array, following: jax.Array) -> jax.Array:
+            return jnp.where(jnp.expand_dims(truncated, range(2, final.ndim)), final, following)
+
+        following = part(1)
+        after = jax.tree.map(reached, part(length + 1), following) if self.has_finals else following
+        return Along(part(0), after, following)
+
+    def _written(self, time: jax.Array, features: jax.Array, keep: jax.Array) -> "Features":
+        return dataclasses.replace(self, store=self.store.write(time * self.count, features, keep))
+
+
+class Trajectory(NamedTuple):
+    """T steps of N copies of the environment. Arrays are [T, N, ...]."""
+
+    observations: Batch
+    """What each step acted on: flat, and standardised if the run does that."""
+    next_observations: Batch
+    """What it led to, before any reset."""
+    memories: jax.Array | None
+    """From before `observations`."""
+    masks: jax.Array | None
+    actions: jax.Array
+    """As they were drawn: choices count from 0, and a Gaussian's are not stretched or clipped."""
+    log_probs: jax.Array
+    rewards: jax.Array
+    terminated: jax.Array
+    truncated: jax.Array
+    idle: jax.Array | None
+    """Steps that only reset their copy, and are no transitions."""
+    outcomes: Outcome
+    features: Features
+    notes: Any = None
+    """What the collector's `note` made of each step."""
+
+    @property
+    def terminal(self) -> jax.Array:
+        """The steps after which no value counts."""
+        return self.terminated if self.features.has_finals else self.terminated | self.truncated
+
+    @property
+    def ends(self) -> jax.Array:
+        """The steps to which the following observation owes nothing."""
+        done = self.terminated | self.truncated
+        return done if self.idle is None else done | self.idle
+
+    @property
+    def real(self) -> jax.Array:
+        """The steps that are transitions."""
+        return jnp.ones_like(self.terminated) if self.idle is None else ~self.idle
+
+    def along(self, function: Callable[[Batch], Any]) -> Along:
+        """Evaluate, once for each observation, a function from B features to arrays [B, ...]."""
+        return self.features.along(function, self.truncated)

@@ -1,0 +1,88 @@
+"""Checks what a caller hands to a Policy or a Learner."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ecppo.core.spaces import Spaces
+from ecppo.errors import UsageError
+
+
+def spread(array: Any, leading: tuple[int, ...], shape: tuple[int, ...]) -> Any:
+    """`array`, which must end in `shape`, with the `leading` axes. Else it raises a ValueError."""
+    if np.shape(array)[np.ndim(array) - len(shape) :] != shape:
+        raise ValueError
+    return (np if isinstance(array, np.ndarray) else jnp).broadcast_to(array, (*leading, *shape))
+
+
+def checked_mask(spaces: Spaces, mask: Any, observations: Any, leading: tuple[int, ...]) -> Any:
+    """The mask that was given, or else the one inside the observations; None without masks."""
+    if mask is None and (mask := spaces.mask_of(observations)) is not None:
+        mask |= ~mask.any(axis=-1, keepdims=True)  # A dead end, such as a trapped snake's.
+    if mask is None:
+        if spaces.masked:
+            raise UsageError("this policy was trained with action masks; pass mask=... too.")
+        return None
+    if not spaces.masked:
+        raise UsageError("this policy was trained without action_mask, so it takes no mask.")
+    try:
+        array = mask if isinstance(mask, np.ndarray) else jnp.asarray(mask)
+        allowed = spread(array != 0, leading, (spaces.actions.size,))
+    except (ValueError, TypeError):
+        raise UsageError(
+            f"mask must have {spaces.actions.size} entries for each observation."
+        ) from None
+    if not isinstance(allowed, jax.core.Tracer):
+        starts = np.cumsum([0, *getattr(spaces.actions, "sizes", ())[:-1]])
+        if not np.logical_or.reduceat(np.asarray(allowed), starts, axis=-1).all():
+            raise UsageError("the mask bars every action of a choice; allow at least one.")
+    return allowed
+
+
+def checked_rows(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """A float32 copy of finite numbers of just this shape, whose first axis is the copies."""
+    try:
+        if np.asarray(value).dtype.kind not in "biuf":
+            raise TypeError
+        with np.errstate(over="ignore"):
+            array = np.array(value, np.float32)
+    except (ValueError, TypeError):
+        raise UsageError(
+            f"{name} must be numbers of shape {list(shape)}, with a row for every copy."
+        ) from None
+    if array.shape != shape:
+        raise UsageError(
+            f"{name} must have shape {list(shape)} for num_envs={shape[0]}, not "
+            f"{list(array.shape)}."
+        )
+    _require(name, np.isfinite(array), array, "finite in float32")
+    return array
+
+
+def checked_flags(name: str, value: Any, count: int) -> np.ndarray:
+    array = checked_rows(name, value, (count,))
+    _require(name, (array == 0) | (array == 1), array, "true or false")
+    return array != 0
+
+
+def checked_observations(name: str, spaces: Spaces, observations: Any, count: int) -> Any:
+    """NumPy copies of one observation for each copy, laid out as `spaces.shapes`."""
+    parts, ranges = spaces.parts_by_path(observations, name), spaces.integer_ranges()
+    for path, shape in spaces.shapes_by_path().items():
+        parts[path] = part = checked_rows(name + path, parts[path], (count, *shape))
+        if path in ranges:
+            sizes, starts = np.array(ranges[path]).T
+            numbers = part.reshape(count, -1)
+            is_valid = (numbers >= starts) & (numbers < starts + sizes) & (numbers % 1 == 0)
+            _require(name + path, is_valid, numbers, "in the discrete space")
+        elif spaces.bytes_kept:
+            _require(name, (part >= 0) & (part <= 255), part, "bytes")
+    return spaces.nest(parts)
+
+
+def _require(name: str, is_valid: np.ndarray, array: np.ndarray, what: str) -> None:
+    if not is_valid.all():
+        place = tuple(np.argwhere(~is_valid)[0])
+        raise UsageError(f"{name} must be {what}, but copy {place[0]} has {array[place]:g}.")

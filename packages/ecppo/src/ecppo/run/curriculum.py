@@ -1,0 +1,70 @@
+"""A user's curriculum, and a warning for those who try to make one with a callback."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ecppo.envs.base import Environment
+from ecppo.envs.copying import layers_of
+from ecppo.envs.make import vector_size
+from ecppo.errors import UsageError
+from ecppo.plugins import blame
+
+
+class Curriculum:
+    """It is called on the host, so it may be any Python function."""
+
+    def __init__(self, function: Any, env: Environment) -> None:
+        if not callable(function):
+            raise UsageError(
+                "curriculum must be a function from the share of the budget that is spent to a "
+                f"dict, such as lambda spent: {{'length': 1 + spent}}, not {function!r}."
+            )
+        self._function, self._env = function, env
+        self._names = sorted(self._call(0.0))
+        self(0.0)
+
+    def __call__(self, spent: float) -> dict[str, Any]:
+        """The values for an update before which the share `spent` of the budget is gone."""
+        values = self._call(spent)
+        if sorted(values) != self._names:
+            raise UsageError(
+                f"the curriculum names {self._names} at first, but {sorted(values)} at "
+                f"{spent:.3g}; name the same ones each time."
+            )
+        try:
+            return self._env.checked_params(values)
+        except UsageError as error:
+            raise UsageError(f"curriculum({spent:.3g}): {error}") from None
+
+    def _call(self, spent: float) -> Mapping[str, Any]:
+        with blame(f"curriculum({spent:.3g})"):
+            values = self._function(spent)
+        if not isinstance(values, Mapping) or not all(isinstance(name, str) for name in values):
+            raise UsageError(
+                f"the curriculum must give a dict of values by name, not {values!r:.80}."
+            )
+        return values
+
+
+@contextlib.contextmanager
+def warning_of_edits(env: Any) -> Iterator[None]:
+    """Around a callback: training has copies of the object `env`, which no edit reaches."""
+    env = env[0] if isinstance(env, tuple) else env
+    # Only a vector is stepped itself.
+    layers = [] if vector_size(env) is not None else list(layers_of(env))
+    before = [dict(vars(layer)) for layer in layers]
+    yield
+    edited = [
+        name
+        for layer, old in zip(layers, before, strict=True)
+        for name, value in vars(layer).items()
+        if old.get(name) is not value
+    ]
+    if edited:
+        warnings.warn(
+            f"The callback changed the environment's {edited[0]}, but training runs on copies and "
+            f"does not see that. Pass curriculum=lambda spent: {{{edited[0]!r}: ...}} instead.",
+            stacklevel=1,
+        )

@@ -1,0 +1,53 @@
+"""A Learner as plain data, and as one file."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ecppo.config.reading import make_config
+from ecppo.config.settings import FilledConfig
+from ecppo.core.spaces import Spaces
+from ecppo.errors import UsageError
+from ecppo.files import write_atomically
+from ecppo.store.arrays import Arrays, read_archive, under, within, write_archive
+from ecppo.store.migrations import migrate, upgrade_settings
+from ecppo.store.records import damaged
+
+LEARNER_FORMAT = 1
+
+
+class StoredLearner(NamedTuple):
+    config: FilledConfig
+    spaces: Spaces
+    arrays: Arrays
+
+
+def write_learner(path: Path, learner: StoredLearner) -> None:
+    header = {"config": dataclasses.asdict(learner.config), "spaces": learner.spaces.to_json()}
+    arrays = {"learner": np.array(json.dumps(header).encode())} | under("arrays", learner.arrays)
+    try:
+        if path.exists() and "learner" not in (read_archive(path) or {}):
+            raise UsageError(f"{path} exists and is not a learner's file; choose another name.")
+        with write_atomically(path) as file:
+            write_archive(file, LEARNER_FORMAT, arrays)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}.") from None
+
+
+def read_learner(path: Path) -> StoredLearner:
+    try:
+        arrays = read_archive(path) or {}
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}.") from None
+    if "learner" not in arrays:
+        raise UsageError(f"{path} is damaged, or is not a file that Learner.save wrote.")
+    arrays = migrate(arrays, arrays["format_version"].tolist(), {}, path)
+    try:
+        header = json.loads(arrays["learner"].item())
+        config = make_config(upgrade_settings(header["config"]), stored=True)
+        return StoredLearner(config, Spaces.from_json(header["spaces"]), within("arrays", arrays))
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise damaged(path, error) from None

@@ -1,0 +1,173 @@
+"""What a run says that it computes natively, against the program that is traced."""
+
+import functools
+import re
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+import pytest
+from probes import TINY, TINY_BATCH, Counter
+
+import ecppo
+from ecppo.agents.ppo.agent import PolicyLoss, ValueLoss
+from ecppo.config.reading import make_config
+from ecppo.config.settings import FilledConfig
+from ecppo.critics.laplace import LaplaceCritic
+from ecppo.learning import fused
+
+KEY = jax.random.key(0)
+OPS = {"objective", "network", "update", "shuffle", "random"}
+# The update kernel holds the objective. Acting needs the network's forward pass in any case.
+HANDLERS = {
+    "objective": {"ecppo_clipped_objective", "ecppo_update"},
+    "network": {"ecppo_mlp_forward"},
+    "update": {"ecppo_update"},
+    "shuffle": {"ecppo_argsort_keys"},
+    "random": {"ecppo_threefry"},
+}
+
+
+class Doubled(ecppo.Critic):
+    def heads(self, network, params, batch):
+        return 2 * super().heads(network, params, batch)
+
+
+class Three(ecppo.Critic):
+    def init(self, network, key):
+        return network.init(key, 3), ()
+
+
+class Halved(ecppo.Critic):
+    def init(self, network, key):
+        return jax.tree.map(jnp.bfloat16, network.init(key, 1)), ()
+
+
+class Frozen(LaplaceCritic):
+    def after_step(self, network, params, state, batch):
+        return state
+
+
+class Variant(ecppo.Ppo):
+    pass
+
+
+def stock(name):
+    return pytest.param({"agent": name}, "", "", id=name)
+
+
+CASES = [
+    *map(stock, ("ppo", "ensemble", "laplace", "optimistic")),
+    ({"target_kl": 0.01, "preset": "paper"}, "", ""),
+    ({"intrinsic_reward": lambda trajectory: trajectory.next_observations.dense()[..., 0]}, "", ""),
+    ({"extra_loss": lambda minibatch, outputs: outputs.values.mean()}, "update", "extra loss"),
+    ({"hidden": ()}, "update", "a hidden layer"),
+    ({"optimizer": optax.sgd}, "update random", "Adam only"),
+    ({"critic": Doubled}, "update random", "its own heads"),
+    ({"critic": Frozen(3, 1.0, 0.1, 0.5, True, False)}, "update random", "after_step"),
+    ({"critic": Three}, "random", "the critic is not built in"),
+    ({"agent": Variant}, "random", "the agent is not built in"),
+    ({"env": Counter}, "random", "the env is not built in"),
+    ({"schedule": lambda u: 1 / (1 + u)}, "objective update random", "sigmoid φ only"),
+    ({"memory": "gru"}, "network update shuffle random", "plain built-in network"),
+    ({"network": nn.Dense}, "network update shuffle random", "plain built-in network"),
+    ({"backend": "reference"}, " ".join(OPS), "was requested"),
+]
+
+
+def make(**settings):
+    return ecppo.make(**{"env": "CartPole-v1", "agent": "ppo", **TINY} | settings)
+
+
+def handlers_in(agent):
+    lowered = jax.jit(agent.update).lower(jax.eval_shape(agent.init, KEY))
+    return set(re.findall(r"custom_call @(ecppo_\w+)", lowered.as_text()))
+
+
+@pytest.mark.parametrize(("settings", "plain", "reason"), CASES)
+def test_the_plan_is_what_the_program_calls(settings, plain, reason):
+    agent = make(**settings)
+    report, called = agent._agent._plan.report(), handlers_in(agent)
+    native = {op for op in OPS if report[op] == "native"}
+    assert native == OPS - set(plain.split())
+    assert native == {op for op in OPS if HANDLERS[op] & called}
+    assert ("ecppo_mlp_backward" in called) == ("network" in native and "update" not in native)
+    assert not plain or any(reason in report[f"{op}_reason"] for op in plain.split())
+
+
+def test_what_only_a_users_part_reads_costs_the_others_nothing():
+    def writes(agent):
+        return (
+            jax.jit(agent.update)
+            .lower(jax.eval_shape(agent.init, KEY))
+            .as_text()
+            .count("@ecppo_rows_create")
+        )
+
+    reading = make(intrinsic_reward=lambda trajectory: trajectory.next_observations.dense()[..., 0])
+    assert (writes(make()), writes(reading)) == (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("settings", "op", "reason"),
+    [
+        ({"env": "Pong-misc", "num_envs": 2**14, "rollout_steps": 64}, "network", "2^30"),
+        ({"critic": Halved, "backend": "auto"}, "update", "float32 only"),
+    ],
+)
+def test_what_the_kernel_cannot_hold_takes_plain_jax(settings, op, reason, monkeypatch):
+    monkeypatch.setattr("ecppo.agents.checks.trace_critic", lambda *_: None)
+    assert reason in make(steps=2**20, **settings)._agent._plan.report()[f"{op}_reason"]
+
+
+def test_the_kernel_knows_the_losses_as_they_are_written():
+    """If this fails after a change to both a loss and the kernel, update the digest."""
+    digests = [fused.digest_of(object.__new__(kind)) for kind in (PolicyLoss, ValueLoss)]
+    assert digests == [fused._POLICY_LOSS, fused._VALUE_LOSS]
+
+
+@pytest.mark.slow
+def test_a_term_that_is_added_to_a_loss_takes_effect(monkeypatch):
+    usual = ValueLoss.__call__
+
+    @functools.wraps(usual)
+    def pulled_up(self, outputs, minibatch):
+        loss, metrics = usual(self, outputs, minibatch)
+        return loss - 1e3 * outputs.mean(), metrics
+
+    def value_after_an_update():
+        agent = make(scale_values=False, learning_rate=0.05, gamma=0.0)
+        policy = agent.policy(agent.update(agent.init(KEY))[0])
+        return agent._agent._plan.report(), policy._weights.params.critic[-1]["bias"].item()
+
+    monkeypatch.setattr(ValueLoss, "__call__", pulled_up)
+    report, bias = value_after_an_update()
+    assert (report["update"], report["network"]) == ("reference", "native")
+    assert "does not know the critic loss" in report["update_reason"]
+    assert bias == pytest.approx(4 * 0.05, rel=1e-3)  # Four steps of Adam on a constant gradient.
+
+
+def test_asking_for_native_warns_of_what_is_not(recwarn):
+    make(backend="native", env=Counter)
+    assert not recwarn
+    with pytest.warns(UserWarning, match="computes the network and the update: .*built-in network"):
+        make(backend="native", memory="gru")
+
+
+@pytest.mark.slow
+def test_a_run_records_its_plan_and_warns_each_time(tmp_path):
+    settings = {"backend": "native", "hidden": (), "steps": TINY_BATCH, "progress": False}
+    for out in (None, tmp_path):  # The second finds its program compiled.
+        with pytest.warns(UserWarning, match="plain JAX computes the update"):
+            result = ecppo.train("CartPole-v1", out=out, **TINY | settings)
+    assert {op for op in OPS if result.backend[op] != "native"} == {"update"}
+    assert ecppo.resume(tmp_path).backend == result.backend
+
+
+@pytest.mark.parametrize("agent", ["ppo", "ensemble", "laplace", "optimistic", "mine:Own"])
+@pytest.mark.parametrize("preset", [None, "paper"])
+def test_the_settings_whose_type_has_no_none_are_filled_in(agent, preset):
+    config = make_config({"env": "CartPole-v1", "agent": agent, "preset": preset})
+    assert type(config) is ecppo.Config
+    assert all(getattr(config, name) is not None for name in FilledConfig.__annotations__)
