@@ -21,7 +21,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(no reward signal|φ sat)")
 
 def first_update(env="CartPole-v1", **settings):
     agent = ecppo.make(env, **{"agent": "ensemble", **TINY} | settings)
-    return agent.update(agent.init(KEY))
+    state, metrics = agent.update(agent.init(KEY))
+    return state, jax.tree.map(float, metrics)
 
 
 def assert_close(first, second):

@@ -23,7 +23,7 @@ def collecting(env, native=False, **settings):
     config = make_config({"env": "object:probe", "agent": "ppo", **TINY, **settings})
     environment = make_environment(env, env_options(config))
     agent = training_agent(config, Parts(), environment)
-    collector = Collector(config, agent._model, native)
+    collector = Collector(config, agent._model, native, keeps_next_observations=True)
     start = jax.jit(lambda: agent.init(environment, jax.random.key(0)))
     return start, jax.jit(lambda state: collector.collect(environment, state, state.key)[1])
 

@@ -151,13 +151,13 @@ def test_chunks_and_resumes_change_no_bit(env, name, others, tmp_path):
         (ByParameter, {"pay": 1}, "must be a function"),
         (ByParameter, lambda spent: 1 + spent, "must give a dict"),
         (ByParameter, lambda spent: 1 / spent, r"curriculum\(0\) raised ZeroDivisionError"),
-        (ByParameter, lambda spent: {"pai": 1}, "no numeric parameter.*Did you mean pay"),
+        (ByParameter, lambda spent: {"pays": 1}, "no numeric parameter.*Did you mean pay"),
         (ByParameter, lambda spent: {"pay": "much"}, "pay must be like 100.0, not 'much'"),
         (ByParameter, lambda spent: {"pay": [1, 2]}, "pay must be like 100.0"),
         (ByParameter, lambda spent: {"pay": np.nan}, "not NaN"),
         (ByParameter, lambda spent: {"rounds": 2.5}, "int32, cannot hold 2.5"),
         (ByParameter, lambda spent: {"width": 2}, "with width changing from update to update"),
-        (OnHost, lambda spent: {"pai": 1}, "which the environment lacks. Did you mean pay"),
+        (OnHost, lambda spent: {"pays": 1}, "which the environment lacks. Did you mean pay"),
         ("envpool:CartPole-v1", lambda spent: {"length": 1}, "cannot follow a curriculum"),
     ],
 )
@@ -188,7 +188,7 @@ def test_the_pure_core_takes_traced_parameters():
     assert jax.vmap(paid)(jnp.array([1.0, 2.0])).tolist() == [3, 6]
     assert agent.update(state)[1]["episode_return"] == 300
     with pytest.raises(ecppo.UsageError, match="Did you mean pay"):
-        agent.update(state, env_params={"pai": 1})
+        agent.update(state, env_params={"pays": 1})
     with pytest.raises(ecppo.UsageError, match=r"agent.update\(state, env_params"):
         ecppo.make(ByParameter, curriculum=rising)
 

@@ -71,7 +71,7 @@ def test_log_prob_needs_the_memory_and_follows_it():
 @pytest.mark.parametrize("with_idle", [False, True])
 def test_late_states_span_the_last_tenth_and_every_phase_of_a_rollout(with_idle):
     time, copy = np.meshgrid(np.arange(128.0), np.arange(64.0), indexing="ij")
-    idle = time % 2 == 0 if with_idle else None
+    idle = jnp.asarray(time % 2 == 0) if with_idle else None
 
     def add(update, late):
         seen = Batch.of(jnp.stack([update + 0 * time, time, copy], axis=-1))
@@ -177,7 +177,7 @@ def test_one_critic_has_no_familiarity_but_exports_its_value(tmp_path):
     policy = ecppo.train(
         "CartPole-v1", agent="ppo", steps=TINY_BATCH, progress=False, **TINY
     ).policy()
-    with pytest.raises(ecppo.UsageError, match="one draw.*agent ensemble"):
+    with pytest.raises(ecppo.UsageError, match=r"one draw.*agent ensemble"):
         policy.familiarity(np.zeros(4))
     with pytest.warns(UserWarning, match="gets no output familiarity"):
         policy.save(tmp_path / "policy.onnx", with_value=True)
@@ -190,6 +190,6 @@ def test_one_critic_has_no_familiarity_but_exports_its_value(tmp_path):
 
 def test_the_values_of_a_critic_of_ones_own_are_not_exported(tmp_path):
     policy = random_policy(BOX, spaces.Discrete(2), critic="own_critic:LaggingCritic")
-    with pytest.raises(ecppo.UsageError, match="LaggingCritic cannot be exported.*with_value"):
+    with pytest.raises(ecppo.UsageError, match=r"LaggingCritic cannot be exported.*with_value"):
         policy.save(tmp_path / "policy.onnx", with_value=True)
     assert not list(tmp_path.iterdir())

@@ -13,6 +13,7 @@ from ecppo.agents.assembly import build_model
 from ecppo.agents.base import Agent, Feedforward
 from ecppo.agents.checks import check_parts
 from ecppo.agents.export import as_feedforward
+from ecppo.config.parts import is_own
 from ecppo.envs.base import Environment
 from ecppo.kernels.rows import Batch
 from ecppo.learning.additions import ExtraLoss, IntrinsicReward, Sizes, as_addition
@@ -131,7 +132,9 @@ class ActorCritic(Agent):
 
     @property
     def _collector(self) -> Collector:
-        return Collector(self.config, self._model, self._plan.native("network"))
+        config, native = self.config, self._plan.native("network")
+        has_readers = any(is_own(config, n) for n in ("agent", "extra_loss", "intrinsic_reward"))
+        return Collector(config, self._model, native, keeps_next_observations=has_readers)
 
     @property
     def _extra_loss(self) -> ExtraLoss | None:

@@ -66,8 +66,8 @@ class _Carry(NamedTuple):
     applied: Moments | None
     """The moments that `observations` were standardised by."""
     features: Features
-    reached: Rows
-    """The next observations. The compiler drops this store unless a user's part reads it."""
+    reached: Rows | None
+    """The next observations. A store cannot start empty, so the first step's come second."""
     outputs: jax.Array
     memory: jax.Array | None
     """From after `observations`."""
@@ -83,6 +83,7 @@ class Collector:
     config: FilledConfig
     model: Model
     native: bool
+    keeps_next_observations: bool = False
     note: Callable[[Step], Any] = lambda step: None
 
     def collect(self, env: Environment, state: State, key: jax.Array) -> tuple[State, Trajectory]:
@@ -143,8 +144,9 @@ class Collector:
         seen = standardise(moments, state.observations)
         perceived, memory = model.perceive(params, episodes.memory, seen)
         features = Features.start(config, perceived, native=self.native)
-        # A store cannot start empty, so the first step's next observations come second.
-        reached = create_store(seen, config.batch_size + config.num_envs, native=self.native)
+        reached = None
+        if self.keeps_next_observations:
+            reached = create_store(seen, config.batch_size + config.num_envs, native=self.native)
         outputs = model.policy_outputs(params, features.before(0), episodes.mask)
         first = _Carry(
             state.env,
@@ -167,7 +169,7 @@ class Collector:
         torso_inputs, acted_on = steps.pop("torso_inputs"), last.features.acted_on()
         trajectory = Trajectory(
             observations=acted_on if torso_inputs is None else Batch.of(torso_inputs),
-            next_observations=Batch(last.reached, acted_on.rows + config.num_envs),
+            next_observations=last.reached and Batch(last.reached, acted_on.rows + config.num_envs),
             log_probs=log_probs,
             features=last.features,
             **steps,
@@ -197,7 +199,7 @@ class Collector:
             cut_off = step.truncated & ~step.terminated
             perceived = self._final_features(params, now.memory, finals, cut_off)
             features = features.with_finals(time, perceived, cut_off)
-        reached = now.reached.write(
+        reached = now.reached and now.reached.write(
             (time + 1) * len(done), jnp.where(done[:, None], finals, seen), jnp.ones_like(done)
         )
         returns, outcome = now.episodes.returns.add(step)

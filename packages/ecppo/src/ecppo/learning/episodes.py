@@ -19,11 +19,13 @@ class Outcome(NamedTuple):
 
     def metrics(self) -> dict[str, jax.Array]:
         """`EPISODE_METRICS`, and those of `log_info`. A mean over nothing is NaN."""
+        # Flat, since XLA's CPU code for reducing both axes of [32, 64] takes seconds to compile.
+        done, returns, scalars = jax.tree.map(jnp.ravel, self)
         return {
-            "episode_return": self.last_returns.mean(where=self.done),
-            "last_return": self.last_returns.mean(),
-            "episodes": self.done.sum(dtype=jnp.float32),
-        } | {f"info/{name}": jnp.nanmean(values) for name, values in self.scalars.items()}
+            "episode_return": returns.mean(where=done),
+            "last_return": returns.mean(),
+            "episodes": done.sum(dtype=jnp.float32),
+        } | {f"info/{name}": jnp.nanmean(values) for name, values in scalars.items()}
 
 
 class Returns(NamedTuple):

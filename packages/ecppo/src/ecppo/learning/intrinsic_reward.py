@@ -34,6 +34,6 @@ def with_intrinsic_reward(
     require_same_arrays(state, following, "the intrinsic_reward's state", "init", "update")
     rewards = checked_array("the intrinsic_reward", result[1], trajectory.rewards.shape)
     metrics = checked_metrics("intrinsic_reward", result[2] if result[2:] else {}, "intrinsic/")
-    metrics["intrinsic_reward"] = rewards.mean(where=trajectory.real)
+    metrics["intrinsic_reward"] = rewards.ravel().mean(where=trajectory.real.ravel())
     total = trajectory.rewards + jnp.where(trajectory.real, rewards, 0.0)
     return following, trajectory._replace(rewards=total), metrics

@@ -50,7 +50,7 @@ def grown_unit(unit: jax.Array, discounted_returns: jax.Array, remaining: jax.Ar
     the share of the budget that is `remaining`, as the learning rate does, unless it has fallen
     behind by more than half.
     """
-    peak = abs(discounted_returns).max()
+    peak = abs(discounted_returns).ravel().max()
     return jnp.maximum(unit + remaining * jnp.maximum(peak - unit, 0), peak / 2)
 
 

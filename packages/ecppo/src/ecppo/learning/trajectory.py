@@ -90,8 +90,8 @@ class Trajectory(NamedTuple):
 
     observations: Batch
     """What each step acted on: flat, and standardised if the run does that."""
-    next_observations: Batch
-    """What it led to, before any reset."""
+    next_observations: Any
+    """What it led to, before any reset: a Batch, if a part of the user's own may read it."""
     memories: jax.Array | None
     """From before `observations`."""
     masks: jax.Array | None

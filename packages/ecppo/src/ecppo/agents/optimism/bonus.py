@@ -39,12 +39,12 @@ def mean_spread(trajectory: Trajectory, spread: Along) -> jax.Array:
 def _reached(trajectory: Trajectory, along: Along) -> jax.Array:
     """The end of an episode leads to the mean start: it is no escape from familiar ground."""
     starts = trajectory.ends if trajectory.idle is None else trajectory.idle
-    at_start = _mean(along.following, jnp.where(starts.any(), starts, trajectory.real))
+    at_start = _mean(along.following, jnp.where(starts.ravel().any(), starts, trajectory.real))
     return jnp.where(trajectory.terminal, at_start, along.after)
 
 
 def _mean(values: jax.Array, chosen: jax.Array) -> jax.Array:
-    return values.sum(where=chosen) / jnp.maximum(chosen.sum(), 1)
+    return values.ravel().sum(where=chosen.ravel()) / jnp.maximum(chosen.ravel().sum(), 1)
 
 
 def mixed_advantages(
@@ -56,7 +56,7 @@ def mixed_advantages(
     """
 
     def inverse_deviation(advantages: jax.Array) -> jax.Array:
-        deviation = advantages.std(where=real)
+        deviation = advantages.ravel().std(where=real.ravel())
         return jnp.where(deviation > 0, 1 / deviation, 0.0)
 
     bonus_part = weight * of_bonus * inverse_deviation(of_bonus)

@@ -68,7 +68,7 @@ class Gate(NamedTuple):
 
     def after(self, outcomes: Outcome, running: jax.Array, patience: ArrayLike) -> "Gate":
         """Take in a rollout, at whose end the unfinished episodes have the returns `running`."""
-        finished = jnp.where(outcomes.done, outcomes.last_returns, jnp.nan)
+        finished = jnp.where(outcomes.done, outcomes.last_returns, jnp.nan).ravel()
         high, low = jnp.nanmax(finished), jnp.nanmin(finished)
         best, worst = jnp.fmax(self.best, high), jnp.fmin(self.worst, low)
         same = _SAME * (best - worst)
@@ -84,7 +84,7 @@ class Gate(NamedTuple):
 
         # Until every copy has finished an episode, the short ones would speak for all.
         latest = jnp.where(self.ended.all(), outcomes.last_returns, jnp.nan)
-        mean = latest.mean()
+        mean = latest.ravel().mean()
         first_mean = jnp.where(jnp.isnan(self.first_mean), mean, self.first_mean)
         best_mean = jnp.fmax(self.best_mean, mean)
         level = mean <= self.best_mean + _CREEP * (best - worst)

@@ -199,6 +199,7 @@ def only_waited(trajectory: Trajectory) -> jax.Array:
     The advantages are then the critic's errors and nothing else. A policy that follows them can
     lose its randomness before it has ever met the goal.
     """
-    dearest = trajectory.rewards.min(where=trajectory.real, initial=jnp.inf)
-    cheapest = trajectory.rewards.max(where=trajectory.real, initial=-jnp.inf)
-    return (dearest == cheapest) & (cheapest < 0) & ~trajectory.terminated.any()
+    rewards, real = trajectory.rewards.ravel(), trajectory.real.ravel()
+    dearest = rewards.min(where=real, initial=jnp.inf)
+    cheapest = rewards.max(where=real, initial=-jnp.inf)
+    return (dearest == cheapest) & (cheapest < 0) & ~trajectory.terminated.ravel().any()

@@ -18,9 +18,9 @@ def explained_variance(
     trajectory: Trajectory, values: jax.Array, advantages: jax.Array
 ) -> jax.Array:
     """Of the λ-returns, by the heads' mean before the update."""
-    real = None if trajectory.idle is None else ~trajectory.idle
-    errors = advantages.mean(axis=-1)
-    spread = (errors + values.mean(axis=-1)).var(where=real)
+    real = None if trajectory.idle is None else ~trajectory.idle.ravel()
+    errors = advantages.mean(axis=-1).ravel()
+    spread = (errors + values.mean(axis=-1).ravel()).var(where=real)
     return jnp.where(spread > 0, 1 - errors.var(where=real) / spread, jnp.nan)
 
 
