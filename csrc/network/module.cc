@@ -19,6 +19,7 @@ PYBIND11_MODULE(_network_cpu, module) {
     handlers["ecppo_mlp_squared_gradients"] = Capsule(MlpSquaredGradients);
     handlers["ecppo_argsort_keys"] = Capsule(ArgsortKeys);
     handlers["ecppo_update"] = Capsule(update::Update);
+    handlers["ecppo_adam"] = Capsule(update::AdamAlone);
     handlers["ecppo_threefry"] = Capsule(ThreefryHashes);
     handlers["ecppo_orthogonal"] = Capsule(OrthogonalKernels);
     return handlers;

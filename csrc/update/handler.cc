@@ -1,4 +1,4 @@
-// The XLA FFI handler: it checks every size, and hands raw buffers to the arithmetic.
+// The XLA FFI handlers: they check every size, and hand raw buffers to the arithmetic.
 // ecppo/kernels/update.py gives the names. Those of a task start with its number.
 #include "update/handler.h"
 
@@ -120,6 +120,15 @@ struct TaskReader {
 
 std::string PrefixOf(size_t task) { return std::to_string(task) + "/"; }
 
+Adam ReadAdam(Inputs& inputs, Results& results) {
+  Adam adam = {};
+  adam.learning_rate = *inputs.Floats("learning_rate");
+  adam.eps = *inputs.Floats("adam_eps");
+  adam.max_norm = *inputs.Floats("max_grad_norm");
+  adam.count = results.Ints("adam_count");
+  return adam;
+}
+
 Problem ReadProblem(const Index& index, const Entries& entries, Inputs& inputs, Results& results) {
   const int64_t samples = *inputs.Ints("samples");
   std::vector<Task> tasks;
@@ -131,17 +140,12 @@ Problem ReadProblem(const Index& index, const Entries& entries, Inputs& inputs, 
   REQUIRE(!tasks.empty() && samples <= Capacity(index) && orders.element_count() > 0);
   REQUIRE(std::all_of(orders.typed_data(), orders.typed_data() + orders.element_count(),
                       [&](int32_t row) { return row >= 0 && row < samples; }));
-  Adam adam = {};
-  adam.learning_rate = *inputs.Floats("learning_rate");
-  adam.eps = *inputs.Floats("adam_eps");
-  adam.max_norm = *inputs.Floats("max_grad_norm");
-  adam.count = results.Ints("adam_count");
   return {ViewStore(index, entries, tasks[0].parameters.network.layers.front().inputs),
           orders.typed_data(),
           static_cast<int32_t>(orders.dimensions()[0]),
           static_cast<int32_t>(orders.dimensions()[1]),
           tasks,
-          adam,
+          ReadAdam(inputs, results),
           *inputs.Floats("kl_limit")};
 }
 
@@ -166,29 +170,56 @@ void WriteOutcome(const Problem& problem, const Outcome& outcome, Results& resul
 }
 
 // Results that change in place alias the arguments after the named ones, for their first values.
-ffi::Error Handle(Index index, Entries entries, ffi::RemainingArgs arguments,
-                  ffi::RemainingRets returned, std::string_view input_names,
-                  std::string_view result_names) try {
+template <class Body>
+ffi::Error WithNames(ffi::RemainingArgs arguments, ffi::RemainingRets returned,
+                     std::string_view input_names, std::string_view result_names, Body body) try {
   Inputs inputs(input_names, arguments);
   Results results(result_names, returned);
-  const Problem problem = ReadProblem(index, entries, inputs, results);
+  body(inputs, results);
   inputs.RequireAllUsed();
-  WriteOutcome(problem, Run(problem), results);
   results.RequireAllUsed();
   return ffi::Error::Success();
 } catch (const std::invalid_argument& fault) {
   return ffi::Error::InvalidArgument(std::string("ecppo update kernel needs ") + fault.what());
 }
 
+ffi::Error RunUpdate(Index index, Entries entries, ffi::RemainingArgs arguments,
+                     ffi::RemainingRets returned, std::string_view input_names,
+                     std::string_view result_names) {
+  return WithNames(arguments, returned, input_names, result_names, [&](auto& in, auto& out) {
+    const Problem problem = ReadProblem(index, entries, in, out);
+    WriteOutcome(problem, Run(problem), out);
+  });
+}
+
+ffi::Error RunAdam(ffi::RemainingArgs arguments, ffi::RemainingRets returned,
+                   std::string_view input_names, std::string_view result_names) {
+  return WithNames(arguments, returned, input_names, result_names, [](Inputs& in, Results& out) {
+    std::vector<AdamArray> arrays;
+    for (std::string at; in.Has((at = PrefixOf(arrays.size())) + "gradient");) {
+      const auto gradient = in.Get<ffi::F32>(at + "gradient", {kAny});
+      const int64_t size = gradient.element_count();
+      arrays.push_back({gradient.typed_data(), out.Floats(at + "parameters", {size}),
+                        out.Floats(at + "mean", {size}), out.Floats(at + "variance", {size}),
+                        size});
+    }
+    TakeAdamStep(ReadAdam(in, out), arrays);
+  });
+}
+
+template <class Binding>
+auto BindNamed(Binding binding) {
+  return std::move(binding)
+      .RemainingArgs()
+      .RemainingRets()
+      .template Attr<std::string_view>("inputs")
+      .template Attr<std::string_view>("results");
+}
+
 }  // namespace
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(Update, Handle,
-                              ffi::Ffi::Bind()
-                                  .Arg<Index>()
-                                  .Arg<Entries>()
-                                  .RemainingArgs()
-                                  .RemainingRets()
-                                  .Attr<std::string_view>("inputs")
-                                  .Attr<std::string_view>("results"));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(Update, RunUpdate,
+                              BindNamed(ffi::Ffi::Bind().Arg<Index>().Arg<Entries>()));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(AdamAlone, RunAdam, BindNamed(ffi::Ffi::Bind()));
 
 }  // namespace ecppo::update

@@ -5,5 +5,6 @@
 namespace ecppo::update {
 
 XLA_FFI_DECLARE_HANDLER_SYMBOL(Update);
+XLA_FFI_DECLARE_HANDLER_SYMBOL(AdamAlone);
 
 }  // namespace ecppo::update

@@ -1,9 +1,7 @@
 #include "update/update.h"
 
 #include <algorithm>
-#include <cmath>
 #include <deque>
-#include <limits>
 
 #include "network/thread_pool.h"
 #include "update/losses.h"
@@ -91,7 +89,9 @@ class Updater {
   }
 
   void TakeSteps(ThreadPool& pool, int step, int curvatures) {
-    const AdamStep adam = NextAdamStep();
+    float squares = 0.0f;
+    for (int n = 0; n < networks_; ++n) squares += members_[n].squared_norm();
+    const AdamStep adam = problem_->adam.Next(squares);
     pool.Run(networks_ + 1, [&](int job) {
       if (job < networks_) {
         if (job < curvatures) trackers_[job].TakeStep();
@@ -100,20 +100,6 @@ class Updater {
         MinibatchAt(step + 1).Assign(*problem_, step + 1);
       }
     });
-  }
-
-  AdamStep NextAdamStep() {
-    const Adam& adam = problem_->adam;
-    float squares = 0.0f;
-    for (int n = 0; n < networks_; ++n) squares += members_[n].squared_norm();
-    const float norm = std::sqrt(squares);
-    int32_t& count = *adam.count;
-    count += count < std::numeric_limits<int32_t>::max();
-    const auto mass = [&](float decay) {
-      return 1.0f - std::pow(decay, static_cast<float>(count));
-    };
-    return {norm < adam.max_norm ? 1.0f : adam.max_norm / norm,
-            adam.learning_rate / mass(kMeanDecay), 1.0f / mass(kVarianceDecay), adam.eps};
   }
 
   // Adds this step's metrics to those of each task, and says whether a policy has moved too far.

@@ -9,6 +9,7 @@
 
 #include "network/pass.h"
 #include "network/row_store.h"
+#include "update/adam.h"
 
 namespace ecppo::update {
 
@@ -54,11 +55,6 @@ struct Task {
   // These change in place.
   Parameters parameters, mean, variance;
   Curvature curvature;
-};
-
-struct Adam {
-  float learning_rate, eps, max_norm;
-  int32_t* count;
 };
 
 struct Problem {

@@ -200,6 +200,21 @@ void CheckRandomOps(unsigned seed) {
   CHECK(std::abs(squares - 4 * std::min(rows, columns)) < 1e-4);
 }
 
+// The first step moves each parameter by the learning rate, against its gradient's sign.
+void CheckAdam(unsigned seed) {
+  Case c(seed);
+  const int size = c.UpTo(5000);
+  const float* gradient = c.Draw(size, 1, 90);
+  float* parameters = c.Draw(size, 0);
+  int32_t count = 0;
+  update::TakeAdamStep({0.5f, 1e-20f, 1, &count},
+                       {{gradient, parameters, c.Draw(size, 0), c.Draw(size, 0), size}});
+  for (int i = 0; i < size; ++i) {
+    CHECK(std::abs(parameters[i] + 0.5f * ((gradient[i] > 0) - (gradient[i] < 0))) < 1e-4);
+  }
+  CHECK(count == 1);
+}
+
 // Every array after an update, with the outcome last.
 std::deque<Floats> RunUpdate(unsigned seed) {
   Case c(seed);
@@ -287,6 +302,7 @@ int main(int, char** arguments) {
     for (unsigned seed = first; seed < cases; seed += 2) {
       CheckPasses(seed);
       CheckRandomOps(seed);
+      CheckAdam(seed);
       CHECK(seed >= alone.size() || RunUpdate(seed) == alone[seed]);
     }
   };

@@ -167,7 +167,7 @@ def build(case):
     taken, samples = jax.jit(data_of)(weights.params)
 
     def update(native, learning, samples):
-        assert fused.obstacle(tasks, optimizer, params) is None
+        assert fused.obstacle(tasks, params) is None
         store = create_store(jnp.asarray(observations), size + 3, native=native)
         fields = taken | {"features": Features(store, case.minibatch, 3, False)}
         trajectory = Trajectory(**dict.fromkeys(Trajectory._fields) | fields)

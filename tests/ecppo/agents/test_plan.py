@@ -18,11 +18,12 @@ from ecppo.critics.laplace import LaplaceCritic
 from ecppo.learning import fused
 
 KEY = jax.random.key(0)
-OPS = {"objective", "network", "update", "shuffle", "random"}
-# The update kernel holds the objective. Acting needs the network's forward pass in any case.
+OPS = {"objective", "network", "adam", "update", "shuffle", "random"}
+# The update kernel holds the objective and Adam. Acting needs the forward pass in any case.
 HANDLERS = {
     "objective": {"ecppo_clipped_objective", "ecppo_update"},
     "network": {"ecppo_mlp_forward"},
+    "adam": {"ecppo_adam", "ecppo_update"},
     "update": {"ecppo_update"},
     "shuffle": {"ecppo_argsort_keys"},
     "random": {"ecppo_threefry"},
@@ -63,15 +64,15 @@ CASES = [
     ({"intrinsic_reward": lambda trajectory: trajectory.next_observations.dense()[..., 0]}, "", ""),
     ({"extra_loss": lambda minibatch, outputs: outputs.values.mean()}, "update", "extra loss"),
     ({"hidden": ()}, "update", "a hidden layer"),
-    ({"optimizer": optax.sgd}, "update random", "Adam only"),
+    ({"optimizer": optax.sgd}, "adam update random", "Adam only"),
     ({"critic": Doubled}, "update random", "its own heads"),
     ({"critic": Frozen(3, 1.0, 0.1, 0.5, True, False)}, "update random", "after_step"),
     ({"critic": Three}, "random", "the critic is not built in"),
     ({"agent": Variant}, "random", "the agent is not built in"),
     ({"env": Counter}, "random", "the env is not built in"),
     ({"schedule": lambda u: 1 / (1 + u)}, "objective update random", "sigmoid φ only"),
-    ({"memory": "gru"}, "network update shuffle random", "plain built-in network"),
-    ({"network": nn.Dense}, "network update shuffle random", "plain built-in network"),
+    ({"memory": "gru"}, "network adam update shuffle random", "plain built-in network"),
+    ({"network": nn.Dense}, "network adam update shuffle random", "plain built-in network"),
     ({"backend": "reference"}, " ".join(OPS), "was requested"),
 ]
 

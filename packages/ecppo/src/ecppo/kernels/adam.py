@@ -1,10 +1,12 @@
-"""Optax's Adam after a clip of the gradient's norm: what the update kernel computes."""
+"""Optax's Adam after a clip of the gradient's norm: what the kernels compute."""
 
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
+
+from ecppo.kernels.named import call_by_name, float_scalars
 
 
 class AdamState(NamedTuple):
@@ -62,3 +64,32 @@ def adam_step(
     directions, moments = adam.update(gradients, optax.ScaleByAdamState(*state))
     changes = optax.tree.scale(-jnp.asarray(learning_rate), directions)
     return optax.apply_updates(params, changes), AdamState(*moments)
+
+
+def native_adam_step(
+    params: Any,
+    gradients: Any,
+    state: AdamState,
+    learning_rate: ArrayLike,
+    eps: ArrayLike,
+    max_norm: ArrayLike,
+) -> tuple[Any, AdamState]:
+    """`adam_step` on the kernel, for float32. XLA's CPU code for it goes weight by weight."""
+    trees = {"parameters": params, "mean": state.mean, "variance": state.variance}
+
+    def by_name(name: str, tree: Any) -> dict[str, jax.Array]:
+        return {f"{n}/{name}": leaf.ravel() for n, leaf in enumerate(jax.tree.leaves(tree))}
+
+    inputs = float_scalars(learning_rate=learning_rate, adam_eps=eps, max_grad_norm=max_norm)
+    changing = {"adam_count": state.count}
+    for name, tree in trees.items():
+        changing |= by_name(name, tree)
+    results = call_by_name("ecppo_adam", (), inputs | by_name("gradient", gradients), changing, ())
+    leaves, structure = jax.tree.flatten(params)
+    params, mean, variance = (
+        jax.tree.unflatten(
+            structure, [results[f"{n}/{name}"].reshape(x.shape) for n, x in enumerate(leaves)]
+        )
+        for name in trees
+    )
+    return params, AdamState(results["adam_count"], mean, variance)

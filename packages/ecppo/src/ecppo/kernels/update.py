@@ -1,7 +1,6 @@
 """All minibatch steps of an update as one call of the kernel in csrc/update.
 
-Its specification is the loop in `learning/learn.py`. Every array and rate crosses by name, and the
-kernel refuses a name that it misses or does not read.
+Its specification is the loop in `learning/learn.py`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,10 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from ecppo.kernels.named import Named, call_by_name, float_scalars
 from ecppo.kernels.perceptron import ACTIVATIONS, Activation, Layers, flatten, pad, unflatten, unpad
 from ecppo.kernels.rows import Rows
-
-Named = dict[str, Any]
 
 
 class Parameters(NamedTuple):
@@ -68,7 +66,7 @@ def fused_update(
         The tasks' states and Adam's count after the last step, and the means of the losses'
         metrics, with the number of steps taken as "optimizer_steps".
     """
-    inputs: Named = {name: jnp.float32(rate) for name, rate in rates.items()}
+    inputs = float_scalars(**rates)
     inputs |= {"samples": np.int32(samples), "orders": orders.astype(jnp.int32)}
     changing: Named = {"adam_count": adam_count}
     metrics = ["optimizer_steps"]
@@ -77,25 +75,10 @@ def fused_update(
         inputs |= {f"{number}/{name}": value for name, value in own.items() if value is not None}
         changing |= _named(f"{number}/", task.state)
         metrics += [f"{number}/{name}" for name in task.metrics]
-    shapes = {name: jax.ShapeDtypeStruct(a.shape, a.dtype) for name, a in changing.items()}
-    shapes |= dict.fromkeys(metrics, jax.ShapeDtypeStruct((), jnp.float32))
-    call = jax.ffi.ffi_call(
-        "ecppo_update",
-        list(shapes.values()),
-        input_output_aliases={len(store) + len(inputs) + n: n for n in range(len(changing))},
-        vmap_method="sequential",
-    )
-    arrays = call(
-        *store, *inputs.values(), *changing.values(), inputs=_words(inputs), results=_words(shapes)
-    )
-    results = dict(zip(shapes, arrays, strict=True))
+    results = call_by_name("ecppo_update", store, inputs, changing, metrics)
     states = [_state(f"{number}/", results, task.state) for number, task in enumerate(tasks)]
     means = {name.rpartition("/")[2]: results[name] for name in metrics}
     return states, results["adam_count"], means
-
-
-def _words(named: Named) -> str:
-    return "".join(f"{name} " for name in named)
 
 
 def _named(prefix: str, state: TaskState) -> Named:

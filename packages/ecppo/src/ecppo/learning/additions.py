@@ -49,7 +49,7 @@ class ExtraLoss:
             key: A JAX key.
 
         Returns:
-            A pytree of floating-point arrays, or None.
+            A pytree of floating-point arrays, which are kept in float32, or None.
         """
         return None
 

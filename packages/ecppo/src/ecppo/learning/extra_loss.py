@@ -86,7 +86,7 @@ def init_extra_loss(extra: ExtraLoss, sizes: Sizes, key: jax.Array) -> Any:
                 f"the extra_loss's weights are trained, so they must be floating-point, but "
                 f"params{jax.tree_util.keystr(path)} is {leaf.dtype}."
             )
-    return params
+    return jax.tree.map(jnp.float32, params)
 
 
 @dataclass(frozen=True)
@@ -107,8 +107,7 @@ class ExtraTerm:
 
     def _view(self, minibatch: Minibatch) -> tuple[Steps, Outputs]:
         model, trajectory, samples = self.model, minibatch.trajectory, minibatch.samples
-        critic_state, take = minibatch.critic_states["critic"], minibatch.take
-        offsets = model.critic.offsets(model.value_network, critic_state, minibatch.features).T
+        take, offsets = minibatch.take, 0.0 if samples.offsets is None else samples.offsets
         steps = Steps(
             observations=trajectory.observations.ravel()[minibatch.steps],
             next_observations=trajectory.next_observations.ravel()[minibatch.steps],
@@ -119,7 +118,7 @@ class ExtraTerm:
             terminated=take(trajectory.terminated),
             truncated=take(trajectory.truncated),
             advantages=samples.advantages,
-            returns=samples.old_values + samples.advantages + jax.lax.stop_gradient(offsets),
+            returns=samples.old_values + samples.advantages + offsets,
             key=standard_keys(minibatch.key),
             spent=self.spent,
         )
@@ -127,7 +126,7 @@ class ExtraTerm:
         log_probs, entropies = model.spaces.actions.log_prob_and_entropy(
             minibatch.params.distribution, policy, steps.actions
         )
-        values = minibatch.outputs["critic"][..., 0].T + jax.lax.stop_gradient(offsets)
-        weights = self.weights._replace(params=minibatch.params, critic_state=critic_state)
+        values = minibatch.outputs["critic"][..., 0].T + offsets
+        weights = self.weights._replace(params=minibatch.params)
         outputs = Outputs(minibatch.features, policy, values, log_probs, entropies, model, weights)
         return steps, outputs

@@ -23,7 +23,8 @@ from ecppo.core.distributions import Categorical, Gaussian
 from ecppo.critics.base import Critic
 from ecppo.critics.laplace import SIGMA_FLOOR, LaplaceCritic
 from ecppo.kernels.adam import AdamState
-from ecppo.kernels.update import KernelTask, Named, Parameters, TaskState, fused_update
+from ecppo.kernels.named import Named, float_scalars
+from ecppo.kernels.update import KernelTask, Parameters, TaskState, fused_update
 from ecppo.learning.optimizers import Optimizer, OptimizerState
 from ecppo.learning.state import Metrics
 from ecppo.learning.tasks import Learning, Samples, Task
@@ -41,10 +42,8 @@ _POLICY_METRICS = (
 )
 
 
-def obstacle(tasks: Sequence[Task], optimizer: Optimizer, params: Any) -> str | None:
-    """Why the kernel cannot train these tasks, if so. `params` may be shapes."""
-    if optimizer.own is not None:
-        return "the update kernel computes Adam only"
+def obstacle(tasks: Sequence[Task], params: Any) -> str | None:
+    """Why the kernel cannot train these tasks with its Adam, if so. `params` may be shapes."""
     for name, network, loss, critic in tasks:
         digest = digest_of(loss)
         if digest not in (_POLICY_LOSS, _VALUE_LOSS):
@@ -53,11 +52,8 @@ def obstacle(tasks: Sequence[Task], optimizer: Optimizer, params: Any) -> str | 
             return "the update kernel computes the sigmoid φ only"
         if critic is not None and not _trains_as_known(critic):
             return "the critic has its own heads or after_step"
-        layers = getattr(params, name)
-        if type(network) is not Perceptron or len(layers) < 2:
+        if type(network) is not Perceptron or len(getattr(params, name)) < 2:
             return "the update kernel needs perceptrons with a hidden layer"
-        if any(leaf.dtype != jnp.float32 for leaf in jax.tree.leaves(layers)):
-            return "the update kernel computes float32 only"
     return None
 
 
@@ -146,7 +142,7 @@ def _for_the_kernel(
             curvature_mass=kept.mass,
             curvature_steps=kept.steps,
         )
-        inputs |= _rates(alpha=critic.alpha, sigma=critic.sigma, sigma_floor=SIGMA_FLOOR)
+        inputs |= float_scalars(alpha=critic.alpha, sigma=critic.sigma, sigma_floor=SIGMA_FLOOR)
         inputs["fixed_sigma"] = np.int32(critic.fixed_sigma)
     network: Any = task.network
     metrics = _POLICY_METRICS if is_policy else ("value_loss",)
@@ -169,15 +165,15 @@ def _policy_inputs(loss: Any, trajectory: Trajectory, samples: Samples) -> Named
         "draws": _rows(samples.draw_advantages),
         "sample_weights": _rows(samples.policy_weights),
     }
-    rates = _rates(clip=loss.clip, entropy_weight=loss.entropy_weight)
-    rates |= _rates(
+    rates = float_scalars(clip=loss.clip, entropy_weight=loss.entropy_weight)
+    rates |= float_scalars(
         phi_low=phi.low, phi_high=phi.high, phi_slope=phi.slope, phi_midpoint=phi.midpoint
     )
     return taken | tables | rates
 
 
 def _value_inputs(loss: Any, trajectory: Trajectory, samples: Samples) -> Named:
-    return _rates(clip=loss.clip, weight=loss.weight) | {
+    return float_scalars(clip=loss.clip, weight=loss.weight) | {
         "old_values": _rows(samples.old_values),
         "advantages": _rows(samples.advantages),
         "sample_weights": _rows(samples.value_weights),
@@ -186,7 +182,3 @@ def _value_inputs(loss: Any, trajectory: Trajectory, samples: Samples) -> Named:
 
 def _rows(by_step: jax.Array | None, dtype: Any = jnp.float32) -> Any:
     return None if by_step is None else by_step.astype(dtype).reshape(-1, *by_step.shape[2:])
-
-
-def _rates(**rates: ArrayLike) -> Named:
-    return {name: jnp.float32(rate) for name, rate in rates.items()}

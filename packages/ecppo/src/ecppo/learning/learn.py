@@ -73,14 +73,14 @@ class Trainer:
         def total_loss(params: Any) -> tuple[Any, Any]:
             features = minibatches.features(params, order)
             outputs: Any = {task.name: task.outputs(params, features) for task in self.tasks}
-            minibatch = Minibatch(params, states, features, outputs, *data)
+            minibatch = Minibatch(params, features, outputs, *data)
             results = [task.loss(outputs[task.name], minibatch) for task in self.tasks]
             metrics = {name: value for _, own in results for name, value in own.items()}
             return sum(loss for loss, _ in results), (metrics, features)
 
         gradients, (metrics, features) = jax.grad(total_loss, has_aux=True)(learning.params)
         params, optimizer_state = self.optimizer.step(
-            learning.params, gradients, learning.optimizer
+            learning.params, gradients, learning.optimizer, native=self.plan.native("adam")
         )
         stepped = {
             name: critic.after_step(network, getattr(params, name), states[name], features)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from ecppo.errors import UsageError
-from ecppo.kernels.adam import AdamState, adam_init, adam_step
+from ecppo.kernels.adam import AdamState, adam_init, adam_step, native_adam_step
 from ecppo.plugins import blame
 
 
@@ -35,11 +35,12 @@ class Optimizer:
         return OptimizerState(None, self._own().init(params))
 
     def step(
-        self, params: Any, gradients: Any, state: OptimizerState
+        self, params: Any, gradients: Any, state: OptimizerState, *, native: bool
     ) -> tuple[Any, OptimizerState]:
         if state.adam is not None:
             rates = self.learning_rate, self.adam_eps, self.max_grad_norm
-            params, adam = adam_step(params, gradients, state.adam, *rates)
+            step = native_adam_step if native else adam_step
+            params, adam = step(params, gradients, state.adam, *rates)
             return params, OptimizerState(adam, None)
         import optax
 

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import jax
+
 from ecppo.config.parts import ADDITIONS, PARTS, is_own
 from ecppo.config.settings import FilledConfig
 from ecppo.core.clipping import SigmoidSchedule
@@ -17,7 +19,7 @@ from ecppo.learning.tasks import Task
 from ecppo.learning.trajectory import Features
 from ecppo.networks.perceptron import Perceptron
 
-PlannedOp = Literal["objective", "network", "update", "shuffle", "random"]
+PlannedOp = Literal["objective", "network", "adam", "update", "shuffle", "random"]
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,8 @@ def make_plan(
     """
     objective = _unless(choose("objective", config.backend), _objective_obstacle(tasks))
     network = _unless(choose("network", config.backend), _network_obstacle(config, model))
-    update = _unless(network, fused.obstacle(tasks, optimizer, params) if network.native else None)
+    adam = _unless(network, _adam_obstacle(optimizer, params))
+    update = _unless(adam, fused.obstacle(tasks, params) if adam.native else None)
     if update.native:
         objective = Choice(True, "it is part of the update kernel")
     random = _unless(network, _random_obstacle(config))
@@ -74,6 +77,7 @@ def make_plan(
         {
             "objective": objective,
             "network": network,
+            "adam": adam,
             "update": update,
             "shuffle": network,
             "random": random,
@@ -97,6 +101,14 @@ def _network_obstacle(config: FilledConfig, model: Model) -> str | None:
         return "the kernel computes the plain built-in network only"
     if not PackedRows.can_hold(Features.capacity(config), model.features):
         return "a rollout's observations are past the kernel's 2^30 values"
+    return None
+
+
+def _adam_obstacle(optimizer: Optimizer, params: Any) -> str | None:
+    if optimizer.own is not None:
+        return "the kernel computes Adam only"
+    if any(leaf.dtype != "float32" for leaf in jax.tree.leaves(params)):
+        return "the kernel computes float32 only"
     return None
 
 

@@ -30,6 +30,8 @@ class Samples(NamedTuple):
     """[T, N]. Each scales its step's gradient of the policy's loss, but not the metrics."""
     value_weights: jax.Array | None = None
     """[T, N]. Likewise for the value loss."""
+    offsets: jax.Array | None = None
+    """[T, N, H]: what `old_values` omit, for an extra loss that wants whole values."""
 
 
 def checked_samples(samples: Any, heads: tuple[int, ...]) -> Samples:
@@ -66,7 +68,6 @@ class Minibatch(NamedTuple):
     """What a loss sees. Its B samples lie along the first axis."""
 
     params: Any
-    critic_states: dict[str, Any]
     features: Batch
     outputs: dict[str, jax.Array]
     """Of each task's network, [members, B, outputs]."""

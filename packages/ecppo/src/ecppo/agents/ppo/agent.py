@@ -92,6 +92,7 @@ class Ppo(ActorCritic):
             old_values=values.before.trained,
             advantages=advantages,
             draw_advantages=jax.tree.map(gae, values.before.draws, values.after.draws),
+            offsets=values.before.heads - values.before.trained,
         )
         if not self.config.scale_values:
             return samples

@@ -1,0 +1,43 @@
+"""Calls a handler that reads its buffers by name, and refuses a name that it misses or ignores."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+Named = dict[str, Any]
+
+
+def call_by_name(
+    target: str,
+    leading: Sequence[jax.Array],
+    inputs: Named,
+    changing: Named,
+    scalars: Sequence[str],
+) -> Named:
+    """The arrays `changing`, which the handler changes in place, and the `scalars` that it adds."""
+    shapes = {name: jax.ShapeDtypeStruct(a.shape, a.dtype) for name, a in changing.items()}
+    shapes |= dict.fromkeys(scalars, jax.ShapeDtypeStruct((), jnp.float32))
+    call = jax.ffi.ffi_call(
+        target,
+        list(shapes.values()),
+        input_output_aliases={len(leading) + len(inputs) + n: n for n in range(len(changing))},
+        vmap_method="sequential",
+    )
+    arrays = call(
+        *leading,
+        *inputs.values(),
+        *changing.values(),
+        inputs=_words(inputs),
+        results=_words(shapes),
+    )
+    return dict(zip(shapes, arrays, strict=True))
+
+
+def float_scalars(**rates: Any) -> Named:
+    return {name: jnp.float32(rate) for name, rate in rates.items()}
+
+
+def _words(named: Named) -> str:
+    return "".join(f"{name} " for name in named)
