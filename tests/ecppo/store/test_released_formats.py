@@ -20,6 +20,7 @@ from ecppo.store.tables import read_metrics
 RELEASED = Path(__file__).parents[1] / "released"
 RUNS = ["v1-ensemble", "v1-laplace", "v1-gymnasium", "v1-own-optimizer"]
 RUNS += ["v2-optimistic", "v2-ensemble", "v2-laplace", "v2-gru", "v2-cnn", "v2-gymnasium"]
+RUNS += ["v3-additions", "v3-gymnasium"]
 PAPER = json.loads((RELEASED / "v2-paper-preset.json").read_text())
 
 
@@ -42,6 +43,8 @@ def test_runs_of_released_formats_open_and_resume(name, tmp_path):
     result = ecppo.resume(folder, progress=False)
     assert result.status == "finished" and (folder / "metrics.csv").read_text().startswith(before)
     np.testing.assert_allclose(result.metrics["value_loss"][0], expected["value_loss"], rtol=1e-3)
+    if result.config.critic != "point":
+        assert np.isfinite(result.policy().familiarity(expected["observations"])).all()
 
 
 @pytest.mark.slow
@@ -74,6 +77,29 @@ def test_a_released_policy_file_and_best_policy_open():
 @pytest.mark.parametrize("name", ["ensemble", "gru"])
 def test_the_policy_files_of_0_2_open(name):
     assert_acts_as_released(ecppo.load(RELEASED / f"policy-v1-{name}.npz"), f"v2-{name}")
+
+
+def test_familiarity_is_stored_from_0_3_on():
+    expected = json.loads((RELEASED / "v3-additions.json").read_text())
+    for name in ("v3-additions", "policy-v2.npz"):
+        policy = ecppo.load(RELEASED / name)
+        assert_acts_as_released(policy, "v3-additions")
+        familiarity = policy.familiarity(expected["observations"])
+        np.testing.assert_allclose(familiarity, expected["familiarity"], atol=0.01)
+    for name in ("v2-ensemble", "policy-v1-ensemble.npz"):
+        with pytest.raises(ecppo.UsageError, match="Train it a little more"):
+            ecppo.load(RELEASED / name).familiarity([0.0, 0.0, 0.0])
+
+
+@pytest.mark.slow
+def test_a_released_learner_goes_on_in_the_middle_of_its_rollout():
+    learner, copies = ecppo.Learner.load(RELEASED / "learner-v1.npz"), np.arange(4)
+    phases = np.arange(12).reshape(4, 3)
+    for time in range(20, 32):
+        actions = learner.act(np.sin(time + phases))
+        learner.observe(actions, copies == time % 7, copies < 0, np.sin(time + 1 + phases))
+    expected = json.loads((RELEASED / "learner-v1.json").read_text())
+    np.testing.assert_allclose(learner.metrics["value_loss"], expected["value_loss"], rtol=1e-3)
 
 
 def test_an_export_has_the_tensors_and_actions_of_the_released_one(tmp_path):
