@@ -1,6 +1,5 @@
-add_kernel_module(
-  _network_cpu module.cc handlers.cc mlp.cc pass.cc thread_pool.cc row_store.cc dispatch.cc vector_ops.cc
-  ../random/handlers.cc ../update/handler.cc ../update/update.cc ../update/member.cc ../update/losses.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc ../random/*.cc ../torso/*.cc ../update/*.cc)
+add_kernel_module(_network_cpu ${sources})
 find_package(Threads REQUIRED)
 target_link_libraries(_network_cpu PRIVATE Threads::Threads)
 set_source_files_properties(vector_ops.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)

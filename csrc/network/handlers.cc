@@ -40,13 +40,20 @@ ffi::Error Read(Index index, Entries entries, Rows rows, ffi::Result<Inputs> mat
   return ffi::Error::Success();
 }
 
-// The network and the batch of one call.
+// The network and the batch of one call. Its rows are stored ones, or else those of `computed`,
+// which then has a gradient.
 struct Call {
   ffi::Error Read(const Index& index, const Entries& entries, const Rows& rows,
-                  ffi::RemainingArgs parameters, int32_t activation) {
-    ECPPO_TRY(ReadMlp(parameters, 0, parameters.size() / 2, activation, mlp));
+                  const Inputs& computed, ffi::RemainingArgs parameters, MlpLayout layout) {
+    ECPPO_TRY(ReadMlp(parameters, 0, parameters.size(), layout, mlp));
     const int features = mlp.layers.front().inputs;
-    ECPPO_REQUIRE(IsStore(index, entries, features));
+    if (index.element_count() == 0) {
+      ECPPO_REQUIRE(computed.dimensions()[1] == features && features % kWidthMultiple == 0);
+      batch.AssignEach(std::vector<SparseRow>(computed.dimensions()[0]), 0, 0);
+      batch.computed = {{0, features, {computed.typed_data(), features}, true}};
+      return ffi::Error::Success();
+    }
+    ECPPO_REQUIRE(IsStore(index, entries, features) && computed.element_count() == 0);
     ECPPO_REQUIRE(
         batch.Assign(ViewStore(index, entries, features), rows.typed_data(), rows.element_count()));
     return ffi::Error::Success();
@@ -62,9 +69,10 @@ struct Call {
 thread_local Call call;  // Keeps its vectors' memory between calls.
 
 // An empty `saved` means that no backward pass follows.
-ffi::Error RunForward(Index index, Entries entries, Rows rows, ffi::RemainingArgs parameters,
-                      ffi::Result<Floats> outputs, ffi::Result<Floats> saved, int32_t activation) {
-  ECPPO_TRY(call.Read(index, entries, rows, parameters, activation));
+ffi::Error RunForward(Index index, Entries entries, Rows rows, Inputs computed,
+                      ffi::RemainingArgs parameters, ffi::Result<Floats> outputs,
+                      ffi::Result<Floats> saved, MlpLayout layout) {
+  ECPPO_TRY(call.Read(index, entries, rows, computed, parameters, layout));
   const bool saving = saved->element_count() > 0;
   ECPPO_REQUIRE(outputs->element_count() == call.output_size());
   ECPPO_REQUIRE(!saving || saved->element_count() == call.saved_size());
@@ -73,23 +81,25 @@ ffi::Error RunForward(Index index, Entries entries, Rows rows, ffi::RemainingArg
 }
 
 template <bool kSquared>
-ffi::Error RunBackward(Index index, Entries entries, Rows rows, Floats saved, Floats cotangents,
-                       ffi::RemainingArgs parameters, ffi::RemainingRets results,
-                       int32_t activation) {
-  ECPPO_TRY(call.Read(index, entries, rows, parameters, activation));
-  ECPPO_TRY(ReadMlp(results, 0, results.size() / 2, activation, call.sums));
+ffi::Error RunBackward(Index index, Entries entries, Rows rows, Inputs computed, Floats saved,
+                       Floats cotangents, ffi::RemainingArgs parameters,
+                       ffi::Result<Floats> by_computed, ffi::RemainingRets results,
+                       MlpLayout layout) {
+  ECPPO_TRY(call.Read(index, entries, rows, computed, parameters, layout));
+  ECPPO_TRY(ReadMlp(results, 0, results.size(), layout, call.sums));
   ECPPO_REQUIRE(SameShapes(call.mlp, call.sums) && saved.element_count() == call.saved_size());
   ECPPO_REQUIRE(cotangents.element_count() == call.output_size());
+  const size_t wanted = kSquared ? 0 : call.mlp.members * computed.element_count();
+  ECPPO_REQUIRE(by_computed->element_count() == wanted);
   Backward(call.mlp, call.batch, saved.typed_data(), kSquared ? nullptr : cotangents.typed_data(),
-           call.sums);
+           call.sums, wanted ? by_computed->typed_data() : nullptr);
   return ffi::Error::Success();
 }
 
 auto BindBatch() { return ffi::Ffi::Bind().Arg<Index>().Arg<Entries>().Arg<Rows>(); }
 
 auto BindBackward() {
-  return BindBatch().Arg<Floats>().Arg<Floats>().RemainingArgs().RemainingRets().Attr<int32_t>(
-      "activation");
+  return BindBatch().Arg<Inputs>().Arg<Floats>().Arg<Floats>().RemainingArgs().Ret<Floats>().RemainingRets().Attr<MlpLayout>("layout");
 }
 
 }  // namespace
@@ -108,7 +118,7 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(RowsWrite, Write,
 XLA_FFI_DEFINE_HANDLER_SYMBOL(RowsRead, Read, BindBatch().Ret<Inputs>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(
     MlpForward, RunForward,
-    BindBatch().RemainingArgs().Ret<Floats>().Ret<Floats>().Attr<int32_t>("activation"));
+    BindBatch().Arg<Inputs>().RemainingArgs().Ret<Floats>().Ret<Floats>().Attr<MlpLayout>("layout"));
 XLA_FFI_DEFINE_HANDLER_SYMBOL(MlpBackward, RunBackward<false>, BindBackward());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(MlpSquaredGradients, RunBackward<true>, BindBackward());
 

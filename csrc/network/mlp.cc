@@ -56,14 +56,20 @@ void Forward(const Mlp& mlp, const Selection& batch, float* outputs, float* save
 }
 
 void Backward(const Mlp& mlp, const Selection& batch, const float* saved, const float* cotangents,
-              const Mlp& sums) {
+              const Mlp& sums, float* input_cotangents) {
   const int64_t rows = batch.slot_of_row.size(), slots = batch.distinct.size();
   const int64_t width = mlp.outputs();
   const std::vector<float> repeats = cotangents ? std::vector<float>() : batch.Repeats();
   ThreadPool(HelpersFor(mlp.members * slots, mlp.members)).Run(mlp.members, [&](int member) {
     for (const Layer& layer : sums.layers) {
-      std::fill_n(layer.OfMember(member).weights, layer.weight_count(), 0.0f);
-      std::fill_n(layer.OfMember(member).biases, layer.outputs, 0.0f);
+      for (const Array& array : layer.OfMember(member).arrays()) {
+        std::fill_n(array.data, array.size, 0.0f);
+      }
+    }
+    Out by_inputs = {};
+    if (input_cotangents) {
+      by_inputs = Out{input_cotangents, mlp.layers.front().inputs}.From(member * rows);
+      std::fill_n(by_inputs.data, rows * by_inputs.stride, 0.0f);
     }
     // Equal rows have equal Jacobians, so their cotangents add up.
     thread_local Scratch memory;
@@ -76,7 +82,7 @@ void Backward(const Mlp& mlp, const Selection& batch, const float* saved, const 
     }
     Pass& pass = Pass::OfThisThread();
     pass.Start(mlp, member);
-    pass.StartSums(sums, member);
+    pass.StartSums(sums.layers, member, by_inputs);
     for (int first = 0; first < slots; first += kBlock) {
       const Block block = BlockAt(batch, first);
       const float* hidden = saved + SavedOffset(mlp, batch, member, first);

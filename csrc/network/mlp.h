@@ -18,7 +18,8 @@ void Forward(const Mlp& mlp, const Selection& batch, float* outputs, float* save
 
 // Writes the gradient of sum(cotangents · outputs) to `sums`. With null cotangents, it writes the
 // sum over rows of the squared gradient of each row's outputs (summed, if several).
+// The gradient by a batch that is all computed goes to `input_cotangents` [members, rows, inputs].
 void Backward(const Mlp& mlp, const Selection& batch, const float* saved, const float* cotangents,
-              const Mlp& sums);
+              const Mlp& sums, float* input_cotangents = nullptr);
 
 }  // namespace ecppo

@@ -5,6 +5,7 @@
 #include "network/thread_pool.h"
 #include "network/vector_ops.h"
 #include "random/handlers.h"
+#include "torso/handlers.h"
 #include "update/handler.h"
 
 PYBIND11_MODULE(_network_cpu, module) {
@@ -17,6 +18,8 @@ PYBIND11_MODULE(_network_cpu, module) {
     handlers["ecppo_mlp_forward"] = Capsule(MlpForward);
     handlers["ecppo_mlp_backward"] = Capsule(MlpBackward);
     handlers["ecppo_mlp_squared_gradients"] = Capsule(MlpSquaredGradients);
+    handlers["ecppo_torso_forward"] = Capsule(torso::TorsoForward);
+    handlers["ecppo_torso_backward"] = Capsule(torso::TorsoBackward);
     handlers["ecppo_argsort_keys"] = Capsule(ArgsortKeys);
     handlers["ecppo_update"] = Capsule(update::Update);
     handlers["ecppo_adam"] = Capsule(update::AdamAlone);
@@ -28,5 +31,5 @@ PYBIND11_MODULE(_network_cpu, module) {
   module.def("set_helpers", SetHelpers);
   module.def("helpers", Helpers);
   // Rises with each change to a handler's arguments, here and in ecppo/kernels/backend.py.
-  module.attr("INTERFACE") = 4;
+  module.attr("INTERFACE") = 5;
 }

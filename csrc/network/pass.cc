@@ -1,53 +1,12 @@
 #include "network/pass.h"
 
 #include <algorithm>
-#include <cstring>
 #include <numeric>
+
+#include "network/matrices.h"
 
 namespace ecppo {
 namespace {
-
-using Quad = float __attribute__((vector_size(16)));
-
-// out = transpose(matrix), or with kAdd, out += transpose(matrix).
-template <bool kAdd>
-void Transpose(In matrix, int rows, int columns, Out out) {
-  const auto load = [](const float* from) {
-    Quad values;
-    std::memcpy(&values, from, sizeof values);
-    return values;
-  };
-  const auto low = [](Quad a, Quad b) { return Quad{a[0], b[0], a[1], b[1]}; };
-  const auto high = [](Quad a, Quad b) { return Quad{a[2], b[2], a[3], b[3]}; };
-  if (rows % 4 || columns % 4) {
-    for (int j = 0; j < columns; ++j) {
-      for (int i = 0; i < rows; ++i) {
-        float& to = out.data[j * out.stride + i];
-        to = matrix.data[i * matrix.stride + j] + (kAdd ? to : 0.0f);
-      }
-    }
-    return;
-  }
-  for (int i = 0; i < rows; i += 4) {
-    for (int j = 0; j < columns; j += 4) {
-      const auto row = [&](int r) { return load(matrix.data + (i + r) * matrix.stride + j); };
-      const Quad a = low(row(0), row(2)), b = low(row(1), row(3));
-      const Quad c = high(row(0), row(2)), d = high(row(1), row(3));
-      Quad turned[] = {low(a, b), high(a, b), low(c, d), high(c, d)};
-      for (int r = 0; r < 4; ++r) {
-        float* to = out.data + (j + r) * out.stride + i;
-        if (kAdd) turned[r] += load(to);
-        std::memcpy(to, &turned[r], sizeof(Quad));
-      }
-    }
-  }
-}
-
-void TransposeWeights(const Layer& layer, Scratch& memory) {
-  const int stride = StrideFor(layer.inputs);
-  Transpose<false>({layer.weights, layer.outputs}, layer.inputs, layer.outputs,
-                   {memory.Reserve(int64_t{stride} * layer.outputs), stride});
-}
 
 // The share of non-zeros in the first few rows.
 float Density(In rows, int count, int width) {
@@ -58,30 +17,17 @@ float Density(In rows, int count, int width) {
   return static_cast<float>(non_zeros) / width;
 }
 
-Factors AsIs(In matrix) { return {matrix.data, matrix.stride, 1}; }
-Factors Transposed(In matrix) { return {matrix.data, 1, matrix.stride}; }
-
-// sums [rows, width] += left [rows, inner] · right
-Product Accumulation(int rows, int inner, int width, In right, Out sums) {
-  return {rows, inner, width, right, {sums.data, sums.stride}, sums};
-}
-
 constexpr int kFoldedRows = kBlock / 2;
 
 bool CanFold(const Mlp& mlp, Block block) {
   const bool piecewise_linear =
       mlp.activation == Activation::kRelu || mlp.activation == Activation::kLeakyRelu;
-  return piecewise_linear && !block.batch.dense.empty() &&
+  return piecewise_linear && !mlp.layers.front().gains && !block.batch.dense.empty() &&
+         block.batch.computed.empty() &&
          mlp.layers.front().inputs <= kFewFeatures && block.count >= kFoldedRows;
 }
 
 }  // namespace
-
-int64_t Mlp::hidden_size() const {
-  int64_t size = 0;
-  for (size_t l = 1; l < layers.size(); ++l) size += StrideFor(layers[l].inputs);
-  return size;
-}
 
 Pass& Pass::OfThisThread() {
   thread_local Pass pass;
@@ -95,35 +41,43 @@ void Pass::Start(const Mlp& mlp, int member) {
   for (size_t l = 0; l < layers_.size(); ++l) {
     layers_[l].parameters = mlp.layers[l].OfMember(member);
   }
-  TransposeWeights(layers_.back().parameters, layers_.back().transposed_weights);
+  LayerWork& last = layers_.back();
+  if (layers_.size() > 1) {
+    TransposeWeights(last.parameters, 0, last.parameters.inputs, last.transposed_weights);
+  }
 }
 
 const float* Pass::Forward(Block block, float* hidden) {
+  const Layer& last = layers_.back().parameters;
+  const Out outputs = {outputs_.Reserve(int64_t{last.units} * kOutputStride), kOutputStride};
+  if (layers_.size() == 1) {
+    const Out out = {hidden, last.record_stride()};
+    InputLayer::Forward(last, block, Activation::kIdentity, out);
+    Transpose<false>(out, block.count, last.units, outputs);
+    return outputs.data;
+  }
   In inputs = {};
   for (size_t l = 0; l + 1 < layers_.size(); ++l) {
     const Layer& layer = layers_[l].parameters;
-    const Out out = {hidden, StrideFor(layer.outputs)};
+    const Out out = {hidden, layer.record_stride()};
+    const Activation activation = layer.gains ? Activation::kIdentity : mlp_->activation;
     const Product product = {
         block.count,       layer.inputs, layer.outputs,   {layer.weights, layer.outputs},
-        {layer.biases, 0}, out,          mlp_->activation};
-    if (l == 1 && CanFold(*mlp_, block)) {
+        {layer.biases, 0}, out,          activation};
+    if (l == 0) {
+      InputLayer::Forward(layer, block, activation, out);
+    } else if (l == 1 && CanFold(*mlp_, block)) {
       MultiplyFolded(block, inputs, product);
-    } else if (l > 0) {
-      multiply_(AsIs(inputs), product);
-    } else if (block.batch.dense.empty()) {
-      ops_.multiply_sparse(&block.batch.distinct[block.first], product);
     } else {
-      const float* rows = &block.batch.dense[int64_t{block.first} * layer.inputs];
-      ops_.multiply({rows, layer.inputs, 1}, product);
+      multiply_(AsIs(inputs), product);
     }
-    inputs = {out.data, out.stride};
+    if (layer.gains) ops_.normalise(layer.norm(mlp_->activation), block.count, out);
+    inputs = out;
     hidden += block.count * out.stride;
   }
-  const Layer& last = layers_.back().parameters;
-  float* outputs = outputs_.Reserve(int64_t{last.outputs} * kOutputStride);
-  ops_.dot_products(inputs, block.count, {layers_.back().transposed_weights.data(), inputs.stride},
-                    last.outputs, last.inputs, last.biases, {outputs, kOutputStride});
-  return outputs;
+  const In weights = {layers_.back().transposed_weights.data(), StrideFor(last.inputs)};
+  ops_.dot_products(inputs, block.count, weights, last.outputs, last.inputs, last.biases, outputs);
+  return outputs.data;
 }
 
 // The second layer's product. A first-layer unit that is on one side of its kink for all of some
@@ -171,13 +125,17 @@ void Pass::MultiplyFolded(Block block, In inputs, const Product& product) {
   }
 }
 
-void Pass::StartSums(const Mlp& sums, int member) {
+void Pass::StartSums(const Layers& sums, int member, Out input_cotangents) {
   for (size_t l = 0; l < layers_.size(); ++l) {
     LayerWork& work = layers_[l];
-    work.sums = sums.layers[l].OfMember(member);
+    work.sums = sums[l].OfMember(member);
     work.order = LayerWork::kUndecided;
-    if (l > 0 && l + 1 < layers_.size()) TransposeWeights(work.parameters, work.transposed_weights);
+    if (l > 0 && l + 1 < layers_.size()) {
+      TransposeWeights(work.parameters, 0, work.parameters.inputs, work.transposed_weights);
+    }
   }
+  first_.StartSums(layers_.front().parameters, layers_.front().sums, input_cotangents);
+  if (layers_.size() == 1) return;
   LayerWork& last = layers_.back();
   last.order = LayerWork::kBySignals;
   last.transposed_sums.Zeros(int64_t{StrideFor(last.sums.inputs)} * last.sums.outputs);
@@ -223,7 +181,7 @@ int Pass::KeepRowsWithGradients(Block block, const float* hidden) {
   }
   float* free = kept_hidden_.Reserve(kBlock * mlp_->hidden_size());
   for (size_t l = 1; l < layers_.size(); ++l) {
-    const int width = layers_[l].sums.inputs;
+    const int width = layers_[l - 1].sums.record_size();
     const int64_t stride = StrideFor(width);
     if (worth_moving) ops_.gather_rows({hidden, stride}, kept_, count, width, {free, stride});
     layers_[l].inputs = {worth_moving ? free : hidden, stride};
@@ -238,31 +196,49 @@ int Pass::KeepRowsWithGradients(Block block, const float* hidden) {
 void Pass::Backward(Block block, const float* hidden, const float* repeats) {
   const int count = KeepRowsWithGradients(block, hidden);
   if (count == 0) return;
-  AddToLastLayer(count, repeats);
-  Factors later = Transposed({cotangents_.data(), kOutputStride});
-  for (size_t l = layers_.size() - 1; l-- > 0;) {
-    LayerWork &work = layers_[l], &next = layers_[l + 1];
-    const int width = work.sums.outputs, stride = StrideFor(width);
-    float* signals = signals_[l % 2].Reserve(int64_t{kBlock} * stride);
-    const auto multiply = l + 2 == layers_.size() ? ops_.multiply : multiply_;
-    multiply(later, {count,
-                     next.sums.outputs,
-                     width,
-                     {next.transposed_weights.data(), stride},
-                     {},
-                     {signals, stride},
-                     mlp_->activation,
-                     next.inputs});
-    later = AsIs({signals, stride});
+  const size_t depth = layers_.size();
+  if (depth > 1) AddToLastLayer(count, repeats);
+  In later = {cotangents_.data(), kOutputStride};
+  for (size_t l = std::max<size_t>(depth - 1, 1); l-- > 0;) {
+    LayerWork& work = layers_[l];
+    const int width = work.sums.outputs;
+    const Out signals = Reserve(signals_[l % 2], kBlock, width);
+    FindSignals(l, count, later, repeats, signals);
+    later = signals;
 
-    In terms = {signals, stride};
-    if (repeats) terms = Squared(terms, count, width, repeats, squared_signals_);
+    const In terms = repeats ? Squared(signals, count, width, repeats, squared_signals_) : later;
     ops_.add_rows(terms, count, width, work.sums.biases);
-    if (l == 0) return AddToFirstLayer(block, count, terms, repeats != nullptr);
+    if (l == 0) {
+      return first_.Backward(block, count < block.count ? kept_ : nullptr, count, terms,
+                             multiply_ != ops_.multiply && !work.sums.gains, repeats != nullptr);
+    }
     In inputs = work.inputs;
     if (repeats) inputs = Squared(inputs, count, work.sums.inputs, nullptr, squared_inputs_);
     AddToHiddenLayer(work, count, inputs, terms);
   }
+}
+
+// The cotangents of a layer's sums, from those of the next layer's, or else of the outputs.
+void Pass::FindSignals(size_t layer, int count, In later, const float* repeats, Out signals) {
+  const Layer &own = layers_[layer].parameters, &sums = layers_[layer].sums;
+  if (layers_.size() == 1) {
+    std::fill_n(signals.data, count * signals.stride, 0.0f);
+    return Transpose<false>(later, own.units, count, signals);
+  }
+  LayerWork& next = layers_[layer + 1];
+  const bool is_last = layer + 2 == layers_.size();
+  const auto multiply = is_last || own.gains ? ops_.multiply : multiply_;
+  multiply(is_last ? Transposed(later) : AsIs(later), {count,
+                     next.sums.outputs,
+                     own.outputs,
+                     {next.transposed_weights.data(), signals.stride},
+                     {},
+                     signals,
+                     mlp_->activation,
+                     next.inputs});
+  if (!own.gains) return;
+  ops_.normalise_back(own.norm(mlp_->activation), count, next.inputs, repeats, signals, sums.gains,
+                      sums.shifts);
 }
 
 void Pass::AddToLastLayer(int count, const float* repeats) {
@@ -296,29 +272,6 @@ void Pass::AddToHiddenLayer(LayerWork& work, int count, In inputs, In terms) {
     const Out out = {sums.weights, sums.outputs};
     multiply_(Transposed(inputs), Accumulation(sums.inputs, count, sums.outputs, terms, out));
   }
-}
-
-void Pass::AddToFirstLayer(Block block, int count, In terms, bool squared) {
-  const Layer& sums = layers_.front().sums;
-  const Out out = {sums.weights, sums.outputs};
-  if (block.batch.dense.empty()) {
-    SparseRow rows[kBlock];
-    for (int i = 0; i < count; ++i) rows[i] = block.batch.distinct[block.first + kept_[i]];
-    return ops_.add_outer_products(rows, count, squared, terms, sums.outputs, out);
-  }
-  const int64_t features = sums.inputs;
-  const float* rows = &block.batch.dense[block.first * features];
-  if (squared || count < block.count) {
-    float* copy = squared_inputs_.Reserve(count * features);
-    for (int i = 0; i < count; ++i) {
-      const float* row = rows + kept_[i] * features;
-      for (int k = 0; k < features; ++k)
-        copy[i * features + k] = squared ? row[k] * row[k] : row[k];
-    }
-    rows = copy;
-  }
-  ops_.multiply(Transposed({rows, features}),
-                Accumulation(sums.inputs, count, sums.outputs, terms, out));
 }
 
 In Pass::Squared(In rows, int count, int width, const float* repeats, Scratch& memory) {

@@ -4,49 +4,14 @@
 #include <cstdint>
 #include <vector>
 
-#include "network/row_store.h"
+#include "network/input_layer.h"
+#include "network/layer.h"
 #include "network/scratch.h"
-#include "network/vector_ops.h"
 
 namespace ecppo {
 
-// Weights are [members, inputs, outputs] and biases [members, outputs]. So are their gradients.
-struct Layer {
-  float* weights;
-  float* biases;
-  int inputs;
-  int outputs;
-
-  int64_t weight_count() const { return int64_t{inputs} * outputs; }
-  Layer OfMember(int64_t member) const {
-    return {weights + member * weight_count(), biases + member * outputs, inputs, outputs};
-  }
-};
-
-// A stack of perceptrons with at least one hidden layer, each a multiple of kWidthMultiple wide.
-struct Mlp {
-  std::vector<Layer> layers;
-  int members;
-  Activation activation;
-
-  int outputs() const { return layers.back().outputs; }
-  // The floats that one member's hidden activations take for one row.
-  int64_t hidden_size() const;
-};
-
-// An odd number of cache lines, so that a column's entries spread over all sets of the cache.
-constexpr int StrideFor(int width) { return (width / kWidthMultiple | 1) * kWidthMultiple; }
-
-// Enough rows to pay for fetching the weights, and few enough for their activations to stay cached.
-constexpr int kBlock = 192;
 // Outputs and their cotangents are held transposed, as [outputs, kOutputStride].
 constexpr int kOutputStride = StrideFor(kBlock);
-
-// Consecutive distinct rows of a batch, at most kBlock of them.
-struct Block {
-  const Selection& batch;
-  int first, count;
-};
 
 // It keeps its memory between uses. Each thread has its own.
 class Pass {
@@ -59,8 +24,9 @@ class Pass {
   const float* Forward(Block block, float* hidden);
   float* TemporaryHidden() { return hidden_.Reserve(kBlock * mlp_->hidden_size()); }
 
-  // What follows is added to that member of `sums`, which is complete after FinishSums.
-  void StartSums(const Mlp& sums, int member);
+  // What follows is added to that member of `sums`, which is complete after FinishSums, and to
+  // `input_cotangents` as InputLayer describes them.
+  void StartSums(const Layers& sums, int member, Out input_cotangents = {});
   // Zeros, for the caller to add the block's cotangents to.
   float* Cotangents() { return cotangents_.Zeros(int64_t{mlp_->outputs()} * kOutputStride); }
   // Adds the gradient of sum(cotangents · outputs).
@@ -75,21 +41,22 @@ class Pass {
     Scratch transposed_weights, transposed_sums;
     // The product for the weights' gradient skips the zeros of one operand, the sparser one.
     enum { kUndecided, kByInputs, kBySignals } order;
-    In inputs;  // The previous layer's activations, for the rows that have a gradient.
+    In inputs;  // The previous layer's records, for the rows that have a gradient.
   };
 
   void MultiplyFolded(Block block, In inputs, const Product& product);
   int KeepRowsWithGradients(Block block, const float* hidden);
   void Backward(Block block, const float* hidden, const float* repeats);
+  void FindSignals(size_t layer, int count, In later, const float* repeats, Out signals);
   void AddToLastLayer(int count, const float* repeats);
   void AddToHiddenLayer(LayerWork& work, int count, In inputs, In terms);
-  void AddToFirstLayer(Block block, int count, In terms, bool squared);
   In Squared(In rows, int count, int width, const float* repeats, Scratch& memory);
 
   const VectorOps& ops_ = BestVectorOps();
   const Mlp* mlp_ = nullptr;
   void (*multiply_)(Factors, const Product&) = nullptr;
   std::vector<LayerWork> layers_;
+  InputLayer first_;
   int32_t kept_[kBlock];
   Scratch hidden_, kept_hidden_, outputs_, cotangents_, signals_[2];
   Scratch fold_;

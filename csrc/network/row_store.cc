@@ -130,20 +130,36 @@ bool Selection::Assign(const RowStore& store, const int32_t* rows, int32_t count
     slot_of_id[ids[slot]] = -1;
   }
   distinct.resize(slots);
+  first_stored = 0, stored = store.features();
+  computed.clear();
+  FillDense(non_zeros);
+  const bool sorts = !dense.empty() && stored <= kFewFeatures && slots >= 256;
+  if (sorts) BringNearRowsTogether(stored);
+  in_order = slots == count && !sorts;
+  return true;
+}
 
-  // A listed non-zero costs about one and a half times an entry of a matrix.
-  const int64_t features = store.features();
-  dense.assign(3 * non_zeros >= 2 * slots * features ? slots * features : 0, 0.0f);
-  for (int32_t slot = 0; slot < slots && !dense.empty(); ++slot) {
-    float* row = dense.data() + slot * features;
+void Selection::AssignEach(std::vector<SparseRow> rows, int first, int count) {
+  distinct = std::move(rows);
+  slot_of_row.resize(distinct.size());
+  std::iota(slot_of_row.begin(), slot_of_row.end(), 0);
+  in_order = true, first_stored = first, stored = count;
+  computed.clear();
+  int64_t non_zeros = 0;
+  for (const SparseRow& row : distinct) non_zeros += row.end - row.begin;
+  FillDense(non_zeros);
+}
+
+// A listed non-zero costs about one and a half times an entry of a matrix.
+void Selection::FillDense(int64_t non_zeros) {
+  const int64_t slots = distinct.size();
+  dense.assign(3 * non_zeros >= 2 * slots * stored ? slots * stored : 0, 0.0f);
+  for (int64_t slot = 0; slot < slots && !dense.empty(); ++slot) {
+    float* row = dense.data() + slot * stored;
     for (auto [entry, end] = distinct[slot]; entry != end; ++entry) {
       row[entry->index] = entry->value;
     }
   }
-  const bool sorts = !dense.empty() && features <= kFewFeatures && slots >= 256;
-  if (sorts) BringNearRowsTogether(features);
-  in_order = slots == count && !sorts;
-  return true;
 }
 
 void Selection::BringNearRowsTogether(int features) {

@@ -47,10 +47,19 @@ class RowStore {
 // With at most this many features, near rows switch much the same units on.
 constexpr int kFewFeatures = 8;
 
+// Consecutive features that an earlier layer has computed, a multiple of kWidthMultiple of them.
+struct Computed {
+  int first, width;
+  In values;
+  bool has_zeros;
+};
+
 // The distinct rows among a batch. A network needs to visit each of them once only.
 struct Selection {
   // Returns false if a row number is outside the store.
   bool Assign(const RowStore& store, const int32_t* rows, int32_t count);
+  // Gives each of `rows` a slot of its own, as the features from `first` on. None is computed yet.
+  void AssignEach(std::vector<SparseRow> rows, int first, int count);
   // How often each distinct row occurs.
   std::vector<float> Repeats() const;
 
@@ -59,8 +68,12 @@ struct Selection {
   std::vector<float> dense;
   std::vector<int32_t> slot_of_row;
   bool in_order;  // Whether each row is its own slot.
+  // The features that those rows hold. A torso's batch has others, with a row for each slot.
+  int first_stored, stored;
+  std::vector<Computed> computed;
 
  private:
+  void FillDense(int64_t non_zeros);
   void BringNearRowsTogether(int features);
 
   std::vector<int32_t> slot_of_id_;  // All -1 between calls.

@@ -123,5 +123,7 @@ ECPPO_ALWAYS_INLINE Vec Tanh(Vec x) {
   return (Vec)((Bits)(e / (e + 2.0f)) | sign);
 }
 
+ECPPO_ALWAYS_INLINE Vec Sigmoid(Vec x) { return 0.5f * Tanh(0.5f * x) + 0.5f; }
+
 }  // namespace
 }  // namespace ecppo

@@ -2,6 +2,8 @@
 // table. See vector.h on linkage.
 #include "network/vector_ops.h"
 
+#include "network/gates.h"
+#include "network/norm.h"
 #include "network/products.h"
 #include "network/vector.h"
 
@@ -66,6 +68,36 @@ Entry* ListNonZeros(const float* values, int32_t size, Entry* out) {
 void GatherRows(In rows, const int32_t* chosen, int count, int width, Out out) {
   for (int i = 0; i < count; ++i) {
     CopyRow(rows.data + chosen[i] * rows.stride, width, out.data + i * out.stride);
+  }
+}
+
+void ScatterRows(In rows, const int32_t* from, const int32_t* to, int count, int width, Out sums) {
+  ForEachStretch<VectorsFor(1)>(width, [=](auto vectors, int column) {
+    for (int i = 0; i < count; ++i) {
+      const float* row = rows.From(from ? from[i] : i, column).data;
+      float* sum = sums.From(to ? to[i] : i, column).data;
+      ECPPO_UNROLL
+      for (int v = 0; v < decltype(vectors)::value; ++v) {
+        Store(sum + v * kLanes, Load(sum + v * kLanes) + Load(row + v * kLanes));
+      }
+    }
+  });
+}
+
+void RectifyRows(int count, int width, Out rows) {
+  for (int i = 0; i < count; ++i) {
+    for (int k = 0; k < width; k += kLanes) {
+      Store(rows.From(i, k).data, Max(Vec{}, Load(rows.From(i, k).data)));
+    }
+  }
+}
+
+void MaskRows(In activations, int count, int width, Out signals) {
+  for (int i = 0; i < count; ++i) {
+    for (int k = 0; k < width; k += kLanes) {
+      float* signal = signals.From(i, k).data;
+      Store(signal, Load(activations.From(i, k).data) > 0.0f ? Load(signal) : Vec{});
+    }
   }
 }
 
@@ -137,6 +169,7 @@ const VectorOps ECPPO_OPS = {ECPPO_OPS_NAME,
                              ColumnRanges,
                              ListNonZeros,
                              GatherRows,
+ScatterRows, RectifyRows, MaskRows, Normalise, NormaliseBack, GruStep, GruStepBack,
                              SquareRows,
                              MergeGradients,
                              Adam};

@@ -1,4 +1,4 @@
-// The arithmetic that is worth wide vectors: matrix products and Adam.
+// The arithmetic that is worth wide vectors: matrix products, LayerNorm, a GRU's gates and Adam.
 //
 // vector_ops.cc is compiled once per instruction set, and BestVectorOps picks one at run time.
 #pragma once
@@ -30,6 +30,12 @@ template <class T>
 struct Matrix {
   T* data;
   ptrdiff_t stride;
+
+  // Always inlined: see vector.h on linkage.
+  __attribute__((always_inline)) operator Matrix<const float>() const { return {data, stride}; }
+  __attribute__((always_inline)) Matrix From(ptrdiff_t row, ptrdiff_t column = 0) const {
+    return {data + row * stride + column, stride};
+  }
 };
 using In = Matrix<const float>;
 using Out = Matrix<float>;
@@ -53,6 +59,19 @@ struct Product {
   // Unless null, multiply_non_zeros visits only the k whose bit k % 64 is set in wanted[k / 64].
   const uint64_t* wanted = nullptr;
 };
+
+// LayerNorm over the first `units` of a row, whose others are zero, and then the activation.
+// It keeps a record of each row: activations, then the standardised values, then 1 / deviation.
+struct Norm {
+  const float *gains, *shifts;
+  int units, width;
+  Activation activation;
+};
+constexpr float kNormEpsilon = 1e-6f;
+
+// A GRU keeps a record of each step, in five parts as wide as the memory. At first the three gates
+// hold the inputs' drive. The backward pass replaces them and the echo by their cotangents.
+enum GruPart { kKeep, kRead, kNew, kNewEcho, kEarlier, kGruParts };
 
 // p -= step_size · mean / (sqrt(variance_scale · variance) + eps), for the gradient times `scale`.
 struct AdamStep {
@@ -81,6 +100,24 @@ struct VectorOps {
   Entry* (*list_non_zeros)(const float* values, int32_t size, Entry* out);
   // out[i] = rows[chosen[i]]
   void (*gather_rows)(In rows, const int32_t* chosen, int count, int width, Out out);
+  // sums[to[i]] += rows[from[i]], in order. Null stands for 0, 1, 2 and so on.
+  void (*scatter_rows)(In rows, const int32_t* from, const int32_t* to, int count, int width,
+                       Out sums);
+  // ReLU, in place.
+  void (*rectify_rows)(int count, int width, Out rows);
+  // Zeroes the signals of the ReLU units that are off.
+  void (*mask_rows)(In activations, int count, int width, Out signals);
+  // Turns rows of sums into their records.
+  void (*normalise)(const Norm& norm, int count, Out records);
+  // Turns signals at the norm's outputs into those at its inputs, and adds the gradients of gains
+  // and shifts. Given `repeats`, it adds each row's squared gradients, times its entry.
+  void (*normalise_back)(const Norm& norm, int count, In records, const float* repeats, Out signals,
+                         float* gain_sums, float* shift_sums);
+  // One step from the drive and the earlier memory in `records`, and its three echoes.
+  void (*gru_step)(int count, int size, In echoes, Out records, Out memories);
+  // Takes the memories' cotangents as `given` + `carried`. Leaves the part of the earlier memory's
+  // that passes by the gates in `carried`.
+  void (*gru_step_back)(int count, int size, In given, Out records, Out carried);
   // out[i] = weights[i] · rows[i]², elementwise. Null weights are ones.
   void (*square_rows)(In rows, int count, int width, const float* weights, Out out);
   // Adds `other`, unless null, to `gradient` and clears it. Returns the sum of the squares.

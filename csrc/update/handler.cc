@@ -5,30 +5,26 @@
 #include <algorithm>
 #include <numeric>
 
-#include "update/named.h"
+#include "network/named.h"
+#include "torso/reading.h"
 #include "update/update.h"
-
-#define REQUIRE(condition) Inputs::Require(condition, #condition)
 
 namespace ecppo::update {
 namespace {
 
-using Inputs = Named<ffi::RemainingArgs>;
-using Results = Named<ffi::RemainingRets>;
-constexpr int64_t kAny = Inputs::kAnySize;
-
 // Reads one task.
 struct TaskReader {
   Task Read() {
-    const int32_t activation = *inputs.Ints(prefix + "activation");
+    const auto numbers = inputs.Get<ffi::S32>(prefix + "layout", {kAnySize});
+    const MlpLayout layout(numbers.typed_data(), numbers.element_count());
     Task task = {};
-    task.parameters = ReadParameters("parameters", activation);
-    task.mean = ReadParameters("mean", activation);
-    task.variance = ReadParameters("variance", activation);
+    task.parameters = ReadParameters("parameters", layout);
+    task.mean = ReadParameters("mean", layout);
+    task.variance = ReadParameters("variance", layout);
     const Mlp& network = task.parameters.network;
     for (const Parameters& moment : {task.mean, task.variance}) {
-      REQUIRE(SameShapes(moment.network, network));
-      REQUIRE(!moment.log_std == !task.parameters.log_std);
+      ECPPO_NEED(SameShapes(moment.network, network));
+      ECPPO_NEED(!moment.log_std == !task.parameters.log_std);
     }
     if (inputs.Has(prefix + "log_probs")) {
       task.loss = ReadPolicyLoss(task.parameters);
@@ -39,9 +35,9 @@ struct TaskReader {
       task.sample_weights = inputs.Floats(prefix + "sample_weights", {samples});
     }
     if (results.Has(prefix + "curvature_mass")) {
-      task.curvature = ReadCurvature(activation);
-      REQUIRE(network.members == 1 && network.outputs() == 1);
-      REQUIRE(SameShapes(task.curvature.sums, network));
+      task.curvature = ReadCurvature(layout);
+      ECPPO_NEED(network.members == 1 && network.outputs() == 1);
+      ECPPO_NEED(SameShapes(task.curvature.sums, network));
     }
     return task;
   }
@@ -49,29 +45,29 @@ struct TaskReader {
   float Rate(const char* name) { return *inputs.Floats(prefix + name); }
 
   In Columns(const char* name) {
-    const auto table = inputs.Get<ffi::F32>(prefix + name, {samples, kAny});
-    REQUIRE(table.element_count() > 0);
+    const auto table = inputs.Get<ffi::F32>(prefix + name, {samples, kAnySize});
+    ECPPO_NEED(table.element_count() > 0);
     return {table.typed_data(), table.dimensions()[1]};
   }
 
-  Parameters ReadParameters(const char* name, int32_t activation) {
-    const Mlp network = results.Network(prefix + name, activation);
+  Parameters ReadParameters(const char* name, MlpLayout layout) {
+    const Mlp network = results.Network(prefix + name, layout);
     const std::string log_std = prefix + name + "/log_std";
     return {network, results.Has(log_std) ? results.Floats(log_std, {network.outputs()}) : nullptr};
   }
 
   PolicyLoss ReadPolicyLoss(const Parameters& parameters) {
     const int outputs = parameters.network.outputs();
-    REQUIRE(parameters.network.members == 1);
+    ECPPO_NEED(parameters.network.members == 1);
     PolicyLoss loss = {};
     if (parameters.log_std) {
       loss.actions = inputs.Floats(prefix + "actions", {samples, outputs});
     } else {
-      const auto sizes = inputs.Get<ffi::S32>(prefix + "groups", {kAny});
+      const auto sizes = inputs.Get<ffi::S32>(prefix + "groups", {kAnySize});
       auto& groups = loss.groups;
       groups.assign(sizes.typed_data(), sizes.typed_data() + sizes.element_count());
-      REQUIRE(std::all_of(groups.begin(), groups.end(), [](int32_t size) { return size > 0; }));
-      REQUIRE(std::accumulate(groups.begin(), groups.end(), int64_t{0}) == outputs);
+      ECPPO_NEED(std::all_of(groups.begin(), groups.end(), [](int32_t size) { return size > 0; }));
+      ECPPO_NEED(std::accumulate(groups.begin(), groups.end(), int64_t{0}) == outputs);
       loss.choices = inputs.Ints(prefix + "actions", {samples, sizes.dimensions()[0]});
     }
     if (inputs.Has(prefix + "masks")) {
@@ -91,7 +87,7 @@ struct TaskReader {
 
   ValueLoss ReadValueLoss(const Parameters& parameters) {
     const int members = parameters.network.members;
-    REQUIRE(parameters.network.outputs() == 1 && !parameters.log_std);
+    ECPPO_NEED(parameters.network.outputs() == 1 && !parameters.log_std);
     ValueLoss loss = {};
     loss.old_values = inputs.Floats(prefix + "old_values", {samples, members});
     loss.advantages = inputs.Floats(prefix + "advantages", {samples, members});
@@ -100,9 +96,9 @@ struct TaskReader {
     return loss;
   }
 
-  Curvature ReadCurvature(int32_t activation) {
+  Curvature ReadCurvature(MlpLayout layout) {
     Curvature curvature = {};
-    curvature.sums = results.Network(prefix + "curvature", activation);
+    curvature.sums = results.Network(prefix + "curvature", layout);
     curvature.mass = results.Floats(prefix + "curvature_mass");
     curvature.steps = results.Ints(prefix + "curvature_steps");
     curvature.alpha = Rate("alpha");
@@ -129,21 +125,58 @@ Adam ReadAdam(Inputs& inputs, Results& results) {
   return adam;
 }
 
-Problem ReadProblem(const Index& index, const Entries& entries, Inputs& inputs, Results& results) {
+const int32_t* Below(int64_t limit, const ffi::Buffer<ffi::S32>& numbers) {
+  const int32_t* first = numbers.typed_data();
+  ECPPO_NEED(numbers.element_count() > 0);
+  ECPPO_NEED(std::all_of(first, first + numbers.element_count(),
+                         [&](int32_t number) { return number >= 0 && number < limit; }));
+  return first;
+}
+
+RowStore ReadStore(Inputs& inputs, int64_t samples, int features) {
+  const auto index = inputs.Get<ffi::S32>("store_index", {kAnySize});
+  const auto entries = inputs.Get<ffi::S32>("store_entries", {kAnySize});
+  ECPPO_NEED(IsStore(index, entries, features) && samples <= Capacity(index));
+  return ViewStore(index, entries, features);
+}
+
+SharedTorso ReadTorso(Inputs& inputs, Results& results, int64_t samples, int features,
+                      int64_t steps) {
+  SharedTorso shared = {};
+  shared.problem = torso::ReadProblem(inputs, torso::ReadLayers(results, "torso/parameters"));
+  shared.mean = torso::ReadLayers(results, "torso/mean");
+  shared.variance = torso::ReadLayers(results, "torso/variance");
+  ECPPO_NEED(SameShapes(shared.mean, shared.problem.layers));
+  ECPPO_NEED(SameShapes(shared.variance, shared.problem.layers));
+  ECPPO_NEED(shared.problem.rows == samples && shared.problem.features() == features);
+  if (shared.problem.has_memory()) {
+    const auto sequences = inputs.Get<ffi::S32>("sequences", {steps, kAnySize});
+    shared.sequences = Below(shared.problem.episodes.copies, sequences);
+    shared.sequence_count = sequences.dimensions()[1];
+  }
+  return shared;
+}
+
+Problem ReadProblem(Inputs& inputs, Results& results) {
   const int64_t samples = *inputs.Ints("samples");
   std::vector<Task> tasks;
-  while (inputs.Has(PrefixOf(tasks.size()) + "activation")) {
+  while (inputs.Has(PrefixOf(tasks.size()) + "layout")) {
     tasks.push_back(TaskReader{inputs, results, PrefixOf(tasks.size()), samples}.Read());
-    REQUIRE(IsStore(index, entries, tasks.back().parameters.network.layers.front().inputs));
   }
-  const auto orders = inputs.Get<ffi::S32>("orders", {kAny, kAny});
-  REQUIRE(!tasks.empty() && samples <= Capacity(index) && orders.element_count() > 0);
-  REQUIRE(std::all_of(orders.typed_data(), orders.typed_data() + orders.element_count(),
-                      [&](int32_t row) { return row >= 0 && row < samples; }));
-  return {ViewStore(index, entries, tasks[0].parameters.network.layers.front().inputs),
-          orders.typed_data(),
-          static_cast<int32_t>(orders.dimensions()[0]),
-          static_cast<int32_t>(orders.dimensions()[1]),
+  ECPPO_NEED(!tasks.empty());
+  const int features = tasks[0].parameters.network.layers.front().inputs;
+  for (const Task& task : tasks) {
+    ECPPO_NEED(task.parameters.network.layers.front().inputs == features);
+  }
+  const auto orders = inputs.Get<ffi::S32>("orders", {kAnySize, kAnySize});
+  const int32_t steps = orders.dimensions()[0], size = orders.dimensions()[1];
+  using Observations = decltype(Problem::observations);
+  return {inputs.Has("store_index")
+              ? Observations(ReadStore(inputs, samples, features))
+              : Observations(ReadTorso(inputs, results, samples, features, steps)),
+          Below(samples, orders),
+          steps,
+          size,
           tasks,
           ReadAdam(inputs, results),
           *inputs.Floats("kl_limit")};
@@ -169,57 +202,25 @@ void WriteOutcome(const Problem& problem, const Outcome& outcome, Results& resul
   }
 }
 
-// Results that change in place alias the arguments after the named ones, for their first values.
-template <class Body>
-ffi::Error WithNames(ffi::RemainingArgs arguments, ffi::RemainingRets returned,
-                     std::string_view input_names, std::string_view result_names, Body body) try {
-  Inputs inputs(input_names, arguments);
-  Results results(result_names, returned);
-  body(inputs, results);
-  inputs.RequireAllUsed();
-  results.RequireAllUsed();
-  return ffi::Error::Success();
-} catch (const std::invalid_argument& fault) {
-  return ffi::Error::InvalidArgument(std::string("ecppo update kernel needs ") + fault.what());
+void RunUpdate(Inputs& inputs, Results& results) {
+  const Problem problem = ReadProblem(inputs, results);
+  WriteOutcome(problem, Run(problem), results);
 }
 
-ffi::Error RunUpdate(Index index, Entries entries, ffi::RemainingArgs arguments,
-                     ffi::RemainingRets returned, std::string_view input_names,
-                     std::string_view result_names) {
-  return WithNames(arguments, returned, input_names, result_names, [&](auto& in, auto& out) {
-    const Problem problem = ReadProblem(index, entries, in, out);
-    WriteOutcome(problem, Run(problem), out);
-  });
-}
-
-ffi::Error RunAdam(ffi::RemainingArgs arguments, ffi::RemainingRets returned,
-                   std::string_view input_names, std::string_view result_names) {
-  return WithNames(arguments, returned, input_names, result_names, [](Inputs& in, Results& out) {
-    std::vector<AdamArray> arrays;
-    for (std::string at; in.Has((at = PrefixOf(arrays.size())) + "gradient");) {
-      const auto gradient = in.Get<ffi::F32>(at + "gradient", {kAny});
-      const int64_t size = gradient.element_count();
-      arrays.push_back({gradient.typed_data(), out.Floats(at + "parameters", {size}),
-                        out.Floats(at + "mean", {size}), out.Floats(at + "variance", {size}),
-                        size});
-    }
-    TakeAdamStep(ReadAdam(in, out), arrays);
-  });
-}
-
-template <class Binding>
-auto BindNamed(Binding binding) {
-  return std::move(binding)
-      .RemainingArgs()
-      .RemainingRets()
-      .template Attr<std::string_view>("inputs")
-      .template Attr<std::string_view>("results");
+void RunAdam(Inputs& in, Results& out) {
+  std::vector<AdamArray> arrays;
+  for (std::string at; in.Has((at = PrefixOf(arrays.size())) + "gradient");) {
+    const auto gradient = in.Get<ffi::F32>(at + "gradient", {kAnySize});
+    const int64_t size = gradient.element_count();
+    arrays.push_back({gradient.typed_data(), out.Floats(at + "parameters", {size}),
+                      out.Floats(at + "mean", {size}), out.Floats(at + "variance", {size}), size});
+  }
+  TakeAdamStep(ReadAdam(in, out), arrays);
 }
 
 }  // namespace
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(Update, RunUpdate,
-                              BindNamed(ffi::Ffi::Bind().Arg<Index>().Arg<Entries>()));
-XLA_FFI_DEFINE_HANDLER_SYMBOL(AdamAlone, RunAdam, BindNamed(ffi::Ffi::Bind()));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(Update, WithNames<RunUpdate>, BindNamed());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(AdamAlone, WithNames<RunAdam>, BindNamed());
 
 }  // namespace ecppo::update

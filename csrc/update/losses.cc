@@ -257,10 +257,16 @@ void Minibatch::SortSamples(const int32_t* order, int32_t size) {
   }
 }
 
-void Minibatch::Assign(const Problem& problem, int step) {
+void Minibatch::Assign(const Problem& problem, int step, torso::Torso& shared) {
   const int32_t size = problem.minibatch_size;
   const int32_t* order = problem.orders + int64_t{step} * size;
-  observations.Assign(problem.store, order, size);
+  if (const auto* torso = std::get_if<SharedTorso>(&problem.observations)) {
+    const int32_t* copies = torso->sequences + int64_t{step} * torso->sequence_count;
+    shared.Select({order, order + size}, {copies, copies + torso->sequence_count}, of_torso,
+                  observations);
+  } else {
+    observations.Assign(std::get<RowStore>(problem.observations), order, size);
+  }
   SortSamples(order, size);
   clippings.resize(problem.tasks.size());
   for (size_t task = 0; task < clippings.size(); ++task) {

@@ -24,9 +24,11 @@ struct Clipping {
 // All of a minibatch that does not depend on the weights. Its samples are sorted by distinct
 // observation, so those of a block of observations lie together.
 struct Minibatch {
-  void Assign(const Problem& problem, int step);
+  // `shared` must have started on the problem's torso, if it has one.
+  void Assign(const Problem& problem, int step, torso::Torso& shared);
 
   Selection observations;
+  torso::Batch of_torso;
   std::vector<int32_t> first_sample;  // Of each distinct observation, and then their number.
   std::vector<int32_t> rows, slots;   // Of each sample, its row and its distinct observation.
   std::vector<Clipping> clippings;    // By task; set only for those with a PolicyLoss.
@@ -36,8 +38,8 @@ struct Minibatch {
 };
 
 // Sums over samples.
-struct LossSums {
-  float loss, clipped, kl, entropy, squared_values;
+struct alignas(64) LossSums {
+  float loss, clipped, kl, entropy;
 };
 
 // One member's outputs for a block, and the derivatives of the whole minibatch's loss by them.

@@ -14,8 +14,13 @@ namespace {
 // pays only if the network is small beside the minibatch. This depends on sizes alone.
 int CountShards(const Problem& problem, int networks) {
   const int size = problem.minibatch_size;
-  return networks < 4 && size >= 128 && problem.store.features() <= size ? kMostShards : 1;
+  const auto* store = std::get_if<RowStore>(&problem.observations);
+  const bool pays = !store || (networks < 4 && store->features() <= size);
+  return pays && size >= 128 ? kMostShards : 1;
 }
+
+// The shares into which a torso's norm and Adam are cut, and the most threads that it keeps busy.
+constexpr int kTorsoParts = 4;
 
 std::vector<bool> FeaturesThatOccur(const RowStore& store) {
   std::vector<bool> occurs(store.features());
@@ -33,15 +38,16 @@ class Updater {
  public:
   Outcome Run(const Problem& problem) {
     Start(problem);
-    ThreadPool pool((networks_ + curvatures_) * shards_ - 1);
-    MinibatchAt(0).Assign(problem, 0);
+    ThreadPool pool(std::max((networks_ + curvatures_) * shards_, torso_parts_) - 1);
+    MinibatchAt(0).Assign(problem, 0, torso_);
 
     std::vector<Metrics> metrics(problem.tasks.size());
     int step = 0;
     bool stopped = false;
     for (; step < problem.steps; ++step) {
       const int curvatures_due = step > 0 ? curvatures_ : 0;
-      AddGradients(pool, step, networks_, curvatures_due);
+      torso_parts_ ? AddGradientsThroughTorso(pool, step, curvatures_due)
+                   : AddGradients(pool, step, networks_, curvatures_due);
       stopped = Measure(MinibatchAt(step), metrics);
       if (stopped) break;
       TakeSteps(pool, step, curvatures_due);
@@ -64,7 +70,10 @@ class Updater {
     shards_ = CountShards(problem, networks_);
     while (members_.size() < static_cast<size_t>(networks_)) members_.emplace_back();
     while (trackers_.size() < problem.tasks.size()) trackers_.emplace_back();
-    const std::vector<bool> occurs = FeaturesThatOccur(problem.store);
+    const auto* store = std::get_if<RowStore>(&problem.observations);
+    torso_parts_ = store ? 0 : kTorsoParts;
+    const std::vector<bool> occurs =
+        store ? FeaturesThatOccur(*store) : StartTorso(std::get<SharedTorso>(problem.observations));
     for (size_t number = 0, n = 0; number < problem.tasks.size(); ++number) {
       const Task& task = problem.tasks[number];
       for (int member = 0; member < task.parameters.network.members; ++member) {
@@ -73,6 +82,16 @@ class Updater {
       if (task.curvature.sums.layers.empty()) continue;
       trackers_[curvatures_++].Start(task, problem.minibatch_size, shards_);
     }
+  }
+
+  // Returns the features that occur.
+  std::vector<bool> StartTorso(const SharedTorso& shared) {
+    const Layers& layers = shared.problem.layers;
+    torso_.Start(shared.problem);
+    std::vector<bool> occurs = torso_.FeaturesThatOccur();
+    const size_t reader = layers.size() - (shared.problem.has_memory() ? 2 : 0);
+    of_torso_.Start({layers, shared.mean, shared.variance}, reader, occurs, 1);
+    return occurs;
   }
 
   Minibatch& MinibatchAt(int step) { return minibatches_[step % 2]; }
@@ -88,16 +107,32 @@ class Updater {
     });
   }
 
+  // All networks add to the features' cotangents, so one job takes them all through its shard.
+  void AddGradientsThroughTorso(ThreadPool& pool, int step, int curvatures) {
+    Minibatch& minibatch = MinibatchAt(step);
+    torso_.Forward(pool, minibatch.of_torso, minibatch.observations);
+    const Out cotangents = torso_.StartCotangents();
+    pool.Run(shards_, [&](int shard) {
+      for (int n = 0; n < networks_; ++n) members_[n].AddGradient(minibatch, shard, cotangents);
+    });
+    AddGradients(pool, step, 0, curvatures);
+    torso_.Backward(pool, of_torso_.gradient(0).layers());
+    pool.Run(kTorsoParts, [&](int part) { torso_squares_[part] = of_torso_.Merge(part, kTorsoParts); });
+  }
+
   void TakeSteps(ThreadPool& pool, int step, int curvatures) {
     float squares = 0.0f;
     for (int n = 0; n < networks_; ++n) squares += members_[n].squared_norm();
+    for (int part = 0; part < torso_parts_; ++part) squares += torso_squares_[part];
     const AdamStep adam = problem_->adam.Next(squares);
-    pool.Run(networks_ + 1, [&](int job) {
+    pool.Run(networks_ + torso_parts_ + 1, [&](int job) {
       if (job < networks_) {
         if (job < curvatures) trackers_[job].TakeStep();
         members_[job].TakeStep(adam);
+      } else if (job < networks_ + torso_parts_) {
+        of_torso_.TakeStep(adam, job - networks_, torso_parts_);
       } else if (step + 1 < problem_->steps) {
-        MinibatchAt(step + 1).Assign(*problem_, step + 1);
+        MinibatchAt(step + 1).Assign(*problem_, step + 1, torso_);
       }
     });
   }
@@ -128,10 +163,13 @@ class Updater {
   }
 
   const Problem* problem_;
-  int networks_, curvatures_, shards_;
+  int networks_, curvatures_, shards_, torso_parts_;
   std::deque<Member> members_;
   std::deque<CurvatureTracker> trackers_;
   Minibatch minibatches_[2];
+  torso::Torso torso_;
+  Trained of_torso_;
+  float torso_squares_[kTorsoParts];
 };
 
 }  // namespace

@@ -1,5 +1,5 @@
 // All minibatch steps of one update, for a list of tasks: each a stack of networks with its loss.
-// The tasks share the minibatches, the clip of their joint gradient's norm, and Adam's count.
+// The tasks share the minibatches, the clip of their joint gradient's norm, Adam's count, and any torso.
 // Its specification is the loop in ecppo/learning/learn.py.
 #pragma once
 
@@ -9,6 +9,7 @@
 
 #include "network/pass.h"
 #include "network/row_store.h"
+#include "torso/torso.h"
 #include "update/adam.h"
 
 namespace ecppo::update {
@@ -57,8 +58,17 @@ struct Task {
   Curvature curvature;
 };
 
+// Every task reads its features, and trains it. Its layers change in place.
+struct SharedTorso {
+  torso::Problem problem;
+  Layers mean, variance;
+  // With a memory, [steps, sequence_count]: the copies whose steps a minibatch's samples are.
+  const int32_t* sequences;
+  int32_t sequence_count;
+};
+
 struct Problem {
-  RowStore store;
+  std::variant<RowStore, SharedTorso> observations;
   const int32_t* orders;  // [steps, minibatch_size]: the samples of each minibatch.
   int32_t steps, minibatch_size;
   std::vector<Task> tasks;
@@ -77,7 +87,7 @@ struct Outcome {
 };
 
 // A minibatch in which some policy's approx_kl is past kl_limit is measured, takes no step, and
-// ends the update. Every entry of `orders` must be a row of both the tables and the store.
+// ends the update. Every entry of `orders` must be a row of both the tables and the observations.
 Outcome Run(const Problem& problem);
 
 }  // namespace ecppo::update

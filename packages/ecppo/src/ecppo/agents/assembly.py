@@ -27,7 +27,8 @@ def build_network(
 ) -> Network:
     """A network on the torso's `features`, or else on the observation."""
     if config.network in (None, "cnn"):
-        return Perceptron((features, *config.hidden, outputs), config.activation, last_gain)
+        widths = features, *config.hidden, outputs
+        return Perceptron(widths, config.activation, last_gain, config.layer_norm)
     factory = parts.get(config, "network")
     with blame(f"network({outputs}), which must make a flax module with that many outputs,"):
         return FlaxNetwork(factory(outputs), spaces, outputs)
@@ -59,7 +60,7 @@ def build_schedule(config: FilledConfig, parts: Parts) -> Schedule:
 
 
 def _torso(config: FilledConfig, spaces: Spaces) -> Torso | None:
-    encoder = Convolutional(spaces) if config.network == "cnn" else None
+    encoder = Convolutional(spaces, config.layer_norm) if config.network == "cnn" else None
     memory_size = config.memory_size if config.memory else 0
     return Torso(spaces.features, encoder, memory_size) if encoder or memory_size else None
 

@@ -53,6 +53,8 @@ def check_combinations(config: Config) -> None:
             raise UsageError(f"{name} {value!r} is unknown. {remedy}")
     if config.optimism is not None and ":" in config.agent:
         raise UsageError(f"optimism needs a built-in agent, not {config.agent}; leave out either.")
+    if config.layer_norm and config.network not in (None, "cnn"):
+        raise UsageError("layer_norm is for the built-in networks; put nn.LayerNorm in your own.")
     if config.memory is not None:
         _check_memory(config)
 

@@ -180,6 +180,9 @@ class _Networks:
         "relu, but leaky_relu for Laplace under the paper preset or with optimism.",
         shapes_policy=True,
     )
+    layer_norm: Switch = setting(
+        False, "LayerNorm before each activation of the built-in networks.", shapes_policy=True
+    )
     network: Text | None = setting(
         None,
         "cnn for images, or module:name of a function from a number of outputs to a flax module.",

@@ -84,7 +84,7 @@ def native_adam_step(
     changing = {"adam_count": state.count}
     for name, tree in trees.items():
         changing |= by_name(name, tree)
-    results = call_by_name("ecppo_adam", (), inputs | by_name("gradient", gradients), changing, ())
+    results = call_by_name("ecppo_adam", inputs | by_name("gradient", gradients), changing)
     leaves, structure = jax.tree.flatten(params)
     params, mean, variance = (
         jax.tree.unflatten(

@@ -22,7 +22,7 @@ _MODULES = {
     ("network", "cpu"): "_network_cpu",
 }
 # As each module's INTERFACE, which rises whenever a handler's arguments change.
-_INTERFACES = {"objective": 1, "network": 4}
+_INTERFACES = {"objective": 1, "network": 5}
 # The tests cannot run these platforms' kernels, so each is checked on first use.
 _CHECKED_ON_FIRST_USE = ("cuda",)
 # An update has few tasks that are independent of each other.

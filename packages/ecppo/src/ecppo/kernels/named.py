@@ -1,6 +1,6 @@
 """Calls a handler that reads its buffers by name, and refuses a name that it misses or ignores."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -11,26 +11,22 @@ Named = dict[str, Any]
 
 def call_by_name(
     target: str,
-    leading: Sequence[jax.Array],
     inputs: Named,
-    changing: Named,
-    scalars: Sequence[str],
+    changing: Named | None = None,
+    made: Mapping[str, tuple[int, ...]] | None = None,
 ) -> Named:
-    """The arrays `changing`, which the handler changes in place, and the `scalars` that it adds."""
+    """The arrays `changing`, which the handler changes in place, and float32 ones of shapes `made`."""
+    changing = changing or {}
     shapes = {name: jax.ShapeDtypeStruct(a.shape, a.dtype) for name, a in changing.items()}
-    shapes |= dict.fromkeys(scalars, jax.ShapeDtypeStruct((), jnp.float32))
+    shapes |= {name: jax.ShapeDtypeStruct(s, jnp.float32) for name, s in (made or {}).items()}
     call = jax.ffi.ffi_call(
         target,
         list(shapes.values()),
-        input_output_aliases={len(leading) + len(inputs) + n: n for n in range(len(changing))},
+        input_output_aliases={len(inputs) + n: n for n in range(len(changing))},
         vmap_method="sequential",
     )
     arrays = call(
-        *leading,
-        *inputs.values(),
-        *changing.values(),
-        inputs=_words(inputs),
-        results=_words(shapes),
+        *inputs.values(), *changing.values(), inputs=_words(inputs), results=_words(shapes)
     )
     return dict(zip(shapes, arrays, strict=True))
 

@@ -34,6 +34,10 @@ class DenseRows(NamedTuple):
         return self.matrix.shape[1]
 
 
+class ComputedRows(DenseRows):
+    """A torso's features, which the kernel reads as they are and gives a gradient for."""
+
+
 class PackedRows(NamedTuple):
     """The native store: only non-zeros, and equal rows once. See csrc/network/row_store.h."""
 
@@ -96,11 +100,12 @@ class Batch:
     rows: jax.Array
 
     @staticmethod
-    def of(observations: jax.Array) -> "Batch":
-        """All of an array [..., features]."""
+    def of(observations: jax.Array, *, native: bool = False) -> "Batch":
+        """All of an array [..., features], for the network kernel if `native`."""
         *shape, width = observations.shape
         rows = jnp.arange(math.prod(shape), dtype=jnp.int32)
-        return Batch(DenseRows(observations.reshape(len(rows), width)), rows.reshape(shape))
+        kind = ComputedRows if native else DenseRows
+        return Batch(kind(observations.reshape(len(rows), width)), rows.reshape(shape))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -112,8 +117,8 @@ class Batch:
         return self.store.width
 
     @property
-    def is_packed(self) -> bool:
-        return isinstance(self.store, PackedRows)
+    def is_native(self) -> bool:
+        return isinstance(self.store, PackedRows | ComputedRows)
 
     def __len__(self) -> int:
         return len(self.rows)

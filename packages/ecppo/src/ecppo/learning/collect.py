@@ -131,7 +131,7 @@ class Collector:
         params, distribution = start.weights.params, self.model.spaces.actions
         moments = _where(counted, moments, observe(moments, observations))
         inputs = standardise(self._moments_to_apply(start, moments), observations)
-        features, memory = self.model.perceive(params, memory, inputs)
+        features, memory = self.model.perceive(params, memory, inputs, native=self.native)
         outputs = self.model.policy_outputs(params, Batch.of(features), mask)
         noise = distribution.noise(key, (len(outputs),))
         actions = distribution.sample(params.distribution, outputs, noise)
@@ -142,7 +142,7 @@ class Collector:
         config, model, episodes = self.config, self.model, state.episodes
         params, moments = state.weights.params, state.weights.observation_moments
         seen = standardise(moments, state.observations)
-        perceived, memory = model.perceive(params, episodes.memory, seen)
+        perceived, memory = model.perceive(params, episodes.memory, seen, native=self.native)
         features = Features.start(config, perceived, native=self.native)
         reached = None
         if self.keeps_next_observations:
@@ -193,7 +193,7 @@ class Collector:
         done = step.terminated | step.truncated
         ends = done if step.idle is None else done | step.idle
         kept = None if now.memory is None else jnp.where(ends[:, None], 0.0, now.memory)
-        perceived, memory = model.perceive(params, kept, seen)
+        perceived, memory = model.perceive(params, kept, seen, native=self.native)
         features = now.features.with_following(time, perceived)
         if features.has_finals:
             cut_off = step.truncated & ~step.terminated
@@ -248,7 +248,7 @@ class Collector:
         # A torso is costly, and most steps cut no episode off.
         return jax.lax.cond(
             cut_off.any(),
-            lambda: self.model.perceive(params, memory, finals)[0],
+            lambda: self.model.perceive(params, memory, finals, native=self.native)[0],
             lambda: jnp.zeros((len(finals), self.model.features), jnp.float32),
         )
 

@@ -24,12 +24,14 @@ from ecppo.critics.base import Critic
 from ecppo.critics.laplace import SIGMA_FLOOR, LaplaceCritic
 from ecppo.kernels.adam import AdamState
 from ecppo.kernels.named import Named, float_scalars
-from ecppo.kernels.update import KernelTask, Parameters, TaskState, fused_update
+from ecppo.kernels.update import KernelTask, KernelTorso, Parameters, TaskState, fused_update
+from ecppo.learning.minibatches import Minibatches
 from ecppo.learning.optimizers import Optimizer, OptimizerState
 from ecppo.learning.state import Metrics
 from ecppo.learning.tasks import Learning, Samples, Task
 from ecppo.learning.trajectory import Trajectory
 from ecppo.networks.perceptron import Perceptron
+from ecppo.networks.torso import Torso
 
 _POLICY_LOSS, _VALUE_LOSS = "dfc037f456e4", "b233fce6ef6c"
 _POLICY_METRICS = (
@@ -42,8 +44,8 @@ _POLICY_METRICS = (
 )
 
 
-def obstacle(tasks: Sequence[Task], params: Any) -> str | None:
-    """Why the kernel cannot train these tasks with its Adam, if so. `params` may be shapes."""
+def obstacle(tasks: Sequence[Task]) -> str | None:
+    """Why the kernel cannot train these tasks with its Adam, if so."""
     for name, network, loss, critic in tasks:
         digest = digest_of(loss)
         if digest not in (_POLICY_LOSS, _VALUE_LOSS):
@@ -52,8 +54,8 @@ def obstacle(tasks: Sequence[Task], params: Any) -> str | None:
             return "the update kernel computes the sigmoid φ only"
         if critic is not None and not _trains_as_known(critic):
             return "the critic has its own heads or after_step"
-        if type(network) is not Perceptron or len(getattr(params, name)) < 2:
-            return "the update kernel needs perceptrons with a hidden layer"
+        if type(network) is not Perceptron:
+            return "the update kernel needs perceptrons"
     return None
 
 
@@ -83,7 +85,7 @@ def learn_on_the_kernel(
     optimizer: Optimizer,
     kl_limit: ArrayLike,
     learning: Learning,
-    trajectory: Trajectory,
+    minibatches: Minibatches,
     samples: Samples,
     orders: jax.Array,
 ) -> tuple[Learning, Metrics]:
@@ -96,14 +98,18 @@ def learn_on_the_kernel(
         "max_grad_norm": optimizer.max_grad_norm,
         "kl_limit": kl_limit,
     }
-    states, count, metrics = fused_update(
+    trajectory, torso = minibatches.trajectory, minibatches.torso
+    source = trajectory.features.store if torso is None else _shared(torso, trees, trajectory, orders)
+    states, of_torso, count, metrics = fused_update(
         [_for_the_kernel(task, trees, learning, trajectory, samples) for task in tasks],
         adam.count,
-        trajectory.features.store,
+        source,
         trajectory.rewards.size,
-        orders,
+        jax.vmap(minibatches.steps)(orders),
         rates,
     )
+    if torso is not None:
+        trees = [tree._replace(torso=new) for tree, new in zip(trees, of_torso, strict=True)]
     critic_states = dict(learning.critic_states)
     for task, state in zip(tasks, states, strict=True):
         trees = [_with(tree, task.name, new) for tree, new in zip(trees, state[:3], strict=True)]
@@ -116,6 +122,14 @@ def learn_on_the_kernel(
     params, mean, variance = trees
     optimizer_state = OptimizerState(AdamState(count, mean, variance), None)
     return Learning(params, optimizer_state, critic_states), metrics
+
+
+def _shared(torso: Torso, trees: list[Any], trajectory: Trajectory, orders: jax.Array) -> KernelTorso:
+    state, rows = [tree.torso for tree in trees], trajectory.torso_inputs
+    if trajectory.memories is None:
+        return KernelTorso(state, torso.kernel_inputs(rows), None)
+    inputs = torso.kernel_inputs(rows, trajectory.memories[0], trajectory.ends)
+    return KernelTorso(state, inputs, orders.astype(jnp.int32))
 
 
 def _with(tree: Any, name: str, new: Any) -> Any:

@@ -38,13 +38,13 @@ class Trainer:
         self, key: jax.Array, learning: Learning, trajectory: Trajectory, samples: Samples
     ) -> tuple[Learning, Metrics]:
         """The metrics are means over the minibatches."""
-        minibatches = Minibatches(self.config, self.torso, trajectory)
-        orders = minibatches.shuffled(key, native=self.plan.native("shuffle"))
+        minibatches = Minibatches(self.config, self.torso, trajectory, self.plan.native("network"))
+        orders = minibatches.shuffled(key)
         target = self.config.target_kl
         limit = jnp.inf if target is None else _KL_MARGIN * target
         if self.plan.native("update"):
             learning, metrics = learn_on_the_kernel(
-                self.tasks, self.optimizer, limit, learning, trajectory, samples, orders
+                self.tasks, self.optimizer, limit, learning, minibatches, samples, orders
             )
             if target is None:
                 del metrics["optimizer_steps"]

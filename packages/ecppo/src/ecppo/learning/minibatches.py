@@ -21,12 +21,14 @@ class Minibatches:
     config: FilledConfig
     torso: Torso | None
     trajectory: Trajectory
+    native: bool
+    """Whether the networks run on the kernel."""
 
-    def shuffled(self, key: jax.Array, *, native: bool) -> jax.Array:
+    def shuffled(self, key: jax.Array) -> jax.Array:
         """The minibatches of all epochs, one to a row."""
         config, idle = self.config, self.trajectory.idle
         count = config.num_envs if self._memories is not None else config.batch_size
-        orders = permutations(key, config.epochs, count, native=native)
+        orders = permutations(key, config.epochs, count, native=self.native)
         if idle is not None and self._memories is None:
             orders = jax.vmap(lambda order: order[_without(idle.ravel()[order])])(orders)
         return orders.reshape(config.epochs * config.minibatches, -1)
@@ -40,19 +42,20 @@ class Minibatches:
 
     def features(self, params: Any, order: jax.Array) -> Batch:
         """The features of those steps, as a differentiable function of the torso's weights."""
-        torso, trajectory, memories = self.torso, self.trajectory, self._memories
+        torso, trajectory, memories, native = self.torso, self.trajectory, self._memories, self.native
         if torso is None:
             return trajectory.features.acted_on().ravel()[order]
         if memories is None:
             inputs = trajectory.observations.ravel()[order].as_stored()
-            return Batch.of(torso.encode(params.torso, inputs))
+            return Batch.of(torso.encode(params.torso, inputs, native=native), native=native)
         features = torso.unroll(
             params.torso,
             memories[0, order],
             trajectory.observations[:, order].as_stored(),
             trajectory.ends[:, order],
+            native=native,
         )
-        return Batch.of(self._real(order, features.reshape(-1, torso.outputs)))
+        return Batch.of(self._real(order, features.reshape(-1, torso.outputs)), native=native)
 
     @property
     def _memories(self) -> jax.Array | None:

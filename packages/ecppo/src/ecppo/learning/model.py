@@ -99,11 +99,11 @@ class Model:
     def initial_memory(self, count: int) -> jax.Array | None:
         return jnp.zeros((count, self.memory_size), jnp.float32) if self.memory_size else None
 
-    def perceive(self, params: Params, memory: Any, inputs: jax.Array) -> tuple[jax.Array, Any]:
+    def perceive(self, params: Params, memory: Any, inputs: jax.Array, *, native: bool = False) -> tuple[jax.Array, Any]:
         """The features of standardised observations, and the memory after them."""
         if self.torso is None:
             return inputs, None
-        return self.torso.step(params.torso, memory, inputs)
+        return self.torso.step(params.torso, memory, inputs, native=native)
 
     def policy_outputs(self, params: Params, batch: Batch, mask: jax.Array | None) -> jax.Array:
         return masked(self.actor.apply(params.actor, batch)[0], mask)

@@ -69,7 +69,7 @@ def make_plan(
     objective = _unless(choose("objective", config.backend), _objective_obstacle(tasks))
     network = _unless(choose("network", config.backend), _network_obstacle(config, model))
     adam = _unless(network, _adam_obstacle(optimizer, params))
-    update = _unless(adam, fused.obstacle(tasks, params) if adam.native else None)
+    update = _unless(adam, fused.obstacle(tasks) if adam.native else None)
     if update.native:
         objective = Choice(True, "it is part of the update kernel")
     random = _unless(network, _random_obstacle(config))
@@ -97,9 +97,10 @@ def _objective_obstacle(tasks: Sequence[Task]) -> str | None:
 
 
 def _network_obstacle(config: FilledConfig, model: Model) -> str | None:
-    if model.torso is not None or type(model.actor) is not Perceptron:
-        return "the kernel computes the plain built-in network only"
-    if not PackedRows.can_hold(Features.capacity(config), model.features):
+    if type(model.actor) is not Perceptron:
+        return "the kernel computes the built-in networks only"
+    sizes = (Features.capacity(config), model.features), (config.batch_size, model.spaces.features)
+    if not all(PackedRows.can_hold(*size) for size in sizes):
         return "a rollout's observations are past the kernel's 2^30 values"
     return None
 

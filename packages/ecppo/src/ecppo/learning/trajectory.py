@@ -124,6 +124,12 @@ class Trajectory(NamedTuple):
         """The steps that are transitions."""
         return jnp.ones_like(self.terminated) if self.idle is None else ~self.idle
 
+    @property
+    def torso_inputs(self) -> jax.Array:
+        """With a torso, `observations` as a matrix, without the copy that reading them makes."""
+        [matrix] = self.observations.store
+        return matrix
+
     def along(self, function: Callable[[Batch], Any]) -> Along:
         """Evaluate, once for each observation, a function from B features to arrays [B, ...]."""
         return self.features.along(function, self.truncated)

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ecppo.core.noise import normal_like
 from ecppo.core.spaces import Spaces
 from ecppo.errors import UsageError
 from ecppo.kernels.backend import default_platform
+from ecppo.networks.layer_norm import normalised, with_norm
 
 MAX_SIDE = 1024
 # Larger images are averaged down to this, or the dense layer would dwarf all the rest.
@@ -41,6 +43,8 @@ class Convolutional:
     """Encodes an observation's largest image. Its other parts are appended as they are."""
 
     spaces: Spaces
+    layer_norm: bool = False
+    """Over each pixel's channels, and over the dense layer's units."""
 
     def __post_init__(self) -> None:
         image, _ = self._shapes
@@ -59,26 +63,33 @@ class Convolutional:
         """How many numbers the convolutions give for one observation."""
         return sum(kernel[-1] * places for kernel, places in self._kernels())
 
+    @property
+    def windows(self) -> np.ndarray:
+        """Each convolution's size and stride."""
+        return np.array([(layer.size, layer.stride) for layer in self._design()[0]], np.int32)
+
     def init(self, key: jax.Array) -> list[dict[str, jax.Array]]:
         """He's initialisation, which has the scale of the perceptron's orthogonal one."""
         shapes = [jax.ShapeDtypeStruct(kernel, jnp.float32) for kernel, _ in self._kernels()]
-        return [
+        layers = [
             {
                 "kernel": noise * math.sqrt(2 / math.prod(noise.shape[:-1])),
                 "bias": jnp.zeros(noise.shape[-1], jnp.float32),
             }
             for noise in normal_like(key, shapes)
         ]
+        return list(map(with_norm, layers)) if self.layer_norm else layers
 
     def apply(self, params: list[dict[str, jax.Array]], observations: jax.Array) -> jax.Array:
         """Flat observations [B, features] as [B, outputs]. Bytes count from 0 to 1."""
-        images, others = jax.vmap(self._split)(observations)
+        images, others = self.split(observations)
         strides = [layer.stride for layer in self._design()[0]]
 
         def convolve_all(hidden: jax.Array) -> jax.Array:
             for layer, stride in zip(params, strides, strict=False):
                 kernel = layer["kernel"] / (255 if hidden.dtype == jnp.uint8 else 1)
-                hidden = jax.nn.relu(_convolve(hidden, kernel, stride) + layer["bias"])
+                sums = _convolve(hidden, kernel, stride) + layer["bias"]
+                hidden = jax.nn.relu(normalised(layer, sums))
             return hidden.reshape(len(hidden), -1)
 
         fitting = max(_CACHED_ACTIVATIONS // self.activations, 1)
@@ -92,9 +103,15 @@ class Convolutional:
         else:
             hidden = convolve_all(images)
         hidden = hidden.reshape(len(images), -1) @ params[-1]["kernel"] + params[-1]["bias"]
-        return jnp.concatenate([jax.nn.relu(hidden), jnp.float32(others)], axis=1)
+        hidden = jax.nn.relu(normalised(params[-1], hidden))
+        return jnp.concatenate([hidden, jnp.float32(others)], axis=1)
 
-    def _split(self, features: jax.Array) -> tuple[Any, jax.Array]:
+    def split(self, observations: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Flat observations as the images that are convolved, and their other numbers."""
+        images, others = jax.vmap(self.parts)(observations)
+        return jax.vmap(_shrunk)(images), others
+
+    def parts(self, features: jax.Array) -> tuple[Any, jax.Array]:
         """One observation's image [height, width, channels], if any, and its other numbers."""
         parts = jax.tree.leaves(self.spaces.unflatten(features))
         images = [number for number, part in enumerate(parts) if part.ndim > 1]
@@ -102,13 +119,13 @@ class Convolutional:
             return None, features
         image = _channels_last(parts.pop(max(images, key=lambda number: parts[number].size)))
         others = jnp.concatenate([features[:0], *(part.ravel() for part in parts)])
-        return _shrunk(image), others
+        return image, others
 
     @functools.cached_property
     def _shapes(self) -> tuple[Any, int]:
         features = jax.ShapeDtypeStruct((self.spaces.features,), jnp.float32)
-        image, others = jax.eval_shape(self._split, features)
-        return None if image is None else image.shape, others.size
+        image, others = jax.eval_shape(self.parts, features)
+        return None if image is None else jax.eval_shape(_shrunk, image).shape, others.size
 
     def _design(self) -> tuple[tuple[_Convolution, ...], int]:
         side = min(self._shapes[0][:2])
@@ -136,9 +153,13 @@ def _channels_last(image: jax.Array) -> jax.Array:
     return jnp.moveaxis(image, 0, -1) if channels_lead else image
 
 
+def shrinking_factor(shape: tuple[int, ...]) -> int:
+    """The side of the squares that an image [height, width, channels] is averaged over."""
+    return min(-(-max(shape[:2]) // _LARGEST_SIDE), max(min(shape[:2]) // 3, 1))
+
+
 def _shrunk(image: jax.Array) -> jax.Array:
-    factor = min(-(-max(image.shape[:2]) // _LARGEST_SIDE), max(min(image.shape[:2]) // 3, 1))
-    if factor == 1:
+    if (factor := shrinking_factor(image.shape)) == 1:
         return image
     height, width = (side // factor for side in image.shape[:2])
     blocks = image[: height * factor, : width * factor].reshape(height, factor, width, factor, -1)

@@ -14,6 +14,7 @@ from ecppo.kernels import perceptron as kernel
 from ecppo.kernels.orthogonal import orthogonal_matrices
 from ecppo.kernels.perceptron import Activation, Layers
 from ecppo.kernels.rows import Batch
+from ecppo.networks.layer_norm import normalised, with_norm
 
 _FUNCTIONS: dict[Activation, Callable[[jax.Array], jax.Array]] = {
     "relu": jax.nn.relu,
@@ -30,6 +31,7 @@ class Perceptron:
         widths: The inputs, each hidden layer's units, and the outputs.
         activation: What follows each hidden layer: "relu", "leaky_relu" or "tanh".
         last_gain: The scale of the last layer's first weights. The others have √2.
+        layer_norm: Whether LayerNorm comes before each activation.
 
     Example:
         >>> network = Perceptron((4, 64, 2))
@@ -40,6 +42,7 @@ class Perceptron:
     widths: tuple[int, ...]
     activation: Activation = "relu"
     last_gain: float = 1.0
+    layer_norm: bool = False
 
     def __post_init__(self) -> None:
         if self.activation not in _FUNCTIONS:
@@ -57,13 +60,15 @@ class Perceptron:
 
         Returns:
             Per layer, a "kernel" [members, inputs, outputs] and a "bias" [members, outputs].
+            LayerNorm adds a "gain" and a "shift" like the bias.
         """
         shapes = [(members, m, n) for m, n in itertools.pairwise(self.widths)]
         gains = [math.sqrt(2)] * (len(shapes) - 1) + [self.last_gain]
-        return [
+        *hidden, last = [
             {"kernel": matrices, "bias": jnp.zeros((members, matrices.shape[2]), jnp.float32)}
             for matrices in orthogonal_matrices(key, shapes, gains)
         ]
+        return [*(map(with_norm, hidden) if self.layer_norm else hidden), last]
 
     def apply(self, params: Layers, batch: Batch | jax.Array) -> jax.Array:
         """Run every member.
@@ -82,7 +87,7 @@ class Perceptron:
         batch = batch if isinstance(batch, Batch) else Batch.of(jnp.asarray(batch))
         if (width := params[0]["kernel"].shape[1]) != batch.width:
             raise UsageError(f"the network takes {width} inputs, but is given {batch.width}.")
-        if batch.is_packed:
+        if batch.is_native:
             outputs = kernel.apply(params, batch.ravel(), self.activation)
         else:
             inputs = batch.ravel().dense()
@@ -100,7 +105,7 @@ class Perceptron:
             The outputs, and for each parameter the mean over observations of its squared gradient
             of the sum of that observation's outputs.
         """
-        if batch.is_packed:
+        if batch.is_native:
             return kernel.mean_squared_gradients(params, batch, self.activation)
         return _mean_squared_gradients(params, batch.dense(), self.activation)
 
@@ -113,16 +118,20 @@ def _mean_squared_gradients(
     """
 
     def of_member(member: Layers) -> tuple[jax.Array, Layers]:
-        def with_bias_per_row(biases: list[jax.Array]) -> tuple[jax.Array, list[jax.Array]]:
-            untied = [layer | {"bias": bias} for layer, bias in zip(member, biases, strict=True)]
+        def with_vectors_per_row(vectors: Layers) -> tuple[jax.Array, list[jax.Array]]:
+            untied = [layer | own for layer, own in zip(member, vectors, strict=True)]
             return _forward(untied, inputs, activation)
 
-        biases = [jnp.tile(layer["bias"], (len(inputs), 1)) for layer in member]
-        outputs, pull_back, layer_inputs = jax.vjp(with_bias_per_row, biases, has_aux=True)
-        (signals,) = pull_back(jnp.ones_like(outputs))
+        vectors = [
+            {name: jnp.tile(leaf, (len(inputs), 1)) for name, leaf in layer.items() if leaf.ndim == 1}
+            for layer in member
+        ]
+        outputs, pull_back, layer_inputs = jax.vjp(with_vectors_per_row, vectors, has_aux=True)
+        squares = jax.tree.map(jnp.square, pull_back(jnp.ones_like(outputs))[0])
         return outputs, [
-            {"kernel": (x**2).T @ signal**2 / len(inputs), "bias": jnp.mean(signal**2, axis=0)}
-            for x, signal in zip(layer_inputs, signals, strict=True)
+            {name: rows.mean(axis=0) for name, rows in own.items()}
+            | {"kernel": (x**2).T @ own["bias"] / len(inputs)}
+            for x, own in zip(layer_inputs, squares, strict=True)
         ]
 
     return jax.vmap(of_member)(layers)
@@ -135,5 +144,5 @@ def _forward(
     layer_inputs = [inputs]
     for layer in member[:-1]:
         summed = layer_inputs[-1] @ layer["kernel"] + layer["bias"]
-        layer_inputs.append(_FUNCTIONS[activation](summed))
+        layer_inputs.append(_FUNCTIONS[activation](normalised(layer, summed)))
     return layer_inputs[-1] @ member[-1]["kernel"] + member[-1]["bias"], layer_inputs

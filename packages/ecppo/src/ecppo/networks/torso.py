@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from ecppo.kernels.torso import TorsoInputs, computed_features
 from ecppo.networks.convolutional import Convolutional
 from ecppo.networks.recurrent import Gru
 
@@ -14,7 +15,8 @@ from ecppo.networks.recurrent import Gru
 class Torso:
     """Turns observations into the features that actor and critic read.
 
-    With a memory, the features are the encoded observation and the memory side by side.
+    With a memory, the features are the encoded observation and the memory side by side. The plain JAX
+    here is the specification of the kernel, which gives gradients by the weights alone.
     """
 
     observation_size: int
@@ -33,25 +35,56 @@ class Torso:
             "memory": self._gru.init(memory_key) if self.memory_size else None,
         }
 
-    def step(self, params: Any, memory: Any, observations: jax.Array) -> tuple[jax.Array, Any]:
+    def step(
+        self, params: Any, memory: Any, observations: jax.Array, *, native: bool = False
+    ) -> tuple[jax.Array, Any]:
         """The features of `observations` [N, size], and the memory after them."""
-        encoded = self.encode(params, observations)
         if not self.memory_size:
-            return encoded, None
+            return self.encode(params, observations, native=native), None
+        if native:
+            ends = jnp.zeros((1, len(memory)), bool)
+            features = self.unroll(params, memory, observations[None], ends, native=True)[0]
+            return features, features[:, -self.memory_size :]
+        encoded = self.encode(params, observations)
         memory = self._gru.step(params["memory"], memory, encoded)
         return jnp.concatenate([encoded, memory], axis=-1), memory
 
     def unroll(
-        self, params: Any, memory: jax.Array, observations: jax.Array, ends: jax.Array
+        self,
+        params: Any,
+        memory: jax.Array,
+        observations: jax.Array,
+        ends: jax.Array,
+        *,
+        native: bool = False,
     ) -> jax.Array:
         """The features of sequences [T, N, size], whose memory is cleared after `ends` [T, N]."""
-        encoded = self.encode(params, observations.reshape(-1, self.observation_size))
-        encoded = encoded.reshape(*ends.shape, -1)
+        rows = observations.reshape(-1, self.observation_size)
+        if native:
+            inputs = self.kernel_inputs(rows, memory, ends)
+            return self._on_the_kernel(params, inputs).reshape(*ends.shape, -1)
+        encoded = self.encode(params, rows).reshape(*ends.shape, -1)
         memories = self._gru.unroll(params["memory"], memory, encoded, ends)
         return jnp.concatenate([encoded, memories], axis=-1)
 
-    def encode(self, params: Any, observations: jax.Array) -> jax.Array:
-        return self.encoder.apply(params["encoder"], observations) if self.encoder else observations
+    def encode(self, params: Any, observations: jax.Array, *, native: bool = False) -> jax.Array:
+        if self.encoder is None:
+            return observations
+        if native:
+            return self._on_the_kernel(params, self.kernel_inputs(observations))
+        return self.encoder.apply(params["encoder"], observations)
+
+    def kernel_inputs(self, rows: jax.Array, memory: Any = None, ends: Any = None) -> TorsoInputs:
+        """Of flat observations, which with a memory are the steps of sequences as `ends` has them."""
+        if self.encoder is None:
+            return TorsoInputs(rows, None, None, memory, ends)
+        images, others = self.encoder.split(rows)
+        return TorsoInputs(others, images, self.encoder.windows, memory, ends)
+
+    def _on_the_kernel(self, params: Any, inputs: TorsoInputs) -> jax.Array:
+        computed = computed_features(params, inputs)
+        encoded, memories = jnp.split(computed, [computed.shape[1] - self.memory_size], axis=1)
+        return jnp.concatenate([encoded, jnp.float32(inputs.others), memories], axis=1)
 
     @property
     def _gru(self) -> Gru:

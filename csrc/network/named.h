@@ -10,24 +10,26 @@
 
 #include "network/buffers.h"
 
-namespace ecppo::update {
+#define ECPPO_NEED(condition) Require(condition, #condition)
+
+namespace ecppo {
+
+constexpr int64_t kAnySize = -1;
+
+inline void Require(bool condition, std::string_view what) {
+  if (!condition) throw std::invalid_argument(std::string(what));
+}
 
 // A buffer that is missing, misshapen or unused throws std::invalid_argument, which names it.
 template <class Remaining>
 class Named {
  public:
-  static constexpr int64_t kAnySize = -1;
-
   // `names` has a word for each of the first `buffers`, and a space after each word.
   Named(std::string_view names, Remaining buffers) : buffers_(buffers) {
     for (size_t end; (end = names.find(' ')) != names.npos; names.remove_prefix(end + 1)) {
       const size_t place = places_.size();
       Require(places_.emplace(names.substr(0, end), Place{place, false}).second, "each name once");
     }
-  }
-
-  static void Require(bool condition, std::string_view what) {
-    if (!condition) throw std::invalid_argument(std::string(what));
   }
 
   bool Has(const std::string& name) const { return places_.count(name); }
@@ -53,16 +55,16 @@ class Named {
     return Get<ffi::S32>(name, shape).typed_data();
   }
 
-  // The layers are name/0, name/1 and so on, with each one's weights before its biases.
-  Mlp Network(const std::string& name, int32_t activation) {
+  // The layers are name/0, name/1 and so on, in the order of ReadMlp.
+  Mlp Network(const std::string& name, const MlpLayout& layout) {
     const size_t first = Use(name + "/0");
     size_t arrays = 1;
     for (std::string next; Has(next = name + "/" + std::to_string(arrays)); ++arrays) {
       Require(Use(next) == first + arrays, "a network's arrays side by side");
     }
     Mlp mlp;
-    const ffi::Error error = ReadMlp(buffers_, first, arrays / 2, activation, mlp);
-    if (error.failure() || arrays % 2)
+    const ffi::Error error = ReadMlp(buffers_, first, arrays, layout, mlp);
+    if (error.failure())
       Require(false, name + " as a perceptron: " + error.message());
     return mlp;
   }
@@ -91,4 +93,29 @@ class Named {
   std::unordered_map<std::string_view, Place> places_;
 };
 
-}  // namespace ecppo::update
+using Inputs = Named<ffi::RemainingArgs>;
+using Results = Named<ffi::RemainingRets>;
+
+// Results that change in place alias the arguments after the named ones, for their first values.
+template <void (*kBody)(Inputs&, Results&)>
+ffi::Error WithNames(ffi::RemainingArgs arguments, ffi::RemainingRets returned,
+                     std::string_view input_names, std::string_view result_names) try {
+  Inputs inputs(input_names, arguments);
+  Results results(result_names, returned);
+  kBody(inputs, results);
+  inputs.RequireAllUsed();
+  results.RequireAllUsed();
+  return ffi::Error::Success();
+} catch (const std::invalid_argument& fault) {
+  return ffi::Error::InvalidArgument(std::string("ecppo kernel needs ") + fault.what());
+}
+
+inline auto BindNamed() {
+  return ffi::Ffi::Bind()
+      .RemainingArgs()
+      .RemainingRets()
+      .Attr<std::string_view>("inputs")
+      .Attr<std::string_view>("results");
+}
+
+}  // namespace ecppo

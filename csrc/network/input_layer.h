@@ -1,0 +1,44 @@
+// The products of a layer that reads a batch: its stored features, and those that are computed.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "network/layer.h"
+#include "network/row_store.h"
+#include "network/scratch.h"
+
+namespace ecppo {
+
+// Enough rows to pay for fetching the weights, and few enough for their activations to stay cached.
+constexpr int kBlock = 192;
+
+// Consecutive distinct rows of a batch, at most kBlock of them.
+struct Block {
+  const Selection& batch;
+  int first, count;
+};
+
+class InputLayer {
+ public:
+  static void Forward(const Layer& layer, Block block, Activation activation, Out out);
+
+  // Unless null, `cotangents` has a row for each slot, with the computed features side by side.
+  void StartSums(const Layer& layer, const Layer& sums, Out cotangents);
+  // Adds to the weights' sums and to the cotangents. `terms` are the signals, or their squares, of
+  // the `kept` rows of the block; null keeps all.
+  void Backward(Block block, const int32_t* kept, int count, In terms, bool terms_have_zeros,
+                bool squared);
+
+ private:
+  void AddToStored(Block block, const int32_t* kept, int count, In terms, bool squared);
+
+  const VectorOps& ops_ = BestVectorOps();
+  Layer layer_, sums_;
+  Out cotangents_;
+  std::vector<In> transposed_;  // The weights of each computed part, from its first use on.
+  std::vector<Scratch> transposed_memory_;
+  Scratch rows_;
+};
+
+}  // namespace ecppo

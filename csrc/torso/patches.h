@@ -1,0 +1,107 @@
+// Images as the distinct patches that each convolution sees, so that each is computed once.
+//
+// An image is cut into cells, squares as large as the first stride. A patch is then a tuple of the
+// numbers of cells, a patch of the next layer a tuple of those of patches, and so on up to the
+// image. Equal tuples share a number, wherever and in whichever image they lie.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace ecppo::torso {
+
+// The size is a multiple of the stride.
+struct Window {
+  int size, stride;
+};
+
+// [count, height, width, channels]: floats, or bytes that count from 0 to 1.
+struct Images {
+  const void* data;
+  bool are_bytes;
+  int count, height, width, channels;
+};
+
+// Numbers tuples of words of one length, from 0 on. Number 0 is all zeros.
+class Tuples {
+ public:
+  void Clear(int length);
+  // Where the next tuple is to be written. Bytes that are never written stay zero.
+  uint32_t* Next() { return &words_[int64_t{count_} * length_]; }
+  // The number of the tuple that was written there.
+  int32_t Number();
+
+  int length() const { return length_; }
+  int32_t count() const { return count_; }
+  const uint32_t* operator[](int32_t number) const { return &words_[int64_t{number} * length_]; }
+
+ private:
+  struct Bucket {
+    uint32_t hash;
+    int32_t number;  // 0 if free.
+  };
+  int32_t Add(Bucket& bucket, uint32_t hash);
+
+  int length_;
+  int32_t count_;
+  std::vector<uint32_t> words_;
+  std::vector<Bucket> buckets_;
+};
+
+// What some rows of a PatchIndex consist of. Everything is numbered anew, from 0 and without gaps.
+struct PatchSelection {
+  // One place of the last convolution's output. Its first patch is the one that most images have.
+  struct Place {
+    std::vector<int32_t> patches;
+    // The images that have another, and which of `patches` that is.
+    std::vector<int32_t> images, choices;
+  };
+
+  std::vector<int32_t> image_of_row;
+  int32_t images;
+  std::vector<Place> places;
+  // For each convolution, its patches' parts: cells for the first, and else the previous patches.
+  std::vector<std::vector<int32_t>> parts;
+  std::vector<float> cells;
+};
+
+class PatchIndex {
+ public:
+  // Each window must fit what the one before it leaves.
+  void Build(const Images& images, const std::vector<Window>& windows);
+  void Select(const int32_t* rows, int count, PatchSelection& selection);
+
+  // The side of a patch of this convolution, in parts.
+  int span(size_t layer) const { return grids_[layer].span; }
+  // A cell is `cell_side` rows of so many values.
+  int cell_row_size() const { return cell_side_ * images_.channels; }
+  int cell_side() const { return cell_side_; }
+
+ private:
+  // A convolution's input, in parts.
+  struct Grid {
+    int height, width, span, stride;
+    int places(int side) const { return (side - span) / stride + 1; }
+  };
+  // Gives new numbers in the order of first use.
+  struct Renumbering {
+    void Apply(std::vector<int32_t>& numbers);
+    void Restart(int32_t old_count);
+
+    std::vector<int32_t> old_numbers, new_numbers;
+  };
+
+  void NumberCells(int image, int32_t* numbers);
+  void SelectPlaces(const std::vector<int32_t>& images, PatchSelection& selection);
+  void ReadCells(const std::vector<int32_t>& numbers, std::vector<float>& cells) const;
+
+  Images images_;
+  int cell_side_;
+  std::vector<Grid> grids_;
+  std::vector<Tuples> levels_;  // Cells, each convolution's patches, and whole images.
+  std::vector<int32_t> image_of_row_, lower_, upper_;
+  Renumbering renumbering_;
+};
+
+}  // namespace ecppo::torso
