@@ -4,6 +4,7 @@ project(ecppo_kernels LANGUAGES CXX)
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 
+include(compiler.cmake)
 include(cuda.cmake)
 
 # Lets square roots vectorise, and changes no result.

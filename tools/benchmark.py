@@ -1,13 +1,15 @@
-"""Training speed on a CPU, beside rejax and RLtools.
+"""Training speed on a CPU, beside rejax, RLtools, Stable-Baselines3 and an earlier release.
 
 Needs Linux, an idle machine with two cores or more, and the `bench` group.
 """
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -17,23 +19,44 @@ import tyro
 SEEDS = 4
 AGENTS = ("ppo", "ensemble", "laplace")
 Env = Literal["CartPole-v1", "Breakout-MinAtar", "Pong-misc"]
-Part = Literal["rejax", "cores", "rltools", "search", "kernel", "start", "wide", "scaling"]
+Part = Literal[
+    "rejax",
+    "cores",
+    "rltools",
+    "torsos",
+    "norm",
+    "pong",
+    "navix",
+    "search",
+    "kernel",
+    "start",
+    "wide",
+    "scaling",
+]
 # Dense programs run at one speed throughout, so a few seconds' worth of updates is enough.
 DENSE_UPDATES = {"CartPole-v1": 12, "Breakout-MinAtar": 4, "Pong-misc": 1}
 # The kernel's speed depends on the data, so it is timed once learning is under way.
 TIMED = {"warm_up": 20, "updates": 40}
 CORES = sorted(os.sched_getaffinity(0))
 PATIENCE_SECONDS = 300
+ROOT = Path(__file__).parents[1]
+SCRIPTS = {
+    "network": "csrc/probes/network_alone.py",
+    "ecppo": "tools/benchmark_pixels.py",
+    "sb3": "tools/benchmark_pixels.py",
+}
 
 Figures = dict[str, float]
 
 
-def start(probe: str, cores: list[int] = CORES, **arguments: Any) -> subprocess.Popen[str]:
+def start(
+    probe: str, cores: list[int] = CORES, python: str = sys.executable, **arguments: Any
+) -> subprocess.Popen[str]:
     """Each measurement is a new process, with no compilation cache."""
     command = ["timeout", "--foreground", str(PATIENCE_SECONDS)]
-    command += ["taskset", "-c", ",".join(map(str, cores)), sys.executable]
-    script = "csrc/probes/network_alone.py" if probe == "network" else "tools/benchmark_probes.py"
-    command += [str(Path(__file__).parents[1] / script), probe, json.dumps(arguments)]
+    command += ["taskset", "-c", ",".join(map(str, cores)), python]
+    script = SCRIPTS.get(probe, "tools/benchmark_probes.py")
+    command += [str(ROOT / script), probe, json.dumps(arguments)]
     return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
 
 
@@ -48,6 +71,20 @@ def measure(probe: str, cores: list[int] = CORES, /, **arguments: Any) -> Figure
     return finish(start(probe, cores, **arguments))
 
 
+def in_turn(*measurements: Callable[[], Figures]) -> list[Figures]:
+    """For each, the medians of three runs, taken in turn so that all meet the same noise."""
+    rounds = [[measurement() for measurement in measurements] for _ in range(3)]
+    return [
+        {name: statistics.median(run[name] for run in runs) for name in runs[0]}
+        for runs in zip(*rounds, strict=True)
+    ]
+
+
+def alone(**settings: Any) -> Callable[[], Figures]:
+    """One run of one seed on one core, with its agent's defaults."""
+    return lambda: measure("ours", CORES[:1], runs=1, preset=None, steps=3e6, **settings)
+
+
 def row(*cells: object) -> None:
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
@@ -58,8 +95,8 @@ def header(*names: str) -> None:
     print("|---" * len(names) + "|")
 
 
-def speed(figures: Figures) -> str:
-    return f"{round(figures['speed'], -3):,.0f}"
+def speed(figures: Figures, digits: int = -3) -> str:
+    return f"{round(figures['speed'], digits):,.0f}"
 
 
 def ratio(own: Figures, base: Figures) -> str:
@@ -106,6 +143,50 @@ def beside_rltools() -> None:
         shape = f"{sizes.num_envs} × {sizes.rollout_steps:,}"
         minibatch = sizes.num_envs * sizes.rollout_steps // sizes.minibatches
         row(shape, f"{minibatch:,}", sizes.epochs, speed(base), speed(own), ratio(own, base))
+
+
+def torsos(earlier_python: str | None) -> None:
+    earlier = {"python": earlier_python} if earlier_python else {"backend": "reference"}
+    header("Task", "Torso", "Agent", "Before, steps/s", "Now", "Ratio", "First update, s", "Now")
+    for env, torso, agent in [
+        *(
+            (game, {"network": "cnn"}, agent)
+            for game in ("Breakout-MinAtar", "Asterix-MinAtar")
+            for agent in ("ppo", "ensemble")
+        ),
+        ("Breakout-MinAtar", {"memory": "gru"}, "ppo"),
+        ("hidden_velocity:Blind", {"memory": "gru"}, "ppo"),
+    ]:
+        run = {"env": env, "agent": agent, "chunk_updates": 1, **torso}
+        base, own = in_turn(
+            alone(warm_up=1, updates=3, **run, **earlier), alone(warm_up=20, updates=10, **run)
+        )
+        starts = (f"{figures['first_chunk']:.1f}" for figures in (base, own))
+        names = (f"`{name}`" for name in (*torso.values(), agent))
+        row(env, *names, speed(base, -2), speed(own, -2), ratio(own, base), *starts)
+
+
+def layer_norm() -> None:
+    header("`ppo` on one core", "Steps/s", "With LayerNorm", "Ratio")
+    for env in ("CartPole-v1", "Pendulum-v1", "Breakout-MinAtar", "Asterix-MinAtar"):
+        run = {"env": env, "agent": "ppo", **TIMED}
+        base, own = in_turn(alone(**run), alone(layer_norm=True, **run))
+        row(env, speed(base), speed(own), ratio(own, base))
+
+
+def pong(sb3_python: str) -> None:
+    header("Pong on both cores", "Steps/s", "Ratio", "Memory, GB")
+    base, own = in_turn(lambda: measure("sb3", python=sb3_python), lambda: measure("ecppo"))
+    for name, figures in (("Stable-Baselines3", base), ("`ppo`", own)):
+        row(name, speed(figures, 0), ratio(figures, base), f"{figures['memory']:.2f}")
+
+
+def navix() -> None:
+    header("Tracing and compiling, s", "`ppo`", "`optimistic`", "Ratio")
+    run = {"env": "navix:Navix-DoorKey-8x8-v0", "warm_up": 1, "updates": 1}
+    both = in_turn(alone(agent="ppo", **run), alone(agent="optimistic", **run))
+    base, own = (figures["compile"] for figures in both)
+    row("Navix DoorKey-8x8", f"{base:.1f}", f"{own:.1f}", f"{own / base:.2f}")
 
 
 def cost_of_searching() -> None:
@@ -171,19 +252,31 @@ def scaling() -> None:
         row(f"`{agent}` on {env}", seeds, updates, *costs)
 
 
-def main(parts: tuple[Part, ...] = get_args(Part), envs: tuple[Env, ...] = get_args(Env)) -> None:
+def main(
+    parts: tuple[Part, ...] = get_args(Part),
+    envs: tuple[Env, ...] = get_args(Env),
+    earlier_python: str | None = None,
+    sb3_python: str = sys.executable,
+) -> None:
     """Print the tables of docs/performance.md.
 
     Args:
         parts: Which tables.
         envs: The environments of the tables rejax and kernel.
+        earlier_python: One with release 0.2, for the table torsos; else plain JAX stands in.
+        sb3_python: One with Stable-Baselines3, ale-py and OpenCV, for the table pong.
     """
     os.environ |= {"JAX_PLATFORMS": "cpu", "PYTHONWARNINGS": "ignore"}
+    os.environ["PYTHONPATH"] = str(ROOT / "examples")
     os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
     tables = {
         "rejax": lambda: beside_rejax(envs),
         "cores": one_seed,
         "rltools": beside_rltools,
+        "torsos": lambda: torsos(earlier_python),
+        "norm": layer_norm,
+        "pong": lambda: pong(sb3_python),
+        "navix": navix,
         "search": cost_of_searching,
         "kernel": lambda: kernel(envs),
         "start": start_up,

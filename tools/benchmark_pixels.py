@@ -1,12 +1,11 @@
-"""Steps per second and peak memory on Atari's Pong, against Stable-Baselines3 at the same sizes.
+"""One run on Atari's Pong for benchmark.py: of `ecppo`, or of Stable-Baselines3 as `sb3`.
 
 Both train the network of Mnih et al. with the SB3 Zoo's Atari settings, each in its own process and
 on its usual environments. The first update, which holds the compilation, is not timed.
 """
 
-import argparse
+import json
 import resource
-import subprocess
 import sys
 import time
 
@@ -52,19 +51,7 @@ def sb3_seconds() -> float:
     return time.perf_counter() - started
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sb3-python", default=sys.executable, help="one with SB3 and ale-py")
-    parser.add_argument("--only", choices=("ecppo", "sb3"))
-    options = parser.parse_args()
-    if options.only is None:
-        for name, python in (("ecppo", sys.executable), ("sb3", options.sb3_python)):
-            subprocess.run([python, __file__, "--only", name], check=True)
-        return
-    seconds = ecppo_seconds() if options.only == "ecppo" else sb3_seconds()
-    gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9  # KiB on Linux.
-    print(f"{options.only}: {TIMED_UPDATES * BATCH / seconds:.0f} steps/s, {gigabytes:.2f} GB")
-
-
 if __name__ == "__main__":
-    main()
+    seconds = {"ecppo": ecppo_seconds, "sb3": sb3_seconds}[sys.argv[1]]()
+    gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9  # KiB on Linux.
+    print(json.dumps({"speed": TIMED_UPDATES * BATCH / seconds, "memory": gigabytes}))

@@ -6,6 +6,7 @@ import json
 import math
 import os
 import resource
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -19,6 +20,7 @@ import jax
 import ecppo
 
 STEPS_PER_UPDATE = 8192
+RUNS = 3
 Figures = dict[str, float]
 
 _MULTIPLY_ADDS = """
@@ -41,10 +43,11 @@ float spin(long rounds, float x) {
 """
 
 
-def ours(runs: int = 2, **arguments: Any) -> Figures:
-    """The best speed of `runs` runs, as the peers get, and the first one's time to compile."""
+def ours(runs: int = RUNS, **arguments: Any) -> Figures:
+    """The run of median speed, and the first one's times to start."""
     each = [_one_run(**arguments) for _ in range(runs)]
-    return max(each, key=lambda figures: figures["speed"]) | {"compile": each[0]["compile"]}
+    median = sorted(each, key=lambda figures: figures["speed"])[runs // 2]
+    return median | {name: each[0][name] for name in ("compile", "first_chunk")}
 
 
 def _one_run(
@@ -56,7 +59,7 @@ def _one_run(
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
     if settings["env"] == "Pendulum-v1":  # The paper has no budget for it.
         settings["steps"] = 200 * STEPS_PER_UPDATE
-    marks = {}
+    marks, started = {}, time.perf_counter()
 
     def mark(run: ecppo.Result) -> bool:
         marks[run.updates_done] = time.perf_counter()
@@ -66,13 +69,13 @@ def _one_run(
         result = ecppo.train(
             progress=False,
             callback=mark,
-            chunk_updates=math.gcd(warm_up, updates),
             out=folder if save else None,
-            **{"preset": "paper"} | settings,
+            **{"preset": "paper", "chunk_updates": math.gcd(warm_up, updates)} | settings,
         )
     seconds = marks[warm_up + updates] - marks[warm_up]
     speed = len(result.seeds) * updates * result.config.batch_size / seconds
-    return {"speed": speed, "compile": result.compile_seconds, "seconds": seconds}
+    starting = {"compile": result.compile_seconds, "first_chunk": min(marks.values()) - started}
+    return {"speed": speed, "seconds": seconds} | starting
 
 
 def rejax_ppo(env: str, seeds: int, updates: int, barrier: str | None = None) -> Figures:
@@ -113,7 +116,7 @@ def rejax_ppo(env: str, seeds: int, updates: int, barrier: str | None = None) ->
         Path(barrier, f"waiting-{min(os.sched_getaffinity(0))}").unlink()
         while any(Path(barrier).iterdir()):
             time.sleep(0.01)
-    seconds = _best_seconds(lambda: compiled(argument), calls=1, repeats=2)
+    seconds = statistics.median(_seconds(lambda: compiled(argument)) for _ in range(RUNS))
     return {"speed": seeds * updates * STEPS_PER_UPDATE / seconds, "compile": compile_seconds}
 
 
@@ -124,17 +127,14 @@ def peak() -> Figures:
         subprocess.run(command, input=_MULTIPLY_ADDS.encode(), cwd=folder, check=True)
         library, rounds = ctypes.CDLL(f"{folder}/spin.so"), 3_000_000
         spin = functools.partial(library.spin, ctypes.c_long(rounds), ctypes.c_float(0.5))
-        seconds = _best_seconds(spin, calls=1, repeats=20)
+        seconds = min(_seconds(spin) for _ in range(20))
     return {"gflops": rounds * 12 * library.lanes() * 2 / seconds / 1e9}
 
 
-def _best_seconds(call: Callable[[], Any], calls: int = 2, repeats: int = 5) -> float:
-    times = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        jax.block_until_ready([call() for _ in range(calls)])
-        times.append((time.perf_counter() - started) / calls)
-    return min(times)
+def _seconds(call: Callable[[], Any]) -> float:
+    started = time.perf_counter()
+    jax.block_until_ready(call())
+    return time.perf_counter() - started
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Builds and runs rltools_pendulum.cc against the headers and the MKL of their PyPI wheels."""
 
 import importlib.metadata
+import statistics
 import subprocess
 import tempfile
 from pathlib import Path
@@ -23,7 +24,7 @@ class Sizes(NamedTuple):
 
 
 def pendulum(sizes: Sizes, core: int, warm_up: int, updates: int) -> dict[str, float]:
-    """Steps per second over `updates` updates, after `warm_up` of them; the better of two runs."""
+    """Steps per second over `updates` updates, after `warm_up` of them; the median of three runs."""
     folders = (
         _installed("rltools", "rl_tools/rl_tools.h").parents[1],
         _installed("mkl-include", "mkl.h").parent,
@@ -42,8 +43,8 @@ def pendulum(sizes: Sizes, core: int, warm_up: int, updates: int) -> dict[str, f
         command += [Path(__file__).with_name("rltools_pendulum.cc"), "-Wl,--no-as-needed"]
         subprocess.run([*command, *libraries, f"-Wl,-rpath,{libraries[0].parent}"], check=True)
         timed = ["taskset", "-c", str(core), str(program), str(warm_up), str(updates)]
-        outputs = [subprocess.check_output(timed) for _ in range(2)]
-    seconds = min(float(output.split()[0]) for output in outputs)
+        outputs = [subprocess.check_output(timed) for _ in range(3)]
+    seconds = statistics.median(float(output.split()[0]) for output in outputs)
     return {"speed": updates * sizes.num_envs * sizes.rollout_steps / seconds}
 
 

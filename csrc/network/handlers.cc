@@ -99,7 +99,14 @@ ffi::Error RunBackward(Index index, Entries entries, Rows rows, Inputs computed,
 auto BindBatch() { return ffi::Ffi::Bind().Arg<Index>().Arg<Entries>().Arg<Rows>(); }
 
 auto BindBackward() {
-  return BindBatch().Arg<Inputs>().Arg<Floats>().Arg<Floats>().RemainingArgs().Ret<Floats>().RemainingRets().Attr<MlpLayout>("layout");
+  return BindBatch()
+      .Arg<Inputs>()
+      .Arg<Floats>()
+      .Arg<Floats>()
+      .RemainingArgs()
+      .Ret<Floats>()
+      .RemainingRets()
+      .Attr<MlpLayout>("layout");
 }
 
 }  // namespace
@@ -118,7 +125,8 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(RowsWrite, Write,
 XLA_FFI_DEFINE_HANDLER_SYMBOL(RowsRead, Read, BindBatch().Ret<Inputs>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(
     MlpForward, RunForward,
-    BindBatch().Arg<Inputs>().RemainingArgs().Ret<Floats>().Ret<Floats>().Attr<MlpLayout>("layout"));
+    BindBatch().Arg<Inputs>().RemainingArgs().Ret<Floats>().Ret<Floats>().Attr<MlpLayout>(
+        "layout"));
 XLA_FFI_DEFINE_HANDLER_SYMBOL(MlpBackward, RunBackward<false>, BindBackward());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(MlpSquaredGradients, RunBackward<true>, BindBackward());
 

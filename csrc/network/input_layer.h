@@ -30,14 +30,25 @@ class InputLayer {
   void Backward(Block block, const int32_t* kept, int count, In terms, bool terms_have_zeros,
                 bool squared);
 
+  void FinishSums();
+
  private:
+  // Of some computed features.
+  struct Part {
+    int first, width;
+    // The product for the weights' gradient skips the zeros of the values, or else of the signals.
+    bool by_signals;
+    Scratch transposed_weights, transposed_sums;
+  };
+
+  Part& StartPart(const Computed& computed, bool terms_have_zeros);
   void AddToStored(Block block, const int32_t* kept, int count, In terms, bool squared);
 
   const VectorOps& ops_ = BestVectorOps();
   Layer layer_, sums_;
   Out cotangents_;
-  std::vector<In> transposed_;  // The weights of each computed part, from its first use on.
-  std::vector<Scratch> transposed_memory_;
+  std::vector<Part> parts_;
+  size_t started_;  // The parts that have been used since StartSums.
   Scratch rows_;
 };
 

@@ -36,7 +36,12 @@ struct Layer {
   int64_t weight_count() const { return int64_t{inputs} * outputs; }
   Layer OfMember(int64_t member) const {
     const auto row = [&](float* all) { return all ? all + member * outputs : nullptr; };
-    return {weights + member * weight_count(), row(biases), inputs, outputs, units, row(gains),
+    return {weights + member * weight_count(),
+            row(biases),
+            inputs,
+            outputs,
+            units,
+            row(gains),
             row(shifts)};
   }
   // Those of one member, with the weights first. An absent one is empty.

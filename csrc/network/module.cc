@@ -1,5 +1,6 @@
 #include <pybind11/pybind11.h>
 
+#include "acting/handler.h"
 #include "capsule.h"
 #include "network/handlers.h"
 #include "network/thread_pool.h"
@@ -20,6 +21,7 @@ PYBIND11_MODULE(_network_cpu, module) {
     handlers["ecppo_mlp_squared_gradients"] = Capsule(MlpSquaredGradients);
     handlers["ecppo_torso_forward"] = Capsule(torso::TorsoForward);
     handlers["ecppo_torso_backward"] = Capsule(torso::TorsoBackward);
+    handlers["ecppo_act"] = Capsule(acting::Act);
     handlers["ecppo_argsort_keys"] = Capsule(ArgsortKeys);
     handlers["ecppo_update"] = Capsule(update::Update);
     handlers["ecppo_adam"] = Capsule(update::AdamAlone);

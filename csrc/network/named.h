@@ -64,8 +64,7 @@ class Named {
     }
     Mlp mlp;
     const ffi::Error error = ReadMlp(buffers_, first, arrays, layout, mlp);
-    if (error.failure())
-      Require(false, name + " as a perceptron: " + error.message());
+    if (error.failure()) Require(false, name + " as a perceptron: " + error.message());
     return mlp;
   }
 

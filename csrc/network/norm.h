@@ -96,7 +96,8 @@ void AddNormGradients(int count, int width, In standard, const float* repeats, I
         }
       }
     };
-    repeats ? add([=](Vec x, int i) { return repeats[i] * x * x; }) : add([](Vec x, int) { return x; });
+    repeats ? add([=](Vec x, int i) { return repeats[i] * x * x; })
+            : add([](Vec x, int) { return x; });
     ECPPO_UNROLL
     for (int v = 0; v < kVectors; ++v) {
       Store(gain_sums + column + v * kLanes, gains.parts[0][v]);
@@ -135,7 +136,8 @@ void NormaliseBack(const Norm& norm, int count, In records, const float* repeats
     const In standard = records.From(first, norm.width);
     AddNormGradients(rows, norm.width, standard, repeats ? repeats + first : nullptr,
                      signals.From(first), gain_sums, shift_sums);
-    WithRowOf(norm, [&](auto row) { PassSignalsBack(norm, row, rows, standard, signals.From(first)); });
+    WithRowOf(norm,
+              [&](auto row) { PassSignalsBack(norm, row, rows, standard, signals.From(first)); });
   }
 }
 

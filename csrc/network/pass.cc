@@ -23,8 +23,8 @@ bool CanFold(const Mlp& mlp, Block block) {
   const bool piecewise_linear =
       mlp.activation == Activation::kRelu || mlp.activation == Activation::kLeakyRelu;
   return piecewise_linear && !mlp.layers.front().gains && !block.batch.dense.empty() &&
-         block.batch.computed.empty() &&
-         mlp.layers.front().inputs <= kFewFeatures && block.count >= kFoldedRows;
+         block.batch.computed.empty() && mlp.layers.front().inputs <= kFewFeatures &&
+         block.count >= kFoldedRows;
 }
 
 }  // namespace
@@ -62,7 +62,7 @@ const float* Pass::Forward(Block block, float* hidden) {
     const Out out = {hidden, layer.record_stride()};
     const Activation activation = layer.gains ? Activation::kIdentity : mlp_->activation;
     const Product product = {
-        block.count,       layer.inputs, layer.outputs,   {layer.weights, layer.outputs},
+        block.count,       layer.inputs, layer.outputs, {layer.weights, layer.outputs},
         {layer.biases, 0}, out,          activation};
     if (l == 0) {
       InputLayer::Forward(layer, block, activation, out);
@@ -142,6 +142,7 @@ void Pass::StartSums(const Layers& sums, int member, Out input_cotangents) {
 }
 
 void Pass::FinishSums() {
+  first_.FinishSums();
   for (LayerWork& work : layers_) {
     if (work.order != LayerWork::kBySignals) continue;
     const Layer& sums = work.sums;
@@ -228,14 +229,15 @@ void Pass::FindSignals(size_t layer, int count, In later, const float* repeats, 
   LayerWork& next = layers_[layer + 1];
   const bool is_last = layer + 2 == layers_.size();
   const auto multiply = is_last || own.gains ? ops_.multiply : multiply_;
-  multiply(is_last ? Transposed(later) : AsIs(later), {count,
-                     next.sums.outputs,
-                     own.outputs,
-                     {next.transposed_weights.data(), signals.stride},
-                     {},
-                     signals,
-                     mlp_->activation,
-                     next.inputs});
+  multiply(is_last ? Transposed(later) : AsIs(later),
+           {count,
+            next.sums.outputs,
+            own.outputs,
+            {next.transposed_weights.data(), signals.stride},
+            {},
+            signals,
+            mlp_->activation,
+            next.inputs});
   if (!own.gains) return;
   ops_.normalise_back(own.norm(mlp_->activation), count, next.inputs, repeats, signals, sums.gains,
                       sums.shifts);

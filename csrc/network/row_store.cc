@@ -8,6 +8,8 @@ namespace ecppo {
 namespace {
 
 constexpr int kBucketsPerRow = 3;
+// The weights of so many features take 24 KB for 64 units. Starting a piece costs a few non-zeros.
+constexpr int kPieceFeatures = 96, kNonZerosPerPiece = 12;
 
 uint64_t Hash(const Entry* begin, const Entry* end) {
   uint64_t hash = 0;
@@ -132,7 +134,7 @@ bool Selection::Assign(const RowStore& store, const int32_t* rows, int32_t count
   distinct.resize(slots);
   first_stored = 0, stored = store.features();
   computed.clear();
-  FillDense(non_zeros);
+  Arrange(non_zeros);
   const bool sorts = !dense.empty() && stored <= kFewFeatures && slots >= 256;
   if (sorts) BringNearRowsTogether(stored);
   in_order = slots == count && !sorts;
@@ -147,17 +149,34 @@ void Selection::AssignEach(std::vector<SparseRow> rows, int first, int count) {
   computed.clear();
   int64_t non_zeros = 0;
   for (const SparseRow& row : distinct) non_zeros += row.end - row.begin;
-  FillDense(non_zeros);
+  Arrange(non_zeros);
 }
 
 // A listed non-zero costs about one and a half times an entry of a matrix.
-void Selection::FillDense(int64_t non_zeros) {
+void Selection::Arrange(int64_t non_zeros) {
   const int64_t slots = distinct.size();
   dense.assign(3 * non_zeros >= 2 * slots * stored ? slots * stored : 0, 0.0f);
   for (int64_t slot = 0; slot < slots && !dense.empty(); ++slot) {
     float* row = dense.data() + slot * stored;
     for (auto [entry, end] = distinct[slot]; entry != end; ++entry) {
       row[entry->index] = entry->value;
+    }
+  }
+  const int pieces = (stored + kPieceFeatures - 1) / kPieceFeatures;
+  const bool pays = dense.empty() && pieces > 1 && non_zeros >= kNonZerosPerPiece * pieces * slots;
+  CutIntoPieces(pays ? pieces : 0);
+}
+
+void Selection::CutIntoPieces(int count) {
+  const size_t slots = distinct.size();
+  pieces_.resize(count * slots);
+  for (size_t slot = 0; slot < slots && count > 0; ++slot) {
+    auto [begin, end] = distinct[slot];
+    for (int piece = 0; piece < count; ++piece) {
+      const Entry* cut = begin;
+      while (cut != end && cut->index < (piece + 1) * kPieceFeatures) ++cut;
+      pieces_[piece * slots + slot] = {begin, cut};
+      begin = cut;
     }
   }
 }

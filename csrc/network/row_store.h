@@ -68,17 +68,24 @@ struct Selection {
   std::vector<float> dense;
   std::vector<int32_t> slot_of_row;
   bool in_order;  // Whether each row is its own slot.
+  // Long sparse rows are cut by feature, so that the weights of one piece stay in the first cache.
+  int CountPieces() const { return pieces_.empty() ? 1 : pieces_.size() / distinct.size(); }
+  const SparseRow* Piece(int number) const {
+    return pieces_.empty() ? distinct.data() : &pieces_[number * distinct.size()];
+  }
   // The features that those rows hold. A torso's batch has others, with a row for each slot.
   int first_stored, stored;
   std::vector<Computed> computed;
 
  private:
-  void FillDense(int64_t non_zeros);
+  void Arrange(int64_t non_zeros);
+  void CutIntoPieces(int count);
   void BringNearRowsTogether(int features);
 
   std::vector<int32_t> slot_of_id_;  // All -1 between calls.
   std::vector<int32_t> ids_, spare_;
   std::vector<float> unsorted_;
+  std::vector<SparseRow> pieces_;
 };
 
 }  // namespace ecppo

@@ -88,8 +88,13 @@ In Encoder::GatherPatches(size_t layer, int first, int count) {
 void Encoder::Convolve(size_t l, int first, int count) {
   const Layer& layer = layers_[l];
   const Out out = RecordsOf(l).From(first);
-  ops_.multiply(AsIs(GatherPatches(l, first, count)), {count, layer.inputs, layer.outputs,
-                {layer.weights, layer.outputs}, {layer.biases, 0}, out, BeforeNorm(layer)});
+  ops_.multiply(AsIs(GatherPatches(l, first, count)), {count,
+                                                       layer.inputs,
+                                                       layer.outputs,
+                                                       {layer.weights, layer.outputs},
+                                                       {layer.biases, 0},
+                                                       out,
+                                                       BeforeNorm(layer)});
   if (layer.gains) ops_.normalise(layer.norm(Activation::kRelu), count, out);
 }
 
@@ -160,7 +165,8 @@ void Encoder::PlacesBack(int half, In signals, const float* total, const Layer& 
     ops_.multiply(Transposed(GatherPlace(place)),
                   Accumulation(channels, count, width, summed, weights));
 
-    const In turned = TransposeWeights(layers_.back(), p * channels, channels, workspace.transposed);
+    const In turned =
+        TransposeWeights(layers_.back(), p * channels, channels, workspace.transposed);
     const Out back = Reserve(workspace.gathered, count, channels);
     ops_.multiply(AsIs(summed), {count, width, channels, turned, {}, back});
     float* others = workspace.signals.Zeros(channels);

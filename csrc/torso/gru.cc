@@ -7,7 +7,8 @@
 namespace ecppo::torso {
 namespace {
 
-// Only the recurrence goes step by step. All else takes so many rows at once, while they are cached.
+// Only the recurrence goes step by step. All else takes so many rows at once, while they are
+// cached.
 constexpr int kRowsAtOnce = 64;
 
 }  // namespace
@@ -86,6 +87,7 @@ void Gru::Backward(In cotangents, const GruLayers& sums, Out input_cotangents) {
       });
     });
   }
+  reading_.FinishSums();
 }
 
 }  // namespace ecppo::torso

@@ -18,23 +18,25 @@ void Tuples::Clear(int length) {
   buckets_.assign(kFirstBuckets, {});
 }
 
-int32_t Tuples::Number() {
-  const uint32_t* words = Next();
-  uint64_t sum = 0;
+template <int kLength, class Word>
+inline int32_t Tuples::Number(Word word) {
+  const int length = kLength ? kLength : length_;
   uint32_t any = 0;
-  for (int k = 0; k < length_; ++k) {
-    sum = (sum << 7 | sum >> 57) + (words[k] ^ uint64_t{words[k]} << 29) * 0x9E3779B97F4A7C15u;
-    any |= words[k];
-  }
+  for (int k = 0; k < length; ++k) any |= word(k);
   if (any == 0) return 0;
+  uint64_t sum = 0;
+  for (int k = 0; k < length; ++k) sum = (sum << 7 | sum >> 57) + word(k) * 0x9E3779B97F4A7C15u;
   const uint32_t hash = (sum ^ sum >> 31) * 0xD6E8FEB86659FD93u >> 32;
   for (size_t at = hash;; ++at) {
     Bucket& bucket = buckets_[at & (buckets_.size() - 1)];
-    if (bucket.number == 0) return Add(bucket, hash);
+    if (bucket.number == 0) {
+      for (int k = 0; k < length; ++k) words_[int64_t{count_} * length + k] = word(k);
+      return Add(bucket, hash);
+    }
     if (bucket.hash != hash) continue;
     const uint32_t* known = (*this)[bucket.number];
     uint32_t difference = 0;
-    for (int k = 0; k < length_; ++k) difference |= known[k] ^ words[k];
+    for (int k = 0; k < length; ++k) difference |= known[k] ^ word(k);
     if (difference == 0) return bucket.number;
   }
 }
@@ -58,7 +60,8 @@ int32_t Tuples::Add(Bucket& bucket, uint32_t hash) {
 
 void PatchIndex::Build(const Images& images, const std::vector<Window>& windows) {
   images_ = images, cell_side_ = windows[0].stride;
-  grids_ = {{images.height / cell_side_, images.width / cell_side_, windows[0].size / cell_side_, 1}};
+  grids_ = {
+      {images.height / cell_side_, images.width / cell_side_, windows[0].size / cell_side_, 1}};
   for (size_t l = 1; l < windows.size(); ++l) {
     const Grid last = grids_.back();
     grids_.push_back(
@@ -74,24 +77,33 @@ void PatchIndex::Build(const Images& images, const std::vector<Window>& windows)
   lower_.resize(grids_[0].height * grids_[0].width);
   upper_.resize(lower_.size());
   image_of_row_.resize(images.count);
+  cell_.assign(levels_.front().length(), 0);
+  const bool by_pixels = cell_side_ == 1 && !images.are_bytes;
   for (int image = 0; image < images.count; ++image) {
-    NumberCells(image, lower_.data());
+    by_pixels ? NumberPixels(image, lower_.data()) : NumberCells(image, lower_.data());
     for (size_t l = 0; l < grids_.size(); ++l, lower_.swap(upper_)) {
-      const Grid grid = grids_[l];
-      Tuples& patches = levels_[l + 1];
-      int32_t* numbers = upper_.data();
-      for (int y = 0; y + grid.span <= grid.height; y += grid.stride) {
-        for (int x = 0; x + grid.span <= grid.width; x += grid.stride) {
-          uint32_t* words = patches.Next();
-          for (int i = 0; i < grid.span; ++i) {
-            for (int j = 0; j < grid.span; ++j) *words++ = lower_[(y + i) * grid.width + x + j];
-          }
-          *numbers++ = patches.Number();
-        }
-      }
+      span(l) == 3 ? NumberPatches<3>(l) : span(l) == 2 ? NumberPatches<2>(l) : NumberPatches<0>(l);
     }
-    std::copy_n(lower_.data(), levels_.back().length(), levels_.back().Next());
-    image_of_row_[image] = levels_.back().Number();
+    image_of_row_[image] = levels_.back().Number([&](int k) -> uint32_t { return lower_[k]; });
+  }
+}
+
+// A kSpan above 0 is the layer's, and lets the compiler unroll.
+template <int kSpan>
+void PatchIndex::NumberPatches(size_t layer) {
+  const Grid grid = grids_[layer];
+  const int span = kSpan ? kSpan : grid.span;
+  std::vector<int> offsets(kSpan ? 0 : span * span);
+  for (size_t k = 0; k < offsets.size(); ++k) offsets[k] = k / span * grid.width + k % span;
+  Tuples& patches = levels_[layer + 1];
+  int32_t* numbers = upper_.data();
+  for (int y = 0; y + span <= grid.height; y += grid.stride) {
+    for (int x = 0; x + span <= grid.width; x += grid.stride) {
+      const int32_t* corner = &lower_[y * grid.width + x];
+      *numbers++ = patches.Number<kSpan * kSpan>([&](int k) -> uint32_t {
+        return corner[kSpan ? k / span * grid.width + k % span : offsets[k]];
+      });
+    }
   }
 }
 
@@ -99,15 +111,32 @@ void PatchIndex::NumberCells(int image, int32_t* numbers) {
   const int64_t pixel = images_.channels * (images_.are_bytes ? 1 : sizeof(float));
   const int64_t line = images_.width * pixel, run = cell_side_ * pixel;
   const char* pixels = static_cast<const char*>(images_.data) + line * images_.height * image;
-  Tuples& cells = levels_.front();
+  uint32_t* words = cell_.data();
   for (int y = 0; y < grids_[0].height; ++y, pixels += cell_side_ * line) {
     for (int x = 0; x < grids_[0].width; ++x) {
-      char* words = reinterpret_cast<char*>(cells.Next());
       for (int i = 0; i < cell_side_; ++i) {
-        std::memcpy(words + i * run, pixels + i * line + x * run, run);
+        std::memcpy(reinterpret_cast<char*>(words) + i * run, pixels + i * line + x * run, run);
       }
-      *numbers++ = cells.Number();
+      *numbers++ = levels_.front().Number([&](int k) { return words[k]; });
     }
+  }
+}
+
+// Cells of one pixel of floats. A grid world's are mostly empty.
+void PatchIndex::NumberPixels(int image, int32_t* numbers) {
+  const int channels = images_.channels, size = lower_.size() * channels;
+  const float* values = static_cast<const float*>(images_.data) + int64_t{size} * image;
+  non_zeros_.resize(size);
+  const Entry* end = BestVectorOps().list_non_zeros(values, size, non_zeros_.data());
+  std::fill_n(numbers, lower_.size(), 0);
+  for (const Entry* entry = non_zeros_.data(); entry != end; ++entry) {
+    const int pixel = entry->index / channels;
+    if (numbers[pixel] != 0) continue;
+    numbers[pixel] = levels_.front().Number([&](int k) {
+      uint32_t word;
+      std::memcpy(&word, values + pixel * channels + k, sizeof word);
+      return word;
+    });
   }
 }
 

@@ -9,6 +9,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "network/vector_ops.h"
+
 namespace ecppo::torso {
 
 // The size is a multiple of the stride.
@@ -27,10 +29,9 @@ struct Images {
 class Tuples {
  public:
   void Clear(int length);
-  // Where the next tuple is to be written. Bytes that are never written stay zero.
-  uint32_t* Next() { return &words_[int64_t{count_} * length_]; }
-  // The number of the tuple that was written there.
-  int32_t Number();
+  // The number of the tuple word(0), word(1) and so on. A kLength above 0 must be its length.
+  template <int kLength = 0, class Word>
+  int32_t Number(Word word);
 
   int length() const { return length_; }
   int32_t count() const { return count_; }
@@ -93,6 +94,9 @@ class PatchIndex {
   };
 
   void NumberCells(int image, int32_t* numbers);
+  void NumberPixels(int image, int32_t* numbers);
+  template <int kSpan>
+  void NumberPatches(size_t layer);
   void SelectPlaces(const std::vector<int32_t>& images, PatchSelection& selection);
   void ReadCells(const std::vector<int32_t>& numbers, std::vector<float>& cells) const;
 
@@ -101,6 +105,8 @@ class PatchIndex {
   std::vector<Grid> grids_;
   std::vector<Tuples> levels_;  // Cells, each convolution's patches, and whole images.
   std::vector<int32_t> image_of_row_, lower_, upper_;
+  std::vector<uint32_t> cell_;
+  std::vector<Entry> non_zeros_;
   Renumbering renumbering_;
 };
 

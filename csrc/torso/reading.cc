@@ -9,8 +9,12 @@ void ReadEncoder(Inputs& inputs, Problem& problem) {
   const auto read = [&](const auto& array, bool are_bytes) {
     const auto shape = array.dimensions();
     ECPPO_NEED(array.element_count() <= std::numeric_limits<int32_t>::max());
-    problem.images = {array.untyped_data(), are_bytes, problem.rows, static_cast<int>(shape[1]),
-                      static_cast<int>(shape[2]), static_cast<int>(shape[3])};
+    problem.images = {array.untyped_data(),
+                      are_bytes,
+                      problem.rows,
+                      static_cast<int>(shape[1]),
+                      static_cast<int>(shape[2]),
+                      static_cast<int>(shape[3])};
   };
   if (inputs.Has("image_bytes")) {
     read(inputs.Get<ffi::U8>("image_bytes", {problem.rows, kAnySize, kAnySize, kAnySize}), true);

@@ -13,7 +13,8 @@ namespace ecppo::torso {
 template <class Buffers>
 Layers ReadLayers(Buffers& buffers, const std::string& name) {
   Layers layers;
-  for (std::string at; buffers.Has((at = name + "/" + std::to_string(layers.size())) + "/kernel");) {
+  for (std::string at;
+       buffers.Has((at = name + "/" + std::to_string(layers.size())) + "/kernel");) {
     const auto weights = buffers.template Get<ffi::F32>(at + "/kernel", {kAnySize, kAnySize});
     const int inputs = weights.dimensions()[0], outputs = weights.dimensions()[1];
     ECPPO_NEED(weights.element_count() > 0 && outputs % kWidthMultiple == 0);

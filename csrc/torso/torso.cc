@@ -37,7 +37,8 @@ std::vector<bool> Torso::FeaturesThatOccur() const {
 }
 
 // Returns the row of each slot.
-std::vector<int32_t> Torso::LayOutSequences(const std::vector<int32_t>& copies, Batch& batch) const {
+std::vector<int32_t> Torso::LayOutSequences(const std::vector<int32_t>& copies,
+                                            Batch& batch) const {
   const Episodes& episodes = problem_->episodes;
   const size_t halves = std::min<size_t>(copies.size(), 2);
   std::vector<int32_t> rows;
@@ -83,7 +84,8 @@ void Torso::Select(const std::vector<int32_t>& rows, const std::vector<int32_t>&
   if (!problem.has_memory()) return;
 
   const int size = problem.memory_size(), all_copies = problem.episodes.copies;
-  features.computed.push_back({encoded + others, size, Reserve(batch.memories, slots, size), false});
+  features.computed.push_back(
+      {encoded + others, size, Reserve(batch.memories, slots, size), false});
   std::vector<int32_t> firsts(all_copies), strides(all_copies);
   for (const auto& [first_slot, copies] : batch.halves) {
     for (size_t n = 0; n < copies.size(); ++n) {
@@ -103,8 +105,8 @@ void Torso::Forward(ThreadPool& pool, Batch& batch, const Selection& features) {
   if (const int width = problem.encoded_size()) {
     encoder_.Forward(pool, batch.patches, RecordsOf(batch));
     if (!batch.slots_are_images) {
-      BestVectorOps().gather_rows(RecordsOf(batch), batch.patches.image_of_row.data(), slots_, width,
-                                  Reserve(batch.of_slots, slots_, width));
+      BestVectorOps().gather_rows(RecordsOf(batch), batch.patches.image_of_row.data(), slots_,
+                                  width, Reserve(batch.of_slots, slots_, width));
     }
   }
   if (!problem.has_memory()) return;

@@ -4,8 +4,8 @@
 
 namespace ecppo::update {
 
-void Trained::Start(const Moving& layers, size_t reader, const std::vector<bool>& occurs, int shards,
-                    int extra) {
+void Trained::Start(const Moving& layers, size_t reader, const std::vector<bool>& occurs,
+                    int shards, int extra) {
   shards_ = shards;
   for (int shard = 0; shard < shards; ++shard) gradients_[shard].Allocate(layers.parameters, extra);
   spans_.clear();
@@ -51,7 +51,8 @@ float Trained::Merge(int part, int parts) {
   for (const Span& whole : spans_) {
     const Span span = whole.Share(part, parts);
     float* other = shards_ > 1 ? gradients_[1].data() + span.offset : nullptr;
-    squares += BestVectorOps().merge_gradients(gradients_[0].data() + span.offset, other, span.size);
+    squares +=
+        BestVectorOps().merge_gradients(gradients_[0].data() + span.offset, other, span.size);
   }
   return squares;
 }

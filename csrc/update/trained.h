@@ -39,7 +39,9 @@ class Trained {
     Span Piece(int64_t first, int64_t end) const {
       return {parameters + first, mean + first, variance + first, offset + first, end - first};
     }
-    Span Share(int part, int parts) const { return Piece(size * part / parts, size * (part + 1) / parts); }
+    Span Share(int part, int parts) const {
+      return Piece(size * part / parts, size * (part + 1) / parts);
+    }
   };
   void AddSpan(Span span);
   void AddRowsThatCanMove(Span weights, int width, const std::vector<bool>& occurs);

@@ -117,7 +117,8 @@ class Updater {
     });
     AddGradients(pool, step, 0, curvatures);
     torso_.Backward(pool, of_torso_.gradient(0).layers());
-    pool.Run(kTorsoParts, [&](int part) { torso_squares_[part] = of_torso_.Merge(part, kTorsoParts); });
+    pool.Run(kTorsoParts,
+             [&](int part) { torso_squares_[part] = of_torso_.Merge(part, kTorsoParts); });
   }
 
   void TakeSteps(ThreadPool& pool, int step, int curvatures) {

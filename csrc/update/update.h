@@ -1,6 +1,6 @@
 // All minibatch steps of one update, for a list of tasks: each a stack of networks with its loss.
-// The tasks share the minibatches, the clip of their joint gradient's norm, Adam's count, and any torso.
-// Its specification is the loop in ecppo/learning/learn.py.
+// The tasks share the minibatches, the clip of their joint gradient's norm, Adam's count, and any
+// torso. Its specification is the loop in ecppo/learning/learn.py.
 #pragma once
 
 #include <cstdint>

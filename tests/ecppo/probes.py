@@ -1,6 +1,7 @@
 """Tiny environments whose right values and actions are known."""
 
 import itertools
+import re
 
 import gymnasium
 import jax
@@ -33,7 +34,7 @@ def trajectory_of(**fields):
     return Trajectory(**dict.fromkeys(Trajectory._fields) | fields)
 
 
-def random_policy(observations, actions, **settings):
+def random_policy(observations, actions, by_fan_in=False, **settings):
     """With weights and statistics so far from their first values that every part matters."""
     config = make_config({"env": "object:", "agent": "ppo", "hidden": (9, 7)} | settings)
     described = Spaces.describe(
@@ -41,13 +42,16 @@ def random_policy(observations, actions, **settings):
         observations,
         actions,
         masked=config.action_mask,
+        keep_bytes=config.network == "cnn" and not config.normalize_observations,
         scale_actions=config.scale_actions,
     )
     agent, rng = build_agent(config, Parts(), described), np.random.default_rng(0)
 
     def random(path, leaf):
         values = rng.normal(0, 0.6, leaf.shape).astype(leaf.dtype)
-        return abs(values) if "moments" in str(path) else values
+        if by_fan_in and leaf.ndim > 1 and leaf.size > 100:  # Or wide layers would saturate.
+            values *= 2 * (leaf.shape[-1] / leaf.size) ** 0.5
+        return abs(values) if re.search("moments|curvature|mass", str(path)) else values
 
     shapes = jax.eval_shape(agent.init_weights, jax.random.key(0))
     return Policy(agent, jax.tree.map_with_path(random, shapes))

@@ -3,89 +3,25 @@
 //
 // Exits with 1 if a pass differs from a loop in double precision, or if helper threads change a bit
 // of an update. Prints the instruction set, and then a few numbers about each update.
-#include <algorithm>
-#include <cmath>
-#include <cstdio>
-#include <cstdlib>
-#include <deque>
 #include <memory>
-#include <random>
 #include <thread>
 
+#include "acting/acting.h"
+#include "driver_case.h"
 #include "network/mlp.h"
 #include "network/thread_pool.h"
 #include "random/argsort.h"
 #include "random/orthogonal.h"
 #include "random/threefry.h"
+#include "torso_driver.h"
 #include "update/update.h"
-
-using namespace ecppo;
-using Floats = std::vector<float>;
-using Doubles = std::vector<double>;
-
-#define CHECK(condition) \
-  if (!(condition)) std::fprintf(stderr, "case %u: %s\n", seed, #condition), std::exit(1)
-
-// A random store, and the memory of everything else that a case draws.
-struct Case {
-  explicit Case(unsigned seed) : random(seed), activation(static_cast<Activation>(seed % 3)) {
-    widths = {UpTo(seed % 2 ? 6 : 150)};
-    for (int depth = UpTo(3); depth > 0; --depth) widths.push_back(kWidthMultiple * UpTo(9));
-    const int features = widths[0];
-    capacity = UpTo(500) + (seed % 4 == 3 ? 2000 : 0);  // Enough distinct rows to be sorted.
-    index.resize(RowStore::kIndexWordsPerRow * capacity + RowStore::kIndexHeaderWords);
-    entries.resize(capacity * features);
-    inputs = Draw(capacity * features, 1, seed % 4 ? 90 : UpTo(10) - 1);
-    Store().Clear();
-    CHECK(Store().Write(0, capacity, inputs, nullptr));
-    CHECK(!Store().Write(capacity, 1, inputs, nullptr));
-    const int32_t last = capacity - 1;
-    Floats row(features, 1.0f);
-    CHECK(Store().Read(&last, 1, row.data()) && !Store().Read(&capacity, 1, nullptr));
-    CHECK(std::equal(row.begin(), row.end(), inputs + last * features));
-  }
-
-  RowStore Store() { return {index.data(), entries.data(), capacity, widths[0]}; }
-  int UpTo(int most) { return 1 + random() % most; }
-  // Exact in float32, so that every platform draws the same.
-  float* Draw(size_t size, float scale, unsigned percent = 100) {
-    for (float& value : arrays.emplace_back(size)) {
-      const int drawn = static_cast<int>(random() % 65536) - 32768;
-      if (random() % 100 < percent) value = drawn * (scale / 32768);
-    }
-    return arrays.back().data();
-  }
-  std::vector<int32_t> DrawRows(int count) {
-    std::vector<int32_t> rows(count);
-    for (int32_t& row : rows) row = UpTo(capacity) - 1;
-    return rows;
-  }
-  Mlp DrawMlp(int members, int outputs, float scale, float bias_scale = 1) {
-    Mlp mlp{{}, members, activation};
-    for (size_t l = 0; l < widths.size(); ++l) {
-      const int m = widths[l], n = l + 1 < widths.size() ? widths[l + 1] : outputs;
-      float* weights = Draw(members * m * n, scale * (m > 16 ? 0.25f : 1));
-      mlp.layers.push_back({weights, Draw(members * n, scale * bias_scale), m, n});
-    }
-    return mlp;
-  }
-
-  std::mt19937 random;
-  Activation activation;
-  std::vector<int> widths;
-  int capacity;
-  const float* inputs;
-  std::vector<int32_t> index;
-  std::vector<Entry> entries;
-  std::deque<Floats> arrays;
-};
 
 // One member's outputs and sums, one row at a time.
 struct Oracle {
   Oracle(const Mlp& mlp, int member) : activation(mlp.activation) {
     for (const Layer& layer : mlp.layers) {
       layers.push_back(layer.OfMember(member));
-      sums.emplace_back(layer.weight_count() + layer.outputs);
+      sums.emplace_back(layer.weight_count() + 3 * layer.outputs);
     }
   }
 
@@ -93,19 +29,50 @@ struct Oracle {
   void Forward(const float* row) {
     values.assign(1, Doubles(row, row + layers[0].inputs));
     at_kink = false;
+    standard.clear(), scales.clear();
     for (const Layer& layer : layers) {
       Doubles out(layer.biases, layer.biases + layer.outputs);
       for (int k = 0; k < layer.inputs; ++k) {
         const double x = values.back()[k];
         for (int j = 0; j < layer.outputs; ++j) out[j] += x * layer.weights[k * layer.outputs + j];
       }
+      out.resize(layer.units);
+      if (layer.gains) Normalise(layer, out);
       for (double& x : out) {
         if (&layer == &layers.back()) break;
         at_kink |= std::abs(x) < 1e-5;
         x = activation == Activation::kTanh ? std::tanh(x) : x * Slope(x);
       }
+      out.resize(layer.outputs);
       values.push_back(out);
     }
+  }
+
+  void Normalise(const Layer& layer, Doubles& out) {
+    const double mean = std::accumulate(out.begin(), out.end(), 0.0) / out.size();
+    double variance = 0;
+    for (double& x : out) x -= mean, variance += x * x / out.size();
+    scales.push_back(1 / std::sqrt(variance + 1e-6));
+    for (double& x : out) x *= scales.back();
+    standard.push_back(out);
+    for (int j = 0; j < layer.units; ++j) out[j] = out[j] * layer.gains[j] + layer.shifts[j];
+  }
+
+  // By the whole Jacobian.
+  Doubles ThroughNorm(size_t l, const Doubles& signals, bool squared) {
+    const Layer& layer = layers[l];
+    const Doubles& x = standard[l];
+    Doubles earlier(layer.outputs);
+    for (int j = 0; j < layer.units; ++j) {
+      double* own = &sums[l][layer.weight_count() + layer.outputs + j];
+      own[0] += std::pow(signals[j] * x[j], 1 + squared);
+      own[layer.outputs] += std::pow(signals[j], 1 + squared);
+      for (int k = 0; k < layer.units; ++k) {
+        const double slope = scales[l] * ((j == k) - (1 + x[j] * x[k]) / layer.units);
+        earlier[k] += signals[j] * layer.gains[j] * slope;
+      }
+    }
+    return earlier;
   }
 
   double Slope(double y) const {
@@ -116,6 +83,8 @@ struct Oracle {
   void Backward(Doubles signals, bool squared) {
     for (size_t l = layers.size(); l-- > 0;) {
       const Layer& layer = layers[l];
+      if (layer.gains) signals = ThroughNorm(l, signals, squared);
+      signals.resize(layer.outputs);
       Doubles earlier(layer.inputs);
       for (int k = 0; k <= layer.inputs; ++k) {
         const double x = k < layer.inputs ? values[l][k] : 1, slope = Slope(x);
@@ -132,16 +101,10 @@ struct Oracle {
 
   Activation activation;
   std::vector<Layer> layers;
-  std::vector<Doubles> values, sums;
+  std::vector<Doubles> values, sums, standard;
+  Doubles scales;
   bool at_kink;
 };
-
-bool Close(const float* got, const double* wanted, int64_t size, double floor = 1e-3) {
-  double largest = floor;
-  for (int64_t i = 0; i < size; ++i) largest = std::max(largest, std::abs(wanted[i]));
-  const auto close = [&](float a, double b) { return std::abs(a - b) <= 5e-5 * largest; };
-  return std::equal(got, got + size, wanted, close);
-}
 
 void CheckPasses(unsigned seed) {
   Case c(seed);
@@ -174,9 +137,11 @@ void CheckPasses(unsigned seed) {
     oracle.Backward(squared ? Doubles(width, 1) : seeds, squared);
   }
   for (size_t l = 0; l < sums.layers.size(); ++l) {
-    const Layer got = sums.layers[l].OfMember(last);
-    CHECK(Close(got.weights, oracle.sums[l].data(), got.weight_count()));
-    CHECK(Close(got.biases, oracle.sums[l].data() + got.weight_count(), got.outputs));
+    const double* wanted = oracle.sums[l].data();
+    for (const Array& got : sums.layers[l].OfMember(last).arrays()) {
+      CHECK(Close(got.data, wanted, got.size));
+      wanted += got.size;
+    }
   }
 }
 
@@ -215,11 +180,46 @@ void CheckAdam(unsigned seed) {
   CHECK(count == 1);
 }
 
+// Moments that start with no weight become the batch's own, and a barred choice is never made.
+void CheckActing(unsigned seed) {
+  Case c(seed);
+  const int count = 1 + c.UpTo(50), width = 1 + c.UpTo(20);
+  float *rows = c.Draw(count * width, 4), *standard = c.Draw(count * width, 0);
+  const acting::Moments moments = {c.Draw(1, 0), c.Draw(width, 1), c.Draw(width, 0), width};
+  moments.Add(rows, count);
+  moments.Standardise(rows, count, standard);
+  double sum = 0, squares = 0;
+  for (int n = width - 1; n < count * width; n += width)
+    sum += standard[n], squares += standard[n] * standard[n];
+  CHECK(std::abs(sum) < 1e-3 && std::abs(squares - count) < 1e-3 && *moments.weight == count);
+
+  const auto allowed = std::make_unique<bool[]>(count * width);
+  for (int i = 0; i < count; ++i) allowed[i * width + i % width] = true;
+  std::vector<int32_t> choices(count);
+  acting::Perturb(standard, standard, count, c.Draw(width, 0), width, rows);
+  for (int n = 0; n < count * width; ++n) CHECK(rows[n] == 2 * standard[n]);
+  acting::Bar(allowed.get(), count * width, rows);
+  acting::Choose(rows, standard, count, &width, 1, choices.data());
+  for (int i = 0; i < count; ++i) CHECK(choices[i] == i % width);
+}
+
 // Every array after an update, with the outcome last.
 std::deque<Floats> RunUpdate(unsigned seed) {
   Case c(seed);
   const bool gaussian = seed % 2, laplace = seed % 4 < 2;
-  const int members = laplace ? 1 : c.UpTo(4), count = c.capacity, size = c.UpTo(420), steps = 3;
+  std::variant<RowStore, update::SharedTorso> observations = c.Store();
+  std::vector<int32_t> copies;
+  const int members = laplace ? 1 : c.UpTo(4), size = c.UpTo(420), steps = 3;
+  if (seed / 3 % 2) {
+    const torso::Problem shared = DrawTorso(c, seed);
+    c.capacity = shared.rows, c.widths[0] = shared.features();
+    for (int n = 0; n < steps * shared.episodes.copies; ++n)
+      copies.push_back(n % shared.episodes.copies);
+    observations =
+        update::SharedTorso{shared, DrawLike(c, shared.layers, 0), DrawLike(c, shared.layers, 0),
+                            copies.data(), shared.episodes.copies};
+  }
+  const int count = c.capacity;
   const std::vector<int32_t> groups = {c.UpTo(4), c.UpTo(2)}, choices(2 * count);
   const int outputs = groups[0] + groups[1];
   const auto allowed = std::make_unique<bool[]>(count * outputs);
@@ -255,7 +255,7 @@ std::deque<Floats> RunUpdate(unsigned seed) {
                                      2,
                                      15,
                                      0.3f};
-  update::Problem problem = {c.Store(),
+  update::Problem problem = {observations,
                              orders.data(),
                              steps,
                              size,
@@ -268,9 +268,7 @@ std::deque<Floats> RunUpdate(unsigned seed) {
   }
   for (size_t n = 1; laplace && n < problem.tasks.size(); ++n) {
     Mlp sums = problem.tasks[n].parameters.network;
-    for (Layer& layer : sums.layers) {
-      layer.weights = c.Draw(layer.weight_count(), 0), layer.biases = c.Draw(layer.outputs, 0);
-    }
+    sums.layers = DrawLike(c, sums.layers, 0);
     problem.tasks[n].curvature = {sums,  c.Draw(1, 0), &curvature_steps[n - 1], 0.1f, 1,
                                   1e-6f, false};
   }
@@ -303,6 +301,8 @@ int main(int, char** arguments) {
       CheckPasses(seed);
       CheckRandomOps(seed);
       CheckAdam(seed);
+      CheckTorso(seed);
+      CheckActing(seed);
       CHECK(seed >= alone.size() || RunUpdate(seed) == alone[seed]);
     }
   };

@@ -48,6 +48,7 @@ class Case:
     actions: object
     activation: str
     hidden: tuple = (16, 24)
+    layer_norm: bool = False
     features: int = 5
     minibatch: int = 131
     density: float = 1.0
@@ -75,6 +76,8 @@ CASES = {
     "several choices": Case(
         Critic(), MultiCategorical((2,), (3, 2), (0, 0)), "tanh", (7,), minibatch=3, apart=True
     ),
+    "a padded norm": Case(laplace(False), Categorical(3), "tanh", (21, 64), layer_norm=True),
+    "no hidden layer": Case(laplace(False), GAUSSIAN, "relu", ()),
     "deep and wide": Case(laplace(True), Categorical(2), "relu", (130, 65, 9), minibatch=450),
 }
 QUICK = list(CASES)[:2]
@@ -96,7 +99,7 @@ def build(case):
         target_kl=case.target_kl,
     )  # fmt: skip
     actor, value = (
-        Perceptron((case.features, *case.hidden, n), case.activation, 1.0)
+        Perceptron((case.features, *case.hidden, n), case.activation, 1.0, case.layer_norm)
         for n in (case.actions.size, 1)
     )
     model = Model(
@@ -167,7 +170,7 @@ def build(case):
     taken, samples = jax.jit(data_of)(weights.params)
 
     def update(native, learning, samples):
-        assert fused.obstacle(tasks, params) is None
+        assert fused.obstacle(tasks) is None
         store = create_store(jnp.asarray(observations), size + 3, native=native)
         fields = taken | {"features": Features(store, case.minibatch, 3, False)}
         trajectory = Trajectory(**dict.fromkeys(Trajectory._fields) | fields)

@@ -1,4 +1,4 @@
-"""The network and update kernels' C++, at each vector width: under sanitizers, and on aarch64.
+"""The network kernels' C++, at each vector width: under sanitizers, by Clang, on aarch64.
 
 network_driver.cc checks the passes itself. Its updates are compared with those of the portable
 build, which test_network_kernel.py has compared with plain JAX.
@@ -10,6 +10,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -22,9 +23,10 @@ COMMON = [
     Path(__file__).with_name("network_driver.cc"),
     *(
         CSRC / f"network/{name}.cc"
-        for name in ("mlp", "pass", "thread_pool", "row_store", "dispatch")
+        for name in ("mlp", "pass", "input_layer", "thread_pool", "row_store", "dispatch")
     ),
-    *(CSRC / f"update/{name}.cc" for name in ("update", "member", "losses")),
+    *(CSRC / f"update/{name}.cc" for name in ("update", "member", "trained", "losses")),
+    *(CSRC / f"torso/{name}.cc" for name in ("torso", "encoder", "patches", "gru")),
 ]
 OPS = CSRC / "network/vector_ops.cc"
 CXX = os.environ.get("CXX", "c++")
@@ -51,7 +53,7 @@ def drive(*command, cases=42):
     return name, np.float64(norms)
 
 
-def test_every_width_is_right_and_clean_and_agrees_with_aarch64(tmp_path):
+def test_every_width_is_right_and_clean_and_agrees_with_aarch64_and_clang(tmp_path):
     flags = [*FLAGS, "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     run(CXX, *flags, "-c", *COMMON, cwd=tmp_path)
     results = {}
@@ -65,6 +67,11 @@ def test_every_width_is_right_and_clean_and_agrees_with_aarch64(tmp_path):
         run("aarch64-linux-gnu-g++", *FLAGS, "-static", OPS, *COMMON, "-o", tmp_path / "neon")
         name, results["neon"] = drive("qemu-aarch64", tmp_path / "neon")
         assert name == "neon"
+    if not shutil.which("clang++"):
+        pytest.skip("needs the package clang")
+    width = WIDTHS.get("avx2", [])
+    run("clang++", *FLAGS, "-Werror", *width, OPS, *COMMON, "-o", tmp_path / "clang")
+    results["clang"] = drive(tmp_path / "clang")[1]
     for name, norms in results.items():
         np.testing.assert_allclose(norms, results["portable"], rtol=1e-3, err_msg=name)
 
@@ -74,3 +81,23 @@ def test_helper_threads_do_not_race(tmp_path):
     # GCC's ThreadSanitizer cannot start where addresses are very random.
     fixed_addresses = ["setarch", "-R"] if shutil.which("setarch") else []
     assert len(drive(*fixed_addresses, tmp_path / "run", cases=18)[1]) > 0
+
+
+def test_clang_accepts_the_handlers():
+    handlers = [
+        *CSRC.glob("*/handler*.cc"),
+        *CSRC.glob("objective/cpu_*.cc"),
+        CSRC / "torso/reading.cc",
+    ]
+    run("clang++", *FLAGS, "-isystem", jax.ffi.include_dir(), "-fsyntax-only", *handlers)
+
+
+@pytest.mark.parametrize(
+    ("compiler", "imitated", "usable"),
+    [("GNU", "", True), ("AppleClang", "", True), ("MSVC", "", False), ("Clang", "MSVC", False)],
+)
+def test_a_compiler_without_vector_extensions_is_told_the_remedy(compiler, imitated, usable):
+    given = f"-DCMAKE_CXX_COMPILER_ID={compiler}", f"-DCMAKE_CXX_SIMULATE_ID={imitated}"
+    done = subprocess.run(["cmake", *given, "-P", CSRC / "compiler.cmake"], capture_output=True)
+    assert (done.returncode == 0) == usable
+    assert usable or b"build inside WSL" in b" ".join(done.stderr.split())

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -68,6 +69,7 @@ def oracle(layers, inputs, cotangents, activation):
     ("widths", "members", "rows", "density", "activation"),
     [
         ([70, 7, 65, 3], 2, 200, 0.08, "relu"),
+        pytest.param([300, 20, 2], 1, 200, 0.4, "tanh", marks=pytest.mark.slow),
         ([9, 3], 2, 65, 0.5, "relu"),
         pytest.param([131, 72, 136, 70], 1, 200, 1.0, "leaky_relu", marks=pytest.mark.slow),
         pytest.param([4, 64, 64, 1], 5, 1025, 1.0, "tanh", marks=pytest.mark.slow),
@@ -99,6 +101,30 @@ def test_values_gradients_and_curvature(widths, members, rows, density, activati
         np.testing.assert_array_equal(unsaved, actual[0])
         for got, wanted in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
             np.testing.assert_allclose(got, wanted, atol=2e-5 * abs(wanted).max() + 1e-9, rtol=0)
+
+
+@pytest.mark.parametrize("store", BOTH)
+def test_a_norms_values_and_curvature_leave_the_padding_out(store):
+    """Against flax's LayerNorm, differentiated one example at a time."""
+    rng = np.random.default_rng(0)
+    layers, inputs = random_layers(rng, 1, [3, 21, 1]), np.float32(rng.normal(size=(20, 3)))
+    layers[0] |= {name: np.float32(rng.normal(size=(1, 21))) for name in ("gain", "shift")}
+    layers[0]["bias"] += 5  # Far from the zeros that pad it.
+
+    def value(layers, x):
+        first, last = jax.tree.map(lambda leaf: leaf[0], layers)
+        norm = {"params": {"scale": first["gain"], "bias": first["shift"]}}
+        sums = x @ first["kernel"] + first["bias"]
+        hidden = jnp.tanh(nn.LayerNorm(use_fast_variance=False).apply(norm, sums))
+        return (hidden @ last["kernel"] + last["bias"])[0]
+
+    values, gradients = jax.jit(jax.vmap(jax.value_and_grad(value), (None, 0)))(layers, inputs)
+    network = Perceptron((3, 21, 1), "tanh", layer_norm=True)
+    batch = Batch(store.create(inputs, 20), jnp.arange(20))
+    outputs, squares = jax.jit(network.mean_squared_gradients)(layers, batch)
+    np.testing.assert_allclose(outputs.ravel(), values, atol=1e-5)
+    for got, each in zip(*map(jax.tree.leaves, (squares, gradients)), strict=True):
+        np.testing.assert_allclose(got, np.mean(each**2, axis=0), rtol=1e-4)
 
 
 def apply(layers, batch, activation):

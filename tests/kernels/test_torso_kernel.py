@@ -127,7 +127,9 @@ def build(case):
 
     def outputs(params, native):
         if case.memory:
-            features = torso.unroll(params[0], memory, jnp.asarray(observations), ends, native=native)
+            features = torso.unroll(
+                params[0], memory, jnp.asarray(observations), ends, native=native
+            )
         else:
             rows = jnp.asarray(observations).reshape(-1, size[2])
             features = torso.encode(params[0], rows, native=native).reshape(*size[:2], -1)
@@ -145,7 +147,9 @@ def test_outputs_and_gradients_equal_the_loops(name, native):
     params, outputs, oracle = build(CASES[name])
     exact, random = jax.tree.map(np.float64, params), np.random.default_rng(1)
     expected = oracle(exact)
-    cotangents = random.normal(size=expected.shape) * (random.random((*expected.shape[:3], 1)) < 0.7)
+    cotangents = random.normal(size=expected.shape) * (
+        random.random((*expected.shape[:3], 1)) < 0.7
+    )
 
     @jax.jit
     def both(params):
@@ -158,7 +162,9 @@ def test_outputs_and_gradients_equal_the_loops(name, native):
     for number, (path, gradient) in enumerate(jax.tree.leaves_with_path(gradients)):
         direction = random.normal(size=gradient.shape)
         moved = [*leaves[:number], leaves[number] + 1e-8 * direction, *leaves[number + 1 :]]
-        slope = np.sum(cotangents * (oracle(jax.tree.unflatten(structure, moved)) - expected)) / 1e-8
+        slope = (
+            np.sum(cotangents * (oracle(jax.tree.unflatten(structure, moved)) - expected)) / 1e-8
+        )
         tolerance = 1e-4 * float(np.linalg.norm(gradient))
         assert np.sum(gradient * direction) == pytest.approx(slope, abs=tolerance), path
 

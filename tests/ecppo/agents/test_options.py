@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import onnxruntime
 import pytest
 from gymnax.environments import spaces
 from probes import TINY, TINY_BATCH, Counter
@@ -76,8 +77,14 @@ def test_a_memory_recalls_what_the_observation_no_longer_shows(tmp_path):
         policy.act([1.0, 0])
     with pytest.raises(ecppo.UsageError, match="memory must be"):
         policy.step([1.0, 0], None)
-    with pytest.raises(ecppo.UsageError, match="memory gru cannot be exported"):
-        policy.save(tmp_path / "policy.onnx")
+    policy.save(tmp_path / "policy.onnx")
+    session, memory = (
+        onnxruntime.InferenceSession(tmp_path / "policy.onnx"),
+        np.zeros((2, 64), "f4"),
+    )
+    for seen in ([[-1, 0], [1, 0]], [[0, 0.5]] * 2, [[0, 1]] * 2):
+        actions, memory = session.run(None, {"observation": np.float32(seen), "memory": memory})
+    assert actions.tolist() == [0, 1]
 
 
 @pytest.mark.slow

@@ -18,11 +18,12 @@ from ecppo.critics.laplace import LaplaceCritic
 from ecppo.learning import fused
 
 KEY = jax.random.key(0)
-OPS = {"objective", "network", "adam", "update", "shuffle", "random"}
+OPS = {"objective", "network", "acting", "adam", "update", "shuffle", "random"}
 # The update kernel holds the objective and Adam. Acting needs the forward pass in any case.
 HANDLERS = {
     "objective": {"ecppo_clipped_objective", "ecppo_update"},
     "network": {"ecppo_mlp_forward"},
+    "acting": {"ecppo_act"},
     "adam": {"ecppo_adam", "ecppo_update"},
     "update": {"ecppo_update"},
     "shuffle": {"ecppo_argsort_keys"},
@@ -59,20 +60,31 @@ def stock(name):
 
 
 CASES = [
-    *map(stock, ("ppo", "ensemble", "laplace", "optimistic")),
+    *map(stock, ("ppo", "ensemble", "laplace")),
+    ({"agent": "optimistic"}, "acting", "keep_sparse"),
     ({"target_kl": 0.01, "preset": "paper"}, "", ""),
-    ({"intrinsic_reward": lambda trajectory: trajectory.next_observations.dense()[..., 0]}, "", ""),
-    ({"extra_loss": lambda minibatch, outputs: outputs.values.mean()}, "update", "extra loss"),
-    ({"hidden": ()}, "update", "a hidden layer"),
+    (
+        {"intrinsic_reward": lambda trajectory: trajectory.next_observations.dense()[..., 0]},
+        "acting",
+        "a part of your own",
+    ),
+    (
+        {"extra_loss": lambda minibatch, outputs: outputs.values.mean()},
+        "acting update",
+        "extra loss",
+    ),
+    ({"hidden": (), "layer_norm": True}, "", ""),
     ({"optimizer": optax.sgd}, "adam update random", "Adam only"),
     ({"critic": Doubled}, "update random", "its own heads"),
     ({"critic": Frozen(3, 1.0, 0.1, 0.5, True, False)}, "update random", "after_step"),
     ({"critic": Three}, "random", "the critic is not built in"),
-    ({"agent": Variant}, "random", "the agent is not built in"),
+    ({"agent": Variant}, "acting random", "the agent is not built in"),
     ({"env": Counter}, "random", "the env is not built in"),
     ({"schedule": lambda u: 1 / (1 + u)}, "objective update random", "sigmoid φ only"),
-    ({"memory": "gru"}, "network adam update shuffle random", "plain built-in network"),
-    ({"network": nn.Dense}, "network adam update shuffle random", "plain built-in network"),
+    ({"memory": "gru"}, "acting", "a torso"),
+    ({"env": "Catch-bsuite", "network": "cnn"}, "acting", "a torso"),
+    ({"memory": "gru", "optimizer": optax.sgd}, "acting adam update random", "Adam only"),
+    ({"network": nn.Dense}, "network acting adam update shuffle random", "built-in networks"),
     ({"backend": "reference"}, " ".join(OPS), "was requested"),
 ]
 
@@ -94,6 +106,9 @@ def test_the_plan_is_what_the_program_calls(settings, plain, reason):
     assert native == OPS - set(plain.split())
     assert native == {op for op in OPS if HANDLERS[op] & called}
     assert ("ecppo_mlp_backward" in called) == ("network" in native and "update" not in native)
+    has_torso = "memory" in settings or settings.get("network") == "cnn"
+    assert ("ecppo_torso_forward" in called) == has_torso
+    assert ("ecppo_torso_backward" in called) == (has_torso and "update" not in native)
     assert not plain or any(reason in report[f"{op}_reason"] for op in plain.split())
 
 
@@ -153,16 +168,21 @@ def test_asking_for_native_warns_of_what_is_not(recwarn):
     make(backend="native", env=Counter)
     assert not recwarn
     with pytest.warns(UserWarning, match="computes the network and the update: .*built-in network"):
-        make(backend="native", memory="gru")
+        make(backend="native", network=nn.Dense)
 
 
 @pytest.mark.slow
 def test_a_run_records_its_plan_and_warns_each_time(tmp_path):
-    settings = {"backend": "native", "hidden": (), "steps": TINY_BATCH, "progress": False}
+    settings = {
+        "backend": "native",
+        "optimizer": "optax:sgd",
+        "steps": TINY_BATCH,
+        "progress": False,
+    }
     for out in (None, tmp_path):  # The second finds its program compiled.
         with pytest.warns(UserWarning, match="plain JAX computes the update"):
             result = ecppo.train("CartPole-v1", out=out, **TINY | settings)
-    assert {op for op in OPS if result.backend[op] != "native"} == {"update"}
+    assert {op for op in OPS if result.backend[op] != "native"} == {"adam", "update", "random"}
     assert ecppo.resume(tmp_path).backend == result.backend
 
 

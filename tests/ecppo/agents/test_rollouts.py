@@ -1,5 +1,6 @@
 """What the learner stores and reports, where each number can be worked out by hand."""
 
+import dataclasses
 import re
 
 import jax
@@ -15,7 +16,9 @@ from ecppo.config.parts import Parts
 from ecppo.config.reading import make_config
 from ecppo.config.settings import env_options
 from ecppo.envs.make import make_environment
+from ecppo.kernels.backend import Choice
 from ecppo.learning.collect import Collector
+from ecppo.learning.plan import Plan
 
 
 def collecting(env, native=False, **settings):
@@ -23,7 +26,8 @@ def collecting(env, native=False, **settings):
     config = make_config({"env": "object:probe", "agent": "ppo", **TINY, **settings})
     environment = make_environment(env, env_options(config))
     agent = training_agent(config, Parts(), environment)
-    collector = Collector(config, agent._model, native, keeps_next_observations=True)
+    reading = dataclasses.replace(config, intrinsic_reward="object:reader")
+    collector = Collector(reading, agent._model, Plan({"network": Choice(native, "")}))
     start = jax.jit(lambda: agent.init(environment, jax.random.key(0)))
     return start, jax.jit(lambda state: collector.collect(environment, state, state.key)[1])
 

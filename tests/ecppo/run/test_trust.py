@@ -104,7 +104,7 @@ POINTS = np.float32(np.random.default_rng(0).normal(50, 10, (20_000, 2)))
 def run(request, tmp_path_factory):
     out, sizes = (
         tmp_path_factory.mktemp("run"),
-        {"rollout_steps": 24, "hidden": (32,), "steps": 1536 * 16},
+        {"rollout_steps": 24, "hidden": (32,), "steps": 1536 * 12},
     )
     settings = {"normalize_observations": True, "eval_every": 12, "progress": False, **sizes}
     return ecppo.train(Cloud, agent=request.param, out=out, **settings)

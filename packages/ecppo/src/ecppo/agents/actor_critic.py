@@ -10,10 +10,9 @@ import jax.numpy as jnp
 
 from ecppo.agents import footprint
 from ecppo.agents.assembly import build_model
-from ecppo.agents.base import Agent, Feedforward
+from ecppo.agents.base import Agent, PlainPolicy
 from ecppo.agents.checks import check_parts
-from ecppo.agents.export import as_feedforward
-from ecppo.config.parts import is_own
+from ecppo.agents.export import as_plain_policy
 from ecppo.envs.base import Environment
 from ecppo.kernels.rows import Batch
 from ecppo.learning.additions import ExtraLoss, IntrinsicReward, Sizes, as_addition
@@ -132,9 +131,7 @@ class ActorCritic(Agent):
 
     @property
     def _collector(self) -> Collector:
-        config, native = self.config, self._plan.native("network")
-        has_readers = any(is_own(config, n) for n in ("agent", "extra_loss", "intrinsic_reward"))
-        return Collector(config, self._model, native, keeps_next_observations=has_readers)
+        return Collector(self.config, self._model, self._plan)
 
     @property
     def _extra_loss(self) -> ExtraLoss | None:
@@ -233,5 +230,5 @@ class ActorCritic(Agent):
     def _bytes_needed(self) -> dict[str, int]:
         return footprint.bytes_needed(self.config, self._model, self._weight_shapes)
 
-    def _feedforward(self, weights: Weights, *, with_value: bool) -> Feedforward:
-        return as_feedforward(self.config, self._model, weights, with_value=with_value)
+    def _plain_policy(self, weights: Weights, *, with_value: bool) -> PlainPolicy:
+        return as_plain_policy(self.config, self._model, weights, with_value=with_value)

@@ -17,16 +17,31 @@ from ecppo.errors import UsageError
 from ecppo.learning.plan import Plan
 from ecppo.learning.state import Metrics, State
 
-Stack = list[tuple[np.ndarray, np.ndarray]]
-"""Each dense layer's weights [members, inputs, outputs] and biases [members, outputs]."""
+Layer = dict[str, np.ndarray]
+Stack = list[Layer]
+"""The layers of a stack of perceptrons, as `Perceptron.init` makes them."""
 
 
-class Feedforward(NamedTuple):
-    """A policy as plain arrays: clip((features - shift) · scale, ±limit), then dense layers."""
+class Encoder(NamedTuple):
+    """A `Convolutional` as plain arrays."""
+
+    pixels: np.ndarray
+    """The numbers of the features that are the image, [height, width, channels]."""
+    others: np.ndarray
+    shrinking: int
+    reads_bytes: bool
+    strides: list[int]
+    layers: list[Layer]
+
+
+class PlainPolicy(NamedTuple):
+    """As plain arrays: clip((features - shift) · scale, ±limit), any torso, then perceptrons."""
 
     shift: np.ndarray
     scale: np.ndarray
     limit: np.ndarray
+    encoder: Encoder | None
+    gru: Layer | None
     activation: str
     actor: Stack
     heads: list[Stack]
@@ -201,5 +216,5 @@ class Agent(ABC):
         """Warnings about a run, from its metrics [seeds, updates]."""
         return []
 
-    def _feedforward(self, weights: Any, *, with_value: bool) -> Feedforward:
+    def _plain_policy(self, weights: Any, *, with_value: bool) -> PlainPolicy:
         raise UsageError(f"agent {self.config.agent} cannot be exported to ONNX; export to .npz.")

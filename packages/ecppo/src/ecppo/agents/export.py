@@ -3,9 +3,10 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from ecppo.agents.base import Feedforward, Stack
+from ecppo.agents.base import Encoder, PlainPolicy, Stack
 from ecppo.config.settings import FilledConfig
 from ecppo.critics.base import Critic
 from ecppo.critics.ensemble import EnsembleCritic
@@ -13,22 +14,34 @@ from ecppo.critics.laplace import LaplaceCritic
 from ecppo.errors import UsageError
 from ecppo.learning.model import Model, Weights
 from ecppo.learning.rewards import usable
+from ecppo.networks.convolutional import Convolutional, shrinking_factor
 
 
-def as_feedforward(
+def as_plain_policy(
     config: FilledConfig, model: Model, weights: Weights, *, with_value: bool
-) -> Feedforward:
-    for name in ("memory", "network"):
-        if (value := getattr(config, name)) is not None:
-            raise UsageError(
-                f"a policy with {name} {value} cannot be exported to ONNX; export it to .npz."
-            )
+) -> PlainPolicy:
+    if config.network not in (None, "cnn"):
+        raise UsageError(
+            f"a policy with network {config.network} cannot be exported to ONNX; export it to .npz."
+        )
     moments, ones = weights.observation_moments, np.ones(model.spaces.features, np.float32)
     inputs = (0 * ones, ones, np.inf * ones) if moments is None else moments.as_affine()
     shift, scale, limit = jax.tree.map(np.asarray, inputs)
     heads, draws = _critic(config, model.critic, weights) if with_value else ([], [])
     actor = _stack(weights.params.actor, 1)
-    return Feedforward(shift, scale, limit, config.activation, actor, heads, draws)
+    torso = jax.tree.map(np.asarray, weights.params.torso or {})
+    convolutional = model.torso.encoder if model.torso else None
+    shared = (
+        _encoder(convolutional, torso["encoder"]) if convolutional else None,
+        torso.get("memory"),
+    )
+    return PlainPolicy(shift, scale, limit, *shared, config.activation, actor, heads, draws)
+
+
+def _encoder(network: Convolutional, layers: Any) -> Encoder:
+    pixels, others = map(np.asarray, network.parts(jnp.arange(network.spaces.features)))
+    shrinking, strides = shrinking_factor(pixels.shape), network.windows[:, 1].tolist()
+    return Encoder(pixels, others, shrinking, network.spaces.bytes_kept, strides, layers)
 
 
 def _critic(
@@ -50,5 +63,5 @@ def _critic(
 
 def _stack(layers: Any, factor: Any) -> Stack:
     """With its outputs times `factor`."""
-    *hidden, last = ((np.asarray(layer["kernel"]), np.asarray(layer["bias"])) for layer in layers)
-    return [*hidden, (np.float32(factor) * last[0], np.float32(factor) * last[1])]
+    *hidden, last = jax.tree.map(np.asarray, layers)
+    return [*hidden, {name: np.float32(factor) * array for name, array in last.items()}]

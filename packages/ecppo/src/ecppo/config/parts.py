@@ -38,3 +38,8 @@ def split_parts(settings: Mapping[str, Any]) -> tuple[dict[str, Any], Parts]:
     }
     labels = {name: name_of_object(part) for name, part in objects.items()}
     return {**settings, **labels}, Parts(objects)
+
+
+def reads_next_observations(config: Config) -> bool:
+    """Whether a part of the user's own may, so that a rollout must keep them."""
+    return any(is_own(config, name) for name in ("agent", "extra_loss", "intrinsic_reward"))

@@ -49,6 +49,11 @@ class Categorical(_Choices):
     """If set, the actions are the cells of this grid, and the environment takes coordinates."""
     dtype: str = field(default="int32", compare=False)
 
+    @property
+    def groups(self) -> tuple[int, ...]:
+        """The sizes of the independent choices that the outputs are logits of."""
+        return (self.size,)
+
     def noise(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
         return jax.random.gumbel(key, (*shape, self.size), jnp.float32)
 
@@ -95,6 +100,10 @@ class MultiCategorical(_Choices):
     @property
     def size(self) -> int:
         return sum(self.sizes)
+
+    @property
+    def groups(self) -> tuple[int, ...]:
+        return self.sizes
 
     def noise(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
         return jax.random.gumbel(key, (*shape, self.size), jnp.float32)
@@ -145,6 +154,10 @@ class Gaussian:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def groups(self) -> tuple[int, ...]:
+        return ()
 
     def init(self) -> Params:
         return {"log_std": jnp.zeros(self.size, jnp.float32)}

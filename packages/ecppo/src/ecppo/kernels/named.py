@@ -15,7 +15,7 @@ def call_by_name(
     changing: Named | None = None,
     made: Mapping[str, tuple[int, ...]] | None = None,
 ) -> Named:
-    """The arrays `changing`, which the handler changes in place, and float32 ones of shapes `made`."""
+    """The arrays `changing`, as the handler changed them, and float32 ones of the shapes `made`."""
     changing = changing or {}
     shapes = {name: jax.ShapeDtypeStruct(a.shape, a.dtype) for name, a in changing.items()}
     shapes |= {name: jax.ShapeDtypeStruct(s, jnp.float32) for name, s in (made or {}).items()}

@@ -34,7 +34,9 @@ class _Rows(NamedTuple):
         if isinstance(batch.store, PackedRows):
             return _Rows(*batch.store, batch.rows.astype(jnp.int32), np.zeros((0, 0), np.float32))
         empty = np.zeros(0, np.int32)
-        return _Rows(empty, empty, empty, jnp.pad(batch.dense(), ((0, 0), (0, padding(batch.width)))))
+        return _Rows(
+            empty, empty, empty, jnp.pad(batch.dense(), ((0, 0), (0, padding(batch.width))))
+        )
 
 
 def apply(layers: Layers, batch: Batch, activation: Activation) -> jax.Array:

@@ -1,5 +1,6 @@
 """Collects one update's experience: from an environment, or from a recording of a user's loop."""
 
+import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -7,12 +8,15 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from ecppo.config.parts import reads_next_observations
 from ecppo.config.settings import FilledConfig
 from ecppo.core.moments import Moments
 from ecppo.envs.base import Environment, Step
+from ecppo.kernels.acting import Actor, act
 from ecppo.kernels.rows import Batch, Rows, create_store
 from ecppo.learning.episodes import Returns
 from ecppo.learning.model import Model, Params, observe, standardise
+from ecppo.learning.plan import Plan
 from ecppo.learning.state import State
 from ecppo.learning.trajectory import Features, Trajectory
 
@@ -58,23 +62,30 @@ class Chosen(NamedTuple):
     memory: jax.Array | None
 
 
+class _Response(NamedTuple):
+    """All that follows from the latest observations."""
+
+    moments: Moments | None
+    features: Features
+    outputs: jax.Array
+    actions: jax.Array
+    memory: jax.Array | None = None
+    """From after those observations."""
+    seen: jax.Array | None = None
+    """They themselves, standardised, if a torso reads them."""
+    reached: Rows | None = None
+    """The next observations. A store cannot start empty, so the first step's come second."""
+
+
 class _Carry(NamedTuple):
     env: Any
     observations: jax.Array
     episodes: Episodes
-    moments: Moments | None
-    applied: Moments | None
-    """The moments that `observations` were standardised by."""
-    features: Features
-    reached: Rows | None
-    """The next observations. A store cannot start empty, so the first step's come second."""
-    outputs: jax.Array
-    memory: jax.Array | None
-    """From after `observations`."""
+    response: _Response
 
 
-# From the environment's state, the actor's outputs and a step's inputs, to its state, the actions
-# and what they brought.
+# From the environment's state, the actions that were drawn and a step's inputs, to its state, the
+# actions that were taken and what they brought.
 _Move = Callable[[Any, jax.Array, Any], tuple[Any, jax.Array, Step]]
 
 
@@ -82,29 +93,27 @@ _Move = Callable[[Any, jax.Array, Any], tuple[Any, jax.Array, Step]]
 class Collector:
     config: FilledConfig
     model: Model
-    native: bool
-    keeps_next_observations: bool = False
+    plan: Plan
     note: Callable[[Step], Any] = lambda step: None
 
     def collect(self, env: Environment, state: State, key: jax.Array) -> tuple[State, Trajectory]:
         """Play `rollout_steps` steps of every copy."""
-        distribution, params = self.model.spaces.actions, state.weights.params
+        distribution = self.model.spaces.actions
 
-        def move(env_state: Any, outputs: jax.Array, inputs: Any) -> tuple[Any, jax.Array, Step]:
-            keys, noise = inputs
-            actions = distribution.sample(params.distribution, outputs, noise)
+        def move(env_state: Any, actions: jax.Array, keys: Any) -> tuple[Any, jax.Array, Step]:
             env_state, step = env.step(keys, env_state, distribution.to_env(actions))
             return env_state, actions, step
 
         noise_key, env_key = jax.random.split(key)
         shape = self.config.rollout_steps, self.config.num_envs
-        inputs = jax.random.split(env_key, shape), distribution.noise(noise_key, shape)
-        return self._play(state, move, inputs)
+        noise = distribution.noise(noise_key, shape)
+        return self._play(state, move, jax.random.split(env_key, shape), noise)
 
     def replay(self, state: State, recording: Recording) -> tuple[State, Trajectory]:
         """What `collect` would have given, had it played these steps from `state`."""
         inputs = recording.actions, recording.steps
-        state, trajectory = self._play(state, lambda env, _, taken: (env, *taken), inputs)
+        noise = jnp.zeros((*recording.log_probs.shape, self.model.spaces.actions.size), jnp.float32)
+        state, trajectory = self._play(state, lambda env, _, taken: (env, *taken), inputs, noise)
         return state, trajectory._replace(log_probs=recording.log_probs)
 
     def choose(
@@ -138,77 +147,67 @@ class Collector:
         log_probs, _ = distribution.log_prob_and_entropy(params.distribution, outputs, actions)
         return Chosen(actions, log_probs, moments, memory)
 
-    def _play(self, state: State, move: _Move, inputs: Any) -> tuple[State, Trajectory]:
-        config, model, episodes = self.config, self.model, state.episodes
-        params, moments = state.weights.params, state.weights.observation_moments
-        seen = standardise(moments, state.observations)
-        perceived, memory = model.perceive(params, episodes.memory, seen, native=self.native)
-        features = Features.start(config, perceived, native=self.native)
-        reached = None
-        if self.keeps_next_observations:
-            reached = create_store(seen, config.batch_size + config.num_envs, native=self.native)
-        outputs = model.policy_outputs(params, features.before(0), episodes.mask)
-        first = _Carry(
-            state.env,
-            state.observations,
-            episodes,
-            moments,
-            moments,
-            features,
-            reached,
-            outputs,
-            memory,
-        )
+    def _play(
+        self, state: State, move: _Move, inputs: Any, noise: jax.Array
+    ) -> tuple[State, Trajectory]:
+        config = self.config
+        first = _Carry(state.env, state.observations, state.episodes, self._begin(state, noise))
         times = jnp.arange(config.rollout_steps, dtype=jnp.int32)
         last, steps = jax.lax.scan(
-            lambda now, each: self._advance(state, move, now, *each), first, (times, inputs)
+            lambda now, each: self._advance(state, move, noise, now, *each), first, (times, inputs)
         )
-        log_probs, _ = model.spaces.actions.log_prob_and_entropy(
-            params.distribution, steps.pop("outputs"), steps["actions"]
+        log_probs, _ = self.model.spaces.actions.log_prob_and_entropy(
+            state.weights.params.distribution, steps.pop("outputs"), steps["actions"]
         )
-        torso_inputs, acted_on = steps.pop("torso_inputs"), last.features.acted_on()
+        features, reached = last.response.features, last.response.reached
+        torso_inputs, acted_on = steps.pop("torso_inputs"), features.acted_on()
         trajectory = Trajectory(
             observations=acted_on if torso_inputs is None else Batch.of(torso_inputs),
-            next_observations=last.reached and Batch(last.reached, acted_on.rows + config.num_envs),
+            next_observations=reached and Batch(reached, acted_on.rows + config.num_envs),
             log_probs=log_probs,
-            features=last.features,
+            features=features,
             **steps,
         )
         state = state._replace(
-            weights=state.weights._replace(observation_moments=last.moments),
+            weights=state.weights._replace(observation_moments=last.response.moments),
             env=last.env,
             observations=last.observations,
             episodes=last.episodes,
         )
         return state, trajectory
 
+    def _begin(self, state: State, noise: jax.Array) -> _Response:
+        config, model, episodes, native = self.config, self.model, state.episodes, self.native
+        params, moments = state.weights.params, state.weights.observation_moments
+        seen = standardise(moments, state.observations)
+        perceived, memory = model.perceive(params, episodes.memory, seen, native=native)
+        features = Features.start(config, perceived, native=native)
+        reached = None
+        if reads_next_observations(config):
+            reached = create_store(seen, config.batch_size + config.num_envs, native=native)
+        outputs = model.policy_outputs(params, features.before(0), episodes.mask)
+        actions = model.spaces.actions.sample(params.distribution, outputs, noise[0])
+        return _Response(moments, features, outputs, actions, memory, model.torso and seen, reached)
+
     def _advance(
-        self, start: State, move: _Move, now: _Carry, time: jax.Array, inputs: Any
+        self, start: State, move: _Move, noise: jax.Array, now: _Carry, time: jax.Array, inputs: Any
     ) -> tuple[_Carry, dict[str, Any]]:
-        params, model = start.weights.params, self.model
-        env, actions, step = move(now.env, now.outputs, inputs)
-        moments = observe(now.moments, step.observation)
-        applied = self._moments_to_apply(start, moments)
-        seen, finals = (standardise(applied, x) for x in (step.observation, step.final_observation))
+        before = now.response
+        env, actions, step = move(now.env, before.actions, inputs)
         done = step.terminated | step.truncated
         ends = done if step.idle is None else done | step.idle
-        kept = None if now.memory is None else jnp.where(ends[:, None], 0.0, now.memory)
-        perceived, memory = model.perceive(params, kept, seen, native=self.native)
-        features = now.features.with_following(time, perceived)
-        if features.has_finals:
-            cut_off = step.truncated & ~step.terminated
-            perceived = self._final_features(params, now.memory, finals, cut_off)
-            features = features.with_finals(time, perceived, cut_off)
-        reached = now.reached and now.reached.write(
-            (time + 1) * len(done), jnp.where(done[:, None], finals, seen), jnp.ones_like(done)
-        )
+        kept = None if before.memory is None else jnp.where(ends[:, None], 0.0, before.memory)
+        if self.plan.native("acting"):
+            response = self._respond_in_one_call(start.weights.params, before, noise, time, step)
+        else:
+            response = self._respond(start, before, noise, time, step, kept)
         returns, outcome = now.episodes.returns.add(step)
         episodes = now.episodes._replace(mask=step.mask, memory=kept, returns=returns)
         record = {
-            "torso_inputs": standardise(now.applied, now.observations) if model.torso else None,
+            "torso_inputs": before.seen,
             "memories": now.episodes.memory,
             "masks": now.episodes.mask,
-            "outputs": now.outputs,
+            "outputs": before.outputs,
             "actions": actions,
             "rewards": step.reward,
             "terminated": step.terminated,
@@ -217,21 +216,55 @@ class Collector:
             "outcomes": outcome,
             "notes": self.note(step),
         }
+        return _Carry(env, step.observation, episodes, response), record
+
+    def _respond(
+        self, start: State, before: _Response, noise: jax.Array, time: Any, step: Step, kept: Any
+    ) -> _Response:
+        """Standardise what `step` led to, store its features, and draw the next actions."""
+        params, model = start.weights.params, self.model
+        moments = observe(before.moments, step.observation)
+        applied = self._moments_to_apply(start, moments)
+        seen, finals = (standardise(applied, x) for x in (step.observation, step.final_observation))
+        perceived, memory = model.perceive(params, kept, seen, native=self.native)
+        features = before.features.with_following(time, perceived)
+        if features.has_finals:
+            cut_off = step.truncated & ~step.terminated
+            perceived = self._final_features(params, before.memory, finals, cut_off)
+            features = features.with_finals(time, perceived, cut_off)
+        done = step.terminated | step.truncated
+        reached = before.reached and before.reached.write(
+            (time + 1) * len(done), jnp.where(done[:, None], finals, seen), jnp.ones_like(done)
+        )
         # A step reads the store after writing it. Were the read first, XLA would copy the whole
         # store in each step of an environment whose observations ignore the actions.
         outputs = model.policy_outputs(params, features.before(time + 1), step.mask)
-        after = (
-            env,
-            step.observation,
-            episodes,
-            moments,
-            applied,
-            features,
-            reached,
-            outputs,
-            memory,
+        own_noise = jax.lax.dynamic_index_in_dim(noise, time + 1, keepdims=False)
+        actions = model.spaces.actions.sample(params.distribution, outputs, own_noise)
+        return _Response(moments, features, outputs, actions, memory, model.torso and seen, reached)
+
+    def _respond_in_one_call(
+        self, params: Params, before: _Response, noise: jax.Array, time: jax.Array, step: Step
+    ) -> _Response:
+        features, activation = before.features, self.config.activation
+        actor = Actor(
+            params.actor, activation, self.model.spaces.actions, params.distribution, noise
         )
-        return _Carry(*after), record
+        finals = step.final_observation, step.truncated & ~step.terminated
+        store, moments, outputs, actions = act(
+            actor,
+            features.store,
+            before.moments,
+            time,
+            step.observation,
+            step.mask,
+            finals if features.has_finals else None,
+        )
+        return _Response(moments, dataclasses.replace(features, store=store), outputs, actions)
+
+    @property
+    def native(self) -> bool:
+        return self.plan.native("network")
 
     def _moments_to_apply(self, start: State, latest: Moments | None) -> Moments | None:
         """Held still, they leave equal observations equal, and the kernel computes those once."""

@@ -19,7 +19,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from ecppo.core.clipping import SigmoidSchedule
-from ecppo.core.distributions import Categorical, Gaussian
+from ecppo.core.distributions import Gaussian
 from ecppo.critics.base import Critic
 from ecppo.critics.laplace import SIGMA_FLOOR, LaplaceCritic
 from ecppo.kernels.adam import AdamState
@@ -99,7 +99,9 @@ def learn_on_the_kernel(
         "kl_limit": kl_limit,
     }
     trajectory, torso = minibatches.trajectory, minibatches.torso
-    source = trajectory.features.store if torso is None else _shared(torso, trees, trajectory, orders)
+    source = (
+        trajectory.features.store if torso is None else _shared(torso, trees, trajectory, orders)
+    )
     states, of_torso, count, metrics = fused_update(
         [_for_the_kernel(task, trees, learning, trajectory, samples) for task in tasks],
         adam.count,
@@ -124,7 +126,9 @@ def learn_on_the_kernel(
     return Learning(params, optimizer_state, critic_states), metrics
 
 
-def _shared(torso: Torso, trees: list[Any], trajectory: Trajectory, orders: jax.Array) -> KernelTorso:
+def _shared(
+    torso: Torso, trees: list[Any], trajectory: Trajectory, orders: jax.Array
+) -> KernelTorso:
     state, rows = [tree.torso for tree in trees], trajectory.torso_inputs
     if trajectory.memories is None:
         return KernelTorso(state, torso.kernel_inputs(rows), None)
@@ -168,7 +172,7 @@ def _policy_inputs(loss: Any, trajectory: Trajectory, samples: Samples) -> Named
     if isinstance(actions, Gaussian):
         taken = {"actions": _rows(trajectory.actions)}
     else:
-        groups = (actions.size,) if isinstance(actions, Categorical) else actions.sizes
+        groups = actions.groups
         choices = _rows(trajectory.actions, jnp.int32).reshape(-1, len(groups))
         taken = {"actions": choices, "groups": np.array(groups, np.int32)}
     own = samples.policy_advantages

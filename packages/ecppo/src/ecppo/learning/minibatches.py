@@ -42,7 +42,12 @@ class Minibatches:
 
     def features(self, params: Any, order: jax.Array) -> Batch:
         """The features of those steps, as a differentiable function of the torso's weights."""
-        torso, trajectory, memories, native = self.torso, self.trajectory, self._memories, self.native
+        torso, trajectory, memories, native = (
+            self.torso,
+            self.trajectory,
+            self._memories,
+            self.native,
+        )
         if torso is None:
             return trajectory.features.acted_on().ravel()[order]
         if memories is None:

@@ -99,7 +99,9 @@ class Model:
     def initial_memory(self, count: int) -> jax.Array | None:
         return jnp.zeros((count, self.memory_size), jnp.float32) if self.memory_size else None
 
-    def perceive(self, params: Params, memory: Any, inputs: jax.Array, *, native: bool = False) -> tuple[jax.Array, Any]:
+    def perceive(
+        self, params: Params, memory: Any, inputs: jax.Array, *, native: bool = False
+    ) -> tuple[jax.Array, Any]:
         """The features of standardised observations, and the memory after them."""
         if self.torso is None:
             return inputs, None

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import jax
 
-from ecppo.config.parts import ADDITIONS, PARTS, is_own
+from ecppo.config.parts import ADDITIONS, PARTS, is_own, reads_next_observations
 from ecppo.config.settings import FilledConfig
 from ecppo.core.clipping import SigmoidSchedule
 from ecppo.kernels.backend import Choice, choose, has_kernel
@@ -19,7 +19,7 @@ from ecppo.learning.tasks import Task
 from ecppo.learning.trajectory import Features
 from ecppo.networks.perceptron import Perceptron
 
-PlannedOp = Literal["objective", "network", "adam", "update", "shuffle", "random"]
+PlannedOp = Literal["objective", "network", "acting", "adam", "update", "shuffle", "random"]
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,7 @@ def make_plan(
         {
             "objective": objective,
             "network": network,
+            "acting": _unless(network, _acting_obstacle(config, model)),
             "adam": adam,
             "update": update,
             "shuffle": network,
@@ -102,6 +103,14 @@ def _network_obstacle(config: FilledConfig, model: Model) -> str | None:
     sizes = (Features.capacity(config), model.features), (config.batch_size, model.spaces.features)
     if not all(PackedRows.can_hold(*size) for size in sizes):
         return "a rollout's observations are past the kernel's 2^30 values"
+    return None
+
+
+def _acting_obstacle(config: FilledConfig, model: Model) -> str | None:
+    if model.torso is not None or reads_next_observations(config):
+        return "a torso or a part of your own reads the standardised observations too"
+    if config.normalize_observations and config.keep_sparse:
+        return "the kernel does not standardise with keep_sparse"
     return None
 
 

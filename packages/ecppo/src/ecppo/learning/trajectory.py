@@ -1,4 +1,4 @@
-"""One update's experience. Only this file knows in which row of the store a feature lies."""
+"""One update's experience. Only this file and the kernel know which row of the store is which."""
 
 import dataclasses
 from collections.abc import Callable

@@ -123,7 +123,11 @@ def _mean_squared_gradients(
             return _forward(untied, inputs, activation)
 
         vectors = [
-            {name: jnp.tile(leaf, (len(inputs), 1)) for name, leaf in layer.items() if leaf.ndim == 1}
+            {
+                name: jnp.tile(leaf, (len(inputs), 1))
+                for name, leaf in layer.items()
+                if leaf.ndim == 1
+            }
             for layer in member
         ]
         outputs, pull_back, layer_inputs = jax.vjp(with_vectors_per_row, vectors, has_aux=True)

@@ -15,8 +15,8 @@ from ecppo.networks.recurrent import Gru
 class Torso:
     """Turns observations into the features that actor and critic read.
 
-    With a memory, the features are the encoded observation and the memory side by side. The plain JAX
-    here is the specification of the kernel, which gives gradients by the weights alone.
+    With a memory, the features are the encoded observation and the memory side by side. The plain
+    JAX here is the specification of the kernel, which gives gradients by the weights alone.
     """
 
     observation_size: int
@@ -75,7 +75,7 @@ class Torso:
         return self.encoder.apply(params["encoder"], observations)
 
     def kernel_inputs(self, rows: jax.Array, memory: Any = None, ends: Any = None) -> TorsoInputs:
-        """Of flat observations, which with a memory are the steps of sequences as `ends` has them."""
+        """Of flat observations. With a memory they are sequences, in the order of `ends`."""
         if self.encoder is None:
             return TorsoInputs(rows, None, None, memory, ends)
         images, others = self.encoder.split(rows)

@@ -249,9 +249,9 @@ class Policy:
         return StoredPolicy(self.config, self._agent.spaces, *origin, arrays)
 
     def _export(self, path: Path, with_value: bool) -> None:
-        policy, late = self._agent._feedforward(self._weights, with_value=with_value), None
+        policy, late = self._agent._plain_policy(self._weights, with_value=with_value), None
         if with_value:
-            draws = len((policy.draws or policy.heads)[0][0][0])
+            draws = len((policy.draws or policy.heads)[0][0]["bias"])
             if (fault := self._why_no_familiarity(draws)) is None:
                 late = np.asarray(self._late_uncertainties())
             else:

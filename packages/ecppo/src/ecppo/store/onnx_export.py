@@ -2,55 +2,38 @@
 
 import math
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from ecppo.agents.base import Feedforward, Stack
+from ecppo.agents.base import PlainPolicy, Stack
 from ecppo.core.distributions import Categorical, Distribution, Gaussian
 from ecppo.core.spaces import Spaces
 from ecppo.errors import UsageError
 from ecppo.files import write_atomically
+from ecppo.store.onnx_networks import Graph, encode, perceptron, remember
 
 ONNX_FORMAT = 1
 # Old enough for every runtime in use.
 _OPSET, _IR_VERSION = 17, 8
-_ACTIVATIONS = {"relu": "Relu", "leaky_relu": "LeakyRelu", "tanh": "Tanh"}
 _FLOAT, _INT64 = 1, 7
 
 
-class _Graph:
-    """Collects nodes. An operand is the name of an earlier result, or a constant array."""
-
-    def __init__(self, onnx: Any) -> None:
-        self._onnx = onnx
-        self.nodes: list[Any] = []
-        self.constants: list[Any] = []
-
-    def add(self, op: str, *operands: Any, name: str = "", **attributes: Any) -> str:
-        inputs = [one if isinstance(one, str) else self._constant(one) for one in operands]
-        name = name or f"{op}_{len(self.nodes)}"
-        self.nodes.append(self._onnx.helper.make_node(op, inputs, [name], **attributes))
-        return name
-
-    def _constant(self, value: Any) -> str:
-        array, name = np.asarray(value), f"constant_{len(self.constants)}"
-        array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
-        self.constants.append(self._onnx.numpy_helper.from_array(array, name))
-        return name
-
-
-def write_onnx(path: Path, policy: Feedforward, spaces: Spaces, late: np.ndarray | None) -> None:
+def write_onnx(path: Path, policy: PlainPolicy, spaces: Spaces, late: np.ndarray | None) -> None:
     """With values if `policy` has heads, and with familiarity if there are `late` uncertainties."""
     try:
         import onnx
     except ImportError:
         raise UsageError("exporting to ONNX needs ecppo's onnx extra: pip install onnx") from None
-    helper, graph = onnx.helper, _Graph(onnx)
-    raw_size, features = _encode(graph, spaces)
+    helper, graph = onnx.helper, Graph(onnx)
+    raw_size, features = _one_hot(graph, spaces)
     inputs = [helper.make_tensor_value_info("observation", _FLOAT, ["batch", raw_size])]
     features = _standardise(graph, policy, features)
-    outputs = _forward(graph, policy.actor, 0, policy.activation, features)
+    if policy.encoder is not None:
+        features = encode(graph, policy.encoder, features)
+    if policy.gru is not None:
+        memory = remember(graph, policy.gru, "memory", features, "next_memory")
+        features = graph.add("Concat", features, memory, axis=1)
+    outputs = perceptron(graph, policy.actor, 0, policy.activation, features)
     if spaces.masked:
         shape: list[str | int] = ["batch", spaces.actions.size]
         inputs.append(helper.make_tensor_value_info("mask", onnx.TensorProto.BOOL, shape))
@@ -61,6 +44,10 @@ def write_onnx(path: Path, policy: Feedforward, spaces: Spaces, late: np.ndarray
     if policy.heads:
         names = _estimate(graph, policy, features, late)
         results += [helper.make_tensor_value_info(name, _FLOAT, ["batch"]) for name in names]
+    if policy.gru is not None:
+        size = len(policy.gru["recurrent"])
+        inputs.append(helper.make_tensor_value_info("memory", _FLOAT, ["batch", size]))
+        results.append(helper.make_tensor_value_info("next_memory", _FLOAT, ["batch", size]))
     model = helper.make_model(
         helper.make_graph(graph.nodes, "policy", inputs, results, graph.constants),
         opset_imports=[helper.make_opsetid("", _OPSET)],
@@ -72,7 +59,7 @@ def write_onnx(path: Path, policy: Feedforward, spaces: Spaces, late: np.ndarray
         file.write(model.SerializeToString())
 
 
-def _encode(graph: _Graph, spaces: Spaces) -> tuple[int, str]:
+def _one_hot(graph: Graph, spaces: Spaces) -> tuple[int, str]:
     """The size of a raw observation, and its features, with discrete parts one-hot."""
     discrete = spaces.integer_ranges()
     columns: list[tuple[int, float]] = []  # Each feature's source, and its category or NaN.
@@ -93,29 +80,23 @@ def _encode(graph: _Graph, spaces: Spaces) -> tuple[int, str]:
     return size, graph.add("Where", graph.add("IsNaN", categories), spread, hot)
 
 
-def _standardise(graph: _Graph, policy: Feedforward, features: str) -> str:
+def _standardise(graph: Graph, policy: PlainPolicy, features: str) -> str:
     scaled = graph.add("Mul", graph.add("Sub", features, policy.shift), policy.scale)
     return graph.add("Min", graph.add("Max", scaled, -policy.limit), policy.limit)
 
 
-def _forward(graph: _Graph, stack: Stack, member: int, activation: str, hidden: str) -> str:
-    *layers, last = ((kernels[member], biases[member]) for kernels, biases in stack)
-    for kernel, bias in layers:  # ONNX's LeakyRelu has our slope, 0.01, by default.
-        hidden = graph.add(_ACTIVATIONS[activation], graph.add("Gemm", hidden, kernel, bias))
-    return graph.add("Gemm", hidden, *last)
-
-
 def _estimate(
-    graph: _Graph, policy: Feedforward, features: str, late: np.ndarray | None
+    graph: Graph, policy: PlainPolicy, features: str, late: np.ndarray | None
 ) -> list[str]:
     """Adds the outputs about values, and gives their names."""
 
     def columns(stacks: list[Stack]) -> str:
         members = [
             graph.add(
-                "Sum", *(_forward(graph, stack, n, policy.activation, features) for stack in stacks)
+                "Sum",
+                *(perceptron(graph, stack, n, policy.activation, features) for stack in stacks),
             )
-            for n in range(len(stacks[0][0][0]))
+            for n in range(len(stacks[0][0]["bias"]))
         ]
         return graph.add("Concat", *members, axis=1)
 
@@ -134,7 +115,7 @@ def _estimate(
     return [*names, mean(graph.add("Cast", at_least, to=_FLOAT), "familiarity")]
 
 
-def _choose(graph: _Graph, actions: Distribution, outputs: str) -> tuple[str, int, tuple[int, ...]]:
+def _choose(graph: Graph, actions: Distribution, outputs: str) -> tuple[str, int, tuple[int, ...]]:
     """The flat greedy actions, their type, and the shape of one."""
     if isinstance(actions, Gaussian):
         (centre, radius), (low, high) = actions.affine(), actions.bounds("float32")
