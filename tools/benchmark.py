@@ -107,7 +107,12 @@ def rejax_on_each_core(env: str) -> Figures:
     with tempfile.TemporaryDirectory() as barrier:
         for core in CORES:
             Path(barrier, f"waiting-{core}").touch()
-        run = {"env": env, "seeds": 1, "updates": 2 * DENSE_UPDATES[env], "barrier": barrier}
+        run: dict[str, Any] = {
+            "env": env,
+            "seeds": 1,
+            "updates": 2 * DENSE_UPDATES[env],
+            "barrier": barrier,
+        }
         each = [finish(p) for p in [start("rejax_ppo", [core], **run) for core in CORES]]
     totals = {name: sum(figures[name] for figures in each) for name in ("speed", "memory")}
     return totals | {"compile": max(figures["compile"] for figures in each)}

@@ -59,6 +59,7 @@ def _one_run(
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
     if settings["env"] == "Pendulum-v1":  # The paper has no budget for it.
         settings["steps"] = 200 * STEPS_PER_UPDATE
+    usual: dict[str, Any] = {"preset": "paper", "chunk_updates": math.gcd(warm_up, updates)}
     marks, started = {}, time.perf_counter()
 
     def mark(run: ecppo.Result) -> bool:
@@ -70,7 +71,7 @@ def _one_run(
             progress=False,
             callback=mark,
             out=folder if save else None,
-            **{"preset": "paper", "chunk_updates": math.gcd(warm_up, updates)} | settings,
+            **usual | settings,
         )
     seconds = marks[warm_up + updates] - marks[warm_up]
     speed = len(result.seeds) * updates * result.config.batch_size / seconds

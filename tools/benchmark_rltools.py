@@ -24,7 +24,7 @@ class Sizes(NamedTuple):
 
 
 def pendulum(sizes: Sizes, core: int, warm_up: int, updates: int) -> dict[str, float]:
-    """Steps per second over `updates` updates, after `warm_up` of them; the median of three runs."""
+    """Steps per second over `updates` updates, after `warm_up`; the median of three runs."""
     folders = (
         _installed("rltools", "rl_tools/rl_tools.h").parents[1],
         _installed("mkl-include", "mkl.h").parent,

@@ -187,7 +187,8 @@ class Collector:
             reached = create_store(seen, config.batch_size + config.num_envs, native=native)
         outputs = model.policy_outputs(params, features.before(0), episodes.mask)
         actions = model.spaces.actions.sample(params.distribution, outputs, noise[0])
-        return _Response(moments, features, outputs, actions, memory, model.torso and seen, reached)
+        for_torso = seen if model.torso else None
+        return _Response(moments, features, outputs, actions, memory, for_torso, reached)
 
     def _advance(
         self, start: State, move: _Move, noise: jax.Array, now: _Carry, time: jax.Array, inputs: Any
@@ -241,7 +242,8 @@ class Collector:
         outputs = model.policy_outputs(params, features.before(time + 1), step.mask)
         own_noise = jax.lax.dynamic_index_in_dim(noise, time + 1, keepdims=False)
         actions = model.spaces.actions.sample(params.distribution, outputs, own_noise)
-        return _Response(moments, features, outputs, actions, memory, model.torso and seen, reached)
+        for_torso = seen if model.torso else None
+        return _Response(moments, features, outputs, actions, memory, for_torso, reached)
 
     def _respond_in_one_call(
         self, params: Params, before: _Response, noise: jax.Array, time: jax.Array, step: Step

@@ -3,13 +3,13 @@
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 
 from ecppo.config.settings import FilledConfig
-from ecppo.kernels.rows import Batch, Rows, create_store
+from ecppo.kernels.rows import Batch, DenseRows, Rows, create_store
 from ecppo.learning.episodes import Outcome
 
 
@@ -127,8 +127,7 @@ class Trajectory(NamedTuple):
     @property
     def torso_inputs(self) -> jax.Array:
         """With a torso, `observations` as a matrix, without the copy that reading them makes."""
-        [matrix] = self.observations.store
-        return matrix
+        return cast(DenseRows, self.observations.store).matrix
 
     def along(self, function: Callable[[Batch], Any]) -> Along:
         """Evaluate, once for each observation, a function from B features to arrays [B, ...]."""

@@ -273,7 +273,9 @@ class Learner:
         )
         row = {name: float(metrics[name]) for name in in_column_order(metrics, self.config)}
         losses = [value for name, value in row.items() if must_be_finite(name)]
-        if not all(np.isfinite(x).all() for x in (losses, *to_arrays(state.weights).values())):
+        if not all(
+            np.isfinite(x).all() for x in (np.array(losses), *to_arrays(state.weights).values())
+        ):
             raise UsageError(
                 f"update {self._updates} met a NaN or an infinity, and was not kept. Call restart "
                 "to drop its rollout. If that recurs, scale the inputs or lower the learning rate."
