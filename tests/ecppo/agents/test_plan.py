@@ -51,6 +51,12 @@ class Frozen(LaplaceCritic):
         return state
 
 
+class Linearised(ecppo.Critic):
+    def draws(self, network, params, state, batch):
+        values, change = jax.jvp(lambda p: network.apply(p, batch)[..., 0], [params], [params])
+        return jnp.concatenate([values - change, values + change])
+
+
 class Variant(ecppo.Ppo):
     pass
 
@@ -77,6 +83,8 @@ CASES = [
     ({"optimizer": optax.sgd}, "adam update random", "Adam only"),
     ({"critic": Doubled}, "update random", "its own heads"),
     ({"critic": Frozen(3, 1.0, 0.1, 0.5, True, False)}, "update random", "after_step"),
+    ({"critic": Linearised}, "network acting adam update shuffle random", "jax.jvp"),
+    ({"critic": Linearised, "memory": "gru"}, "network acting adam update shuffle random", "jvp"),
     ({"critic": Three}, "random", "the critic is not built in"),
     ({"agent": Variant}, "acting random", "the agent is not built in"),
     ({"env": Counter}, "random", "the env is not built in"),
@@ -106,7 +114,7 @@ def test_the_plan_is_what_the_program_calls(settings, plain, reason):
     assert native == OPS - set(plain.split())
     assert native == {op for op in OPS if HANDLERS[op] & called}
     assert ("ecppo_mlp_backward" in called) == ("network" in native and "update" not in native)
-    has_torso = "memory" in settings or settings.get("network") == "cnn"
+    has_torso = "network" in native and ("memory" in settings or "network" in settings)
     assert ("ecppo_torso_forward" in called) == has_torso
     assert ("ecppo_torso_backward" in called) == (has_torso and "update" not in native)
     assert not plain or any(reason in report[f"{op}_reason"] for op in plain.split())

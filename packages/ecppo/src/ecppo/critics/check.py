@@ -55,8 +55,20 @@ def trace_critic(critic: Critic, network: Network, features: int) -> None:
     )
 
 
-def _exercise(critic: Critic, network: Network, key: jax.Array, x: jax.Array) -> dict[str, Any]:
-    batch = Batch.of(x)
+def runs_on_the_kernel(critic: Critic, network: Network, features: int) -> bool:
+    """Of a critic that `trace_critic` passes. The kernel has first derivatives in reverse only."""
+    exercise = jax.jit(lambda key, x: _exercise(critic, network, key, x, native=True))
+    try:
+        exercise.lower(jax.random.key(0), jax.ShapeDtypeStruct((_ROWS, features), jnp.float32))
+    except (UsageError, TypeError, ValueError, NotImplementedError):
+        return False
+    return True
+
+
+def _exercise(
+    critic: Critic, network: Network, key: jax.Array, x: jax.Array, *, native: bool = False
+) -> dict[str, Any]:
+    batch = Batch.of(x, native=native)
     with blame("the critic's init(network, key), which must return (params, state),"):
         params, state = jax.tree.map(jnp.asarray, critic.init(network, key))
     with blame("the critic's heads(network, params, batch)"):
@@ -74,6 +86,7 @@ def _exercise(critic: Critic, network: Network, key: jax.Array, x: jax.Array) ->
         draws = critic.draws(network, params, state, batch)
     if draws is not None:
         _require_rows("draws", draws)
+    results = {"heads": heads, "offsets": offsets, "draws": draws, "gradients": gradients}
     for method, arguments in (
         ("before_rollout", (state, key)),
         ("after_step", (network, params, state, batch)),
@@ -81,7 +94,9 @@ def _exercise(critic: Critic, network: Network, key: jax.Array, x: jax.Array) ->
         with blame(f"the critic's {method}"):
             changed = jax.tree.map(jnp.asarray, getattr(critic, method)(*arguments))
         require_same_arrays(state, changed, "the critic's state", "init", method)
-    return {"heads": heads, "offsets": offsets, "draws": draws, "gradients": gradients}
+        if native:  # Or lowering would drop it unseen.
+            results[method] = changed
+    return results
 
 
 def _require_rows(name: str, values: Any) -> None:

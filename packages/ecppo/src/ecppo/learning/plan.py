@@ -10,6 +10,7 @@ import jax
 from ecppo.config.parts import ADDITIONS, PARTS, is_own, reads_next_observations
 from ecppo.config.settings import FilledConfig
 from ecppo.core.clipping import SigmoidSchedule
+from ecppo.critics.check import runs_on_the_kernel
 from ecppo.kernels.backend import Choice, choose, has_kernel
 from ecppo.kernels.rows import PackedRows
 from ecppo.learning import fused
@@ -103,6 +104,9 @@ def _network_obstacle(config: FilledConfig, model: Model) -> str | None:
     sizes = (Features.capacity(config), model.features), (config.batch_size, model.spaces.features)
     if not all(PackedRows.can_hold(*size) for size in sizes):
         return "a rollout's observations are past the kernel's 2^30 values"
+    critic = model.critic, model.value_network, model.features
+    if is_own(config, "critic") and not runs_on_the_kernel(*critic):
+        return "the critic takes a derivative that the kernel lacks, such as jax.jvp"
     return None
 
 
