@@ -38,18 +38,29 @@ void Encoder::Start(const PatchIndex& index, const Layers& layers) {
 }
 
 int Encoder::CountPatches(size_t layer) const {
-  return selection_->parts[layer].size() / (index_->span(layer) * index_->span(layer));
+  return selection_->parts[layer].size() / index_->parts_of_patch(layer);
+}
+
+Out Encoder::RecordsOf(size_t layer) {
+  if (layer == records_.size()) return last_records_;
+  return {records_[layer].data(), layers_[layer].record_stride()};
+}
+
+Out Encoder::CotangentsOf(size_t layer, int half) {
+  if (layer == records_.size()) return last_cotangents_;
+  return {cotangents_[half][layer].data(), StrideFor(layers_[layer].outputs)};
 }
 
 void Encoder::Forward(ThreadPool& pool, const PatchSelection& selection, Out records) {
-  selection_ = &selection;
-  for (size_t l = 0; l + 1 < layers_.size(); ++l) {
+  selection_ = &selection, last_records_ = records;
+  for (size_t l = 0; l < selection.parts.size(); ++l) {
     const int count = CountPatches(l);
-    records_[l].Reserve(int64_t{count} * layers_[l].record_stride());
+    if (l < records_.size()) records_[l].Reserve(int64_t{count} * layers_[l].record_stride());
     pool.Run((count + kPatches - 1) / kPatches, [&](int job) {
       Convolve(l, job * kPatches, std::min(kPatches, count - job * kPatches));
     });
   }
+  if (selection.places.empty()) return;
   const Layer& dense = layers_.back();
   pool.Run((dense.outputs + kColumns - 1) / kColumns, [&](int job) {
     AddPlaces(job * kColumns, std::min(kColumns, dense.outputs - job * kColumns), records);
@@ -59,25 +70,29 @@ void Encoder::Forward(ThreadPool& pool, const PatchSelection& selection, Out rec
 
 // A row for each patch, in the order of the weights.
 In Encoder::GatherPatches(size_t layer, int first, int count) {
-  const int span = index_->span(layer), size = layers_[layer].inputs;
-  const int32_t* parts = &selection_->parts[layer][int64_t{first} * span * span];
+  const int each = index_->parts_of_patch(layer), size = layers_[layer].inputs;
+  const int32_t* parts = &selection_->parts[layer][int64_t{first} * each];
   const Out rows = Reserve(workspace.gathered, count, InLines(size));
   if (layer > 0) {
     const int channels = layers_[layer - 1].outputs;
-    for (int i = 0; i < count; ++i, parts += span * span) {
-      ops_.gather_rows(RecordsOf(layer - 1), parts, span * span, channels,
-                       {rows.From(i).data, channels});
+    for (int i = 0; i < count; ++i, parts += each) {
+      ops_.gather_rows(RecordsOf(layer - 1), parts, each, channels, {rows.From(i).data, channels});
     }
     return rows;
   }
-  const int side = index_->cell_side(), run = index_->cell_row_size();
+  const int span = index_->span(0), side = index_->cell_side(), run = index_->cell_row_size();
   for (int i = 0; i < count; ++i, parts += span * span) {
     float* next = rows.From(i).data;
     for (int y = 0; y < span; ++y) {
       for (int line = 0; line < side; ++line) {
         for (int x = 0; x < span; ++x) {
           const int64_t cell = parts[y * span + x];
-          next = std::copy_n(&selection_->cells[(cell * side + line) * run], run, next);
+          const float* values = &selection_->cells[(cell * side + line) * run];
+          if (run == 1) {
+            *next++ = *values;
+          } else {
+            next = std::copy_n(values, run, next);
+          }
         }
       }
     }
@@ -88,13 +103,14 @@ In Encoder::GatherPatches(size_t layer, int first, int count) {
 void Encoder::Convolve(size_t l, int first, int count) {
   const Layer& layer = layers_[l];
   const Out out = RecordsOf(l).From(first);
-  ops_.multiply(AsIs(GatherPatches(l, first, count)), {count,
-                                                       layer.inputs,
-                                                       layer.outputs,
-                                                       {layer.weights, layer.outputs},
-                                                       {layer.biases, 0},
-                                                       out,
-                                                       BeforeNorm(layer)});
+  const auto multiply = l == records_.size() ? ops_.multiply_non_zeros : ops_.multiply;
+  multiply(AsIs(GatherPatches(l, first, count)), {count,
+                                                  layer.inputs,
+                                                  layer.outputs,
+                                                  {layer.weights, layer.outputs},
+                                                  {layer.biases, 0},
+                                                  out,
+                                                  BeforeNorm(layer)});
   if (layer.gains) ops_.normalise(layer.norm(Activation::kRelu), count, out);
 }
 
@@ -132,24 +148,28 @@ void Encoder::AddPlaces(int column, int width, Out records) {
   if (!dense.gains) ops_.rectify_rows(selection_->images, width, sums);
 }
 
-void Encoder::Backward(ThreadPool& pool, In records, Out cotangents, const Layers& sums) {
-  const Layer& dense = layers_.back();
-  PassActivationBack(dense, selection_->images, records, cotangents, sums.back());
-  std::vector<float> total(dense.outputs);
-  ops_.add_rows(cotangents, selection_->images, dense.outputs, total.data());
-  ops_.add_rows({total.data(), 0}, 1, dense.outputs, sums.back().biases);
-  pool.Run(2, [&](int half) { PlacesBack(half, cotangents, total.data(), sums.back()); });
-
-  second_sums_.Allocate({sums.begin(), sums.end() - 1});
-  for (size_t l = layers_.size() - 1; l-- > 0;) {
+void Encoder::Backward(ThreadPool& pool, Out cotangents, const Layers& sums) {
+  last_cotangents_ = cotangents;
+  if (!selection_->places.empty()) PlacesBack(pool, sums.back());
+  const size_t depth = selection_->parts.size();
+  second_sums_.Allocate({sums.begin(), sums.begin() + depth});
+  for (size_t l = depth; l-- > 0;) {
     const Layer halves[] = {sums[l], second_sums_.layers()[l]};
     pool.Run(2, [&](int half) { ConvolveBack(l, half, halves[half]); });
     MoveSums(halves[1], halves[0]);
   }
 }
 
-// The dense layer's gradient at half of the places. `total` is the sum of the images' signals.
-void Encoder::PlacesBack(int half, In signals, const float* total, const Layer& sums) {
+void Encoder::PlacesBack(ThreadPool& pool, const Layer& sums) {
+  PassActivationBack(layers_.back(), selection_->images, last_records_, last_cotangents_, sums);
+  std::vector<float> total(sums.outputs);
+  ops_.add_rows(last_cotangents_, selection_->images, sums.outputs, total.data());
+  ops_.add_rows({total.data(), 0}, 1, sums.outputs, sums.biases);
+  pool.Run(2, [&](int half) { HalfOfPlacesBack(half, total.data(), sums); });
+}
+
+// `total` is the sum of the images' signals.
+void Encoder::HalfOfPlacesBack(int half, const float* total, const Layer& sums) {
   const size_t top = layers_.size() - 2, places = selection_->places.size();
   const int channels = layers_[top].outputs, width = sums.outputs;
   const Out of_patches = Zeros(cotangents_[half][top], CountPatches(top), channels);
@@ -159,8 +179,8 @@ void Encoder::PlacesBack(int half, In signals, const float* total, const Layer& 
     // Equal patches at one place have equal Jacobians, so their signals add up.
     const Out summed = Zeros(workspace.products, count, width);
     std::copy_n(total, width, summed.data);
-    ops_.scatter_rows(signals, place.images.data(), place.choices.data(), place.images.size(),
-                      width, summed);
+    ops_.scatter_rows(last_cotangents_, place.images.data(), place.choices.data(),
+                      place.images.size(), width, summed);
     const Out weights = Out{sums.weights, width}.From(p * channels);
     ops_.multiply(Transposed(GatherPlace(place)),
                   Accumulation(channels, count, width, summed, weights));
@@ -178,8 +198,9 @@ void Encoder::PlacesBack(int half, In signals, const float* total, const Layer& 
 
 void Encoder::ConvolveBack(size_t l, int half, const Layer& sums) {
   const Layer& layer = layers_[l];
-  const int64_t patches = CountPatches(l), parts = index_->span(l) * index_->span(l);
+  const int64_t patches = CountPatches(l), parts = index_->parts_of_patch(l);
   const int width = layer.outputs, channels = l > 0 ? layers_[l - 1].outputs : 0;
+  const bool is_dense = l == records_.size();
   In turned = {};
   Out earlier = {};
   if (l > 0) {
@@ -189,18 +210,19 @@ void Encoder::ConvolveBack(size_t l, int half, const Layer& sums) {
   const int end = patches * (half + 1) / 2;
   for (int first = patches * half / 2; first < end; first += kPatches) {
     const int count = std::min(kPatches, end - first);
-    const auto part_of = [&](int which) {
-      return Out{cotangents_[which][l].data(), StrideFor(width)}.From(first);
-    };
-    const Out signals = part_of(0);
-    ops_.scatter_rows(part_of(1), nullptr, nullptr, count, width, signals);
+    const Out signals = CotangentsOf(l, 0).From(first);
+    if (!is_dense) {
+      ops_.scatter_rows(CotangentsOf(l, 1).From(first), nullptr, nullptr, count, width, signals);
+    }
     PassActivationBack(layer, count, RecordsOf(l).From(first), signals, sums);
     ops_.add_rows(signals, count, width, sums.biases);
-    ops_.multiply(Transposed(GatherPatches(l, first, count)),
-                  Accumulation(layer.inputs, count, width, signals, {sums.weights, width}));
+    (is_dense ? ops_.multiply_non_zeros : ops_.multiply)(
+        Transposed(GatherPatches(l, first, count)),
+        Accumulation(layer.inputs, count, width, signals, {sums.weights, width}));
     if (l == 0) continue;
     const Out back = {workspace.gathered.data(), layer.inputs};
-    ops_.multiply(AsIs(signals), {count, width, layer.inputs, turned, {}, back});
+    (is_dense && !layer.gains ? ops_.multiply_non_zeros : ops_.multiply)(
+        AsIs(signals), {count, width, layer.inputs, turned, {}, back});
     ops_.scatter_rows({back.data, channels}, nullptr, &selection_->parts[l][first * parts],
                       count * parts, channels, earlier);
   }

@@ -9,18 +9,33 @@ namespace {
 constexpr size_t kFirstBuckets = 1024;
 // The images that vote on a place's commonest patch. A wrong guess costs only time.
 constexpr int kVoters = 15;
+constexpr int kFewestSearches = 2048;
 
 }  // namespace
 
 void Tuples::Clear(int length) {
-  length_ = length, count_ = 1;
+  length_ = length, count_ = 1, searches_ = 0, gave_up_ = false;
   words_.assign(2 * length, 0);
   buckets_.assign(kFirstBuckets, {});
+}
+
+void Tuples::GiveUpIfNew() {
+  gave_up_ |= searches_ >= kFewestSearches && 10 * int64_t{count_} > 9 * searches_;
+}
+
+template <class Word>
+inline int32_t Tuples::Append(int length, Word word) {
+  const size_t end = (size_t{1} + count_) * length;
+  if (words_.size() < end) words_.resize(end + end / 2);
+  for (int k = 0; k < length; ++k) words_[end - length + k] = word(k);
+  return count_++;
 }
 
 template <int kLength, class Word>
 inline int32_t Tuples::Number(Word word) {
   const int length = kLength ? kLength : length_;
+  if (gave_up_) return Append(length, word);
+  ++searches_;
   uint32_t any = 0;
   for (int k = 0; k < length; ++k) any |= word(k);
   if (any == 0) return 0;
@@ -30,8 +45,9 @@ inline int32_t Tuples::Number(Word word) {
   for (size_t at = hash;; ++at) {
     Bucket& bucket = buckets_[at & (buckets_.size() - 1)];
     if (bucket.number == 0) {
-      for (int k = 0; k < length; ++k) words_[int64_t{count_} * length + k] = word(k);
-      return Add(bucket, hash);
+      bucket = {hash, Append(length, word)};
+      if (size_t{3} * count_ > buckets_.size()) Rehash();
+      return count_ - 1;
     }
     if (bucket.hash != hash) continue;
     const uint32_t* known = (*this)[bucket.number];
@@ -41,21 +57,15 @@ inline int32_t Tuples::Number(Word word) {
   }
 }
 
-int32_t Tuples::Add(Bucket& bucket, uint32_t hash) {
-  bucket = {hash, count_++};
-  const size_t needed = (size_t{1} + count_) * length_;
-  if (words_.size() < needed) words_.resize(needed + needed / 2);
-  if (size_t{3} * count_ > buckets_.size()) {
-    std::vector<Bucket> old(4 * buckets_.size());
-    old.swap(buckets_);
-    for (const Bucket& moved : old) {
-      if (moved.number == 0) continue;
-      size_t at = moved.hash;
-      while (buckets_[at &= buckets_.size() - 1].number != 0) ++at;
-      buckets_[at] = moved;
-    }
+void Tuples::Rehash() {
+  std::vector<Bucket> old(4 * buckets_.size());
+  old.swap(buckets_);
+  for (const Bucket& moved : old) {
+    if (moved.number == 0) continue;
+    size_t at = moved.hash;
+    while (buckets_[at &= buckets_.size() - 1].number != 0) ++at;
+    buckets_[at] = moved;
   }
-  return count_ - 1;
 }
 
 void PatchIndex::Build(const Images& images, const std::vector<Window>& windows) {
@@ -85,6 +95,7 @@ void PatchIndex::Build(const Images& images, const std::vector<Window>& windows)
       span(l) == 3 ? NumberPatches<3>(l) : span(l) == 2 ? NumberPatches<2>(l) : NumberPatches<0>(l);
     }
     image_of_row_[image] = levels_.back().Number([&](int k) -> uint32_t { return lower_[k]; });
+    for (size_t l = 0; l + 1 < levels_.size(); ++l) levels_[l].GiveUpIfNew();
   }
 }
 
@@ -164,12 +175,17 @@ void PatchIndex::Select(const int32_t* rows, int count, PatchSelection& selectio
   for (int i = 0; i < count; ++i) selection.image_of_row[i] = image_of_row_[rows[i]];
   renumbering_.Restart(levels_.back().count());
   renumbering_.Apply(selection.image_of_row);
-  SelectPlaces(std::vector(renumbering_.old_numbers), selection);
-
-  renumbering_.Restart(levels_[grids_.size()].count());
-  for (PatchSelection::Place& place : selection.places) renumbering_.Apply(place.patches);
-  selection.parts.resize(grids_.size());
-  for (size_t l = grids_.size(); l-- > 0;) {
+  selection.images = renumbering_.old_numbers.size();
+  const bool by_places = !levels_[grids_.size()].gave_up();
+  if (by_places) {
+    SelectPlaces(std::vector(renumbering_.old_numbers), selection);
+    renumbering_.Restart(levels_[grids_.size()].count());
+    for (PatchSelection::Place& place : selection.places) renumbering_.Apply(place.patches);
+  } else {
+    selection.places.clear();
+  }
+  selection.parts.resize(grids_.size() + !by_places);
+  for (size_t l = selection.parts.size(); l-- > 0;) {
     const Tuples& patches = levels_[l + 1];
     std::vector<int32_t>& parts = selection.parts[l];
     parts.resize(renumbering_.old_numbers.size() * patches.length());
@@ -186,7 +202,7 @@ void PatchIndex::Select(const int32_t* rows, int count, PatchSelection& selectio
 // It leaves the places' patches with the index's numbers.
 void PatchIndex::SelectPlaces(const std::vector<int32_t>& images, PatchSelection& selection) {
   const Tuples& wholes = levels_.back();
-  const int32_t count = selection.images = images.size();
+  const int32_t count = images.size();
   selection.places.resize(wholes.length());
   for (int p = 0; p < wholes.length(); ++p) {
     PatchSelection::Place& place = selection.places[p];

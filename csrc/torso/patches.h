@@ -33,6 +33,10 @@ class Tuples {
   template <int kLength = 0, class Word>
   int32_t Number(Word word);
 
+  // Whether nearly all tuples were new, so that each later one gets a new number without a search.
+  bool gave_up() const { return gave_up_; }
+  void GiveUpIfNew();
+
   int length() const { return length_; }
   int32_t count() const { return count_; }
   const uint32_t* operator[](int32_t number) const { return &words_[int64_t{number} * length_]; }
@@ -42,10 +46,14 @@ class Tuples {
     uint32_t hash;
     int32_t number;  // 0 if free.
   };
-  int32_t Add(Bucket& bucket, uint32_t hash);
+  template <class Word>
+  int32_t Append(int length, Word word);
+  void Rehash();
 
   int length_;
   int32_t count_;
+  int64_t searches_;
+  bool gave_up_;
   std::vector<uint32_t> words_;
   std::vector<Bucket> buckets_;
 };
@@ -61,7 +69,7 @@ struct PatchSelection {
 
   std::vector<int32_t> image_of_row;
   int32_t images;
-  std::vector<Place> places;
+  std::vector<Place> places;  // None if patches seldom repeat; the images then follow in `parts`.
   // For each convolution, its patches' parts: cells for the first, and else the previous patches.
   std::vector<std::vector<int32_t>> parts;
   std::vector<float> cells;
@@ -75,6 +83,7 @@ class PatchIndex {
 
   // The side of a patch of this convolution, in parts.
   int span(size_t layer) const { return grids_[layer].span; }
+  int parts_of_patch(size_t layer) const { return levels_[layer + 1].length(); }
   // A cell is `cell_side` rows of so many values.
   int cell_row_size() const { return cell_side_ * images_.channels; }
   int cell_side() const { return cell_side_; }

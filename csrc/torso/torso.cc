@@ -144,7 +144,7 @@ void Torso::Backward(ThreadPool& pool, const Layers& sums) {
                                  width, of_images);
   }
   const Layers of_encoder(sums.begin(), sums.begin() + problem.windows.size() + 1);
-  encoder_.Backward(pool, RecordsOf(*batch_), of_images, of_encoder);
+  encoder_.Backward(pool, of_images, of_encoder);
 }
 
 }  // namespace ecppo::torso

@@ -135,6 +135,13 @@ def identity(width, depth):
     return [{"kernel": jnp.eye(width)[None], "bias": jnp.zeros((1, width))}] * depth
 
 
+def test_weights_of_another_dtype_take_plain_jax():
+    x = jnp.arange(6.0).reshape(2, 3)
+    halves = jax.tree.map(jnp.bfloat16, identity(3, 2))
+    outputs = apply(halves, Batch(PackedRows.create(x, 2), jnp.arange(2)), "relu")
+    np.testing.assert_array_equal(outputs[0], x)
+
+
 def test_tanh_is_accurate_from_tiny_to_huge_arguments():
     x = np.float32(np.geomspace(1e-20, 1e20, 4000) * np.resize([1, -1], 4000))[:, None]
     batch = Batch(PackedRows.create(x, len(x)), jnp.arange(len(x)))

@@ -35,7 +35,8 @@ CASES = {
     "one place, with all the rest": Case((3, 3, 1), 2, memory=17, layer_norm=True, copies=1),
     "bytes that the stride does not fill": Case((19, 17, 3), are_bytes=True, hidden=()),
     "three convolutions": Case((51, 48, 1), 3, layer_norm=True, density=0.004, steps=1),
-    "more sequences than a block": Case(None, 2, memory=32, steps=2, copies=401, hidden=()),
+    "enough sequences for helpers": Case(None, 2, memory=64, steps=2, copies=521, hidden=()),
+    "enough noise to end the search": Case((15, 14, 1), layer_norm=True, copies=6, hidden=()),
 }
 QUICK = list(CASES)[:2]
 

@@ -10,7 +10,8 @@
 // Seeds in turn have an encoder, a memory, and both.
 inline torso::Problem DrawTorso(Case& c, unsigned seed) {
   torso::Problem problem = {};
-  const int steps = c.UpTo(seed % 4 ? 7 : 40), copies = c.UpTo(9);
+  const bool is_noise = seed % 30 == 5;  // Enough of it to end the search for equal patches.
+  const int steps = is_noise ? 30 : c.UpTo(seed % 4 ? 7 : 40), copies = is_noise ? 9 : c.UpTo(9);
   const int others = seed % 3 == 1 ? c.UpTo(40) : c.UpTo(3) - 1;
   const int rows = problem.rows = steps * copies;
   problem.others = {c.Draw(rows * others, 1, seed % 2 ? 100 : 20), others};
@@ -23,7 +24,7 @@ inline torso::Problem DrawTorso(Case& c, unsigned seed) {
   if (seed % 3 != 1) {
     problem.windows.resize(c.UpTo(2));
     for (auto& [size, stride] : problem.windows) stride = c.UpTo(2), size = stride * c.UpTo(3);
-    int height = c.UpTo(3), width = c.UpTo(3), channels = c.UpTo(3);
+    int height = is_noise ? 3 : c.UpTo(3), width = is_noise ? 3 : c.UpTo(3), channels = c.UpTo(3);
     const int places = height * width;
     for (auto w = problem.windows.rbegin(); w != problem.windows.rend(); ++w) {
       for (int* side : {&height, &width})
@@ -156,6 +157,8 @@ inline void CheckTorso(unsigned seed) {
   torso.Start(problem);
   torso.Select(rows, copies, batch, features);
   torso.Forward(pool, batch, features);
+
+  CHECK(seed % 30 != 5 || batch.patches.places.empty());
 
   const Layers sums = DrawLike(c, problem.layers, 0), still = DrawLike(c, problem.layers, 0);
   const std::vector<Doubles> wanted = TorsoOracle{problem, still, 0}.Rows();

@@ -219,3 +219,25 @@ def test_each_example_resumes_evaluates_and_joins_a_study(kind, tmp_path, capsys
     [cell], run = ecppo.read_study(study), ecppo.resume(whole)
     np.testing.assert_allclose(cell.metrics["last_return"], run.metrics["last_return"], rtol=1e-4)
     assert main(["report", str(study)]) == 0
+
+
+class Blinking(Counter):
+    """Its observation is an image of bytes."""
+
+    def reset(self, key, params):
+        return jnp.full((4, 4), 200, jnp.uint8), jnp.int32(0)
+
+    def step(self, key, time, action, params):
+        image, _ = self.reset(key, params)
+        return image, time, 0.0, False, False, {"final_observation": image}
+
+
+@pytest.mark.slow
+def test_the_outputs_at_next_observations_read_bytes_as_the_networks_do():
+    def gap(minibatch, outputs):
+        later = outputs.at(minibatch.next_observations).values
+        return 0.0, {"gap": abs(later - outputs.values).max(), "size": abs(later).min()}
+
+    agent = ecppo.make(Blinking, agent="ppo", network="cnn", extra_loss=gap, **TINY)
+    _, metrics = agent.update(agent.init(jax.random.key(0)))
+    assert metrics["extra/gap"] < 1e-3 * metrics["extra/size"]

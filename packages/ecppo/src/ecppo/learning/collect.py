@@ -184,7 +184,9 @@ class Collector:
         features = Features.start(config, perceived, native=native)
         reached = None
         if reads_next_observations(config):
-            reached = create_store(seen, config.batch_size + config.num_envs, native=native)
+            # A torso reads bytes as bytes, which only the dense store keeps.
+            packed = native and model.torso is None
+            reached = create_store(seen, config.batch_size + config.num_envs, native=packed)
         outputs = model.policy_outputs(params, features.before(0), episodes.mask)
         actions = model.spaces.actions.sample(params.distribution, outputs, noise[0])
         for_torso = seen if model.torso else None

@@ -17,7 +17,7 @@ from ecppo.plugins import blame
 
 
 class Steps(NamedTuple):
-    """A minibatch as docs/extending.md describes it: B steps, for a critic of H heads."""
+    """A minibatch as docs/algorithms.md describes it: B steps, for a critic of H heads."""
 
     observations: Batch
     next_observations: Batch

@@ -87,7 +87,7 @@ class Perceptron:
         batch = batch if isinstance(batch, Batch) else Batch.of(jnp.asarray(batch))
         if (width := params[0]["kernel"].shape[1]) != batch.width:
             raise UsageError(f"the network takes {width} inputs, but is given {batch.width}.")
-        if batch.is_native:
+        if _suits_the_kernel(params, batch):
             outputs = kernel.apply(params, batch.ravel(), self.activation)
         else:
             inputs = batch.ravel().dense()
@@ -105,9 +105,13 @@ class Perceptron:
             The outputs, and for each parameter the mean over observations of its squared gradient
             of the sum of that observation's outputs.
         """
-        if batch.is_native:
+        if _suits_the_kernel(params, batch):
             return kernel.mean_squared_gradients(params, batch, self.activation)
         return _mean_squared_gradients(params, batch.dense(), self.activation)
+
+
+def _suits_the_kernel(layers: Layers, batch: Batch) -> bool:
+    return batch.is_native and all(leaf.dtype == jnp.float32 for leaf in jax.tree.leaves(layers))
 
 
 def _mean_squared_gradients(
