@@ -12,6 +12,14 @@
 namespace ecppo::update {
 namespace {
 
+const int32_t* Below(int64_t limit, const ffi::Buffer<ffi::S32>& numbers) {
+  const int32_t* first = numbers.typed_data();
+  ECPPO_NEED(numbers.element_count() > 0);
+  ECPPO_NEED(std::all_of(first, first + numbers.element_count(),
+                         [&](int32_t number) { return number >= 0 && number < limit; }));
+  return first;
+}
+
 // Reads one task.
 struct TaskReader {
   Task Read() {
@@ -87,8 +95,12 @@ struct TaskReader {
 
   ValueLoss ReadValueLoss(const Parameters& parameters) {
     const int members = parameters.network.members;
-    ECPPO_NEED(parameters.network.outputs() == 1 && !parameters.log_std);
     ValueLoss loss = {};
+    if (inputs.Has(prefix + "actions")) {
+      const auto actions = inputs.Get<ffi::S32>(prefix + "actions", {samples});
+      loss.actions = Below(parameters.network.outputs(), actions);
+    }
+    ECPPO_NEED((loss.actions || parameters.network.outputs() == 1) && !parameters.log_std);
     loss.old_values = inputs.Floats(prefix + "old_values", {samples, members});
     loss.advantages = inputs.Floats(prefix + "advantages", {samples, members});
     loss.clip = Rate("clip");
@@ -123,14 +135,6 @@ Adam ReadAdam(Inputs& inputs, Results& results) {
   adam.max_norm = *inputs.Floats("max_grad_norm");
   adam.count = results.Ints("adam_count");
   return adam;
-}
-
-const int32_t* Below(int64_t limit, const ffi::Buffer<ffi::S32>& numbers) {
-  const int32_t* first = numbers.typed_data();
-  ECPPO_NEED(numbers.element_count() > 0);
-  ECPPO_NEED(std::all_of(first, first + numbers.element_count(),
-                         [&](int32_t number) { return number >= 0 && number < limit; }));
-  return first;
 }
 
 RowStore ReadStore(Inputs& inputs, int64_t samples, int features) {

@@ -203,7 +203,10 @@ void AddValueLoss(const Task& task, const ValueLoss& loss, const Minibatch& mini
   const float per_sample = loss.weight / members / minibatch.rows.size();
   const Vector clip = kZero + loss.clip;
   Vector squares = {};
-  ForEachFour(minibatch, at.block, [&](const Four& four) {
+  ForEachFour(minibatch, at.block, [&](Four four) {
+    for (int lane = 0; lane < kLanes && loss.actions; ++lane) {
+      four.columns[lane] += loss.actions[four.rows[lane]] * kOutputStride;
+    }
     const Vector change =
         four.Output(at.outputs, 0) - four.OfRows(loss.old_values, members, at.member);
     const Vector wanted = four.OfRows(loss.advantages, members, at.member);

@@ -29,10 +29,11 @@ struct PolicyLoss {
   float phi_low, phi_high, phi_slope, phi_midpoint;
 };
 
-// Half the squared error of each member's one output from old value + advantage, with PPO's clip.
+// Half the squared error of each member's value from old value + advantage, with PPO's clip.
 struct ValueLoss {
   const float *old_values, *advantages;  // [samples, members]
   float clip, weight;
+  const int32_t* actions = nullptr;  // [samples]: which output is the value. Null if there is one.
 };
 
 struct Parameters {

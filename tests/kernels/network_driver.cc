@@ -266,6 +266,13 @@ std::deque<Floats> RunUpdate(unsigned seed) {
     c.widths.push_back(kWidthMultiple);
     problem.tasks.push_back(regression(1));
   }
+  std::vector<int32_t> actions(count);
+  if (!laplace && seed % 3 != 1) {  // Q-learning.
+    for (int32_t& action : actions) action = c.UpTo(outputs) - 1;
+    auto loss = std::get<update::ValueLoss>(problem.tasks[1].loss);
+    loss.actions = actions.data();
+    problem.tasks.push_back(task(loss, members, outputs, false));
+  }
   for (size_t n = 1; laplace && n < problem.tasks.size(); ++n) {
     Mlp sums = problem.tasks[n].parameters.network;
     sums.layers = DrawLike(c, sums.layers, 0);

@@ -155,7 +155,7 @@ def build(case):
 
     def data_of(params):
         batch, allowed = Batch.of(jnp.asarray(observations)), masks if case.masked else None
-        outputs = model.policy_outputs(params, batch, allowed)
+        outputs = model.policy_outputs(weights._replace(params=params), batch, allowed)
         actions = case.actions.sample(params.distribution, outputs, noise[0])
         log_probs, _ = case.actions.log_prob_and_entropy(params.distribution, outputs, actions)
         values = value.apply(params.critic, batch)[..., 0].T

@@ -12,6 +12,7 @@ from probes import TINY, TINY_BATCH, Counter
 
 import ecppo
 from ecppo.agents.ppo.agent import PolicyLoss, ValueLoss
+from ecppo.agents.pqn.agent import QLoss
 from ecppo.config.reading import make_config
 from ecppo.config.settings import FilledConfig
 from ecppo.critics.laplace import LaplaceCritic
@@ -85,6 +86,8 @@ CASES = [
     ({"critic": Frozen(3, 1.0, 0.1, 0.5, True, False)}, "update random", "after_step"),
     ({"critic": Linearised}, "network acting adam update shuffle random", "jax.jvp"),
     ({"critic": Linearised, "memory": "gru"}, "network acting adam update shuffle random", "jvp"),
+    ({"agent": "pqn"}, "", ""),
+    ({"agent": "pqn", "critic": "ensemble"}, "acting", "one network only"),
     ({"critic": Three}, "random", "the critic is not built in"),
     ({"agent": Variant}, "acting random", "the agent is not built in"),
     ({"env": Counter}, "random", "the env is not built in"),
@@ -147,8 +150,8 @@ def test_what_the_kernel_cannot_hold_takes_plain_jax(settings, op, reason, monke
 
 def test_the_kernel_knows_the_losses_as_they_are_written():
     """If this fails after a change to both a loss and the kernel, update the digest."""
-    digests = [fused.digest_of(object.__new__(kind)) for kind in (PolicyLoss, ValueLoss)]
-    assert digests == [fused._POLICY_LOSS, fused._VALUE_LOSS]
+    digests = [fused.digest_of(object.__new__(kind)) for kind in (PolicyLoss, ValueLoss, QLoss)]
+    assert digests == [fused._POLICY_LOSS, fused._VALUE_LOSS, fused._Q_LOSS]
 
 
 @pytest.mark.slow

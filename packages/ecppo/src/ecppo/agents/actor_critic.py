@@ -3,7 +3,7 @@
 import functools
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -61,6 +61,8 @@ class Keys(NamedTuple):
 
 
 class ActorCritic(Agent):
+    _unit_is_a_reward: ClassVar[bool] = False
+
     @abstractmethod
     def _improve(
         self, state: State, trajectory: Trajectory, budget: jax.Array
@@ -106,7 +108,7 @@ class ActorCritic(Agent):
         self, weights: Any, memory: Any, observations: jax.Array, mask: Any, key: jax.Array | None
     ) -> tuple[jax.Array, Any]:
         batch, memory = self._perceive(weights, memory, observations)
-        outputs = self._model.policy_outputs(weights.params, batch, mask)
+        outputs = self._model.policy_outputs(weights, batch, mask)
         actions = self.spaces.actions
         noise = jnp.zeros_like(outputs) if key is None else actions.noise(key, (len(outputs),))
         return actions.to_env(actions.sample(weights.params.distribution, outputs, noise)), memory
@@ -122,7 +124,7 @@ class ActorCritic(Agent):
         self, weights: Any, memory: Any, observations: jax.Array, mask: Any, actions: jax.Array
     ) -> jax.Array:
         batch, _ = self._perceive(weights, memory, observations)
-        outputs = self._model.policy_outputs(weights.params, batch, mask)
+        outputs = self._model.policy_outputs(weights, batch, mask)
         return self.spaces.actions.env_log_prob(weights.params.distribution, outputs, actions)
 
     @functools.cached_property
@@ -175,7 +177,9 @@ class ActorCritic(Agent):
             state = state._replace(learner=state.learner._replace(intrinsic_reward=own))
             metrics |= of_reward
         old_unit = state.weights.value_unit
-        state, rewards = scaled_rewards(self.config, state, trajectory, remaining)
+        state, rewards = scaled_rewards(
+            self.config, state, trajectory, remaining, by_rewards=self._unit_is_a_reward
+        )
         critic_state = model.critic.before_rollout(state.weights.critic_state, keys.critic)
         weights = state.weights._replace(critic_state=critic_state)
         values = trajectory.along(
@@ -225,7 +229,7 @@ class ActorCritic(Agent):
     def _make_plan(self) -> Plan:
         shapes = self._weight_shapes
         tasks = self._tasks(shapes, 1)
-        return make_plan(self.config, self._model, tasks, self._optimizer(1), shapes.params)
+        return make_plan(self.config, self._model, tasks, self._optimizer(1), shapes)
 
     def _bytes_needed(self) -> dict[str, int]:
         return footprint.bytes_needed(self.config, self._model, self._weight_shapes)

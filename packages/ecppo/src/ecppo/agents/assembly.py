@@ -34,14 +34,15 @@ def build_network(
         return FlaxNetwork(factory(outputs), spaces, outputs)
 
 
-def build_model(config: FilledConfig, parts: Parts, spaces: Spaces) -> Model:
+def build_model(config: FilledConfig, parts: Parts, spaces: Spaces, values: int = 1) -> Model:
+    """With so many `values` as the outputs of each head."""
     torso = _torso(config, spaces)
     features = spaces.features if torso is None else torso.outputs
     return Model(
         spaces=spaces,
         torso=torso,
         actor=build_network(config, parts, spaces, features, spaces.actions.size, last_gain=0.01),
-        value_network=build_network(config, parts, spaces, features, 1, last_gain=1.0),
+        value_network=build_network(config, parts, spaces, features, values, last_gain=1.0),
         critic=_critic(config, parts),
         normalize_observations=config.normalize_observations,
         keep_sparse=config.keep_sparse,

@@ -43,11 +43,13 @@ class PlainPolicy(NamedTuple):
     encoder: Encoder | None
     gru: Layer | None
     activation: str
-    actor: Stack
+    actor: Stack | None
+    """None if the heads value each action, and their mean chooses."""
     heads: list[Stack]
-    """Each head is the sum of that member's outputs over these stacks. Empty unless asked for."""
+    """Each head is the sum of that member's outputs over these stacks. Empty unless needed."""
     draws: list[Stack]
     """Likewise; empty if the draws are the heads."""
+    with_value: bool
 
 
 @dataclass(frozen=True)

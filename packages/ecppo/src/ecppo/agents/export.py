@@ -28,14 +28,16 @@ def as_plain_policy(
     inputs = (0 * ones, ones, np.inf * ones) if moments is None else moments.as_affine()
     shift, scale, limit = jax.tree.map(np.asarray, inputs)
     heads, draws = _critic(config, model.critic, weights) if with_value else ([], [])
-    actor = _stack(weights.params.actor, 1)
+    actor = None if weights.params.actor is None else _stack(weights.params.actor, 1)
     torso = jax.tree.map(np.asarray, weights.params.torso or {})
     convolutional = model.torso.encoder if model.torso else None
     shared = (
         _encoder(convolutional, torso["encoder"]) if convolutional else None,
         torso.get("memory"),
     )
-    return PlainPolicy(shift, scale, limit, *shared, config.activation, actor, heads, draws)
+    return PlainPolicy(
+        shift, scale, limit, *shared, config.activation, actor, heads, draws, with_value
+    )
 
 
 def _encoder(network: Convolutional, layers: Any) -> Encoder:

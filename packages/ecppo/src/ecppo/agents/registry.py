@@ -9,6 +9,7 @@ from ecppo.agents.base import Agent
 from ecppo.agents.contract import trace_contract
 from ecppo.agents.optimism.agent import Optimistic
 from ecppo.agents.ppo.agent import Ppo
+from ecppo.agents.pqn.agent import Pqn
 from ecppo.config.parts import Parts, is_own
 from ecppo.config.settings import FilledConfig
 from ecppo.core.spaces import Spaces
@@ -20,7 +21,8 @@ from ecppo.plugins import blame
 def build_agent(config: FilledConfig, parts: Parts, spaces: Spaces) -> Agent:
     """An agent that can act. It loads no kernel."""
     if not is_own(config, "agent"):
-        return (Ppo if config.optimism is None else Optimistic)(config, parts, spaces)
+        usual = Pqn if config.agent == "pqn" else Ppo
+        return (usual if config.optimism is None else Optimistic)(config, parts, spaces)
     kind = parts.get(config, "agent")
     if not (isinstance(kind, type) and issubclass(kind, Agent)):
         raise UsageError(f"agent must be a subclass of ecppo.Agent or ecppo.Ppo, not {kind!r}.")

@@ -11,6 +11,11 @@ MAX_METRIC_ROWS = 20_000_000
 MAX_OPTIMISER_STEPS = 2**20
 MAX_LAYERS = 100
 
+OF_A_POLICY_LOSS = (
+    *("clip", "entropy_weight", "final_entropy_weight", "value_weight", "target_kl"),
+    *("optimism", "extra_loss"),
+)
+
 _BUILT_IN = {
     "critic": ("point", "ensemble", "laplace"),
     "schedule": ("constant", "sigmoid"),
@@ -53,6 +58,7 @@ def check_combinations(config: Config) -> None:
             raise UsageError(f"{name} {value!r} is unknown. {remedy}")
     if config.optimism is not None and ":" in config.agent:
         raise UsageError(f"optimism needs a built-in agent, not {config.agent}; leave out either.")
+    _check_q_learning(config)
     if config.layer_norm and config.network not in (None, "cnn"):
         raise UsageError("layer_norm is for the built-in networks; put nn.LayerNorm in your own.")
     if config.memory is not None:
@@ -76,6 +82,27 @@ def check_limits(config: Config) -> None:
         )
     if len(config.hidden) > MAX_LAYERS:
         raise UsageError(f"hidden has {len(config.hidden)} layers, past the limit of {MAX_LAYERS}.")
+
+
+def _check_q_learning(config: Config) -> None:
+    changed = [name for name, field in SETTINGS.items() if getattr(config, name) != field.default]
+    if config.agent != "pqn":
+        if own := [
+            name for name in changed if SETTINGS[name].metadata["needs"] == ("agent", "pqn")
+        ]:
+            raise UsageError(f"{own[0]} needs agent pqn, not {config.agent}.")
+        return
+    unused = [name for name in changed if name in OF_A_POLICY_LOSS]
+    unused += ["value_clip"] * bool(config.value_clip) + ["schedule"] * (
+        config.schedule != "constant"
+    )
+    if unused:
+        raise UsageError(f"pqn has no use for {unused[0]}, which is PPO's; leave it out.")
+    if config.critic not in ("point", "ensemble"):
+        raise UsageError(f"pqn takes the critic point or ensemble, not {config.critic}.")
+    for name in ("double_q", "thompson"):
+        if name in changed and (config.critic != "ensemble" or config.ensemble_size < 2):
+            raise UsageError(f"{name} needs several heads; set critic to ensemble.")
 
 
 def _check_memory(config: Config) -> None:

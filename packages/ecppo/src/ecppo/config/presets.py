@@ -4,6 +4,7 @@ PPO's defaults in `settings.py` are the supplement's Table 1, and the budgets th
 """
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, cast
 
 from ecppo.config.settings import Config, FilledConfig
@@ -25,6 +26,24 @@ AGENTS: dict[str, dict[str, Any]] = {
         "normalize_observations": True,
         "keep_sparse": True,
     },
+    "pqn": {
+        "critic": "point",
+        "schedule": "constant",
+        "learning_rate": 0.0005,
+        "value_clip": False,
+    },
+}
+
+# Gallici et al.'s, for settings whose declared defaults are PPO's.
+_PQN = {
+    "num_envs": 128,
+    "rollout_steps": 32,
+    "minibatches": 32,
+    "epochs": 2,
+    "gae_lambda": 0.65,
+    "max_grad_norm": 10.0,
+    "layer_norm": True,
+    "hidden": (128, 128),
 }
 
 PAPER_BATCH_SIZE = 8192
@@ -62,6 +81,13 @@ _LIMIT_IS_THE_END = {
     "MetaMaze-misc",
     "PointRobot-misc",
 }
+
+
+def own_defaults(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the agent that differ from the declared ones."""
+    if settings.get("agent") != "pqn":
+        return {}
+    return _PQN | ({"hidden": ()} if settings.get("network") == "cnn" else {})
 
 
 def fill_in(config: Config) -> FilledConfig:

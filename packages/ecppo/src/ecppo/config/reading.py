@@ -10,7 +10,7 @@ import webencodings
 
 from ecppo.config.declaration import convert
 from ecppo.config.limits import check_combinations, check_limits
-from ecppo.config.presets import fill_in
+from ecppo.config.presets import fill_in, own_defaults
 from ecppo.config.settings import SETTINGS, Config, FilledConfig
 from ecppo.envs.make import vector_size
 from ecppo.envs.names import canonical_name
@@ -27,6 +27,7 @@ def make_config(settings: Mapping[str, Any], *, stored: bool = False) -> FilledC
             raise UsageError(f"unknown setting {name!r}. {suggest(name, SETTINGS)}")
     if settings.get("env") is None:
         raise UsageError("env is missing; name an environment, such as CartPole-v1.")
+    settings = own_defaults(settings) | dict(settings)
     config = Config(**{name: convert(name, SETTINGS[name].type, v) for name, v in settings.items()})
     if not stored:  # A stored name is canonical, and looking it up imports gymnax.
         config = dataclasses.replace(config, env=canonical_name(config.env))

@@ -28,7 +28,7 @@ Members = Annotated[Whole, Ge(1), Le(1000)]
 Width = Annotated[Whole, Ge(1), Le(2**14)]
 
 _SIGMOID, _ENSEMBLE = ("schedule", "sigmoid"), ("critic", "ensemble")
-_LAPLACE = ("critic", "laplace")
+_LAPLACE, _PQN = ("critic", "laplace"), ("agent", "pqn")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,8 +129,9 @@ class _Ppo:
     )
     scale_values: Switch | None = setting(
         None,
-        "Let the critic learn in units of the largest discounted return. Values are still reported "
-        "in the reward's units. On, except with value_clip, normalize_rewards or the paper preset.",
+        "Let the critic learn in units of the largest discounted return, or for pqn the largest "
+        "reward. Values are still reported in the reward's units. On, except with value_clip, "
+        "normalize_rewards or the paper preset.",
         was=False,
         shapes_policy=True,
     )
@@ -144,7 +145,9 @@ class _Ppo:
         True, "Lower the learning rate linearly to 0 over the budget, once per update."
     )
     gamma: Share = setting(0.99, "γ: the discount.", role="rate")
-    gae_lambda: Share = setting(0.95, "λ of generalised advantage estimation.", role="rate")
+    gae_lambda: Share = setting(
+        0.95, "λ of generalised advantage estimation, or of Q(λ).", role="rate"
+    )
     entropy_weight: NonNegative = setting(0.01, "The weight of the entropy bonus.", role="rate")
     final_entropy_weight: NonNegative | None = setting(
         None, "If set, the entropy weight moves linearly to this over the budget.", role="rate"
@@ -166,6 +169,24 @@ class _Ppo:
     rollout_steps: Count = setting(128, "Steps of each copy per update.")
     epochs: Count = setting(4, "Passes over each rollout.")
     minibatches: Count = setting(8, "Minibatches per pass; must divide the steps per update.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Pqn:
+    """PQN"""
+
+    final_epsilon: Share = setting(
+        0.05, "The chance of a random action, once ε has fallen.", role="rate", needs=_PQN
+    )
+    epsilon_span: Share = setting(
+        0.1, "The share of the budget over which ε falls from 1.", role="rate", needs=_PQN
+    )
+    double_q: Switch = setting(
+        False, "Back each head up at the action that the next head prefers.", needs=_PQN
+    )
+    thompson: Switch = setting(
+        False, "In training, each copy follows one head, and not their mean.", needs=_PQN
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -323,7 +344,9 @@ class _Watching:
 
 # Dataclasses gather fields from the last base to the first.
 @dataclass(frozen=True, kw_only=True)
-class Config(_Watching, _Additions, _Optimism, _Uncertainty, _Networks, _Ppo, _Environment, _Run):
+class Config(
+    _Watching, _Additions, _Optimism, _Uncertainty, _Networks, _Pqn, _Ppo, _Environment, _Run
+):
     """The settings of a run, as `Result.config` and `Policy.config` hold them.
 
     Each field is a keyword of `train`, a key of a TOML file and a flag. Its `metadata["help"]` says

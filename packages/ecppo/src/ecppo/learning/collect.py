@@ -15,7 +15,7 @@ from ecppo.envs.base import Environment, Step
 from ecppo.kernels.acting import Actor, act
 from ecppo.kernels.rows import Batch, Rows, create_store
 from ecppo.learning.episodes import Returns
-from ecppo.learning.model import Model, Params, observe, standardise
+from ecppo.learning.model import Model, Params, Weights, observe, standardise
 from ecppo.learning.plan import Plan
 from ecppo.learning.state import State
 from ecppo.learning.trajectory import Features, Trajectory
@@ -95,6 +95,8 @@ class Collector:
     model: Model
     plan: Plan
     note: Callable[[Step], Any] = lambda step: None
+    noise: Callable[[jax.Array, tuple[int, ...], jax.Array], jax.Array] | None = None
+    """From a key, leading axes and the updates done, to noise in place of the distribution's."""
 
     def collect(self, env: Environment, state: State, key: jax.Array) -> tuple[State, Trajectory]:
         """Play `rollout_steps` steps of every copy."""
@@ -106,7 +108,7 @@ class Collector:
 
         noise_key, env_key = jax.random.split(key)
         shape = self.config.rollout_steps, self.config.num_envs
-        noise = distribution.noise(noise_key, shape)
+        noise = self._noise(noise_key, shape, state)
         return self._play(state, move, jax.random.split(env_key, shape), noise)
 
     def replay(self, state: State, recording: Recording) -> tuple[State, Trajectory]:
@@ -141,8 +143,8 @@ class Collector:
         moments = _where(counted, moments, observe(moments, observations))
         inputs = standardise(self._moments_to_apply(start, moments), observations)
         features, memory = self.model.perceive(params, memory, inputs, native=self.native)
-        outputs = self.model.policy_outputs(params, Batch.of(features), mask)
-        noise = distribution.noise(key, (len(outputs),))
+        outputs = self.model.policy_outputs(start.weights, Batch.of(features), mask)
+        noise = self._noise(key, (len(outputs),), start)
         actions = distribution.sample(params.distribution, outputs, noise)
         log_probs, _ = distribution.log_prob_and_entropy(params.distribution, outputs, actions)
         return Chosen(actions, log_probs, moments, memory)
@@ -187,7 +189,7 @@ class Collector:
             # A torso reads bytes as bytes, which only the dense store keeps.
             packed = native and model.torso is None
             reached = create_store(seen, config.batch_size + config.num_envs, native=packed)
-        outputs = model.policy_outputs(params, features.before(0), episodes.mask)
+        outputs = model.policy_outputs(state.weights, features.before(0), episodes.mask)
         actions = model.spaces.actions.sample(params.distribution, outputs, noise[0])
         for_torso = seen if model.torso else None
         return _Response(moments, features, outputs, actions, memory, for_torso, reached)
@@ -201,7 +203,7 @@ class Collector:
         ends = done if step.idle is None else done | step.idle
         kept = None if before.memory is None else jnp.where(ends[:, None], 0.0, before.memory)
         if self.plan.native("acting"):
-            response = self._respond_in_one_call(start.weights.params, before, noise, time, step)
+            response = self._respond_in_one_call(start.weights, before, noise, time, step)
         else:
             response = self._respond(start, before, noise, time, step, kept)
         returns, outcome = now.episodes.returns.add(step)
@@ -241,18 +243,22 @@ class Collector:
         )
         # A step reads the store after writing it. Were the read first, XLA would copy the whole
         # store in each step of an environment whose observations ignore the actions.
-        outputs = model.policy_outputs(params, features.before(time + 1), step.mask)
+        outputs = model.policy_outputs(start.weights, features.before(time + 1), step.mask)
         own_noise = jax.lax.dynamic_index_in_dim(noise, time + 1, keepdims=False)
         actions = model.spaces.actions.sample(params.distribution, outputs, own_noise)
         for_torso = seen if model.torso else None
         return _Response(moments, features, outputs, actions, memory, for_torso, reached)
 
     def _respond_in_one_call(
-        self, params: Params, before: _Response, noise: jax.Array, time: jax.Array, step: Step
+        self, weights: Weights, before: _Response, noise: jax.Array, time: jax.Array, step: Step
     ) -> _Response:
         features, activation = before.features, self.config.activation
         actor = Actor(
-            params.actor, activation, self.model.spaces.actions, params.distribution, noise
+            self.model.acting_layers(weights),
+            activation,
+            self.model.spaces.actions,
+            weights.params.distribution,
+            noise,
         )
         finals = step.final_observation, step.truncated & ~step.terminated
         store, moments, outputs, actions = act(
@@ -269,6 +275,11 @@ class Collector:
     @property
     def native(self) -> bool:
         return self.plan.native("network")
+
+    def _noise(self, key: jax.Array, shape: tuple[int, ...], start: State) -> jax.Array:
+        if self.noise is None:
+            return self.model.spaces.actions.noise(key, shape)
+        return self.noise(key, shape, start.update)
 
     def _moments_to_apply(self, start: State, latest: Moments | None) -> Moments | None:
         """Held still, they leave equal observations equal, and the kernel computes those once."""

@@ -69,7 +69,7 @@ class Outputs:
             raise UsageError(f"outputs.at takes one axis of observations, not {features.shape}.")
         if model.torso is not None:
             features = Batch.of(model.torso.encode(weights.params.torso, features.as_stored()))
-        policy = model.policy_outputs(weights.params, features, mask)
+        policy = model.policy_outputs(weights, features, mask)
         distribution, params = model.spaces.actions, weights.params.distribution
         greedy = distribution.sample(params, policy, jnp.zeros_like(policy))
         _, entropies = distribution.log_prob_and_entropy(params, policy, greedy)

@@ -10,6 +10,7 @@ import functools
 import hashlib
 import inspect
 import textwrap
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -33,7 +34,7 @@ from ecppo.learning.trajectory import Trajectory
 from ecppo.networks.perceptron import Perceptron
 from ecppo.networks.torso import Torso
 
-_POLICY_LOSS, _VALUE_LOSS = "dfc037f456e4", "b233fce6ef6c"
+_POLICY_LOSS, _VALUE_LOSS, _Q_LOSS = "dfc037f456e4", "b233fce6ef6c", "8980935f4cd5"
 _POLICY_METRICS = (
     "policy_loss",
     "uncertainty",
@@ -48,7 +49,7 @@ def obstacle(tasks: Sequence[Task]) -> str | None:
     """Why the kernel cannot train these tasks with its Adam, if so."""
     for name, network, loss, critic in tasks:
         digest = digest_of(loss)
-        if digest not in (_POLICY_LOSS, _VALUE_LOSS):
+        if digest not in _INPUTS:
             return f"the update kernel does not know the {name} loss as it is written"
         if digest == _POLICY_LOSS and type(vars(loss)["schedule"]) is not SigmoidSchedule:
             return "the update kernel computes the sigmoid φ only"
@@ -152,7 +153,7 @@ def _for_the_kernel(
         for tree in trees
     )
     state = TaskState(parameters, mean, variance)
-    inputs = (_policy_inputs if is_policy else _value_inputs)(task.loss, trajectory, samples)
+    inputs = _INPUTS[digest_of(task.loss)](task.loss, trajectory, samples)
     if isinstance(critic, LaplaceCritic):
         kept = learning.critic_states[task.name]
         state = state._replace(
@@ -196,6 +197,19 @@ def _value_inputs(loss: Any, trajectory: Trajectory, samples: Samples) -> Named:
         "advantages": _rows(samples.advantages),
         "sample_weights": _rows(samples.value_weights),
     }
+
+
+def _q_inputs(loss: Any, trajectory: Trajectory, samples: Samples) -> Named:
+    unclipped = types.SimpleNamespace(clip=np.inf, weight=1.0)
+    actions = _rows(trajectory.actions, jnp.int32)
+    return _value_inputs(unclipped, trajectory, samples) | {"actions": actions}
+
+
+_INPUTS: dict[str | None, Callable[[Any, Trajectory, Samples], Named]] = {
+    _POLICY_LOSS: _policy_inputs,
+    _VALUE_LOSS: _value_inputs,
+    _Q_LOSS: _q_inputs,
+}
 
 
 def _rows(by_step: jax.Array | None, dtype: Any = jnp.float32) -> Any:

@@ -87,7 +87,7 @@ class Trainer:
             for name, network, _, critic in self.tasks
             if critic is not None and network is not None
         }
-        return Learning(params, optimizer_state, stepped), metrics
+        return Learning(params, optimizer_state, states | stepped), metrics
 
 
 def _until_kl_limit(

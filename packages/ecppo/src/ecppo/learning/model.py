@@ -107,8 +107,12 @@ class Model:
             return inputs, None
         return self.torso.step(params.torso, memory, inputs, native=native)
 
-    def policy_outputs(self, params: Params, batch: Batch, mask: jax.Array | None) -> jax.Array:
-        return masked(self.actor.apply(params.actor, batch)[0], mask)
+    def policy_outputs(self, weights: Weights, batch: Batch, mask: jax.Array | None) -> jax.Array:
+        return masked(self.actor.apply(weights.params.actor, batch)[0], mask)
+
+    def acting_layers(self, weights: Weights) -> Any:
+        """The parameters under which `actor` alone gives those outputs, or None."""
+        return weights.params.actor
 
     def values(self, weights: Weights, batch: Batch) -> Values:
         network, params, state = self.value_network, weights.params.critic, weights.critic_state

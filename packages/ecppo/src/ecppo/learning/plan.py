@@ -14,7 +14,7 @@ from ecppo.critics.check import runs_on_the_kernel
 from ecppo.kernels.backend import Choice, choose, has_kernel
 from ecppo.kernels.rows import PackedRows
 from ecppo.learning import fused
-from ecppo.learning.model import Model
+from ecppo.learning.model import Model, Weights
 from ecppo.learning.optimizers import Optimizer
 from ecppo.learning.tasks import Task
 from ecppo.learning.trajectory import Features
@@ -60,16 +60,20 @@ _NO_PLAN = Choice(False, "the agent is not built on ecppo.Ppo")
 
 
 def make_plan(
-    config: FilledConfig, model: Model, tasks: Sequence[Task], optimizer: Optimizer, params: Any
+    config: FilledConfig,
+    model: Model,
+    tasks: Sequence[Task],
+    optimizer: Optimizer,
+    weights: Weights,
 ) -> Plan:
-    """For the default device. It loads the kernels. `params` may be shapes.
+    """For the default device. It loads the kernels. `weights` may be shapes.
 
     Raises:
         UsageError: If the backend is "native", and the kernels do not load.
     """
     objective = _unless(choose("objective", config.backend), _objective_obstacle(tasks))
     network = _unless(choose("network", config.backend), _network_obstacle(config, model))
-    adam = _unless(network, _adam_obstacle(optimizer, params))
+    adam = _unless(network, _adam_obstacle(optimizer, weights.params))
     update = _unless(adam, fused.obstacle(tasks) if adam.native else None)
     if update.native:
         objective = Choice(True, "it is part of the update kernel")
@@ -78,7 +82,7 @@ def make_plan(
         {
             "objective": objective,
             "network": network,
-            "acting": _unless(network, _acting_obstacle(config, model)),
+            "acting": _unless(network, _acting_obstacle(config, model, weights)),
             "adam": adam,
             "update": update,
             "shuffle": network,
@@ -93,7 +97,12 @@ def _unless(choice: Choice, obstacle: str | None) -> Choice:
 
 def _objective_obstacle(tasks: Sequence[Task]) -> str | None:
     # Not isinstance: a subclass may compute another φ than the kernel's.
-    if any(type(getattr(task.loss, "schedule", None)) is SigmoidSchedule for task in tasks):
+    schedules = [
+        type(vars(task.loss)["schedule"]) for task in tasks if hasattr(task.loss, "schedule")
+    ]
+    if not schedules:
+        return "the agent has no clipped objective"
+    if SigmoidSchedule in schedules:
         return None
     return "the kernel computes the sigmoid φ only"
 
@@ -110,7 +119,9 @@ def _network_obstacle(config: FilledConfig, model: Model) -> str | None:
     return None
 
 
-def _acting_obstacle(config: FilledConfig, model: Model) -> str | None:
+def _acting_obstacle(config: FilledConfig, model: Model, weights: Weights) -> str | None:
+    if model.acting_layers(weights) is None:
+        return "the kernel acts by one network only"
     if model.torso is not None or reads_next_observations(config):
         return "a torso or a part of your own reads the standardised observations too"
     if config.normalize_observations and config.keep_sparse:

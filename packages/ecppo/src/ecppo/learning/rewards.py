@@ -17,9 +17,17 @@ from ecppo.learning.trajectory import Trajectory
 
 
 def scaled_rewards(
-    config: FilledConfig, state: State, trajectory: Trajectory, remaining: jax.Array
+    config: FilledConfig,
+    state: State,
+    trajectory: Trajectory,
+    remaining: jax.Array,
+    *,
+    by_rewards: bool = False,
 ) -> tuple[State, jax.Array]:
-    """The rewards in the critic's unit, with the share `remaining` of the budget left."""
+    """The rewards in the critic's unit, with the share `remaining` of the budget left.
+
+    The unit is the largest discounted return or, if `by_rewards`, the largest reward.
+    """
     if not (config.normalize_rewards or config.scale_values):
         return state, trajectory.rewards
 
@@ -36,7 +44,7 @@ def scaled_rewards(
     state, weights = state._replace(episodes=episodes), state.weights
     if config.normalize_rewards:
         return state, by_step
-    unit = grown_unit(weights.value_unit, by_step, remaining)
+    unit = grown_unit(weights.value_unit, trajectory.rewards if by_rewards else by_step, remaining)
     # A critic that does not learn could never catch up with a new unit.
     unit = jnp.where(config.learning_rate > 0, unit, weights.value_unit)
     state = state._replace(weights=weights._replace(value_unit=unit))

@@ -119,9 +119,9 @@ class Stepwise:
         return flat, self.agent.spaces.actions.to_env(chosen.actions), chosen
 
     def _learn(self, state: State, buffer: Buffer, budget: jax.Array) -> tuple[State, Metrics]:
-        # After the last step nothing has been reset yet, and no mask is known or needed.
+        # After the last step nothing has been reset yet, and its own mask stands in for the next.
         following = jnp.concatenate([buffer.observations[1:], buffer.finals[-1:]])
-        masks = jax.tree.map(lambda masks: jnp.roll(masks, -1, axis=0), buffer.masks)
+        masks = jax.tree.map(lambda masks: jnp.concatenate([masks[1:], masks[-1:]]), buffer.masks)
         ends = buffer.terminated, buffer.truncated
         steps = Step(following, buffer.rewards, *ends, buffer.finals, masks, None, {})
         moments = state.weights.observation_moments

@@ -19,7 +19,7 @@ _FLOAT, _INT64 = 1, 7
 
 
 def write_onnx(path: Path, policy: PlainPolicy, spaces: Spaces, late: np.ndarray | None) -> None:
-    """With values if `policy` has heads, and with familiarity if there are `late` uncertainties."""
+    """Any values come with familiarity if there are `late` uncertainties."""
     try:
         import onnx
     except ImportError:
@@ -33,7 +33,10 @@ def write_onnx(path: Path, policy: PlainPolicy, spaces: Spaces, late: np.ndarray
     if policy.gru is not None:
         memory = remember(graph, policy.gru, "memory", features, "next_memory")
         features = graph.add("Concat", features, memory, axis=1)
-    outputs = perceptron(graph, policy.actor, 0, policy.activation, features)
+    if policy.actor is None:
+        outputs = graph.add("Mean", *_members(graph, policy.heads, policy.activation, features))
+    else:
+        outputs = perceptron(graph, policy.actor, 0, policy.activation, features)
     if spaces.masked:
         shape: list[str | int] = ["batch", spaces.actions.size]
         inputs.append(helper.make_tensor_value_info("mask", onnx.TensorProto.BOOL, shape))
@@ -41,7 +44,7 @@ def write_onnx(path: Path, policy: PlainPolicy, spaces: Spaces, late: np.ndarray
     actions, kind, action_shape = _choose(graph, spaces.actions, outputs)
     graph.add("Reshape", actions, [-1, *action_shape], name="action")
     results = [helper.make_tensor_value_info("action", kind, ["batch", *action_shape])]
-    if policy.heads:
+    if policy.with_value:
         names = _estimate(graph, policy, features, late)
         results += [helper.make_tensor_value_info(name, _FLOAT, ["batch"]) for name in names]
     if policy.gru is not None:
@@ -85,19 +88,22 @@ def _standardise(graph: Graph, policy: PlainPolicy, features: str) -> str:
     return graph.add("Min", graph.add("Max", scaled, -policy.limit), policy.limit)
 
 
+def _members(graph: Graph, stacks: list[Stack], activation: str, features: str) -> list[str]:
+    return [
+        graph.add("Sum", *(perceptron(graph, stack, n, activation, features) for stack in stacks))
+        for n in range(len(stacks[0][0]["bias"]))
+    ]
+
+
 def _estimate(
     graph: Graph, policy: PlainPolicy, features: str, late: np.ndarray | None
 ) -> list[str]:
     """Adds the outputs about values, and gives their names."""
 
     def columns(stacks: list[Stack]) -> str:
-        members = [
-            graph.add(
-                "Sum",
-                *(perceptron(graph, stack, n, policy.activation, features) for stack in stacks),
-            )
-            for n in range(len(stacks[0][0]["bias"]))
-        ]
+        members = _members(graph, stacks, policy.activation, features)
+        if policy.actor is None:
+            members = [graph.add("ReduceMax", values, axes=[1]) for values in members]
         return graph.add("Concat", *members, axis=1)
 
     def mean(rows: str, name: str = "") -> str:

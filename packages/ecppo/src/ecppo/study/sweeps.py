@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ecppo.config.limits import OF_A_POLICY_LOSS
 from ecppo.config.parts import split_parts
 from ecppo.config.reading import gather, make_config
 from ecppo.config.settings import RATES, SETTINGS, Config
@@ -121,6 +122,8 @@ def _require_effective(config: Config, rates: Iterable[str]) -> None:
     for rate in rates:
         if rate.startswith("optimism_") and config.optimism is None:
             raise UsageError(f"{rate} has no effect without optimism; use the optimistic agent.")
+        if config.agent == "pqn" and rate in OF_A_POLICY_LOSS:
+            raise UsageError(f"{rate} has no effect with agent pqn; sweep another rate.")
         if needs := SETTINGS[rate].metadata["needs"]:
             setting, reader = needs
             if getattr(config, setting) != reader:

@@ -1,0 +1,170 @@
+"""PQN (Gallici et al., 2024): Q(λ) on fresh rollouts, without replay or a target network.
+
+With an ensemble, each head backs up its own values and has its own frozen prior, so the heads are
+draws from an epistemic Bellman operator.
+"""
+
+import dataclasses
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from ecppo.agents.actor_critic import ActorCritic, Keys
+from ecppo.agents.assembly import build_model
+from ecppo.agents.base import PlainPolicy
+from ecppo.agents.pqn.model import QModel
+from ecppo.core.advantages import generalised_advantages
+from ecppo.core.distributions import Categorical
+from ecppo.envs.base import Environment
+from ecppo.errors import UsageError
+from ecppo.learning.collect import Collector
+from ecppo.learning.model import Weights
+from ecppo.learning.rewards import usable
+from ecppo.learning.state import Metrics, State
+from ecppo.learning.tasks import Minibatch, Samples, Task, weighted
+from ecppo.learning.trajectory import Along, Trajectory
+
+# Noise of this size hides any difference between values, but leaves a barred action's at -inf.
+_DROWNING = 1e30
+
+
+class Pqn(ActorCritic):
+    # In units of a whole return, the gaps between actions would drown in Adam's steps.
+    _unit_is_a_reward = True
+
+    def update(self, env: Environment, state: State, budget: jax.Array) -> tuple[State, Metrics]:
+        state, trajectory = self._exploring(budget).collect(env, state, Keys.of(state).rollout)
+        return self._improve(state, trajectory, budget)
+
+    def _improve(
+        self, state: State, trajectory: Trajectory, budget: jax.Array
+    ) -> tuple[State, Metrics]:
+        remaining = jnp.maximum(1 - state.update / budget, 0)
+        state, trajectory, values, metrics = self._appraise(state, trajectory, remaining)
+        samples = self._targets(trajectory, values, state.episodes.mask)
+        taken = of_actions(values.before.heads, trajectory.actions[..., None])
+        spread = usable(state.weights.value_unit) * taken.std(axis=-1).ravel().mean()
+        metrics |= {"epsilon": self._epsilon(state.update, budget), "value_spread": spread}
+        state, loss_metrics = self._train(state, trajectory, samples, remaining)
+        return state, metrics | loss_metrics
+
+    def _targets(self, trajectory: Trajectory, values: Along, last_mask: Any) -> Samples:
+        """G = r + γ·((1 - λ)·V(s') + λ·G'), which is V(s) plus GAE on V, for V = max Q."""
+        config, masks = self.config, trajectory.masks
+        later_masks = None
+        if masks is not None:
+            # Environments give no mask for a final observation, so the one before stands in.
+            following = jnp.concatenate([masks[1:], last_mask[None]])
+            later_masks = jnp.where(trajectory.ends[..., None], masks, following)
+        before = greedy_values(values.before.heads, masks, double=config.double_q)
+        after = greedy_values(values.after.heads, later_masks, double=config.double_q)
+        returns = before + generalised_advantages(
+            trajectory.rewards[..., None],
+            before,
+            after,
+            trajectory.terminal[..., None],
+            trajectory.truncated[..., None],
+            config.gamma,
+            config.gae_lambda,
+        )
+        trained, heads = (of_actions(q, trajectory.actions[..., None]) for q in values.before[:2])
+        return Samples(old_values=trained, advantages=returns - heads)
+
+    def _tasks(self, weights: Weights, remaining: Any) -> list[Task]:
+        return [Task("critic", self._model.value_network, QLoss())]
+
+    def act(
+        self, weights: Any, memory: Any, observations: jax.Array, mask: Any, key: jax.Array | None
+    ) -> tuple[jax.Array, Any]:
+        batch, memory = self._perceive(weights, memory, observations)
+        values = self._model.policy_outputs(weights, batch, mask)
+        if key is not None:
+            values += epsilon_noise(key, values.shape, self.config.final_epsilon)
+        return self.spaces.actions.to_env(jnp.int32(values.argmax(axis=-1))), memory
+
+    def values(
+        self, weights: Weights, memory: Any, observations: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        heads = self._model.values(weights, self._perceive(weights, memory, observations)[0]).heads
+        draws = usable(weights.value_unit) * heads.max(axis=-2)
+        return draws.mean(axis=-1), draws
+
+    def log_prob(
+        self, weights: Any, memory: Any, observations: jax.Array, mask: Any, actions: jax.Array
+    ) -> jax.Array:
+        batch, _ = self._perceive(weights, memory, observations)
+        values, epsilon = (
+            self._model.policy_outputs(weights, batch, mask),
+            self.config.final_epsilon,
+        )
+        allowed = ~jnp.isneginf(values)
+        greedy = jax.nn.one_hot(values.argmax(axis=-1), values.shape[-1])
+        chances = (1 - epsilon) * greedy + epsilon * allowed / allowed.sum(axis=-1, keepdims=True)
+        return self.spaces.actions.env_log_prob({}, jnp.log(chances), actions)
+
+    @functools.cached_property
+    def _model(self) -> QModel:
+        if not isinstance(self.spaces.actions, Categorical):
+            raise UsageError(
+                "pqn needs one choice among discrete actions. For continuous actions or several "
+                "choices, use agent ppo or ensemble."
+            )
+        model = build_model(self.config, self._parts, self.spaces, self.spaces.actions.size)
+        return QModel(**vars(model) | {"actor": model.value_network})
+
+    @property
+    def _collector(self) -> Collector:
+        return self._exploring(self.config.updates)
+
+    def _exploring(self, budget: ArrayLike) -> Collector:
+        def noise(key: jax.Array, shape: tuple[int, ...], update: jax.Array) -> jax.Array:
+            size = self.spaces.actions.size
+            return epsilon_noise(key, (*shape, size), self._epsilon(update, budget))
+
+        model = dataclasses.replace(self._model, thompson=self.config.thompson)
+        return Collector(self.config, model, self._plan, noise=noise)
+
+    def _epsilon(self, update: jax.Array, budget: ArrayLike) -> jax.Array:
+        final, span = self.config.final_epsilon, self.config.epsilon_span * budget
+        return final + (1 - final) * jnp.where(update < span, 1 - update / span, 0.0)
+
+    def _plain_policy(self, weights: Weights, *, with_value: bool) -> PlainPolicy:
+        return super()._plain_policy(weights, with_value=True)._replace(with_value=with_value)
+
+
+@dataclass(frozen=True)
+class QLoss:
+    """Half of each head's squared error at the action that was taken."""
+
+    def __call__(self, outputs: jax.Array, minibatch: Minibatch) -> tuple[jax.Array, Metrics]:
+        samples, actions = minibatch.samples, minibatch.take(minibatch.trajectory.actions)
+        taken = jnp.sum(outputs * jax.nn.one_hot(actions, outputs.shape[-1]), axis=-1)
+        errors = (
+            weighted(taken, samples.value_weights) - (samples.old_values + samples.advantages).T
+        )
+        loss = 0.5 * jnp.mean(errors**2)
+        return loss, {"value_loss": loss}
+
+
+def epsilon_noise(key: jax.Array, shape: tuple[int, ...], epsilon: ArrayLike) -> jax.Array:
+    """Added to values [..., actions], it makes their argmax ε-greedy."""
+    uniform = jax.random.uniform(key, (*shape[:-1], shape[-1] + 1), jnp.float32)
+    return jnp.where(uniform[..., :1] < epsilon, _DROWNING * uniform[..., 1:], 0.0)
+
+
+def greedy_values(values: jax.Array, mask: Any, *, double: bool) -> jax.Array:
+    """Each head's value of the best action. If `double`, the next head says which that is."""
+    allowed = values if mask is None else jnp.where(mask[..., None], values, -jnp.inf)
+    if not double:
+        return allowed.max(axis=-2)
+    return of_actions(values, jnp.roll(allowed.argmax(axis=-2), -1, axis=-1))
+
+
+def of_actions(values: jax.Array, actions: jax.Array) -> jax.Array:
+    """Of values [..., actions, H], those of `actions` [..., H or 1]."""
+    chosen = actions[..., None, :] == jnp.arange(values.shape[-2])[:, None]
+    return jnp.sum(jnp.where(chosen, values, 0.0), axis=-2)

@@ -1,0 +1,40 @@
+"""A critic whose heads value every action, and which therefore needs no actor."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ecppo.critics.ensemble import EnsembleCritic
+from ecppo.kernels.rows import Batch
+from ecppo.learning.model import Model, Values, Weights, masked
+
+
+@dataclass(frozen=True)
+class QModel(Model):
+    """`value_network` has an output for each action, and `actor` is the same network."""
+
+    thompson: bool = False
+    """Whether the nth observation of a batch follows one head, the nth in turn, not their mean."""
+
+    def init(self, key: jax.Array) -> Weights:
+        weights = super().init(key)
+        return weights._replace(params=weights.params._replace(actor=None))
+
+    def values(self, weights: Weights, batch: Batch) -> Values:
+        """Of each action, as [B, actions, H]."""
+        trained = heads = self.value_network.apply(weights.params.critic, batch)
+        if isinstance(self.critic, EnsembleCritic):
+            heads += self.critic.prior_scale * self.value_network.apply(weights.critic_state, batch)
+        return Values(jnp.moveaxis(trained, 0, -1), jnp.moveaxis(heads, 0, -1), None)
+
+    def policy_outputs(self, weights: Weights, batch: Batch, mask: Any) -> jax.Array:
+        heads = self.values(weights, batch).heads
+        if not self.thompson:
+            return masked(heads.mean(axis=-1), mask)
+        rows = jnp.arange(len(heads))
+        return masked(heads[rows, :, rows % heads.shape[-1]], mask)
+
+    def acting_layers(self, weights: Weights) -> Any:
+        return None if isinstance(self.critic, EnsembleCritic) else weights.params.critic
