@@ -86,7 +86,7 @@ CASES = [
     ({"critic": Frozen(3, 1.0, 0.1, 0.5, True, False)}, "update random", "after_step"),
     ({"critic": Linearised}, "network acting adam update shuffle random", "jax.jvp"),
     ({"critic": Linearised, "memory": "gru"}, "network acting adam update shuffle random", "jvp"),
-    ({"agent": "pqn"}, "", ""),
+    ({"agent": "pqn", "keep_sparse": False}, "", ""),
     ({"agent": "pqn", "critic": "ensemble"}, "acting", "one network only"),
     ({"critic": Three}, "random", "the critic is not built in"),
     ({"agent": Variant}, "acting random", "the agent is not built in"),

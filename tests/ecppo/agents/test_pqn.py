@@ -45,7 +45,7 @@ def test_each_head_backs_up_its_own_values(double_q):
         values = np.float64(after[time, copy, allowed])
         later = values[values[:, (head + double_q) % 3].argmax(), head]
         if time < 8 and not ended[time, copy]:
-            later = 0.35 * later + 0.65 * expected[time + 1, copy, head]
+            later = 0.2 * later + 0.8 * expected[time + 1, copy, head]
         expected[time, copy, head] = rewards[time, copy] + 0.9 * later * ~terminated[time, copy]
     targets = samples.old_values + samples.advantages + priors[:-1, :, 2]
     np.testing.assert_allclose(targets, expected, atol=1e-5)

@@ -29,18 +29,20 @@ AGENTS: dict[str, dict[str, Any]] = {
     "pqn": {
         "critic": "point",
         "schedule": "constant",
-        "learning_rate": 0.0005,
+        "learning_rate": 0.0015,
         "value_clip": False,
+        "normalize_observations": True,
+        "keep_sparse": True,
     },
 }
 
-# Gallici et al.'s, for settings whose declared defaults are PPO's.
+# For settings whose declared defaults are PPO's.
 _PQN = {
     "num_envs": 128,
     "rollout_steps": 32,
-    "minibatches": 32,
+    "minibatches": 16,
     "epochs": 2,
-    "gae_lambda": 0.65,
+    "gae_lambda": 0.8,
     "max_grad_norm": 10.0,
     "layer_norm": True,
     "hidden": (128, 128),

@@ -95,14 +95,14 @@ class _Environment:
     )
     normalize_observations: Switch | None = setting(
         None,
-        "Standardise observations by their running mean and variance. Off, but for the optimistic "
-        "agent without cnn.",
+        "Standardise observations by their running mean and variance. Off, but for optimistic "
+        "and pqn without cnn.",
         shapes_policy=True,
     )
     keep_sparse: Switch | None = setting(
         None,
         "When standardising, leave alone the features that are always 0 or 1, and move the "
-        "statistics only between rollouts. On for the optimistic agent.",
+        "statistics only between rollouts. On for optimistic and pqn.",
         was=False,
         shapes_policy=True,
         needs=("normalize_observations", True),
@@ -137,7 +137,7 @@ class _Ppo:
     )
     learning_rate: NonNegative | None = setting(
         None,
-        "The optimiser's first step size: 0.005, but 0.003 for the optimistic agent.",
+        "The optimiser's first step size: 0.005, but 0.003 for optimistic and 0.0015 for pqn.",
         role="rate",
         was=0.005,
     )
@@ -176,7 +176,7 @@ class _Pqn:
     """PQN"""
 
     final_epsilon: Share = setting(
-        0.05, "The chance of a random action, once ε has fallen.", role="rate", needs=_PQN
+        0.005, "The chance of a random action, once ε has fallen.", role="rate", needs=_PQN
     )
     epsilon_span: Share = setting(
         0.1, "The share of the budget over which ε falls from 1.", role="rate", needs=_PQN
