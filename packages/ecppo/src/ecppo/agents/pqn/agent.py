@@ -114,7 +114,7 @@ class Pqn(ActorCritic):
                 "choices, use agent ppo or ensemble."
             )
         model = build_model(self.config, self._parts, self.spaces, self.spaces.actions.size)
-        return QModel(**vars(model) | {"actor": model.value_network})
+        return dataclasses.replace(QModel(**vars(model)), actor=model.value_network)
 
     @property
     def _collector(self) -> Collector:
