@@ -18,7 +18,7 @@ SHAPE = STATES, ACTIONS
 REWARD_NOISE = 0.5
 BIN_EDGES = np.array([0.05, 0.2, 0.4, 0.6, 0.8, 0.95])
 
-Sampler = Literal["posterior", "ebo", "double-ebo", "hmc", "double-hmc", "metropolis"]
+Sampler = Literal["bounded", "posterior", "ebo", "double-ebo", "hmc", "double-hmc", "metropolis"]
 
 
 def normal_rewards(rng: np.random.Generator, means: NDArray) -> NDArray:
@@ -115,7 +115,7 @@ def measure(world: World, rows: int, sampler: Sampler, rng: np.random.Generator)
     log, logging = simulate(world, rows, rng)
     policy = np.eye(ACTIONS)[rng.integers(ACTIONS, size=STATES)]
     question: dict[str, Any] = {"policy": policy, "start": list(log.states)}
-    options = question if sampler == "posterior" else {}
+    options = question if sampler in ("bounded", "posterior") else {}
     seed = int(rng.integers(2**31))
     found = fit(log, GAMMA, sampler, Settings(samples=1000), seed=seed, **options)
     truth = optimal_q(world.mdp)[:STATES]
@@ -149,8 +149,8 @@ def print_coverage(name: str, rows: str, results: list[dict[str, Any]]) -> None:
 
 def print_calibration(name: str, key: str, results: list[dict[str, Any]]) -> None:
     """In each bin of stated probabilities: their mean, and how often the event came true."""
-    if key in results[0]:
-        stated, happened = (np.ravel([result[key][part] for result in results]) for part in (0, 1))
+    if cases := [result[key] for result in results if key in result]:
+        stated, happened = (np.hstack([np.ravel(case[part]) for case in cases]) for part in (0, 1))
         bins = [np.digitize(stated, BIN_EDGES) == index for index in range(len(BIN_EDGES) + 1)]
         cells = (
             f"{100 * stated[at].mean():.0f} → {100 * happened[at].mean():.0f}" if at.any() else ""
@@ -161,7 +161,7 @@ def print_calibration(name: str, key: str, results: list[dict[str, Any]]) -> Non
 
 def main(
     logs: int = 400,
-    sampler: Sampler = "posterior",
+    sampler: Sampler = "bounded",
     groups: tuple[Literal["main", "harder"], ...] = ("main", "harder"),
     seed: int = 0,
 ) -> None:

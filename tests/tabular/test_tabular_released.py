@@ -1,4 +1,4 @@
-"""The files in released/ were written by version 0.1.0. The same commands still give them."""
+"""The files in released/ are from 0.1.0, and those in 0.2/ from 0.2.0. They still come back."""
 
 import csv
 import json
@@ -53,12 +53,22 @@ def test_the_new_default_gives_every_released_field_and_takes_the_old_defaults_f
     assert main(["fit", str(RELEASED / "log.csv"), "--gamma", "0.9", "--json", *flags]) == 0
     out, err = capsys.readouterr()
     found, released = json.loads(out), json.loads((RELEASED / "fit.json").read_text())
-    assert found["sampler"] == "posterior"
+    assert found["sampler"] == "bounded"
     assert "ignores thin and warmup" in err
     assert found["diagnostics"].keys() == released["diagnostics"].keys()
     for name, value in released.items():
         assert np.shape(found[name]) == np.shape(value)
         assert np.asarray(found[name]).dtype.kind == np.asarray(value).dtype.kind
+
+
+def test_the_sampler_posterior_writes_the_files_of_the_default_of_0_2(tmp_path):
+    log, policy, released = RELEASED / "log.csv", RELEASED / "0.2/policy.csv", RELEASED / "0.2"
+    command = ["fit", str(log), "--gamma", "0.9", "--policy", str(policy), "--sampler", "posterior"]
+    assert main([*command, "--out", str(tmp_path)]) == 0
+    folders = tmp_path, released
+    assert_holds(*(json.loads((folder / "fit.json").read_text()) for folder in folders))
+    for name in ("fit.csv", "value.csv"):
+        assert_holds(*(cells(folder / name) for folder in folders))
 
 
 @pytest.mark.parametrize("name", ["mdp.json", "mdp.npz"])

@@ -120,7 +120,9 @@ def test_sample_prints_json_and_warns_on_stderr(tmp_path, capsys):
     ("command", "message"),
     [
         ("fit absent.csv --gamma 0.9", "cannot read absent.csv"),
-        ("fit absent.csv --gamma 1", "gamma is 1.0"),
+        ("fit absent.csv --gamma 1.5", "gamma is 1.5"),
+        ("fit absent.csv --gamma 1 --sampler posterior", "gamma is 1.0"),
+        ("fit absent.csv --gamma 0.9 --features --sampler ebo", "not for features"),
         ("fit absent.csv --gamma nan", "gamma is nan"),
         ("fit absent.csv --gamma 0.9 --level 95", "level is 95"),
         ("fit absent.csv --gamma 0.9 --prior-std 0", "prior_std is 0"),

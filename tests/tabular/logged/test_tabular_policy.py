@@ -14,6 +14,7 @@ from ebo_tabular import Settings, fit, read_transitions
 from ebo_tabular.cli import main
 from ebo_theory import MDP, InputError, evaluate_policy, optimal_q
 
+MODELS = "bounded", "posterior"
 FEW = Settings(samples=500)
 TRUE = MDP([[[0.7, 0.3], [0.2, 0.8]], [[0.5, 0.5], [0.9, 0.1]]], [[0, 1], [2, -1]], 0.8)
 LOGGING = np.array([[0.8, 0.2], [0.3, 0.7]])
@@ -38,8 +39,9 @@ def value_of(policy):
     return (policy * evaluate_policy(TRUE, policy)).sum(axis=1)
 
 
-def test_intervals_hold_the_exact_values_of_the_policy_and_of_the_logging_one(long_log):
-    found = fit(long_log, 0.8, policy=POLICY, start={"a": 1, "b": 3}, level=0.999).policy
+@pytest.mark.parametrize("sampler", MODELS)
+def test_intervals_hold_the_exact_values_of_the_policy_and_of_the_logging_one(long_log, sampler):
+    found = fit(long_log, 0.8, sampler, policy=POLICY, start={"a": 1, "b": 3}, level=0.999).policy
     value, baseline = value_of(POLICY), value_of(LOGGING)
     for comparison, weights in ((found.by_state, np.eye(2)), (found.from_start, [0.25, 0.75])):
         for estimate, exact in zip(comparison, (value, baseline, value - baseline), strict=False):
@@ -49,15 +51,16 @@ def test_intervals_hold_the_exact_values_of_the_policy_and_of_the_logging_one(lo
     assert found.thin_pairs == ()
 
 
-def test_the_chance_of_beating_a_second_policy_is_that_of_a_difference_of_means():
+@pytest.mark.parametrize(("sampler", "margin"), [("bounded", 1.08), ("posterior", 1)])
+def test_the_chance_of_beating_a_second_policy_is_that_of_a_difference_of_means(sampler, margin):
     noise = np.tile([-1, 1], 500)
     rows = [
         ("s", a, mean + e, "", 1) for a, mean in (("x", 0.04), ("y", 0), ("z", 9)) for e in noise
     ]
-    found = fit(rows, 0.9, policy={"s": "x"}, baseline={"s": "y"}).policy
-    expected = stats.norm.cdf(0.04 / np.sqrt(2 / 1000))
+    found = fit(rows, 0.9, sampler, policy={"s": "x"}, baseline={"s": "y"}).policy
+    expected = stats.norm.cdf(0.04 / np.sqrt(2 / 1000) / margin)
     assert found.from_start.probability_better == pytest.approx(expected, abs=0.025)
-    same = fit(rows, 0.9, policy={"s": "x"}, baseline={"s": "x"}).policy.from_start
+    same = fit(rows, 0.9, sampler, policy={"s": "x"}, baseline={"s": "x"}).policy.from_start
     assert (same.probability_better, same.gain.upper) == (0, 0)
 
 
@@ -68,6 +71,7 @@ FORMS = {
     "dict": lambda: {"a": "y", "b": {"x": 0.75, "y": 0.25}},
     "series": lambda: pd.Series({"a": "y", "b": {"x": 0.75, "y": 0.25}}),
     "rows": lambda: [("a", "y", 1), ("b", "x", 0.75), ("b", "y", 0.25)],
+    "function": lambda: lambda state: {"a": "y", "b": {"x": 0.75, "y": 0.25}}[state],
     "rounded": lambda: {"a": {"y": 0.99}, "b\u200b": {"x": 0.7425, "y": 0.2475}},
 }
 
@@ -92,18 +96,20 @@ def test_the_start_is_where_episodes_begin_unless_the_rows_are_shuffled(long_log
     assert (found.start_rule, found.start.tolist()) == ("rows", [0.75, 0.25])
 
 
-def test_thin_pairs_are_those_that_the_policy_takes_by_their_share_of_its_steps():
+@pytest.mark.parametrize("sampler", MODELS)
+def test_thin_pairs_are_those_that_the_policy_takes_by_their_share_of_its_steps(sampler):
     rows = [("a", "x", 0, "b", 0), ("b", "x", 3, "", 1)] * 500 + [("a", "y", 1, "", 1)] * 2
     policy = {"a": "x", "b": {"x": 0.4, "y": 0.6}}
-    found = fit(rows, 0.5, settings=FEW, policy=policy, prior_mean=0, prior_std=1).policy
+    found = fit(rows, 0.5, sampler, FEW, policy=policy, prior_mean=0, prior_std=1).policy
     assert found.thin_pairs == (("b", "y", 0, pytest.approx(0.6 * 0.5 / 1.5, rel=1e-3)),)
 
 
 @pytest.mark.parametrize(
     "unavailable", [[("b", "x")], {"b": ["x"]}, np.array([[False, False], [True, False]])]
 )
-def test_a_ruled_out_action_adds_nothing_to_any_value(long_log, unavailable):
-    result = fit(long_log, 0.8, settings=FEW, unavailable=unavailable)
+@pytest.mark.parametrize("sampler", MODELS)
+def test_a_ruled_out_action_adds_nothing_to_any_value(long_log, unavailable, sampler):
+    result = fit(long_log, 0.8, sampler, settings=FEW, unavailable=unavailable)
     exact = optimal_q(MDP(TRUE.transitions, TRUE.rewards - [[0, 0], [1e6, 0]], 0.8))
     assert result.available.tolist() == [[True, True], [False, True]]
     assert_allclose(result.mean[result.available], exact[result.available], atol=0.2)
@@ -137,10 +143,10 @@ def test_states_beyond_the_log_are_named_and_states_never_left_need_no_action():
         ({"policy": POLICY, "baseline": "absent.csv"}, "cannot read absent.csv"),
         ({"policy": POLICY, "start": "c"}, "no state 'c'"),
         ({"policy": POLICY, "start": {"a": -1}}, "weight -1"),
-        ({"policy": POLICY, "sampler": "ebo"}, "needs the sampler posterior"),
+        ({"policy": POLICY, "sampler": "ebo"}, "needs the sampler bounded or posterior"),
         ({"baseline": POLICY}, "give a policy too"),
         ({"unavailable": {"b": ["x", "y"]}}, "every action of the state 'b'"),
-        ({"sampler": "bayes"}, "choose from posterior, ebo"),
+        ({"sampler": "bayes"}, "choose from bounded, posterior, ebo"),
     ],
 )
 def test_bad_input_is_named(options, message):

@@ -16,6 +16,7 @@ from ebo_tabular.logged.posterior.rewards import STRENGTHS, RewardPosterior
 from ebo_tabular.logged.posterior.tally import Tally
 from ebo_theory import MDP, InputError, gymnasium_mdp, optimal_q
 
+both_models = pytest.mark.parametrize("sampler", ["bounded", "posterior"])
 FEW = Settings(samples=500)
 # The pair (b, y) is never visited.
 ROWS = [("a", "x", 0, "b", 0), ("a", "x", 2, "b", 0), ("a", "y", 1, "", 1), ("b", "x", 3, "", 1)]
@@ -155,10 +156,11 @@ def forest_log(rows, rng):
     return Transitions(("0", "1", "2"), ("wait", "cut"), state, cut, reward, after)
 
 
-def test_intervals_close_on_the_forests_values(rng):
+@both_models
+def test_intervals_close_on_the_forests_values(rng, sampler):
     widths = []
     for rows in (3_000, 300_000):
-        result = fit(forest_log(rows, rng), 0.9, level=0.99)
+        result = fit(forest_log(rows, rng), 0.9, sampler, level=0.99)
         assert (result.lower[:, 0] < [26.244, 29.484, 33.484]).all()
         assert (result.upper[:, 0] > [26.244, 29.484, 33.484]).all()
         widths.append((result.upper - result.lower).max())
@@ -166,55 +168,61 @@ def test_intervals_close_on_the_forests_values(rng):
     assert result.probability_best.tolist() == [[1, 0]] * 3
 
 
-def test_a_given_prior_is_the_law_of_unvisited_pairs_and_reaches_earlier_states():
-    result = fit(ROWS * 200, 0.5, prior_mean=100, prior_std=3, level=0.8)
+@both_models
+def test_a_given_prior_is_the_law_of_unvisited_pairs_and_reaches_earlier_states(sampler):
+    result = fit(ROWS * 200, 0.5, sampler, prior_mean=100, prior_std=3, level=0.8)
     assert (result.prior_mean, result.prior_std) == (100, 3)
     interval = result.lower[1, 1], result.upper[1, 1]
     assert_allclose(interval, stats.norm.interval(0.8, 100, 3), atol=0.25)
     assert result.mean[0, 0] == pytest.approx(1 + 0.5 * 100, abs=0.2)
 
 
-def test_half_a_prior_is_completed_from_the_rows_targets():
+@both_models
+def test_half_a_prior_is_completed_from_the_rows_targets(sampler):
     # The targets are 2, 4, 1, 3 and 5.
-    assert fit(ROWS, 0.5, prior_std=7).prior_mean == pytest.approx(3)
-    result = fit(ROWS, 0.5, prior_mean=-9)
+    assert fit(ROWS, 0.5, sampler, prior_std=7).prior_mean == pytest.approx(3)
+    result = fit(ROWS, 0.5, sampler, prior_mean=-9)
     assert (result.prior_std, result.std[1, 1]) == pytest.approx([np.sqrt(2)] * 2, rel=0.05)
 
 
 @pytest.mark.parametrize("scale", [1e-90, 1e90])
-def test_the_units_of_reward_do_not_matter(scale):
+@both_models
+def test_the_units_of_reward_do_not_matter(scale, sampler):
     scaled = [(s, a, scale * reward, after, done) for s, a, reward, after, done in ROWS]
-    plain, found = (fit(rows, 0.5, settings=FEW) for rows in (ROWS, scaled))
+    plain, found = (fit(rows, 0.5, sampler, FEW) for rows in (ROWS, scaled))
     assert_allclose(found.lower / scale, plain.lower, rtol=1e-4)
     assert_allclose(found.probability_best, plain.probability_best, atol=0.005)
 
 
-def test_the_seed_decides_the_result_and_the_threads_do_not(monkeypatch):
+@both_models
+def test_the_seed_decides_the_result_and_the_threads_do_not(monkeypatch, sampler):
     monkeypatch.setattr(solving, "_BATCH_ENTRIES", 1000)
     results, done = [], []
     for threads, seed in ((1, 1), (3, 1), (1, 2)):
         monkeypatch.setattr(solving, "_threads", lambda threads=threads: threads)
-        results.append(fit(ROWS, 0.5, settings=FEW, seed=seed, on_progress=done.append).upper)
+        results.append(fit(ROWS, 0.5, sampler, FEW, seed=seed, on_progress=done.append).upper)
     assert_array_equal(results[0], results[1])
     assert (results[0] != results[2]).all()
     assert sum(done) == 3 * 500
 
 
-def test_too_few_draws_warn_and_too_many_are_refused():
+@both_models
+def test_too_few_draws_warn_and_too_many_are_refused(sampler):
     with pytest.warns(MixingWarning, match="40 draws are too few"):
-        assert not fit(ROWS, 0.5, settings=Settings(samples=40)).diagnostics.mixed
+        assert not fit(ROWS, 0.5, sampler, Settings(samples=40)).diagnostics.mixed
     wide = read_transitions([(n, 0, 0, n) for n in range(100)])
     with pytest.raises(InputError, match="lower samples to 1,000,000"):
-        fit(wide, 0.5, settings=Settings(samples=10**7))
+        fit(wide, 0.5, sampler, Settings(samples=10**7))
 
 
 @pytest.mark.slow
-def test_a_log_of_taxi_gives_its_values(rng):
+@both_models
+def test_a_log_of_taxi_gives_its_values(rng, sampler):
     taxi = gymnasium_mdp("Taxi-v4", 0.99)
     state, action = np.tile(np.indices((500, 6)).reshape(2, -1), 20)
     after = taxi.transitions.argmax(axis=-1)[state, action]
     log = state, action, taxi.rewards[state, action], after, after == 500
-    result, truth = fit(log, 0.99, settings=Settings(samples=100)), optimal_q(taxi)[:500]
+    result, truth = fit(log, 0.99, sampler, Settings(samples=100)), optimal_q(taxi)[:500]
     assert np.median(abs(result.mean - truth)) < 0.1
     assert np.mean((result.lower <= truth) & (truth <= result.upper)) > 0.88
 

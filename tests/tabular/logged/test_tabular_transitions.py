@@ -159,8 +159,8 @@ def test_integers_written_as_floats_are_the_same_state(read):
         (CLEAN.encode("cp1252"), "line 3 is not UTF-8"),
         pytest.param(HEADER + "x" * 200_000, "line 2 has over", id="long line"),
         pytest.param(
-            HEADER + "".join(f"{n},a,0,0\n" for n in range(1100)),
-            "line 1002: 1,001 states",
+            HEADER + "".join(f"{n},a,0,0\n" for n in range(2100)),
+            "line 2002: the log passes the limit of 2,000 states.*--features",
             id="too many states",
         ),
     ],

@@ -13,7 +13,6 @@ import tyro
 from ebo_tabular.logged.evaluation import policy_columns
 from ebo_tabular.logged.fitting import FitSampler, check_fit_options, fit, fit_columns
 from ebo_tabular.logged.reading.numbers import DecimalMark
-from ebo_tabular.logged.reading.transitions import read_transitions
 from ebo_tabular.online.agents import AGENTS, AgentName
 from ebo_tabular.online.learning import learn
 from ebo_tabular.online.results import curve_columns, episode_columns
@@ -22,12 +21,13 @@ from ebo_tabular.output.progress import progress
 from ebo_tabular.samplers.diagnostics import MixingWarning
 from ebo_tabular.samplers.experiment import Experiment, run_experiment
 from ebo_tabular.samplers.sampling import sample
-from ebo_tabular.samplers.settings import DEFAULT_SETTINGS, SamplerName, Settings
+from ebo_tabular.samplers.settings import DEFAULT_SETTINGS, SAMPLERS, SamplerName, Settings
 from ebo_tabular.samplers.thompson import thompson_policy
 from ebo_theory import InputError, load_mdp
 
 _PAPER = Experiment()
 _NO_PREFIX = tyro.conf.arg(name="")
+_FILE_OR_COLUMN = tyro.conf.arg(metavar="FILE|COLUMN")
 
 
 def _sample(
@@ -64,10 +64,11 @@ def _fit(
     transitions: Annotated[Path, tyro.conf.arg(metavar="TRANSITIONS.csv")],
     /,
     gamma: float,
-    sampler: FitSampler = "posterior",
+    sampler: FitSampler = "bounded",
     level: float = 0.9,
-    policy: Path | None = None,
-    baseline: Path | None = None,
+    policy: Annotated[str | None, _FILE_OR_COLUMN] = None,
+    baseline: Annotated[str | None, _FILE_OR_COLUMN] = None,
+    features: bool = False,
     start: tuple[str, ...] = (),
     unavailable: Path | None = None,
     only_logged: bool = False,
@@ -83,19 +84,23 @@ def _fit(
     """Estimate optimal Q-values, or a policy's value, with intervals from logged transitions.
 
     Args:
-        transitions: A CSV with columns state, action, reward, next_state and optionally done.
-        gamma: The discount.
-        sampler: The default draws whole MDPs. The others' intervals are often too narrow.
+        transitions: A CSV with columns state, action, reward, next_state and optionally done. A
+            column episode or time can stand in for next_state.
+        gamma: The discount. It may be 1 if every episode ends. At 0 no next states are needed.
+        sampler: The default assumes least. The others' intervals can be confidently wrong.
         level: The probability with which each interval should hold the true value.
-        policy: A policy to evaluate: a CSV with columns state, action and optionally probability.
+        policy: A policy to evaluate: a CSV with columns state, action and optionally probability,
+            or a column of the log that holds its actions.
         baseline: A second such policy to compare it with. By default the one that wrote the log.
+        features: Share what is known between near states, whose numbers may be continuous.
         start: The states from which to value it. By default where the log's episodes begin.
         unavailable: A CSV with columns state and action: the pairs to rule out.
         only_logged: Rule out every action that the log never takes in a state.
-        prior_mean: Mean Q of pairs never visited. By default they resemble the visited ones.
+        prior_mean: Mean Q of pairs never visited. By default the visited ones bound it.
         prior_std: Its standard deviation.
         columns: The log's own names for the columns, in the order above or as in reward=profit.
-        decimal: The decimal mark of the rewards, if the file leaves it open.
+            A state may have several, as in state=stock,orders.
+        decimal: The decimal mark of the log's numbers, if the file leaves it open.
         seed: The same seed gives the same result.
         out: A folder in which to create fit.csv, fit.json, fit.png and, for a policy, value.csv.
         json: Print one JSON object in place of the tables.
@@ -103,10 +108,9 @@ def _fit(
     check_fit_options(gamma, sampler, settings, level, prior_mean, prior_std)
     if out is not None:
         records.check_folder(out, ["fit.csv", "fit.json", "fit.png"] + ["value.csv"] * bool(policy))
-    log = read_transitions(transitions, decimal=decimal, columns=columns)
-    with progress("Sampling", settings.samples if sampler == "posterior" else None) as advance:
+    with progress("Sampling", None if sampler in SAMPLERS else settings.samples) as advance:
         result = fit(
-            log,
+            transitions,
             gamma,
             sampler,
             settings,
@@ -120,6 +124,8 @@ def _fit(
             unavailable=unavailable,
             only_logged=only_logged,
             columns=columns,
+            decimal=decimal,
+            features=features,
             on_progress=advance,
         )
     if out is not None:

@@ -1,5 +1,6 @@
-"""The value of a given policy, from the posterior of a log."""
+"""The question of a given policy's value, and the form of its answer."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -7,8 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ebo_tabular.frames import FrameLibrary, to_frame
-from ebo_tabular.logged.posterior.models import Models
-from ebo_tabular.logged.posterior.solving import PolicySource
 from ebo_tabular.logged.reading.transitions import ENDED, Transitions
 
 # A pair with fewer rows is hardly covered.
@@ -20,12 +19,12 @@ StartRule = Literal["given", "episodes", "rows"]
 
 
 class Estimate(NamedTuple):
-    """A quantity's posterior. Each field is a number, or an array with one entry per state.
+    """A quantity and its uncertainty. Each field is a number, or an array with one entry per state.
 
     Attributes:
-        mean: The mean of the draws.
-        std: Their standard deviation.
-        lower: The lower end of their central interval.
+        mean: The estimate.
+        std: Its standard deviation.
+        lower: The lower end of its interval.
         upper: Its upper end.
     """
 
@@ -36,13 +35,14 @@ class Estimate(NamedTuple):
 
 
 class Comparison(NamedTuple):
-    """A policy beside its baseline, both valued in the same draws of the MDP.
+    """A policy beside its baseline, so that the errors which they share cancel in the gain.
 
     Attributes:
         value: The policy's discounted return.
         baseline: The baseline's.
         gain: The first minus the second.
-        probability_better: The share of draws in which the gain is above zero.
+        probability_better: The probability that the gain is above zero. Where that depends on
+            untried pairs, it is the one nearest to a half that their bounds allow.
     """
 
     value: Estimate
@@ -120,65 +120,99 @@ def comparison_columns(comparison: Comparison) -> dict[str, Any]:
     } | {"probability_better": comparison.probability_better}
 
 
-class Question(NamedTuple):
-    """The policies [S, A] to compare, and the start [S]. None leaves one to the log."""
-
-    policy: NDArray
-    baseline: NDArray | None
-    start: NDArray | None
-
-    def sources(self, visits: NDArray) -> list[PolicySource]:
-        def baseline(rng: np.random.Generator, size: int) -> NDArray:
-            if self.baseline is not None:
-                return self.baseline.T
-            # The logging policy is known only by its counts, so it is drawn like the MDP.
-            counts = np.where(visits.any(axis=1), visits.T, 1)
-            mass = rng.standard_gamma(counts, (size, *counts.shape))
-            return mass / mass.sum(axis=1, keepdims=True)
-
-        return [lambda rng, size: self.policy.T, baseline]
-
-    def answer(
-        self, values: NDArray, log: Transitions, visits: NDArray, mean: Models, level: float
-    ) -> PolicyValue:
-        """Summarise both policies' values [2, draw, S]."""
-        rule: StartRule
-        start, rule = _logged_start(log) if self.start is None else (self.start, "given")
-        occupancy = mean.occupancy(self.policy.T, start)
-        reliance = occupancy[:, None] * self.policy / occupancy.sum()
-        thin = [
-            ThinPair(log.states[s], log.actions[a], int(visits[s, a]), float(reliance[s, a]))
-            for s, a in np.argwhere((self.policy > 0) & (visits < ENOUGH_VISITS))
-        ]
-        return PolicyValue(
-            states=log.states,
-            from_start=_compare(values @ start, level),
-            by_state=_compare(values, level),
-            baseline="logging" if self.baseline is None else "given",
-            start=start,
-            start_rule=rule,
-            thin_pairs=tuple(sorted(thin, key=lambda pair: -pair.reliance)),
-        )
+class Start(NamedTuple):
+    shares: NDArray  # [S]
+    rule: StartRule
+    observed: int = 0  # the logged starts from which the shares were estimated, if they were
 
 
-def _logged_start(log: Transitions) -> tuple[NDArray, StartRule]:
+def logged_start(log: Transitions) -> Start:
     """An episode starts at the top, after an end, and where a row does not follow the last."""
+    if log.begins is not None and log.begins.any():
+        return _start_at(log.state[log.begins], "episodes", log)
     jumps = log.state[1:] != log.next_state[:-1]
     continuing = log.next_state[:-1] != ENDED
     in_order = 2 * (jumps & continuing).sum() <= continuing.sum()
     firsts = log.state[np.append(True, jumps)] if in_order else log.state
-    shares = np.bincount(firsts, minlength=len(log.states)) / len(firsts)
-    return shares, "episodes" if in_order else "rows"
+    return _start_at(firsts, "episodes" if in_order else "rows", log)
 
 
-def _compare(values: NDArray, level: float) -> Comparison:
+def _start_at(firsts: NDArray, rule: StartRule, log: Transitions) -> Start:
+    return Start(np.bincount(firsts, minlength=len(log.states)) / len(firsts), rule, len(firsts))
+
+
+class Question(NamedTuple):
+    """The policies [S, A] to compare, and from where. With no baseline, it is the logger."""
+
+    policy: NDArray
+    baseline: NDArray | None
+    start: Start
+
+    def completed(self, available: NDArray[np.bool_]) -> "Question":
+        """In a table, all actions of a state that the log never leaves are alike."""
+
+        def complete(policy: NDArray, allowed: NDArray) -> NDArray:
+            uniform = allowed / allowed.sum(axis=1, keepdims=True)
+            return np.where(policy.any(axis=1, keepdims=True), policy, uniform)
+
+        every = np.ones_like(available)
+        baseline = None if self.baseline is None else complete(self.baseline, every)
+        return Question(complete(self.policy, available), baseline, self.start)
+
+    @property
+    def compares_with_itself(self) -> bool:
+        return self.baseline is not None and np.allclose(self.policy, self.baseline, 0, 1e-12)
+
+    def answer(
+        self, states: tuple[str, ...], both: Comparison, thin: tuple[ThinPair, ...]
+    ) -> PolicyValue:
+        """From a comparison whose arrays hold first the start, and then each state."""
+
+        def part(at: int | slice) -> Comparison:
+            value, baseline, gain = (Estimate(*(x[at] for x in each)) for each in both[:3])
+            return Comparison(value, baseline, gain, both.probability_better[at])
+
+        return PolicyValue(
+            states=states,
+            from_start=part(0),
+            by_state=part(slice(1, None)),
+            baseline="logging" if self.baseline is None else "given",
+            start=self.start.shares,
+            start_rule=self.start.rule,
+            thin_pairs=thin,
+        )
+
+
+def thin_pairs(
+    states: Sequence[str],
+    actions: Sequence[str],
+    policy: NDArray,
+    occupancy: NDArray,
+    visits: NDArray,
+) -> tuple[ThinPair, ...]:
+    """`occupancy` has the shares of the policy's steps in each state."""
+    reliance = occupancy[:, None] * policy
+    thin = [
+        ThinPair(states[s], actions[a], int(visits[s, a]), float(reliance[s, a]))
+        for s, a in np.argwhere((policy > 0) & (visits < ENOUGH_VISITS))
+    ]
+    return tuple(sorted(thin, key=lambda pair: -pair.reliance))
+
+
+def least_sure(probabilities: Sequence[NDArray]) -> NDArray:
+    """The probability nearest to a half, within the range of those that the cases give."""
+    return np.clip(0.5, np.min(probabilities, axis=0), np.max(probabilities, axis=0))
+
+
+def compare_draws(values: NDArray, level: float) -> Comparison:
+    """From draws [2, draw, ...] of the policy's value and of the baseline's."""
     value, baseline = values
     gain = value - baseline
     gain[abs(gain) <= _TIE_TOLERANCE * abs(baseline)] = 0
-    estimates = _estimate(value, level), _estimate(baseline, level), _estimate(gain, level)
+    estimates = estimate_of(value, level), estimate_of(baseline, level), estimate_of(gain, level)
     return Comparison(*estimates, (gain > 0).mean(axis=0))
 
 
-def _estimate(draws: NDArray, level: float) -> Estimate:
+def estimate_of(draws: NDArray, level: float) -> Estimate:
     lower, upper = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)
     return Estimate(draws.mean(axis=0), draws.std(axis=0, ddof=1), lower, upper)

@@ -1,23 +1,36 @@
 """Q-values with intervals from logged transitions."""
 
+import os
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ebo_tabular.frames import FrameLibrary, to_frame
-from ebo_tabular.logged.evaluation import PolicyValue, Question
-from ebo_tabular.logged.reading.header import ColumnNames, given_names
+from ebo_tabular.logged.evaluation import PolicyValue, Question, Start, logged_start
+from ebo_tabular.logged.horizon import check_episodes_end
+from ebo_tabular.logged.limits import check_feature_size, check_table_size
+from ebo_tabular.logged.reading.layouts import ColumnNames, given_names
+from ebo_tabular.logged.reading.logs import read_log
+from ebo_tabular.logged.reading.numbers import DecimalMark
 from ebo_tabular.logged.reading.policies import read_available, read_policy, read_start
-from ebo_tabular.logged.reading.transitions import Transitions, read_transitions
-from ebo_tabular.logged.summaries import Request, by_noisy_backups, by_posterior
+from ebo_tabular.logged.reading.transitions import ENDED, Transitions
+from ebo_tabular.logged.summaries import (
+    Request,
+    by_bounds,
+    by_features,
+    by_noisy_backups,
+    by_posterior,
+)
 from ebo_tabular.samplers.diagnostics import Diagnostics
 from ebo_tabular.samplers.limits import MAX_MAGNITUDE, check_gamma, check_size
 from ebo_tabular.samplers.settings import (
     DEFAULT_SETTINGS,
+    SAMPLERS,
     SamplerName,
     Settings,
     check_between,
@@ -25,7 +38,7 @@ from ebo_tabular.samplers.settings import (
 )
 from ebo_theory import InputError
 
-FitSampler = Literal["posterior", SamplerName]
+FitSampler = Literal["bounded", "posterior", SamplerName]
 
 _TABLES = ("visits", "mean", "std", "lower", "upper", "probability_best")
 _CHAIN_SETTINGS = ("thin", "tolerance", "warmup", "leapfrog_steps", "plain")
@@ -35,12 +48,14 @@ _CHAIN_SETTINGS = ("thin", "tolerance", "warmup", "leapfrog_steps", "plain")
 class Fit:
     """The estimated optimal Q-values of a log. Every array is [S, A].
 
+    With `features` they are the Q-values of the given policy, for at most 1,000 of the states.
+
     Attributes:
         states: The labels of the rows.
         actions: The labels of the columns.
-        visits: How many rows of the log each pair has. With none, its values rest on the prior.
-        mean: The mean of the draws of Q.
-        std: Their standard deviation.
+        visits: How many rows of the log each pair has.
+        mean: The estimate of Q.
+        std: Its standard deviation.
         lower: The lower end of the interval that should hold the true Q with probability `level`.
         upper: Its upper end.
         probability_best: The share of draws in which the action is its state's best.
@@ -51,6 +66,11 @@ class Fit:
         prior_std: Its standard deviation.
         diagnostics: Whether the draws suffice.
         policy: The value of the policy that `fit` was given, or None.
+        verdict: One line that says what the log shows, or that it cannot tell. Only the default
+            sampler gives one.
+        to_collect: Where it cannot tell, up to 10 pairs of a state and an action whose rows would
+            help most, the first most of all.
+        features: Whether near states shared what is known of them.
     """
 
     states: tuple[str, ...]
@@ -68,6 +88,9 @@ class Fit:
     prior_std: float
     diagnostics: Diagnostics
     policy: PolicyValue | None = None
+    verdict: str | None = None
+    to_collect: tuple[tuple[str, str], ...] = ()
+    features: bool = False
 
     @property
     def available(self) -> NDArray[np.bool_]:
@@ -107,11 +130,14 @@ def check_fit_options(
     prior_mean: float | None,
     prior_std: float | None,
 ) -> None:
-    check_gamma(gamma)
     if sampler not in get_args(FitSampler):
         raise InputError(f"sampler is {sampler!r}; choose from {', '.join(get_args(FitSampler))}")
-    if sampler != "posterior":
+    if sampler in SAMPLERS:
         settings.check_for(sampler)
+    if not isinstance(gamma, Real) or gamma != 1:
+        check_gamma(gamma)
+    elif sampler != "bounded":
+        raise InputError(f"gamma is {gamma}, which only the default sampler takes; leave one out")
     check_between("level", level, 0, 1)
     if prior_mean is not None:
         check_between("prior_mean", prior_mean, -MAX_MAGNITUDE, MAX_MAGNITUDE)
@@ -122,7 +148,7 @@ def check_fit_options(
 def fit(
     log: Transitions | Any,
     gamma: float,
-    sampler: FitSampler = "posterior",
+    sampler: FitSampler = "bounded",
     settings: Settings = DEFAULT_SETTINGS,
     *,
     level: float = 0.9,
@@ -135,27 +161,34 @@ def fit(
     unavailable: Any = None,
     only_logged: bool = False,
     columns: ColumnNames | None = None,
+    decimal: DecimalMark | None = None,
+    features: bool = False,
+    samples: int | None = None,
     on_progress: Callable[[int], object] = lambda draws: None,
 ) -> Fit:
     """Estimate optimal Q-values, and optionally a policy's value, with intervals from a log.
 
     Args:
         log: A `Transitions`, or anything that `read_transitions` takes.
-        gamma: The discount, from 0 to 0.9999.
-        sampler: "posterior" draws whole MDPs and solves each. The five `SAMPLERS` add noise to
-            the backups of the empirical MDP instead; their intervals are often too narrow, and
-            they take none of the arguments from `policy` to `only_logged`.
+        gamma: The discount, from 0 to 0.9999, or 1 if every episode ends. At 0 the log needs no
+            next states.
+        sampler: "bounded" puts noise on the log's averages, and bounds the pairs that it never
+            tried. "posterior" takes all pairs to be alike, which is wrong if the logger prefers
+            good actions or states have structure. The five `SAMPLERS` are the paper's; their
+            intervals are often too narrow, and they take none of the arguments from `policy` to
+            `only_logged`.
         settings: The number of draws, and the options of the five samplers' chains.
         level: The probability with which each interval should hold the true value.
         prior_mean: With this or `prior_std`, a pair that was never visited has the Q-value
             N(prior_mean, prior_std²). The one left out is the mean or the spread of
-            `reward + γ·V(next_state)` over all rows. With neither, "posterior" takes such a pair
-            to be like the visited ones.
+            `reward + γ·V(next_state)` over all rows. With neither, it is left to the sampler.
         prior_std: See `prior_mean`.
         seed: The same seed gives the same result.
         policy: A policy to evaluate: a table with the columns state, action and optionally
             probability, in any form that a log may have; a dict from each state to an action, or
-            to a dict of probabilities; or an array [S, A] in the order of the log's labels.
+            to a dict of probabilities; or an array [S, A] in the order of the log's labels; a
+            function from the state's columns, by name, to such an action or dict; or the name of
+            a column of the log that holds the policy's action in each row.
         baseline: A policy to compare it with. By default the one that wrote the log.
         start: The states from which to value it: a label, a list of them, or a dict of weights.
             By default the first states of the log's episodes.
@@ -164,7 +197,11 @@ def fit(
         only_logged: Rule out every action that the log never takes in a state.
         columns: The log's own column names, as for `read_transitions`. The other tables may use
             them too.
-        on_progress: "posterior" calls it with the number of draws that it has just solved.
+        decimal: The log's decimal mark, as for `read_transitions`.
+        features: Share what is known between near states. Numbers in the state's columns may be
+            continuous, and other values are categories. It needs a policy, unless gamma is 0.
+        samples: The number of draws, in place of that in `settings`.
+        on_progress: Called with the number of draws just solved, except by the five `SAMPLERS`.
 
     Returns:
         The Q-values, and as `policy` the policy's value.
@@ -174,6 +211,7 @@ def fit(
 
     Warns:
         MixingWarning: If the draws are too few, or their chains have not mixed.
+        UserWarning: With `features`, if the policy leaves the logged region.
 
     Examples:
         >>> rows = [("s", "safe", 1, "s"), ("s", "risky", 0, "s"), ("s", "risky", 4, "s")]
@@ -183,46 +221,104 @@ def fit(
         >>> print(f"{result.policy.from_start.value.mean:.1f}")
         2.0
     """
+    if samples is not None:
+        settings = replace(settings, samples=samples)
     check_fit_options(gamma, sampler, settings, level, prior_mean, prior_std)
     check_seed(seed)
     extras = {"policy": policy, "unavailable": unavailable, "only_logged": only_logged or None}
     _check_extras(sampler, extras, {"baseline": baseline, "start": start})
+    if features:
+        _check_feature_options(sampler, prior_mean, prior_std, only_logged)
+    sources = {"policy": policy, "baseline": baseline}
     if not isinstance(log, Transitions):
-        log = read_transitions(log, columns=columns)
-    check_size(len(log.states), len(log.actions))
+        named = {role: str(x) for role, x in sources.items() if _may_name_a_column(x)}
+        log, found = read_log(log, decimal, columns, features, gamma, named)
+        if missing := [name for role, name in named.items() if role not in found]:
+            raise InputError(
+                f"cannot read {missing[0]}: it is neither a file nor a column of the log"
+            )
+        sources |= found
+    _check_log(log, gamma, sampler, features, has_policy=policy is not None)
+
     request = Request(log, gamma, settings, level, prior_mean, prior_std, seed)
-    if sampler == "posterior":
-        _warn_of_chain_settings(settings)
+    if sampler == "bounded" or sampler == "posterior":
+        _warn_of_chain_settings(sampler, settings)
         names = given_names(columns)
         available = read_available(unavailable, only_logged, log, names)
         question = None
         if policy is not None:
+            other = sources["baseline"]
             question = Question(
-                read_policy(policy, log, available, "policy", names),
-                None if baseline is None else read_policy(baseline, log, None, "baseline", names),
-                None if start is None else read_start(start, log),
+                read_policy(sources["policy"], log, available, "policy", names),
+                None if other is None else read_policy(other, log, None, "baseline", names),
+                logged_start(log) if start is None else Start(read_start(start, log), "given"),
             )
-        summary = by_posterior(request, available, question, on_progress)
+        way = by_features if features else by_bounds if sampler == "bounded" else by_posterior
+        summary = way(request, available, question, on_progress)
     else:
         summary = by_noisy_backups(request, sampler)
-    labels = log.states, log.actions
-    return Fit(*labels, gamma=gamma, level=level, sampler=sampler, **summary._asdict())
+    fields: dict[str, Any] = summary._asdict() | {
+        "actions": log.actions,
+        "features": bool(features),
+    }
+    return Fit(gamma=gamma, level=level, sampler=sampler, **fields)
 
 
-def _check_extras(sampler: str, of_posterior: dict[str, Any], of_policy: dict[str, Any]) -> None:
-    for name, value in of_posterior.items():
-        if value is not None and sampler != "posterior":
-            raise InputError(f"{name} needs the sampler posterior, not {sampler}; leave one out")
+def _may_name_a_column(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike) and not os.path.lexists(source)
+
+
+def _check_feature_options(
+    sampler: str, prior_mean: float | None, prior_std: float | None, only_logged: bool
+) -> None:
+    clashes = {
+        f"the sampler {sampler}": sampler != "bounded",
+        "prior_mean": prior_mean is not None,
+        "prior_std": prior_std is not None,
+        "only_logged": only_logged,
+    }
+    for name, is_given in clashes.items():
+        if is_given:
+            raise InputError(f"{name} is for tables, and not for features; leave one out")
+
+
+def _check_log(
+    log: Transitions, gamma: float, sampler: str, features: bool, has_policy: bool
+) -> None:
+    if features:
+        check_feature_size(log)
+        if not has_policy and gamma > 0 and (log.next_state != ENDED).any():
+            raise InputError(
+                "features value a given policy, unless gamma is 0; give a policy, as a function, "
+                "a table or a column of the log"
+            )
+    else:
+        check_table_size(log, lambda row: f"row {row}")
+    if sampler != "bounded":
+        try:
+            check_size(len(log.states), len(log.actions))
+        except InputError as error:
+            raise InputError(f"for {sampler}, {error}, or use the default sampler") from None
+    if gamma == 1:
+        check_episodes_end(log)
+
+
+def _check_extras(sampler: str, of_models: dict[str, Any], of_policy: dict[str, Any]) -> None:
+    for name, value in of_models.items():
+        if value is not None and sampler in SAMPLERS:
+            raise InputError(
+                f"{name} needs the sampler bounded or posterior, not {sampler}; leave one out"
+            )
     for name, value in of_policy.items():
-        if value is not None and of_posterior["policy"] is None:
+        if value is not None and of_models["policy"] is None:
             raise InputError(f"{name} belongs to a policy's evaluation; give a policy too")
 
 
-def _warn_of_chain_settings(settings: Settings) -> None:
+def _warn_of_chain_settings(sampler: str, settings: Settings) -> None:
     """No error, because calls that set them without naming a sampler must keep working."""
     if names := [name for name in _CHAIN_SETTINGS if getattr(settings, name)]:
         warnings.warn(
-            f"posterior makes independent draws, so it ignores {' and '.join(names)}. "
+            f"{sampler} makes independent draws, so it ignores {' and '.join(names)}. "
             "To run chains, name a sampler such as double-hmc.",
             stacklevel=3,
         )

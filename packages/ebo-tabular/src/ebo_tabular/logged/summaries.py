@@ -1,4 +1,4 @@
-"""The two ways from a log to a summary of its optimal Q-values."""
+"""The ways from a log to a summary of its Q-values."""
 
 import warnings
 from collections.abc import Callable
@@ -6,13 +6,25 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
+from ebo_tabular.logged.bounded.optimal import OptimalValues
+from ebo_tabular.logged.bounded.pairs import LoggedPairs
+from ebo_tabular.logged.bounded.values import evaluate
 from ebo_tabular.logged.empirical import empirical_model, row_targets, spread_of
-from ebo_tabular.logged.evaluation import PolicyValue, Question
+from ebo_tabular.logged.evaluation import (
+    PolicyValue,
+    Question,
+    compare_draws,
+    logged_start,
+    thin_pairs,
+)
+from ebo_tabular.logged.features.answer import MAX_LISTED_PAIRS, MAX_LISTED_STATES, answer
 from ebo_tabular.logged.posterior.mdps import Posterior
-from ebo_tabular.logged.posterior.solving import solve_draws
+from ebo_tabular.logged.posterior.solving import PolicySource, solve_draws
 from ebo_tabular.logged.posterior.tally import Tally
 from ebo_tabular.logged.reading.transitions import Transitions
+from ebo_tabular.logged.verdict import on_actions, on_policy
 from ebo_tabular.samplers.diagnostics import MIN_ESS, Diagnostics, MixingWarning
 from ebo_tabular.samplers.draws import SolvedMDPs
 from ebo_tabular.samplers.limits import check_run
@@ -22,7 +34,7 @@ from ebo_tabular.samplers.thompson import greedy_shares
 
 
 class Request(NamedTuple):
-    """The checked arguments of `fit` that both ways take."""
+    """The checked arguments of `fit` that every way takes."""
 
     log: Transitions
     gamma: float
@@ -34,8 +46,9 @@ class Request(NamedTuple):
 
 
 class Summary(NamedTuple):
-    """The fields of `Fit` that come from the draws."""
+    """The fields of `Fit` that depend on the way."""
 
+    states: tuple[str, ...]
     visits: NDArray
     mean: NDArray
     std: NDArray
@@ -46,6 +59,69 @@ class Summary(NamedTuple):
     prior_std: float
     diagnostics: Diagnostics
     policy: PolicyValue | None = None
+    verdict: str | None = None
+    to_collect: tuple[tuple[str, str], ...] = ()
+
+
+def by_bounds(
+    request: Request,
+    available: NDArray[np.bool_],
+    question: Question | None,
+    on_progress: Callable[[int], object],
+) -> Summary:
+    """Freeze noise on the log's averages, and bound the pairs that it never tried."""
+    log, gamma, settings, level, prior_mean, prior_std, seed = request
+    pairs, prior = LoggedPairs(log, gamma), None
+    check_run(settings, min(len(pairs.visits) + len(log.states), available.size))
+    # The systems are too small for BLAS to share well.
+    with threadpool_limits(1, user_api="blas"):
+        if prior_mean is not None and prior_std is not None:
+            prior = prior_mean, prior_std
+        elif prior_mean is not None or prior_std is not None:
+            targets = pairs.targets(OptimalValues(pairs, available, None, level, seed).values)
+            mean = float(targets.mean()) if prior_mean is None else prior_mean
+            prior = mean, prior_std or spread_of(targets)
+        optimal = OptimalValues(pairs, available, prior, level, seed)
+        q = optimal.summarise(settings.samples, on_progress)
+    visits, policy = pairs.table(pairs.visits), None
+    if question is None:
+        verdict = on_actions(log.states, log.actions, visits, q.std, q.probability_best, level)
+    else:
+        policy, doubts = evaluate(pairs, question.completed(available), level, prior)
+        verdict = on_policy(policy, log.actions, doubts)
+    if prior is None:
+        known = np.where(available, q.mean, -np.inf)
+        prior = _learned_prior(log, gamma, known, q.std, available & (visits == 0))
+    return Summary(log.states, visits, *q, *prior, _independent(settings.samples), policy, *verdict)
+
+
+def by_features(
+    request: Request,
+    available: NDArray[np.bool_],
+    question: Question | None,
+    on_progress: Callable[[int], object],
+) -> Summary:
+    """Freeze noise on the backups of a linear model. The Q-values are those of the policy."""
+    log, gamma, settings, level, _, _, seed = request
+    check_run(settings, min(available.size, MAX_LISTED_PAIRS) + 2 * MAX_LISTED_STATES)
+    # Where nothing follows a step, every policy has the optimal Q-values. The logger's is known.
+    asked = question or Question(_logged_shares(log), None, logged_start(log))
+    states, visits, q, best, policy, doubts = answer(
+        log, gamma, asked, available, level, settings.samples, seed, on_progress
+    )
+    if question is None:
+        verdict = on_actions(states, log.actions, visits, q.std, best, level)
+    else:
+        verdict = on_policy(policy, log.actions, doubts)
+    typical = float(np.nanmean(q.mean)), float(np.nanstd(q.mean))
+    diagnostics = _independent(settings.samples)
+    return Summary(states, visits, *q, best, *typical, diagnostics, question and policy, *verdict)
+
+
+def _logged_shares(log: Transitions) -> NDArray:
+    counts = np.zeros((len(log.states), len(log.actions)))
+    np.add.at(counts, (log.state, log.action), 1)
+    return counts / counts.sum(axis=1, keepdims=True).clip(1)
 
 
 def by_noisy_backups(request: Request, sampler: SamplerName) -> Summary:
@@ -57,7 +133,7 @@ def by_noisy_backups(request: Request, sampler: SamplerName) -> Summary:
     draws = samples.draws.reshape(-1, *model.visits.shape)
     lower, upper = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0)
     tables = model.visits, samples.mean, samples.std, lower, upper, greedy_shares(draws)
-    return Summary(*tables, model.prior_mean, model.prior_std, samples.diagnostics)
+    return Summary(log.states, *tables, model.prior_mean, model.prior_std, samples.diagnostics)
 
 
 def by_posterior(
@@ -77,7 +153,8 @@ def by_posterior(
     tally.add(log.state, log.action, log.reward, log.next_state)
     visits = tally.visits.reshape(tally.shape).T.astype(np.intp)
     posterior = Posterior(tally, gamma, prior)
-    policies = [] if question is None else question.sources(visits)
+    question = question and question.completed(available)
+    policies = [] if question is None else _policy_sources(question, visits)
     solved = solve_draws(posterior, available.T, policies, settings.samples, seed, on_progress)
 
     optimal = solved.optimal.swapaxes(1, 2)
@@ -93,8 +170,29 @@ def by_posterior(
     tables = mean, std, lower, upper
     for table in tables:
         table[~available] = np.nan
-    policy = question and question.answer(solved.values, log, visits, posterior.mean(), level)
-    return Summary(visits, *tables, best, *prior, _independent(settings.samples), policy)
+    policy = None
+    if question is not None:
+        start = question.start.shares
+        values = np.concatenate([(solved.values @ start)[..., None], solved.values], axis=-1)
+        occupancy = posterior.mean().occupancy(question.policy.T, start)
+        occupancy /= occupancy.sum()
+        thin = thin_pairs(log.states, log.actions, question.policy, occupancy, visits)
+        policy = question.answer(log.states, compare_draws(values, level), thin)
+    return Summary(
+        log.states, visits, *tables, best, *prior, _independent(settings.samples), policy
+    )
+
+
+def _policy_sources(question: Question, visits: NDArray) -> list[PolicySource]:
+    def baseline(rng: np.random.Generator, size: int) -> NDArray:
+        if question.baseline is not None:
+            return question.baseline.T
+        # The logging policy is known only by its counts, so it is drawn like the MDP.
+        counts = np.where(visits.any(axis=1), visits.T, 1)
+        mass = rng.standard_gamma(counts, (size, *counts.shape))
+        return mass / mass.sum(axis=1, keepdims=True)
+
+    return [lambda rng, size: question.policy.T, baseline]
 
 
 def _learned_prior(

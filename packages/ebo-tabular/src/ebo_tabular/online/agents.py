@@ -1,8 +1,8 @@
 """Each agent turns what it has seen into one Q-table, to act on for an episode.
 
 All share one prior: each pair has had one imagined visit, with a uniformly random outcome and a
-reward of 0. The prior of `fit` would not do here. It learns the rewards' scale from those seen, so
-an agent that has met only small rewards would never look for a large one.
+reward of 0. The models of `fit` would not do here. They learn the rewards' scale from those seen,
+so an agent that has met only small rewards would never look for a large one.
 """
 
 from collections.abc import Callable

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -16,8 +17,10 @@ from ebo_tabular.online.results import LEVEL, SUCCESSES, WINDOW, Learning
 from ebo_tabular.output.text import printable
 from ebo_tabular.samplers.draws import Samples
 from ebo_tabular.samplers.experiment import Measurement, mean_and_error
+from ebo_tabular.samplers.limits import MAX_PAIRS
 from ebo_tabular.samplers.thompson import ThompsonPolicy
 
+_PAIRS_ON_A_SCREEN = 40
 _MOST_THIN_PAIRS_SHOWN = 10
 _START_RULES = {
     "given": "as given",
@@ -60,37 +63,55 @@ def print_samples(sampler: str, samples: Samples, thompson: ThompsonPolicy) -> N
 
 
 def print_fit(fit: Fit) -> None:
+    if fit.verdict:
+        print(printable(fit.verdict), end="\n\n")
     digits = _format_for(fit.mean[fit.available], fit.std[fit.available])
+    shown = _states_to_show(fit)
+    never = "0" if fit.features else "never*"
     rows = (
         [
             fit.states[at[0]],
             fit.actions[at[1]],
-            f"{fit.visits[at]:,}" if fit.visits[at] else "never*",
+            f"{fit.visits[at]:,}" if fit.visits[at] else never,
             *(f"{table[at]:{digits}}" for table in (fit.mean, fit.lower, fit.upper)),
             f"{fit.probability_best[at]:.2f}",
         ]
-        for at in zip(*np.nonzero(fit.available), strict=True)
+        for at in zip(*np.nonzero(fit.available & shown[:, None]), strict=True)
     )
     _print_table(("state", "action"), ("visits", "mean Q", "lower", "upper", "P(best)"), rows)
-    print(f"{fit.visits.sum():,} transitions, gamma {fit.gamma:g}, {100 * fit.level:g}% intervals")
-    if fit.sampler == "posterior":
-        print(f"posterior: {fit.diagnostics.ess:,.0f} independent draws of the MDP")
-    else:
-        print(f"{fit.sampler}: {fit.diagnostics.describe()}")
-    if not fit.visits[fit.available].all():
+    source = f"{fit.visits.sum():,} transitions"
+    if fit.features:
+        source = "The policy's Q-values from features" if fit.policy else "Q-values from features"
+    print(f"{source}, gamma {fit.gamma:g}, {100 * fit.level:g}% intervals")
+    print(f"{fit.sampler}: {fit.diagnostics.describe()}")
+    if not shown.all():
+        print(f"These are {shown.sum():,} of the states; --out and --json have {len(shown):,}.")
+    if not fit.features and not fit.visits[fit.available].all():
+        basis = "other pairs or a given prior" if fit.sampler == "bounded" else "the prior"
         print(
-            "* Not in the log, so Q rests on the prior, with "
+            f"* Not in the log, so Q rests on {basis}, with "
             f"mean {fit.prior_mean:{digits}} and std {fit.prior_std:{digits}}."
         )
     if not fit.available.all():
         print(f"Pairs ruled out, and not shown: {(~fit.available).sum():,}")
-    if not fit.visits.any(axis=1).all():
+    if not fit.features and not fit.visits.any(axis=1).all():
         print("Some states are reached but never left. If they end an episode, add a done column.")
     if fit.policy is not None:
-        _print_policy(fit.policy, fit.level)
+        _print_policy(fit.policy, fit.level, shown)
+    if fit.verdict and fit.available[shown].sum() > _PAIRS_ON_A_SCREEN:
+        print(f"\n{printable(fit.verdict)}")
 
 
-def _print_policy(policy: PolicyValue, level: float) -> None:
+def _states_to_show(fit: Fit) -> NDArray[np.bool_]:
+    """All, or the most visited of a table that nobody would read."""
+    if not fit.features and fit.available.sum() <= MAX_PAIRS:
+        return np.ones(len(fit.states), bool)
+    busiest = np.argsort(-fit.visits.sum(axis=1), kind="stable")
+    fitting = (fit.available.sum(axis=1)[busiest].cumsum() <= _PAIRS_ON_A_SCREEN).sum()
+    return np.isin(np.arange(len(busiest)), busiest[: max(1, fitting)])
+
+
+def _print_policy(policy: PolicyValue, level: float, shown: NDArray[np.bool_]) -> None:
     by_state, overall = policy.by_state, policy.from_start
     digits = _format_for(by_state.value.mean, by_state.value.std)
     value = by_state.value
@@ -103,6 +124,7 @@ def _print_policy(policy: PolicyValue, level: float) -> None:
             f"{by_state.probability_better[at]:.2f}",
         ]
         for at, state in enumerate(policy.states)
+        if shown[at]
     )
     print("\nThe policy's value from each state\n")
     _print_table(("state",), ("start", "value", "lower", "upper", "baseline", "P(better)"), rows)

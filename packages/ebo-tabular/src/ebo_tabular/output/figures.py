@@ -106,10 +106,10 @@ def fit_figure(fit: Fit) -> Figure:
     chances.set(xlabel="probability of being best", xlim=(0, 1))
     if not visited.all():
         figure.legend(loc="outside lower center", ncols=2, frameon=False)
-    title = f"{fit.sampler}, γ = {fit.gamma:g}"
+    title = f"{'features' if fit.features else fit.sampler}, γ = {fit.gamma:g}"
     if len(pairs) < fit.available.sum():
         title += f"; {len(pairs)} of {fit.available.sum():,} pairs, from the most visited states"
-    fault = "too FEW draws" if fit.sampler == "posterior" else "the chains have NOT mixed"
+    fault = "the chains have NOT mixed" if fit.sampler in SAMPLERS else "too FEW draws"
     figure.suptitle(title if fit.diagnostics.mixed else f"{title}; {fault}")
     return figure
 

@@ -14,8 +14,8 @@ class MixingWarning(UserWarning):
 class Diagnostics:
     """How a run went. Fields that do not apply to it are None.
 
-    The draws of `fit`'s default sampler are independent, so their acceptance and R-hat are 1 by
-    construction, and their effective size is their number.
+    The draws of `fit`'s samplers "bounded" and "posterior" are independent, so their acceptance
+    and R-hat are 1 by construction, and their effective size is their number.
 
     Attributes:
         acceptance: Mean acceptance probability after warm-up.
@@ -44,6 +44,8 @@ class Diagnostics:
         """
         if self.r_hat is None:
             return "no noise, so every draw is Q*"
+        if self.warmup == 0 and self.acceptance is not None:
+            return f"{self.ess:,.0f} independent draws; R-hat and acceptance not applicable"
         effort = (
             f"{self.warmup:,} iterations"
             if self.acceptance is None

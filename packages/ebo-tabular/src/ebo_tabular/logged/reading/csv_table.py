@@ -2,11 +2,18 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import TextIO
 
-from ebo_tabular.logged.reading.header import Header, MissingColumns, Table, key
+from ebo_tabular.logged.reading.header import (
+    Header,
+    MissingColumns,
+    Table,
+    key,
+    locate,
+    split_names,
+)
 from ebo_theory import InputError
 
 MAX_LINES_ABOVE_HEADER = 50
@@ -14,7 +21,7 @@ MAX_LINE_LENGTH = 100_000
 _DELIMITERS = ",;\t|"
 
 
-def csv_table(text: TextIO, header: Header) -> Table:
+def csv_table(text: TextIO, headers: Sequence[Header]) -> Table:
     """The table below the first line that has the required columns. Blank rows are skipped."""
     lines = _lines(text)
     misses = []
@@ -22,14 +29,15 @@ def csv_table(text: TextIO, header: Header) -> Table:
         for delimiter in _DELIMITERS:
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
             try:
-                found = header.locate(cells, f"line {number}")
+                found = locate(headers, cells, f"line {number}")
             except MissingColumns as missing:
-                misses.append((len(missing.names), number, missing.names))
+                misses.append((len(missing.names), number, missing))
                 continue
             rows = _rows(lines, delimiter, list(map(key, cells)), list(found.values()), number)
-            return Table(list(found), rows, point_is_decimal=delimiter == ",")
-    _, closest_line, names = min(misses, default=(0, 1, list(header.required)))
-    raise header.complaint(f"line {closest_line}", names)
+            return Table(list(found), rows, delimiter == ",", *split_names(cells, found))
+    nothing = 0, 1, MissingColumns(list(headers[0].required))
+    _, closest_line, closest = min(misses, key=lambda miss: miss[:2], default=nothing)
+    raise closest.complaint(f"line {closest_line}", headers[0])
 
 
 def _lines(text: TextIO) -> Iterator[str]:

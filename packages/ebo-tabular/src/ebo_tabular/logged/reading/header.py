@@ -3,18 +3,20 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from ebo_theory import InputError
 
-ColumnNames: TypeAlias = Mapping[str, str] | Sequence[str]
-
-LOG_ROLES = ("state", "action", "reward", "next_state", "done")
 _NAMES = {
     # Under its other names, the end of an episode would be ignored without a word.
     "done": ("done", "terminated", "terminal", "is_terminal", "is_done", "dones"),
     "probability": ("probability", "prob", "p"),
+    "episode": ("episode", "episode_id", "trajectory", "trajectory_id"),
+    "time": ("time", "timestamp", "datetime", "date", "step", "timestep", "t"),
+    "truncated": ("truncated", "truncations", "timeout", "timeouts"),
 }
+# These count only if no column has a name above.
+_SECOND_NAMES = {"done": ("terminals", "terminations", "termination", "is_terminated")}
 # These count only if the header lacks a full name, since a column `d` may mean anything.
 _OTHER_NAMES = {
     "state": ("s", "states", "obs", "observation", "observations"),
@@ -24,7 +26,7 @@ _OTHER_NAMES = {
         *("sp", "s_next", "next_s", "s_prime", "next_states"),
         *("next_obs", "next_observation", "next_observations"),
     ),
-    "done": ("d", "terminals", "terminations"),
+    "done": ("d", *_SECOND_NAMES["done"]),
 }
 
 
@@ -34,11 +36,22 @@ class Table(NamedTuple):
     roles: list[str]
     rows: Iterator[tuple[str, list[Any]]]
     point_is_decimal: bool
+    names: list[str]  # of the columns that play the roles
+    unused: list[str]
 
 
 class MissingColumns(Exception):
     def __init__(self, names: list[str]) -> None:
         self.names = names
+
+    def complaint(self, place: str, header: "Header") -> InputError:
+        usual = (header.given[role] if ":" in role else role for role in header.required)
+        remedy = f"start the table with a header such as {','.join(usual)}"
+        if "reward" in header.required:
+            remedy += ", or name its own columns with --columns"
+        if all(key(name).startswith("next") for name in self.names):
+            remedy += ". A column episode or time can stand in for it, and gamma 0 needs none"
+        return InputError(f"{place} lacks the column {', '.join(self.names)}; {remedy}")
 
 
 def key(name: str) -> str:
@@ -54,18 +67,21 @@ def _letters(name: str) -> str:
 class Header:
     """The roles that a table must and may have, and the names that the user gave to some.
 
-    A `given` name must be there. One that is merely `known`, from the log, may be.
+    A `given` name must be there. One that is merely `known`, from the log, may be. So may a
+    `wanted` one, whose column can play a second role. A state of several columns has a role for
+    each, such as "state:stock".
     """
 
     required: tuple[str, ...]
     optional: tuple[str, ...] = ()
     given: Mapping[str, str] = field(default_factory=dict)
     known: Mapping[str, str] = field(default_factory=dict)
+    wanted: Mapping[str, str] = field(default_factory=dict)
 
     def locate(self, cells: Sequence[str], place: str) -> dict[str, int]:
         """Each role's position, or `MissingColumns`."""
         try:
-            return self._locate(cells, place, {})
+            return self._locate(cells, place, _SECOND_NAMES)
         except MissingColumns:
             known = {role: (name,) for role, name in self.known.items()}
             return self._locate(cells, place, _OTHER_NAMES | known)
@@ -83,53 +99,36 @@ class Header:
                 for names in (_NAMES.get(role, (role,)), others.get(role, ()))
             )
             found[role] = named.get(role, full or short)
+        found |= {role: _positions_of(name, cells) for role, name in self.wanted.items()}
         needed = dict.fromkeys((*self.required, *self.given))
         if missing := [self.given.get(role, role) for role in needed if not found[role]]:
             raise MissingColumns(missing)
         for role, positions in found.items():
             if len(positions) > 1:
                 both = " and ".join(cells[at].strip() for at in positions)
-                raise InputError(f"{place} has two {role} columns, {both}; keep one")
+                remedy = "keep one" + ", or name it with --columns" * ("reward" in self.required)
+                raise InputError(f"{place} has two {role} columns, {both}; {remedy}")
         return {role: positions[0] for role, positions in found.items() if positions}
 
-    def complaint(self, place: str, missing: Sequence[str]) -> InputError:
-        remedy = f"start the table with a header such as {','.join(self.required)}"
-        if "reward" in self.required:
-            remedy += ", or name its own columns with --columns"
-        return InputError(f"{place} lacks the column {', '.join(missing)}; {remedy}")
+
+def locate(headers: Sequence[Header], cells: Sequence[str], place: str) -> dict[str, int]:
+    """The positions under the first header that fits, or the `MissingColumns` of the closest."""
+    misses = []
+    for header in headers:
+        try:
+            return header.locate(cells, place)
+        except MissingColumns as missing:
+            misses.append(missing)
+    raise min(misses, key=lambda missing: len(missing.names))
+
+
+def split_names(cells: Sequence[str], found: Mapping[str, int]) -> tuple[list[str], list[str]]:
+    """The names of the columns that were found, and of the others."""
+    names = [cell.strip() for cell in cells]
+    unused = [name for at, name in enumerate(names) if at not in found.values()]
+    return [names[at] for at in found.values()], unused
 
 
 def _positions_of(name: str, cells: Sequence[str]) -> list[int]:
     exact = [at for at, cell in enumerate(cells) if cell.strip() == name]
     return exact or [at for at, cell in enumerate(cells) if key(cell) == key(name) != ""]
-
-
-def given_names(columns: ColumnNames | None) -> dict[str, str]:
-    """The user's name for each role: from a mapping, `role=name` texts, or names in order."""
-    if not columns:
-        return {}
-    if isinstance(columns, Mapping):
-        pairs = [(str(role), str(name)) for role, name in columns.items()]
-    else:
-        texts = [columns] if isinstance(columns, str) else [str(name) for name in columns]
-        texts = texts[0].split(",") if len(texts) == 1 else texts
-        if all("=" in text for text in texts):
-            pairs = [(text.partition("=")[0], text.partition("=")[2]) for text in texts]
-        elif len(texts) in (4, 5):
-            pairs = list(zip(LOG_ROLES, texts, strict=False))
-        else:
-            raise InputError(
-                f"columns is {texts}; give the names for state, action, reward, next_state and "
-                "optionally done in that order, or pairs such as reward=profit"
-            )
-    roles, names = {key(role): role for role in LOG_ROLES}, {}
-    for role, name in pairs:
-        if key(role) not in roles:
-            raise InputError(
-                f"columns maps {role!r} to {name!r}; put one of {', '.join(LOG_ROLES)} first, "
-                "and your name for it second"
-            )
-        names[roles[key(role)]] = name.strip()
-    if len(set(names.values())) < len(pairs):
-        raise InputError(f"columns is {columns!r}; give each role once, and its own column")
-    return names

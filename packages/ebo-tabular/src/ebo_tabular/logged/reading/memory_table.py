@@ -9,27 +9,28 @@ from typing import Any
 
 import numpy as np
 
-from ebo_tabular.logged.reading.header import Header, MissingColumns, Table
+from ebo_tabular.logged.reading.header import Header, MissingColumns, Table, locate, split_names
 from ebo_theory import InputError
 
 _NUMERIC_ROLES = ("reward", "probability")
 _MISSING_TYPES = ("NoneType", "NAType", "NaTType", "MaskedConstant")
 
 
-def memory_table(source: Any, header: Header) -> Table:
-    names, columns = _named_columns(source, header)
+def memory_table(source: Any, headers: Sequence[Header]) -> Table:
+    names, columns = _named_columns(source, headers)
+    texts = [str(name) for name in names]
     try:
-        found = header.locate([str(name) for name in names], "the header")
+        found = locate(headers, texts, "the header")
     except MissingColumns as missing:
-        raise header.complaint(f"the header {names[:12]}", missing.names) from None
+        raise missing.complaint(f"the header {names[:12]}", headers[0]) from None
     cells = {role: _as_list(columns[names[at]], role) for role, at in found.items()}
     lengths = {role: len(column) for role, column in cells.items()}
     if len(set(lengths.values())) > 1:
         raise InputError(f"the columns have the lengths {lengths}; give each one entry per row")
-    return Table(list(found), _rows(cells), point_is_decimal=True)
+    return Table(list(found), _rows(cells), True, *split_names(texts, found))
 
 
-def _named_columns(source: Any, header: Header) -> tuple[list[Any], Any]:
+def _named_columns(source: Any, headers: Sequence[Header]) -> tuple[list[Any], Any]:
     """The names of the columns, and something that gives a column for its name."""
     if hasattr(source, "collect") and not hasattr(source, "__len__"):
         source = source.collect()  # a lazy frame of polars
@@ -52,6 +53,11 @@ def _named_columns(source: Any, header: Header) -> tuple[list[Any], Any]:
     if all(isinstance(record, Mapping) for record in records):
         names = list(dict.fromkeys(name for record in records for name in record))
         return names, {name: [record.get(name) for record in records] for name in names}
+    # Only a bandit's log has a header of three roles.
+    short = [header for header in headers if header.required == ("state", "action", "reward")]
+    widths = len(source), len(_as_list(source[0], "row 0"))
+    is_short = widths[1] == 3 or (widths[0] == 3 and widths[1] not in (4, 5))
+    header = short[0] if short and is_short else headers[0]
     columns = _unnamed_columns(source, header)
     names = [header.given.get(role, role) for role in (*header.required, *header.optional)]
     return names[: len(columns)], dict(zip(names, columns, strict=False))
@@ -98,6 +104,8 @@ def _rows(columns: dict[str, list[Any]]) -> Iterator[tuple[str, list[Any]]]:
 
 
 def cell_text(cell: Any) -> str:
+    if type(cell) is int or (type(cell) is float and not math.isnan(cell)):
+        return str(cell)
     cell = _plain(cell)
     if type(cell).__name__ in _MISSING_TYPES or (isinstance(cell, float) and math.isnan(cell)):
         return ""

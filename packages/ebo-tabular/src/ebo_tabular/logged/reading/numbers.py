@@ -31,6 +31,10 @@ def decimal_mark(name: DecimalMark | None) -> str | None:
     return _MARKS[name]
 
 
+def is_number(text: str) -> bool:
+    return any(pattern.fullmatch(text.replace("\u2212", "-")) for pattern in _PATTERNS.values())
+
+
 class NumberColumn:
     """Reads one column of numbers, which must agree on their decimal mark.
 

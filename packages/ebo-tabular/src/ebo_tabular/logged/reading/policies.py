@@ -1,18 +1,23 @@
 """Policies, ruled-out actions and start states, read against the labels of a log."""
 
 import difflib
+import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ebo_tabular.logged.reading.header import Header
+from ebo_tabular.logged.reading.choices import Choice, PolicyColumn, action_shares, choices_of
+from ebo_tabular.logged.reading.header import Table
 from ebo_tabular.logged.reading.labels import Labels
+from ebo_tabular.logged.reading.layouts import GivenNames, pair_headers
 from ebo_tabular.logged.reading.memory_table import cell_text
 from ebo_tabular.logged.reading.numbers import NumberColumn
 from ebo_tabular.logged.reading.sources import open_table
+from ebo_tabular.logged.reading.states import StateIndex
 from ebo_tabular.logged.reading.transitions import Transitions
 from ebo_theory import InputError
 
@@ -25,24 +30,23 @@ def read_policy(
     log: Transitions,
     available: NDArray[np.bool_] | None,
     what: str,
-    names: Mapping[str, str],
+    names: GivenNames,
 ) -> NDArray[np.float64]:
-    """Action probabilities [S, A]. A state that the log never leaves needs none."""
+    """Action probabilities [S, A]. A state that the log never leaves may have none, all zeros."""
     shape = len(log.states), len(log.actions)
-    allowed = np.ones(shape, bool) if available is None else available
-    states, actions = Labels(log.states), Labels(log.actions)
-    header = Header(("state", "action"), ("probability",), known=names)
-    with open_table(_as_rows(source, log, what), header, what) as table:
-        shares = NumberColumn("probability", ".")
+    allowed = np.broadcast_to(True if available is None else available, shape)
+    actions, states = Labels(log.actions), StateIndex(log)
+    shares = NumberColumn("probability", ".")
+    with _open_choices(source, log, states, what, names) as (choices, has_shares):
         places: dict[tuple[int, int], str] = {}
-        for place, (state, action, *rest) in table.rows:
-            pair = states.index(state, "state", place), actions.index(action, "action", place)
+        for place, state, action, cell in choices:
+            pair = state, actions.index(action, "action", place)
             if pair in places:
                 raise InputError(
-                    f"{place} repeats {state!r}, {action!r} of {places[pair]}; keep one"
+                    f"{place} repeats {states.names[state]!r}, {action!r} of {places[pair]}; "
+                    "keep one"
                 )
             places[pair] = place
-            cell = rest[0] if rest else 1.0
             # A probability has no thousands, so a comma can only be its decimal mark.
             shares.append(cell.replace(",", ".") if isinstance(cell, str) else cell, place)
         policy, listed = np.zeros(shape), np.zeros(shape[0], bool)
@@ -56,11 +60,48 @@ def read_policy(
                     policy[s, a] = share
         unknown = states.names[shape[0] :]
         _check_listed(listed, unknown, log)
-        _check_sums(policy, listed, log, has_shares="probability" in table.roles)
+        _check_sums(policy, listed, log, has_shares)
     _warn_of_unknown(what, "states", unknown)
-    # Under the prior all actions of such a state are alike.
-    policy[~listed] = allowed[~listed]
-    return policy / policy.sum(axis=1, keepdims=True)
+    return policy / np.where(listed, policy.sum(axis=1), 1)[:, None]
+
+
+@contextmanager
+def _open_choices(
+    source: Any, log: Transitions, states: StateIndex, what: str, names: GivenNames
+) -> Iterator[tuple[Iterable[Choice], bool]]:
+    """The choices, and whether they come with probabilities."""
+    if (choices := _choices_by_index(source, log, what)) is not None:
+        try:
+            yield choices, True
+        except InputError as error:
+            raise InputError(f"{what}: {error}") from None
+        return
+    headers = pair_headers(log, names, ("probability",))
+    with open_table(_as_rows(source, log), headers, what) as table:
+        yield _table_choices(table, states), "probability" in table.roles
+
+
+def _choices_by_index(source: Any, log: Transitions, what: str) -> Iterable[Choice] | None:
+    """For the forms of a policy in which no state needs to be looked up."""
+    if isinstance(source, PolicyColumn):
+        return source.choices()
+    if callable(source):
+        return choices_of(source, log)
+    if not _is_array(source, log, what):
+        return None
+    return (
+        Choice(f"row {s}", s, log.actions[a], share if math.isfinite(share) else str(share))
+        for (s, a), share in zip(
+            np.argwhere(source).tolist(), source[source != 0].tolist(), strict=True
+        )
+    )
+
+
+def _table_choices(table: Table, states: StateIndex) -> Iterator[Choice]:
+    width = table.roles.index("action")
+    for place, cells in table.rows:
+        share = cells[-1] if "probability" in table.roles else 1.0
+        yield Choice(place, states.index(cells[:width], place), cells[width], share)
 
 
 def _check_action(name: str, index: int, allowed: NDArray, log: Transitions, place: str) -> None:
@@ -94,22 +135,22 @@ def _check_sums(policy: NDArray, listed: NDArray, log: Transitions, has_shares: 
 
 
 def read_available(
-    source: Any, only_logged: bool, log: Transitions, names: Mapping[str, str]
+    source: Any, only_logged: bool, log: Transitions, names: GivenNames
 ) -> NDArray[np.bool_]:
     """Which actions each state offers, [S, A], given the pairs that `source` rules out."""
     available = np.ones((len(log.states), len(log.actions)), bool)
     if only_logged:
         available[log.state] = False
         available[log.state, log.action] = True
-    if source is not None:
-        states, actions = Labels(log.states), Labels(log.actions)
-        rows = _as_rows(source, log, "unavailable")
-        header = Header(
-            ("state", "action"), ("probability",) if rows is not source else (), known=names
-        )
-        with open_table(rows, header, "unavailable") as table:
-            for place, (state, action, *_) in table.rows:
-                s, a = states.index(state, "state", place), actions.index(action, "action", place)
+    if _is_array(source, log, "unavailable"):
+        available &= source == 0
+    elif source is not None:
+        states, actions = StateIndex(log), Labels(log.actions)
+        rows = _as_rows(source, log)
+        headers = pair_headers(log, names, ("probability",) if rows is not source else ())
+        with open_table(rows, headers, "unavailable") as table:
+            for place, s, action, _ in _table_choices(table, states):
+                a = actions.index(action, "action", place)
                 if s < len(log.states) and a < len(log.actions):
                     available[s, a] = False
         _warn_of_unknown("unavailable", "states", states.names[len(log.states) :])
@@ -127,12 +168,12 @@ def read_start(start: Any, log: Transitions) -> NDArray[np.float64]:
     if isinstance(start, Mapping):
         weighted = list(start.items())
     else:
-        is_one = cell_text(start) in log.states or isinstance(start, str) or np.ndim(start) == 0
+        is_one = isinstance(start, str) or not isinstance(start, Iterable) or _is_state(start, log)
         weighted = [(label, 1) for label in ([start] if is_one else start)]
-    states, shares = Labels(log.states), np.zeros(len(log.states))
+    states, shares = StateIndex(log), np.zeros(len(log.states))
     for label, weight in weighted:
         text = cell_text(label)
-        if (index := states.index(text, "the state", "start")) >= len(log.states):
+        if (index := states.index([text], "start")) >= len(log.states):
             raise InputError(
                 f"start: the log has no state {text!r}; {_suggestion(text, log.states)}"
             )
@@ -144,26 +185,34 @@ def read_start(start: Any, log: Transitions) -> NDArray[np.float64]:
     return shares / shares.sum()
 
 
-def _as_rows(source: Any, log: Transitions, what: str) -> Any:
-    """Rows for a table [S, A] or a mapping from states; any other source as it is."""
-    if isinstance(source, np.ndarray) and source.dtype.kind in "biuf":
-        if source.shape != (shape := (len(log.states), len(log.actions))):
-            raise InputError(
-                f"{what} has shape {source.shape}; give a table of {shape} in the order of the "
-                "log's states and actions, or a dict from state to action"
-            )
-        return [(log.states[s], log.actions[a], source[s, a]) for s, a in np.argwhere(source)]
+def _is_state(start: Any, log: Transitions) -> bool:
+    """Whether a sequence is one state's columns, and not a list of states."""
+    if getattr(start, "shape", None) == () or cell_text(start) in log.states:
+        return True
+    several = len(log.state_columns or ()) > 1
+    return several and not any(cell_text(part).count(",") for part in start)
+
+
+def _is_array(source: Any, log: Transitions, what: str) -> bool:
+    if not isinstance(source, np.ndarray) or source.dtype.kind not in "biuf":
+        return False
+    if source.shape != (shape := (len(log.states), len(log.actions))):
+        raise InputError(
+            f"{what} has shape {source.shape}; give a table of {shape} in the order of the "
+            "log's states and actions, or a dict from state to action"
+        )
+    return True
+
+
+def _as_rows(source: Any, log: Transitions) -> Any:
+    """Rows for a mapping from states; any other source as it is."""
     if hasattr(source, "to_dict") and not hasattr(source, "columns"):
         source = source.to_dict()  # a pandas Series, indexed by state
     if not isinstance(source, Mapping) or {"state", "action"} <= source.keys():
         return source
-    rows: list[tuple] = []
-    for state, choice in source.items():
-        if not isinstance(choice, Mapping):
-            several = isinstance(choice, list | set)
-            choice = dict.fromkeys(choice, 1 / (len(choice) or 1)) if several else {choice: 1}
-        rows += [(state, action, share) for action, share in choice.items()]
-    return rows
+    if log.state_columns and log.state_columns.keys() <= source.keys():
+        return source
+    return [(state, *pair) for state, choice in source.items() for pair in action_shares(choice)]
 
 
 def _suggestion(name: str, known: Sequence[str]) -> str:

@@ -1,0 +1,198 @@
+"""A given policy's value: linear in the backups' errors, and bounded where pairs are untried.
+
+Arrays over *starts* have S + 1 entries: first the start distribution, and then each state.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import stats
+
+from ebo_tabular.logged.bounded.pairs import LoggedPairs, Noise, bounds
+from ebo_tabular.logged.evaluation import (
+    Comparison,
+    Estimate,
+    PolicyValue,
+    Question,
+    Start,
+    least_sure,
+    thin_pairs,
+)
+from ebo_tabular.logged.horizon import long_episode, trapped, value_range
+from ebo_tabular.logged.reading.transitions import ENDED
+from ebo_tabular.logged.verdict import Doubts
+
+_ROUNDING = 1e-9
+# With this chance of meeting an untried pair, an answer says that it rests on their bounds.
+_NOTABLE_REACH = 0.05
+
+
+class Case(NamedTuple):
+    """A policy's values [starts] if all untried pairs are worth one amount."""
+
+    values: NDArray
+    noise: Noise
+    variance: NDArray  # [S], of each state's backup
+
+
+class Evaluation:
+    """With `is_logger`, the policy is itself an estimate: the shares of the log's actions."""
+
+    def __init__(
+        self,
+        pairs: LoggedPairs,
+        policy: NDArray,
+        start: Start,
+        level: float,
+        prior: tuple[float, float] | None,
+        is_logger: bool = False,
+    ) -> None:
+        self._pairs, self._is_logger = pairs, is_logger
+        self.weights = policy[pairs.state, pairs.action]
+        self.untried = policy - pairs.table(self.weights)
+        if pairs.gamma == 1:
+            self._distrust_endless_loops(policy)
+        choice = pairs.by_state(self.weights)
+        inverse = np.linalg.inv(np.eye(len(policy)) - (choice @ pairs.successors).toarray())
+        # The discounted visits [starts, S] before the first untried pair.
+        self.visits = np.vstack([start.shares @ inverse, inverse]).clip(0)
+        self._known = self.visits @ (choice @ pairs.rewards)
+        self.reach = self.visits @ self.untried.sum(axis=1)
+        self.prior_std = 0.0 if prior is None else prior[1]
+        self.worth = self._worth(level) if prior is None else (prior[0], prior[0], prior[0])
+        self.low, self.centre, self.high = map(self._case, self.worth)
+
+    def _distrust_endless_loops(self, policy: NDArray) -> None:
+        """A loop that the log never saw end has no finite value, so its pairs count as untried."""
+        pairs, choice = self._pairs, self._pairs.by_state(self.weights)
+        exits = self.untried.any(axis=1) | (choice @ pairs.ends > 0)
+        stuck = trapped(choice @ pairs.successors, exits)
+        self.weights[stuck[pairs.state]] = 0
+        self.untried[stuck] = policy[stuck]
+
+    def _worth(self, level: float) -> tuple[float, float, float]:
+        """The lowest, a typical and the highest value of the untried pairs."""
+        pairs, log = self._pairs, self._pairs.log
+        known, rest = pairs.backup(self._known[1:]), 1 - pairs.successors @ self.reach[1:]
+        rest = np.maximum(rest, _ROUNDING)
+        # A tried pair's value, if the untried ones that follow it are worth the same as it is.
+        steps = long_episode(log, pairs.gamma)
+        values = np.clip(known / rest, *value_range(log, pairs.gamma, steps))
+        typical = float(np.average(values, weights=pairs.visits * rest))
+        spread = pairs.noise(self._known[1:] + self.reach[1:] * typical).spread
+        ends = [float(end) for end in bounds(values, values, spread, level)]
+        going_on = log.reward[log.next_state != ENDED]
+        if pairs.gamma and len(going_on) and (pairs.ends.any() or np.ptp(going_on) == 0):
+            # A skilled logger never shows the two ways to fail: to end at once, or to drag on.
+            ends += [0.0, going_on.mean() * steps]
+        return min(ends), typical, max(ends)
+
+    def _case(self, worth: float) -> Case:
+        pairs, values = self._pairs, self._known + self.reach * worth
+        noise = pairs.noise(values[1:])
+        terms = (self.weights * noise.std) ** 2
+        if self._is_logger:
+            advantages = pairs.backup(values[1:]) - values[1:][pairs.state]
+            terms += (self.weights * advantages) ** 2 / pairs.visits
+        of_untried = self.prior_std**2 * (self.untried**2).sum(axis=1)
+        return Case(values, noise, np.bincount(pairs.state, terms, len(of_untried)) + of_untried)
+
+    def estimate(self, start: Start, level: float) -> Estimate:
+        low, centre, high = (
+            _law(case.values, self.visits**2 @ case.variance, case.noise.degrees, start)
+            for case in (self.low, self.centre, self.high)
+        )
+        mean, std, lower, upper = _estimate(low, centre, high, level)
+        possible = *self._pairs.value_range, *self.worth
+        if not self.prior_std:
+            lower, upper = np.clip([lower, upper], min(possible), max(possible))
+        return Estimate(mean, std, lower, upper)
+
+
+class Law(NamedTuple):
+    """Student's t."""
+
+    mean: NDArray
+    scale: NDArray
+    degrees: float
+
+    def quantile(self, share: float) -> NDArray:
+        return self.mean + self.scale * stats.t.ppf(share, self.degrees)
+
+    def above_zero(self) -> NDArray:
+        return stats.t.cdf(self.mean / np.maximum(self.scale, 1e-150), self.degrees)
+
+
+def _law(values: NDArray, variance: NDArray, degrees: float, start: Start) -> Law:
+    variance = variance.clip(0)
+    if start.observed:
+        variance[0] += start.shares @ (values[1:] - values[0]) ** 2 / start.observed
+    return Law(values, np.sqrt(variance), degrees)
+
+
+def _estimate(low: Law, centre: Law, high: Law, level: float) -> Estimate:
+    lower = np.minimum(*(law.quantile((1 - level) / 2) for law in (low, centre)))
+    upper = np.maximum(*(law.quantile((1 + level) / 2) for law in (high, centre)))
+    # As if the value lay anywhere between its bounds.
+    std = np.hypot(centre.scale, (high.mean - low.mean) / np.sqrt(12))
+    return Estimate(centre.mean, std, lower, upper)
+
+
+def _gains(pairs: LoggedPairs, policy: Evaluation, base: Evaluation, start: Start) -> list[Law]:
+    """The gain's law in the worst, the typical and the best case."""
+    laws = []
+    for own, other in (
+        (policy.low, base.high),
+        (policy.centre, base.centre),
+        (policy.high, base.low),
+    ):
+        shared = pairs.correlation(own.noise, other.noise) * own.noise.std * other.noise.std
+        covariance = pairs.by_state(policy.weights * base.weights) @ shared
+        covariance += policy.prior_std**2 * (policy.untried * base.untried).sum(axis=1)
+        variance = policy.visits**2 @ own.variance + base.visits**2 @ other.variance
+        variance -= 2 * (policy.visits * base.visits) @ covariance
+        degrees = min(own.noise.degrees, other.noise.degrees)
+        gain = own.values - other.values
+        gain[abs(gain) <= _ROUNDING * abs(other.values)] = 0
+        laws.append(_law(gain, variance, degrees, start))
+    return laws
+
+
+def _doubts(pairs: LoggedPairs, policy: Evaluation, base: Evaluation, gain: Law) -> Doubts:
+    """About how much of the width of the gain's interval each pair accounts for."""
+    own, other = (side.visits[0, pairs.state] * side.weights for side in (policy, base))
+    variances = ((own - other) * policy.centre.noise.std) ** 2
+    doubts = pairs.table(4 * gain.scale[0] * variances / (variances.sum() or 1))
+    for side in policy, base:
+        width = side.worth[2] - side.worth[0] + 4 * side.prior_std
+        doubts += width * side.visits[0, :, None] * side.untried
+    side = max(policy, base, key=lambda side: side.reach[0])
+    if side.prior_std or side.reach[0] < _NOTABLE_REACH:
+        return Doubts(doubts)
+    low, _, high = side.worth
+    return Doubts(
+        doubts, f", if the pairs that the log never tried are worth {low:.3g} to {high:.3g}"
+    )
+
+
+def evaluate(
+    pairs: LoggedPairs, question: Question, level: float, prior: tuple[float, float] | None
+) -> tuple[PolicyValue, Doubts]:
+    log, start, visits = pairs.log, question.start, pairs.table(pairs.visits)
+    policy = Evaluation(pairs, question.policy, start, level, prior)
+    if question.baseline is None:
+        counts = np.where(visits.any(axis=1, keepdims=True), visits, 1)
+        logger = counts / counts.sum(axis=1, keepdims=True)
+        base = Evaluation(pairs, logger, start, level, prior, is_logger=True)
+    else:
+        base = Evaluation(pairs, question.baseline, start, level, prior)
+    low, centre, high = _gains(pairs, policy, base, start)
+    gain = _estimate(low, centre, high, level)
+    better = least_sure([law.above_zero() for law in (low, centre, high)])
+    if question.compares_with_itself:
+        gain, better = Estimate(*np.zeros((4, len(better)))), np.zeros(len(better))
+    both = Comparison(policy.estimate(start, level), base.estimate(start, level), gain, better)
+    occupancy = policy.visits[0] / policy.visits[0].sum()
+    thin = thin_pairs(log.states, log.actions, question.policy, occupancy, visits)
+    return question.answer(log.states, both, thin), _doubts(pairs, policy, base, centre)

@@ -1,0 +1,167 @@
+"""Draws of a policy's values, from several bases so that they include the features' own error."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ebo_tabular.logged.evaluation import Question, Start
+from ebo_tabular.logged.features.basis import WAVES, Basis, encode
+from ebo_tabular.logged.features.lstd import Block, Moments, Solution
+from ebo_tabular.logged.reading.states import columns_of, values_of
+from ebo_tabular.logged.reading.transitions import ENDED, Transitions
+
+# In standard deviations of the inputs, for a state and action of four of them.
+_LENGTHS = 1, 1.7, 2.8, 4.5
+_RIDGE, _PENALTY = 0.1, 3e-4
+# The constant and the inputs are all but free, so that the rewards' origin does not matter.
+_LINEAR_SHARE = 1e-4
+# The members share much of their error, so their differences count up to this many times more.
+_DISAGREEMENT = 3
+_BLOCK_ROWS = 512
+
+
+class Rows(NamedTuple):
+    """The rows of a log after which the policies are known."""
+
+    log: Transitions
+    kept: NDArray[np.intp]
+    gamma: float
+
+
+def _in_blocks(indices: NDArray) -> list[NDArray]:
+    return np.array_split(indices, -(-len(indices) // _BLOCK_ROWS))
+
+
+class Side:
+    """One policy in one basis. The logger needs no actions, as every row follows it."""
+
+    def __init__(self, rows: Rows, basis: Basis, policy: NDArray | None) -> None:
+        self._rows, self.basis, self._policy = rows, basis, policy
+        scale = np.full(self.features(np.zeros(1, int)).shape[1], _LINEAR_SHARE)
+        scale[-WAVES:] = 1
+        self.moments = Moments(self.blocks(), len(scale))
+        self.solutions = (
+            self.moments.least_residual(_RIDGE * scale, _PENALTY * scale),
+            self.moments.fixed_point(_RIDGE * scale),
+        )
+
+    def features(self, state: NDArray) -> NDArray:
+        """Of the states' values."""
+        policy = np.ones((len(state), 1)) if self._policy is None else self._policy[state]
+        return self.basis(state, policy)
+
+    def mean_features(self, shares: NDArray) -> NDArray:
+        parts = _in_blocks(np.flatnonzero(shares))
+        return np.sum([shares[part] @ self.features(part) for part in parts], axis=0)
+
+    def blocks(self) -> Iterator[Block]:
+        log = self._rows.log
+        for part in _in_blocks(self._rows.kept):
+            state, after = log.state[part], log.next_state[part]
+            if self._policy is None:
+                features = self.features(state)
+            else:
+                features = self.basis(state, np.eye(len(log.actions))[log.action[part]])
+            differences = self.features(after)
+            differences *= -self._rows.gamma * (after != ENDED)[:, None]
+            differences += features
+            yield Block(features, differences, log.reward[part])
+
+    def map_features(self, function: Callable[[NDArray], NDArray], states: NDArray) -> NDArray:
+        return np.concatenate([function(self.features(part)) for part in _in_blocks(states)])
+
+    def values(self, states: NDArray, way: int) -> NDArray:
+        return self.map_features(lambda features: features @ self.solutions[way].weights, states)
+
+    def q_values(self, states: NDArray, weights: NDArray) -> NDArray:
+        """[draw, state, A], for weights [draw, d]."""
+        each_action = np.eye(len(self._rows.log.actions))[:, None].repeat(len(states), axis=1)
+        return np.stack([weights @ self.basis(states, one).T for one in each_action], axis=-1)
+
+
+class Member(NamedTuple):
+    """Values [2, draw, 1 + shown] of the policy and its baseline, from the start and each state."""
+
+    values: NDArray
+    q: NDArray  # the policy's, [draw, shown, A]
+
+
+def draw_values(
+    rows: Rows,
+    question: Question,
+    shown: NDArray,
+    count: int,
+    seed: int,
+    on_progress: Callable[[int], object],
+) -> tuple[Member, Side]:
+    """All members' draws together, and the policy in one of the bases."""
+    log, rng = rows.log, np.random.default_rng(seed)
+    states = encode(columns_of(log), log.state)
+    actions = encode(values_of(log.actions, "action"), log.action)
+    # Typical distances grow with the root of the number of columns.
+    stretch = float(np.sqrt((states[log.state].var(axis=0).sum() + 1) / 4))
+    members: list[Member] = []
+    policies = []
+    for length, part in zip(_LENGTHS, np.array_split(range(count), len(_LENGTHS)), strict=True):
+        basis = Basis(states, actions, length * stretch, rng)
+        if question.baseline is None:
+            base = Side(rows, Basis(states, np.zeros((1, 0)), length * stretch, rng), None)
+        else:
+            base = Side(rows, basis, question.baseline)
+        policies.append(Side(rows, basis, question.policy))
+        members += _members((policies[-1], base), question.start, shown, len(part), rng)
+        on_progress(len(part))
+    values = _together([member.values for member in members], axis=1)
+    return Member(values, _together([member.q for member in members], axis=0)), policies[1]
+
+
+def _together(draws: list[NDArray], axis: int) -> NDArray:
+    means = [each.mean(axis=axis, keepdims=True) for each in draws]
+    centre = np.median(means, axis=0)
+    between = np.var(means, axis=0)
+    within = np.mean([each.var(axis=axis, keepdims=True) for each in draws], axis=0)
+    # As far as noise explains the disagreement, it shows no shared error.
+    systematic = between / np.maximum(between + within, np.finfo(float).tiny)
+    for each, mean in zip(draws, means, strict=True):
+        each += _DISAGREEMENT * systematic**2 * (mean - centre)
+    return np.concatenate(draws, axis=axis)
+
+
+def _members(
+    sides: tuple[Side, Side], start: Start, shown: NDArray, count: int, rng: np.random.Generator
+) -> Iterator[Member]:
+    """One for each way of solving, which share the draws between them."""
+    halves = slice(count // 2), slice(count // 2, count)
+    pulls = [np.zeros((count, len(side.moments.gram))) for side in sides]
+    for blocks in zip(*(side.blocks() for side in sides), strict=True):
+        # Each row has one sign for both policies, so the errors that they share cancel.
+        signs = 2 * rng.integers(2, size=(count, len(blocks[0].rewards)), dtype=np.int8) - 1
+        for pull, side, block in zip(pulls, sides, blocks, strict=True):
+            for half, solution in zip(halves, side.solutions, strict=True):
+                pull[half] += solution.pull(block, signs[half])
+
+    readouts = [
+        np.vstack([side.mean_features(start.shares), side.features(shown)]) for side in sides
+    ]
+    for way, half in enumerate(halves):
+        solutions = [side.solutions[way] for side in sides]
+        weights = [
+            _weights(each, pull[half], rng) for each, pull in zip(solutions, pulls, strict=True)
+        ]
+        values = np.stack([theta @ x.T for theta, x in zip(weights, readouts, strict=True)])
+        if start.observed:
+            firsts = np.flatnonzero(start.shares)
+            at_start = np.array([side.values(firsts, way) for side in sides])
+            unit = abs(at_start).max() or 1
+            covariance = np.cov(at_start / unit, aweights=start.shares[firsts], bias=True)
+            errors = rng.multivariate_normal([0, 0], covariance, len(weights[0]), "ignore")
+            values[..., 0] += unit * errors.T / np.sqrt(start.observed)
+        yield Member(values, sides[0].q_values(shown, weights[0]))
+
+
+def _weights(solution: Solution, pulls: NDArray, rng: np.random.Generator) -> NDArray:
+    # Where no row decides, a wave may be as strong as the fitted ones are.
+    waves = rng.normal(0, solution.weights[-WAVES:].std(), (len(pulls), WAVES))
+    return solution.weights + pulls @ solution.response.T + waves @ solution.unknown[:, -WAVES:].T

@@ -1,0 +1,45 @@
+"""Whether a policy stays where the log has rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ebo_tabular.logged.features.ensemble import Rows, Side
+from ebo_tabular.logged.reading.transitions import ENDED
+
+_RIDGE = 0.01
+# The logged region holds this share of the rows.
+_LOGGED_SHARE = 0.99
+
+
+class Support(NamedTuple):
+    """Arrays [S]."""
+
+    occupancy: NDArray  # the policy's discounted steps in each state, as shares
+    is_outside: NDArray  # whether its choice there is stranger than nearly all rows
+    strangeness: NDArray
+
+    @property
+    def share_outside(self) -> float:
+        return float(self.occupancy @ self.is_outside)
+
+
+def support_of(rows: Rows, side: Side, start: NDArray) -> Support:
+    """A pair's strangeness is its leverage: about 1 over the number of rows that are like it."""
+    log, origin = rows.log, side.mean_features(start)
+    inverse = np.linalg.inv(side.moments.gram + _RIDGE * np.eye(len(origin)))
+
+    def leverage(features: NDArray) -> NDArray:
+        return np.einsum("nd,nd->n", features @ inverse, features)
+
+    # The value from the start is a weighted sum of the rewards, and those weights are the visits.
+    dual = origin @ side.solutions[0].response
+    of_rows, visits = np.hstack([(leverage(b.features), b.features @ dual) for b in side.blocks()])
+    after = log.next_state[rows.kept]
+    arrivals = rows.gamma * visits.clip(0) * (after != ENDED)
+    occupancy = start + np.bincount(after.clip(0), arrivals, len(start))
+    strangeness = side.map_features(leverage, np.arange(len(start)))
+    # A row's leverage as a newcomer's would be: without the row itself.
+    limit = np.quantile(of_rows / (1 - of_rows), _LOGGED_SHARE)
+    return Support(occupancy / occupancy.sum(), strangeness > limit, strangeness)

@@ -1,0 +1,117 @@
+"""States that are made of columns: their labels, their values, and finding one again."""
+
+import ast
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ebo_tabular.logged.reading.cells import ABSENT, Cells, NumberStyle
+from ebo_tabular.logged.reading.labels import Labels
+from ebo_tabular.logged.reading.transitions import Transitions
+from ebo_theory import InputError
+
+MAX_CATEGORIES = 100
+
+
+def combine(
+    columns: Mapping[str, Cells], style: NumberStyle, features: bool
+) -> tuple[tuple[str, ...], dict[str, NDArray], NDArray[np.intp]]:
+    """The states' labels, each column's value in each state, and the state of each entry."""
+    present = next(iter(columns.values())).codes != ABSENT
+    levels, ranks = {}, []
+    for name, cells in columns.items():
+        for part, values in cells.values(name, style).items():
+            if features and values.dtype.kind == "U":
+                cells.check_numbers_are_not_mixed(MAX_CATEGORIES)
+            levels[part], rank = np.unique(values, return_inverse=True)
+            ranks.append(rank[cells.codes[present]])
+    distinct, state = np.unique(np.transpose(ranks), axis=0, return_inverse=True)
+    table = {name: levels[name][rank] for name, rank in zip(levels, distinct.T, strict=True)}
+    indices = np.full(len(present), ABSENT)
+    indices[present] = state.ravel()
+    labels = (str(row[0] if len(row) == 1 else row) for row in state_values(table))
+    return tuple(labels), table, indices
+
+
+def state_values(columns: Mapping[str, NDArray]) -> list[tuple]:
+    """For each state, its columns' values as Python's own types."""
+    return list(zip(*(values.tolist() for values in columns.values()), strict=True))
+
+
+def columns_of(log: Transitions) -> Mapping[str, NDArray]:
+    """The state's columns. A log that has only labels gives what those spell."""
+    if log.state_columns is not None:
+        return log.state_columns
+    return values_of(log.states, "state")
+
+
+def values_of(labels: Sequence[str], name: str) -> dict[str, NDArray]:
+    cells = Cells()
+    for label in labels:
+        cells.add(label, name, "the log")
+    # Labels such as 0,5 and 1,5 are numbers, but 0,1 and 0,0 may as well be a grid's positions.
+    if any("," in label and label[0] not in "([" for label in labels):
+        return {name: np.array(labels)}
+    return {part: x[cells.codes] for part, x in cells.values(name, NumberStyle()).items()}
+
+
+class StateIndex:
+    """Finds a log's states by their label, or by their columns. Others get further numbers."""
+
+    def __init__(self, log: Transitions) -> None:
+        self._log, self._columns = log, log.state_columns or {}
+        self._names = list(log.states)
+
+    @property
+    def names(self) -> list[str]:
+        return self._names if self._columns else self._labels.names
+
+    @cached_property
+    def _labels(self) -> Labels:
+        return Labels(self._log.states)
+
+    @cached_property
+    def _by_values(self) -> dict[tuple, int]:
+        return {values: index for index, values in enumerate(state_values(self._columns))}
+
+    @cached_property
+    def _categories(self) -> dict[str, Labels]:
+        texts = {name: x for name, x in self._columns.items() if x.dtype.kind not in "biuf"}
+        return {name: Labels(map(str, np.unique(values))) for name, values in texts.items()}
+
+    def index(self, cells: Sequence[str], place: str) -> int:
+        if not self._columns:
+            return self._labels.index(cells[0], "state", place)
+        parts = cells if len(cells) == len(self._columns) else _split(cells[0])
+        if len(parts) != len(self._columns):
+            raise InputError(
+                f"{place}: the state {cells[0][:40]!r} has {len(parts)} values; give one for each "
+                f"of {', '.join(self._columns)}"
+            )
+        named = zip(self._columns, parts, strict=True)
+        values = tuple(self._value(name, text, place) for name, text in named)
+        index = self._by_values.setdefault(values, len(self._names))
+        if index == len(self._names):
+            self._names.append(f"({', '.join(parts)})")
+        return index
+
+    def _value(self, name: str, text: str, place: str) -> Any:
+        if labels := self._categories.get(name):
+            return labels.names[labels.index(text, name, place)]
+        # Python counts True as 1, and 4.0 as 4, so every number can be looked up as a float.
+        spelling = {"true": "1", "false": "0"}.get(text.casefold(), text)
+        with suppress(ValueError):
+            return float(spelling.replace(",", ".").replace("\u2212", "-"))
+        raise InputError(f"{place}: {name} is {text[:40]!r}; give a value as the log has them")
+
+
+def _split(text: str) -> list[str]:
+    """The parts of `(4, 'north')`, or of `4,north`."""
+    with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        if isinstance(parts := ast.literal_eval(text), tuple | list):
+            return [str(part) for part in parts]
+    return [part.strip() for part in text.strip("()[] ").split(",")]

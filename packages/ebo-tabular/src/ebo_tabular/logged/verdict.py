@@ -1,0 +1,75 @@
+"""The answer in one line: what the log shows, or which pairs to collect so that it would."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ebo_tabular.logged.evaluation import Estimate, PolicyValue
+
+_MOST_PAIRS = 10
+_PAIRS_IN_THE_LINE = 3
+_NEGLIGIBLE = 0.05
+
+
+class Doubts(NamedTuple):
+    """What stands between the log and a sharper comparison."""
+
+    by_pair: NDArray  # [S, A]: more is a better reason to collect rows of the pair
+    proviso: str = ""  # on which a clear answer rests
+    obstacle: str = ""  # to any clear answer
+
+
+class Verdict(NamedTuple):
+    verdict: str
+    to_collect: tuple[tuple[str, str], ...] = ()
+
+
+def on_policy(policy: PolicyValue, actions: tuple[str, ...], doubts: Doubts) -> Verdict:
+    gain = policy.from_start.gain
+    baseline = "the logging policy" if policy.baseline == "logging" else "the baseline"
+    if gain.lower == gain.upper == 0:
+        return Verdict(f"The policy is worth the same as {baseline}.")
+    if doubts.obstacle or gain.lower <= 0 <= gain.upper:
+        text = f"The log cannot tell whether the policy beats {baseline}{doubts.obstacle}."
+        return _with_pairs(text, policy.states, actions, doubts.by_pair)
+    relation = "beats" if gain.lower > 0 else "is worse than"
+    return Verdict(f"The policy {relation} {baseline}, by {_size(gain)}{doubts.proviso}.")
+
+
+def on_actions(
+    states: tuple[str, ...],
+    actions: tuple[str, ...],
+    visits: NDArray,
+    std: NDArray,
+    probability_best: NDArray,
+    level: float,
+) -> Verdict:
+    unsure = probability_best.max(axis=1) < level
+    if not unsure.any():
+        return Verdict(
+            f"The log tells the best action in every state, with {100 * level:g}% or more."
+        )
+    text = f"The log cannot tell the best action in {unsure.sum():,} of {len(states):,} states."
+    # The least known contenders, in the states that are met most often.
+    often = unsure * (visits.sum(axis=1) + 1)
+    return _with_pairs(
+        text, states, actions, often[:, None] * probability_best * np.nan_to_num(std)
+    )
+
+
+def _with_pairs(
+    text: str, states: tuple[str, ...], actions: tuple[str, ...], doubts: NDArray
+) -> Verdict:
+    least = doubts.max() * _NEGLIGIBLE
+    order = np.argsort(-doubts, axis=None, kind="stable")[:_MOST_PAIRS]
+    indices = zip(*np.unravel_index(order, doubts.shape), strict=True)
+    pairs = tuple((states[s], actions[a]) for s, a in indices if doubts[s, a] > least)
+    named = "; ".join(f"action {a} in state {s}" for s, a in pairs[:_PAIRS_IN_THE_LINE])
+    return Verdict(f"{text} Collect rows of {named}." if pairs else text, pairs)
+
+
+def _size(gain: Estimate) -> str:
+    low, high = sorted((abs(gain.lower), abs(gain.upper)))
+    digits = int(np.clip(2 + np.log10(high / (high - low or high)), 3, 8))
+    return " to ".join(f"{float(f'{end:.{digits}g}'):,.12g}" for end in (low, high))
