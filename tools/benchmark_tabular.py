@@ -109,6 +109,20 @@ def write_log(path: Path, mdp: MDP, rows: int, noise: float, has_end: bool) -> N
     np.savetxt(path, table, "%g", ",", header="s,a,r,sp,done", comments="")
 
 
+def write_continuous_log(path: Path, rows: int, columns: int) -> list[str]:
+    """Episodes of a noisy linear system, with a policy in a column. Gives the flags to fit it."""
+    rng = np.random.default_rng(0)
+    action, state = rng.integers(3, size=rows), rng.normal(size=(rows + 1, columns))
+    for row in range(rows):
+        state[row + 1] += 0.8 * state[row] + 0.3 * (action[row] - 1)
+    names = [f"x{index}" for index in range(columns)]
+    header = ",".join([*names, "action", "reward", "plan", *(f"next_{name}" for name in names)])
+    reward, plan = -(state[:-1] ** 2).mean(axis=1), 2 * (state[:-1].sum(axis=1) < 0)
+    table = np.c_[state[:-1], action, reward, plan, state[1:]]
+    np.savetxt(path, table, "%.8g", ",", header=header, comments="")
+    return ["--gamma=0.9", "--features", "--policy=plan", "--columns", f"state={','.join(names)}"]
+
+
 def time_command(name: str, *arguments: str) -> None:
     started = time.perf_counter()
     command = [str(Path(sys.executable).with_name("ebo-tabular")), *arguments]
@@ -126,7 +140,7 @@ def commands() -> None:
         "30 rows": (random_mdp(4, 2), 30, 4000),
         "100 states, 4 actions, 50,000 rows": (random_mdp(100, 4), 50_000, 4000),
         "Taxi, 100,000 rows": (gymnasium_mdp("Taxi-v4", 0.99), 100_000, 4000),
-        "1,000 states, 10 actions, 200,000 rows, 100 draws": (random_mdp(1000, 10), 200_000, 100),
+        "1,000 states, 10 actions, 200,000 rows, 400 draws": (random_mdp(1000, 10), 200_000, 400),
     }
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "log.csv")
@@ -134,6 +148,8 @@ def commands() -> None:
             is_taxi = mdp.start is not None
             write_log(log, mdp, rows, noise=0 if is_taxi else 0.5, has_end=is_taxi)
             time_command(name, "fit", str(log), f"--gamma={mdp.gamma}", f"--samples={samples}")
+        flags = write_continuous_log(log, 100_000, 10)
+        time_command("features, 10 columns, 100,000 rows", "fit", str(log), *flags)
     time_command("learn deep-sea:10", "learn", "deep-sea:10", "--noise", "0.1")
 
 
