@@ -60,6 +60,11 @@ def test_a_state_may_have_several_columns(source, columns):
     assert log.state_columns["stock"].tolist() == [4, 10]
 
 
+def test_a_stray_text_among_a_columns_numbers_is_named():
+    with pytest.warns(UserWarning, match="line 3: stock is '#DIV/0!', but most"):
+        read(SHOP.replace("10,south", "#DIV/0!,south"), columns=NAMES)
+
+
 def test_a_column_with_a_comma_in_its_name_is_still_one():
     log = read('"x,y",a,r,sp\np,go,1,q\n', columns=["state=x,y", "action=a"])
     assert rows_of(log) == [("p", "go", 1, "q")]
@@ -122,6 +127,13 @@ def test_a_function_gets_numbers_and_truth_values():
         (SHOP, {"policy": lambda stock: None}, "action is missing"),
         (SHOP, {"policy": lambda stok: 0}, r"takes \(stok\).*\(stock, site\)"),
         (SHOP, {"policy": lambda place, stock: 0}, r"takes \(place, stock\)"),
+        ("", {}, "line 1 lacks the column stock, site, order, profit, next_stock"),
+        (
+            SHOP,
+            {"policy": {"stock": [4], "place": ["north"], "order": [0]}},
+            "give one for each of",
+        ),
+        (SHOP, {"policy": io.StringIO("stock,order\n4,0\n")}, "lacks the column site"),
         (SHOP, {"policy": {4: 0}}, "has 1 values; give one for each of stock, site"),
         (SHOP, {"policy": "plan", "start": "5,north"}, "no state '5,north'"),
     ],

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from ebo_tabular.logged.reading.states import MAX_CATEGORIES
 from ebo_theory import InputError
 
 WAVES = 300
+MAX_CATEGORIES = 100
 MAX_INPUTS = 300
 
 

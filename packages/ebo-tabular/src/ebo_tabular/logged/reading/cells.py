@@ -82,13 +82,14 @@ class Cells:
         labels, indices = self.labels()
         return {name: np.array(labels)[indices]}
 
-    def check_numbers_are_not_mixed(self, most_categories: int) -> None:
+    def check_numbers_are_not_mixed(self, is_strict: bool) -> None:
         """One stray text among numbers would turn them all into categories."""
         others = [entry for entry in self.distinct() if not is_number(entry[0])]
-        if 0 < len(others) < len(self.texts) / 2:
+        if 0 < len(others) <= len(self.texts) / 2:
             text, column, place = others[0]
             message = f"{place}: {column} is {text[:40]!r}, but most of its values are numbers"
-            if len(self.texts) > most_categories:
+            # Only whole numbers, such as 0, 1 and 2+, could be meant as categories.
+            if is_strict and sum(map(str.isdecimal, self.texts)) + len(others) < len(self.texts):
                 raise InputError(f"{message}; give a finite number")
             warnings.warn(f"{message}; all are read as categories", stacklevel=7)
 

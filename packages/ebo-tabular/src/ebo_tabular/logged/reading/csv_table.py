@@ -35,7 +35,11 @@ def csv_table(text: TextIO, headers: Sequence[Header]) -> Table:
                 continue
             rows = _rows(lines, delimiter, list(map(key, cells)), list(found.values()), number)
             return Table(list(found), rows, delimiter == ",", *split_names(cells, found))
-    nothing = 0, 1, MissingColumns(list(headers[0].required))
+    nothing = (
+        0,
+        1,
+        MissingColumns([headers[0].given.get(role, role) for role in headers[0].required]),
+    )
     _, closest_line, closest = min(misses, key=lambda miss: miss[:2], default=nothing)
     raise closest.complaint(f"line {closest_line}", headers[0])
 

@@ -45,12 +45,12 @@ class MissingColumns(Exception):
         self.names = names
 
     def complaint(self, place: str, header: "Header") -> InputError:
-        usual = (header.given[role] if ":" in role else role for role in header.required)
+        usual = (header.given.get(role, role) for role in header.required)
         remedy = f"start the table with a header such as {','.join(usual)}"
         if "reward" in header.required:
             remedy += ", or name its own columns with --columns"
-        if all(key(name).startswith("next") for name in self.names):
-            remedy += ". A column episode or time can stand in for it, and gamma 0 needs none"
+        if all(key(name).startswith(("next", "episode")) for name in self.names):
+            remedy += ". Next states can come from a column episode or time, and gamma 0 needs none"
         return InputError(f"{place} lacks the column {', '.join(self.names)}; {remedy}")
 
 
@@ -118,8 +118,8 @@ def locate(headers: Sequence[Header], cells: Sequence[str], place: str) -> dict[
         try:
             return header.locate(cells, place)
         except MissingColumns as missing:
-            misses.append(missing)
-    raise min(misses, key=lambda missing: len(missing.names))
+            misses.append((len(missing.names), -len(header.required), missing))
+    raise min(misses, key=lambda miss: miss[:2])[2]
 
 
 def split_names(cells: Sequence[str], found: Mapping[str, int]) -> tuple[list[str], list[str]]:

@@ -14,8 +14,6 @@ from ebo_tabular.logged.reading.labels import Labels
 from ebo_tabular.logged.reading.transitions import Transitions
 from ebo_theory import InputError
 
-MAX_CATEGORIES = 100
-
 
 def combine(
     columns: Mapping[str, Cells], style: NumberStyle, features: bool
@@ -25,8 +23,8 @@ def combine(
     levels, ranks = {}, []
     for name, cells in columns.items():
         for part, values in cells.values(name, style).items():
-            if features and values.dtype.kind == "U":
-                cells.check_numbers_are_not_mixed(MAX_CATEGORIES)
+            if values.dtype.kind == "U":
+                cells.check_numbers_are_not_mixed(is_strict=features)
             levels[part], rank = np.unique(values, return_inverse=True)
             ranks.append(rank[cells.codes[present]])
     distinct, state = np.unique(np.transpose(ranks), axis=0, return_inverse=True)
@@ -105,7 +103,7 @@ class StateIndex:
         # Python counts True as 1, and 4.0 as 4, so every number can be looked up as a float.
         spelling = {"true": "1", "false": "0"}.get(text.casefold(), text)
         with suppress(ValueError):
-            return float(spelling.replace(",", ".").replace("\u2212", "-"))
+            return float("".join(spelling.split()).replace(",", ".").replace("\u2212", "-"))
         raise InputError(f"{place}: {name} is {text[:40]!r}; give a value as the log has them")
 
 
