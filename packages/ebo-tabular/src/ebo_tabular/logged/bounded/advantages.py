@@ -34,7 +34,7 @@ class Shrinkage(NamedTuple):
 class Advantages:
     """Inside, the unit is the targets' spread, and a last axis runs over τ or over draws."""
 
-    def __init__(self, pairs: LoggedPairs, values: NDArray) -> None:
+    def __init__(self, pairs: LoggedPairs, values: NDArray, has_slope: bool = True) -> None:
         self._state, self.noise = pairs.state, pairs.noise(values)
         backups = pairs.backup(values)[:, None] / self.noise.spread
         # A pair's own variance often rises with its mean, so weights by it would favour low means.
@@ -47,7 +47,8 @@ class Advantages:
         self._level_precision = np.where(self._is_left[:, None], self._total @ self._precision, 1)
 
         effects = pairs.shape[1] if pairs.shape[1] <= _MOST_ACTION_EFFECTS else 0
-        self._design = np.c_[np.log(2 * pairs.visits + 1), pairs.action[:, None] == range(effects)]
+        liking = has_slope * np.log(2 * pairs.visits + 1)
+        self._design = np.c_[liking, pairs.action[:, None] == range(effects)]
         fits = zip(*(self._regress(backups, at) for at in range(_GRID_SIZE)), strict=True)
         self._coefficients, self._factors, deviance = map(np.array, fits)
         # The prior of τ is half-Cauchy.

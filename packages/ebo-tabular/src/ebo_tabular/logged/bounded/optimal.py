@@ -17,9 +17,6 @@ _PILOT_DRAWS = 32
 _BATCH_ENTRIES = 2**17
 # The residual that a solve may leave, as a share of the error in the log's mean backup.
 _TOLERANCE = 0.02
-# A ranking also picks up the luck of the states that follow, which nothing shrinks. With the errors
-# as they are, actions that were given 88% were best 80% of the time.
-_RANKING_INFLATION = np.sqrt(2)
 
 
 class QValues(NamedTuple):
@@ -44,9 +41,10 @@ class Model:
         values: NDArray,
         untried: NDArray,
         prior: tuple[float, float] | None,
+        has_slope: bool = True,
     ) -> None:
         self._pairs, self._untried, self._prior, self.values = pairs, untried, prior, values
-        self._advantages = Advantages(pairs, values)
+        self._advantages = Advantages(pairs, values, has_slope)
         self.noise = self._advantages.noise
         self._tolerance = _TOLERANCE / np.hypot.reduce(1 / self.noise.std)
         self.every = self.planner(np.arange(len(pairs.state) + len(untried)))
@@ -107,19 +105,24 @@ class OptimalValues:
         self.values = np.zeros(len(available))
         for _ in range(_REFITS):
             self._model = model = Model(pairs, self.values, self._untried, prior)
-            self._planned, typical = model.planner(planned), model.typical()
+            planner, typical = model.planner(planned), model.typical()
             wary = self._penalised(typical, self._luck)
-            choice = self._planned.choices(wary, self._planned.solve(wary, self.values))
+            choice = planner.choices(wary, planner.solve(wary, self.values))
             self._recommended = model.planner(choice[:, 0])
             self.values = self._recommended.solve(typical, self.values)[:, 0]
         self._centre = model.every.q_values(typical, self.values[:, None])
-        self._offered = model.planner(offered)
 
         # Errors can grow with the values, as an episode's end costs more the more it forgoes.
-        pilot = self._offered.solve(model.draw(self._rng, _PILOT_DRAWS)[1], self.values)
+        pilot = model.planner(offered).solve(model.draw(self._rng, _PILOT_DRAWS)[1], self.values)
         high = np.quantile(pilot, (1 + level) / 2, axis=1)
         self._hopeful = Model(pairs, high, self._untried, prior)
         self._hopeful_offered = self._hopeful.planner(offered)
+
+        # A slope would rank the actions of all states by how often they were logged, rare ones too.
+        self._ranking = Model(pairs, self.values, self._untried, prior, has_slope=False)
+        self._planned, self._offered = map(self._ranking.planner, (planned, offered))
+        # A ranking also picks up the luck of the states that follow, which nothing shrinks.
+        self._inflation = 1 + np.average(pairs.successors.sum(axis=1), weights=pairs.visits)
 
     def _penalised(self, backups: Backups, deviations: NDArray | float) -> Backups:
         noise = self._model.noise
@@ -148,7 +151,7 @@ class OptimalValues:
 
     def _draw_winners(self, size: int) -> NDArray:
         """Each state's best option [S, draw]."""
-        backups = self._model.draw(self._rng, size, _RANKING_INFLATION)[1]
+        backups = self._ranking.draw(self._rng, size, self._inflation)[1]
         # A plan heads for the states that were lucky in the log. How much of their lead is luck is
         # not known, so each draw takes off its own share.
         wary = self._penalised(backups, self._luck * self._rng.random(size))
