@@ -30,6 +30,8 @@ TABLES: dict[str, tuple[Callable[[np.random.Generator], worlds.World], tuple[int
     "subscriptions": (lambda _: worlds.subscriptions(), (2_000, 20_000)),
     "battery": (lambda _: worlds.battery(), (2_000, 20_000)),
     "tutoring": (lambda _: worlds.tutoring(), (2_000, 20_000)),
+    "seat-pricing": (lambda _: worlds.seat_pricing(), (2_000, 20_000)),
+    "irrigation": (lambda _: worlds.irrigation(), (2_000, 20_000)),
     "icu-sepsis": (lambda _: worlds.icu_sepsis(), (100_000,)),
 }
 CONTROLS = {

@@ -301,3 +301,49 @@ def tutoring() -> World:
         )
 
     return world._replace(draw_rewards=draw_rewards)
+
+
+@cache
+def seat_pricing() -> World:
+    """5 seats are sold over 10 days, at 4 prices. Late buyers pay more. The logger sells early."""
+    days, seats = (x.ravel() + 1 for x in np.indices((10, 5)))
+    prices = np.array([60, 90, 130, 200])
+    selling = 0.9 * np.exp(-((prices / (170 - 8 * days[:, None])) ** 2))
+    transitions = np.zeros((50, 4, 51))
+    for sold, chance in enumerate((1 - selling, selling)):
+        after = np.where((days > 1) & (seats > sold), np.arange(50) - 5 - sold, 50)
+        transitions[np.arange(50), :, after] += chance
+
+    def draw_rows(rng: np.random.Generator, state: NDArray, price: NDArray) -> tuple:
+        sold = rng.random(len(state)) < selling[state, price]
+        goes_on = (days[state] > 1) & (seats[state] > sold)
+        return 1.0 * sold * prices[price], np.where(goes_on, state - 5 - sold, 50)
+
+    logger = explore(np.eye(4)[np.digitize(days / seats, [2.5, 5])], 0.2)
+    policies = {"always 90": np.eye(4)[0 * days + 1], "rising": np.eye(4)[1 + (days <= 4)]}
+    rewards, start = selling * prices, np.eye(50)[49]
+    return World(transitions, rewards, 1, start, 10, logger, policies, draw_rows=draw_rows)
+
+
+@cache
+def irrigation() -> World:
+    """Soil of 12 moistures, in dry or wet spells. Pests thrive in mud. The logger overwaters."""
+    moisture, is_wet = np.divmod(np.arange(24), 2)
+    transitions = np.zeros((24, 3, 25))
+    for water, rain, changes in product(range(3), (0, 1), (0, 1)):
+        chance = abs(1 - rain - (0.1 + 0.5 * is_wet)) * (0.85, 0.15)[changes]
+        after = 2 * np.clip(moisture - 1 + water + 2 * rain, 0, 11) + (is_wet ^ changes)
+        transitions[np.arange(24), water, after] += chance
+    gains = (3 * np.exp(-(((moisture - 5) / 4) ** 2)))[:, None] - 0.4 * np.arange(3)
+    pests = 0.01 * np.maximum(moisture - 6, 0)
+
+    def keeping(level: int) -> NDArray:
+        return np.eye(3)[np.clip(level + 1 - moisture, 0, 2)]
+
+    policies = {f"keep {level}": keeping(level) for level in (4, 6)}
+    rewards, logger = gains - 20 * pests[:, None], explore(keeping(7), 0.15)
+    return World(transitions, rewards, 0.95, np.eye(24)[10], 90, logger, policies)._replace(
+        draw_rewards=lambda rng, s, a, _: (
+            rng.normal(gains[s, a], 0.5) - 20 * (rng.random(len(s)) < pests[s])
+        )
+    )
