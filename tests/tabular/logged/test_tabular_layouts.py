@@ -103,6 +103,34 @@ def test_a_start_of_several_columns(start):
     assert result.policy.start.tolist() == [0, 1]
 
 
+def ruled_out(sizes, table):
+    log = {"size": sizes, "flag": [0, 0], "action": ["x", "y"], "reward": [0, 1]}
+    options = {"columns": {"state": ["size", "flag"]}, "samples": 100}
+    return np.argwhere(~fit(log, 0, unavailable=io.StringIO(table), **options).available).tolist()
+
+
+@pytest.mark.parametrize(
+    ("sizes", "row", "state"),
+    [
+        ([2, 1000], "1,000;0;x", 1),
+        ([2, 1000], "1.000;0;x", 1),
+        ([1, 2000], "1,000;0;x", 0),
+        ([1, 1000.5], "1.000,5;0;x", 1),
+        ([1, 1000], "1.000,0,x", 0),
+    ],
+)
+def test_a_states_number_in_another_table_takes_the_reading_that_the_log_has(sizes, row, state):
+    assert ruled_out(sizes, f"{row[-2].join(['size', 'flag', 'action'])}\n{row}\n") == [[state, 0]]
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"), [("1,000", "could have decimals or thousands"), ("NaN", "give a value")]
+)
+def test_a_states_unclear_number_in_another_table_is_named(cell, message):
+    with pytest.raises(InputError, match=f"line 2: size .*{message}"):
+        ruled_out([1, 1000], f"size;flag;action\n{cell};0;x\n")
+
+
 def test_a_function_gets_numbers_and_truth_values():
     rows = {"size": [1.5, 2], "busy": ["TRUE", "false"], "action": [0, 0], "reward": [0, 1]}
     seen = []
@@ -122,7 +150,7 @@ def test_a_function_gets_numbers_and_truth_values():
         (SHOP, {"columns": NAMES | {"action": ["order", "plan"]}}, "give it one column"),
         (SHOP, {"policy": "plam"}, "plam: it is neither a file nor a column"),
         (SHOP[:-2] + "7\n", {"policy": "plan"}, "line 4: the log never takes the action '7'"),
-        (SHOP[:-2] + "\n", {"policy": "plan"}, "line 4: policy is missing"),
+        (SHOP[:-2] + "\n", {"policy": "plan"}, "line 4: plan is missing"),
         (SHOP, {"policy": lambda stock: stock}, r"state \(4, 'north'\): .* the action '4'"),
         (SHOP, {"policy": lambda stock: None}, "action is missing"),
         (SHOP, {"policy": lambda stok: 0}, r"takes \(stok\).*\(stock, site\)"),
@@ -157,7 +185,7 @@ LINKED = [("a", "x", 1, "b"), ("b", "y", 2, None), ("b", "x", 3, "a")]
         ("time,s,a,r,done\n3,b,x,3,0\n1,a,x,1,0\n2,b,y,2,1\n4,a,y,4,0\n", None),
         (
             "when,s,a,r,done\n2025-01-01T09:00+02:00,a,x,1,0\n2025-01-01T08:00Z,b,y,2,1\n"
-            "2025-01-02,b,x,3,0\n2025-01-02 00:01,a,y,4,0\n",
+            "2025/01/02,b,x,3,0\n2025-01-02 00:01,a,y,4,0\n",
             {"time": "when"},
         ),
         (
@@ -204,6 +232,11 @@ def test_without_a_done_column_last_rows_are_cut_with_a_warning_or_end_if_gamma_
     assert result.policy.from_start.value.mean == pytest.approx(6)
 
 
+def test_the_end_of_a_log_without_episodes_is_not_taken_for_an_episodes_end():
+    with pytest.raises(InputError, match="no row of the log is done"):
+        fit(io.StringIO("time,s,a,r\n1,a,x,0\n2,b,x,5\n3,a,x,0\n"), 1)
+
+
 def test_a_gap_in_time_and_a_reused_episode_are_named():
     steps = "".join(f"{time},a,x,0\n" for time in (*range(20), 25))
     with pytest.warns(UserWarning, match="line 22 is taken to follow line 21"):
@@ -216,8 +249,8 @@ def test_a_gap_in_time_and_a_reused_episode_are_named():
     ("text", "message"),
     [
         ("t,s,a,r\n0,a,x,0\n1,a,x,0\n0,a,x,0\n", "line 4 has the same time as line 2.*episode="),
-        ("date,s,a,r\n01/02/2025,a,x,0\n", "line 2: time is '01/02/2025'"),
-        ("t,s,a,r\n0,a,x,0\nsoon,a,x,0\n", "line 3: time is 'soon'"),
+        ("date,s,a,r\n01/02/2025,a,x,0\n", "line 2: date is '01/02/2025'"),
+        ("t,s,a,r\n0,a,x,0\nsoon,a,x,0\n", "line 3: t is 'soon'"),
         ("date,step,s,a,r\n2025-01-01,0,a,x,0\n", "two time columns.*--columns"),
         (EPISODES.replace("2,b", ",b"), "line 4: episode is missing"),
         ("episode,s,a,r,done\n1,a,x,0,0\n", "no row has a following one"),

@@ -35,6 +35,7 @@ _FALSE = ("0", "0.0", "0,0", "false", "f", "no", "n", "")
 _FLAGS = dict.fromkeys(_TRUE, True) | dict.fromkeys(_FALSE, False)
 # One state can have several spellings, so only this many prove early that there are too many.
 _MOST_SPELLINGS = 4 * MAX_LOGGED_STATES
+_NAMED_BY_ROLE = ("state", "action", "next_state")
 _NEARLY_ALL = 0.9
 _FEWEST_ROWS_TO_JUDGE = 30
 
@@ -121,7 +122,7 @@ class _Rows:
 
     def _read(self, table: Table, at: Mapping[str, int]) -> None:
         def column(role: str, cells: Cells) -> tuple[int, str, Cells]:
-            return at[role], table.names[at[role]] if ":" in role else role, cells
+            return at[role], role if role in _NAMED_BY_ROLE else table.names[at[role]], cells
 
         own = [column(role, cells) for role, cells in self.cells.items()]
         nexts = [column(f"next_{r}", self.cells[r]) for r in self._names if self._has_next]
@@ -173,7 +174,7 @@ class _Rows:
         begins = np.append(True, stops[:-1])
         if next_state is not None:
             return order, begins, next_state
-        if "done" not in self._roles and gamma == 1:
+        if episodes is not None and "done" not in self._roles and gamma == 1:
             done = is_last & ~truncated
         elif episodes is not None and not {"done", "truncated"} & set(self._roles):
             warnings.warn(

@@ -31,8 +31,15 @@ def decimal_mark(name: DecimalMark | None) -> str | None:
     return _MARKS[name]
 
 
+def readings(text: str) -> set[float]:
+    """The numbers that a text may mean: two for 1,234, and none for a word."""
+    text = text.replace("\u2212", "-")
+    marks = (mark for mark, pattern in _PATTERNS.items() if pattern.fullmatch(text))
+    return {float(text.translate(_TO_PYTHON[mark])) for mark in marks}
+
+
 def is_number(text: str) -> bool:
-    return any(pattern.fullmatch(text.replace("\u2212", "-")) for pattern in _PATTERNS.values())
+    return bool(readings(text))
 
 
 class NumberColumn:

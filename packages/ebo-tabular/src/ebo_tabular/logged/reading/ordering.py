@@ -54,7 +54,7 @@ def _times(cells: Cells, style: NumberStyle) -> NDArray[np.float64]:
         if are_numbers and is_number(text):
             continue
         try:
-            moment = datetime.fromisoformat("" if are_numbers else text)
+            moment = datetime.fromisoformat("" if are_numbers else text.replace("/", "-"))
         except ValueError:
             raise InputError(
                 f"{place}: {column} is {text[:40]!r}; give every time as a number, or every one "

@@ -101,7 +101,8 @@ def _table_choices(table: Table, states: StateIndex) -> Iterator[Choice]:
     width = table.roles.index("action")
     for place, cells in table.rows:
         share = cells[-1] if "probability" in table.roles else 1.0
-        yield Choice(place, states.index(cells[:width], place), cells[width], share)
+        state = states.index(cells[:width], place, table.point_is_decimal)
+        yield Choice(place, state, cells[width], share)
 
 
 def _check_action(name: str, index: int, allowed: NDArray, log: Transitions, place: str) -> None:

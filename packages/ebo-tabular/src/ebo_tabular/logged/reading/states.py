@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ebo_tabular.logged.reading.cells import ABSENT, Cells, NumberStyle
 from ebo_tabular.logged.reading.labels import Labels
+from ebo_tabular.logged.reading.numbers import readings
 from ebo_tabular.logged.reading.transitions import Transitions
 from ebo_theory import InputError
 
@@ -81,7 +82,11 @@ class StateIndex:
         texts = {name: x for name, x in self._columns.items() if x.dtype.kind not in "biuf"}
         return {name: Labels(map(str, np.unique(values))) for name, values in texts.items()}
 
-    def index(self, cells: Sequence[str], place: str) -> int:
+    @cached_property
+    def _numbers(self) -> dict[str, set[float]]:
+        return {name: set(values.tolist()) for name, values in self._columns.items()}
+
+    def index(self, cells: Sequence[str], place: str, point_is_decimal: bool = True) -> int:
         if not self._columns:
             return self._labels.index(cells[0], "state", place)
         parts = cells if len(cells) == len(self._columns) else _split(cells[0])
@@ -91,20 +96,27 @@ class StateIndex:
                 f"of {', '.join(self._columns)}"
             )
         named = zip(self._columns, parts, strict=True)
-        values = tuple(self._value(name, text, place) for name, text in named)
+        values = tuple(self._value(name, text, place, point_is_decimal) for name, text in named)
         index = self._by_values.setdefault(values, len(self._names))
         if index == len(self._names):
             self._names.append(f"({', '.join(parts)})")
         return index
 
-    def _value(self, name: str, text: str, place: str) -> Any:
+    def _value(self, name: str, text: str, place: str, point_is_decimal: bool) -> Any:
         if labels := self._categories.get(name):
             return labels.names[labels.index(text, name, place)]
         # Python counts True as 1, and 4.0 as 4, so every number can be looked up as a float.
-        spelling = {"true": "1", "false": "0"}.get(text.casefold(), text)
-        with suppress(ValueError):
-            return float("".join(spelling.split()).replace(",", ".").replace("\u2212", "-"))
-        raise InputError(f"{place}: {name} is {text[:40]!r}; give a value as the log has them")
+        numbers = readings({"true": "1", "false": "0"}.get(text.casefold(), text))
+        if not numbers:
+            raise InputError(f"{place}: {name} is {text[:40]!r}; give a value as the log has them")
+        if point_is_decimal and "," not in text:
+            return min(numbers, key=abs)
+        if len(logged := numbers & self._numbers[name]) > 1:
+            raise InputError(
+                f"{place}: {name} {text!r} could have decimals or thousands, and the log has both; "
+                "write it without a thousands separator, or with a fourth decimal"
+            )
+        return min(logged or numbers, key=abs)
 
 
 def _split(text: str) -> list[str]:
