@@ -103,6 +103,7 @@ def test_a_policy_that_leaves_the_logged_region_is_named():
     with pytest.warns(UserWarning, match="outside the logged region"):
         result = fit(log, 0.9, policy=lambda x: 1, **OPTIONS)
     assert result.verdict.startswith("The log cannot tell")
+    assert result.policy.from_start.probability_better == 0.5
     state, action = result.to_collect[0]
     assert (float(state[1:].split(",")[0]) > 0.5, action) == (True, "1")
 
@@ -119,6 +120,7 @@ def test_the_command_gives_what_python_does_for_a_policy_column(tmp_path, capsys
     assert printed.splitlines()[0] == record["verdict"] == expected.verdict
     assert record["features"]
     assert "These are 13 of the states" in printed
+    assert "(0.0, 'south')" in printed.partition("value from each state")[2]
 
 
 @pytest.mark.parametrize("scale", [1, 1e90])

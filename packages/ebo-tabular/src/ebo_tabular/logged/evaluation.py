@@ -42,7 +42,8 @@ class Comparison(NamedTuple):
         baseline: The baseline's.
         gain: The first minus the second.
         probability_better: The probability that the gain is above zero. Where that depends on
-            untried pairs, it is the one nearest to a half that their bounds allow.
+            untried pairs, it is the one nearest to a half that their bounds allow. With features,
+            it is a half if the policy leaves the logged region.
     """
 
     value: Estimate

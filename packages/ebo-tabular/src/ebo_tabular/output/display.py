@@ -21,6 +21,7 @@ from ebo_tabular.samplers.limits import MAX_PAIRS
 from ebo_tabular.samplers.thompson import ThompsonPolicy
 
 _PAIRS_ON_A_SCREEN = 40
+_USUAL_START = 0.2
 _MOST_THIN_PAIRS_SHOWN = 10
 _START_RULES = {
     "given": "as given",
@@ -103,10 +104,11 @@ def print_fit(fit: Fit) -> None:
 
 
 def _states_to_show(fit: Fit) -> NDArray[np.bool_]:
-    """All, or the most visited of a table that nobody would read."""
+    """All, or the usual starts and the most visited of a table that nobody would read."""
     if not fit.features and fit.available.sum() <= MAX_PAIRS:
         return np.ones(len(fit.states), bool)
-    busiest = np.argsort(-fit.visits.sum(axis=1), kind="stable")
+    starts = np.zeros(len(fit.states)) if fit.policy is None else fit.policy.start
+    busiest = np.lexsort((-fit.visits.sum(axis=1), starts < _USUAL_START))
     fitting = (fit.available.sum(axis=1)[busiest].cumsum() <= _PAIRS_ON_A_SCREEN).sum()
     return np.isin(np.arange(len(busiest)), busiest[: max(1, fitting)])
 

@@ -66,8 +66,8 @@ def answer(
     outside = (question.policy * support.is_outside[:, None])[listed]
     thin = thin_pairs(states, log.actions, outside, support.occupancy[listed], visits)
     on_listed = question._replace(start=start._replace(shares=start.shares[listed]))
-    policy = on_listed.answer(states, compare_draws(draws.values, level), thin)
 
+    comparison = compare_draws(draws.values, level)
     doubts = Doubts(((support.occupancy * support.strangeness)[:, None] * question.policy)[listed])
     if support.share_outside > _MOST_STEPS_OUTSIDE:
         leaving = f"takes about {support.share_outside:.0%} of its steps outside the logged region"
@@ -76,6 +76,9 @@ def answer(
             stacklevel=4,
         )
         doubts = doubts._replace(obstacle=f": it {leaving}")
+        # Extrapolated values can agree on the wrong sign.
+        comparison.probability_better[:] = 0 if question.compares_with_itself else 0.5
+    policy = on_listed.answer(states, comparison, thin)
 
     q = Estimate(*(np.where(available[listed], x, np.nan) for x in estimate_of(draws.q, level)))
     draws.q[:, ~available[listed]] = -np.inf
