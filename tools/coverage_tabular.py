@@ -135,6 +135,16 @@ def print_row(*cells: str) -> None:
     print("| " + " | ".join(cells) + " |", flush=True)
 
 
+def print_heading(*cells: str) -> None:
+    print_row(*cells)
+    print_row(*["---"] * len(cells))
+
+
+def print_calibration_heading() -> None:
+    edges = [0, *(100 * BIN_EDGES), 100]
+    print_heading("Stated → true, %", *(f"{low:g}–{high:g}" for low, high in pairwise(edges)))
+
+
 def print_coverage(name: str, rows: str, results: list[dict[str, Any]]) -> None:
     def percent(key: str) -> str:
         # Errors within one log move together, so the standard error is over logs.
@@ -148,12 +158,14 @@ def print_coverage(name: str, rows: str, results: list[dict[str, Any]]) -> None:
 
 
 def print_calibration(name: str, key: str, results: list[dict[str, Any]]) -> None:
-    """In each bin of stated probabilities: their mean, and how often the event came true."""
+    """In each bin of stated probabilities: their mean, how often they came true, how many."""
     if cases := [result[key] for result in results if key in result]:
         stated, happened = (np.hstack([np.ravel(case[part]) for case in cases]) for part in (0, 1))
         bins = [np.digitize(stated, BIN_EDGES) == index for index in range(len(BIN_EDGES) + 1)]
         cells = (
-            f"{100 * stated[at].mean():.0f} → {100 * happened[at].mean():.0f}" if at.any() else ""
+            f"{100 * stated[at].mean():.0f} → {100 * happened[at].mean():.0f} ({at.sum():,})"
+            if at.any()
+            else ""
             for at in bins
         )
         print_row(name, *cells)
@@ -169,7 +181,7 @@ def main(
 
     Args:
         logs: Simulated logs per row of the table, each from a new MDP.
-        sampler: All but the default take seconds for each log, so lower --logs for them.
+        sampler: The paper's five take seconds for each log, so lower --logs for them.
         groups: Which families of MDP to simulate.
         seed: Seed of the MDPs and their logs.
     """
@@ -177,8 +189,7 @@ def main(
         print(f"logs is {logs} and seed is {seed}; give at least 2 and 0", file=sys.stderr)
         raise SystemExit(2)
     warnings.simplefilter("ignore", MixingWarning)  # such fits count like the others
-    print_row("MDP", "Rows", "Q* covered", "Mean width", "Policy's value covered")
-    print_row(*["---"] * 5)
+    print_heading("MDP", "Rows", "Q* covered", "Mean width", "Policy's value covered")
     pooled: dict[str, list[dict[str, Any]]] = {group: [] for group in groups}
     for group in groups:
         for index, family in enumerate(FAMILIES[group]):
@@ -188,10 +199,8 @@ def main(
                 print_coverage(family.__name__.replace("_", " "), f"{rows:,}", results)
                 pooled[group] += results
         print_coverage(f"all {group} rows", "", pooled[group])
-    edges = [0, *(100 * BIN_EDGES), 100]
     print()
-    print_row("Stated → true, %", *(f"{low:g}–{high:g}" for low, high in pairwise(edges)))
-    print_row(*["---"] * len(edges))
+    print_calibration_heading()
     for key, field in (("best", "probability_best"), ("better", "probability_better")):
         for group in groups:
             print_calibration(f"`{field}`, {group} rows", key, pooled[group])

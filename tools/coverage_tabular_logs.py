@@ -4,14 +4,13 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
 import tabular_controls as controls
 import tabular_worlds as worlds
 import tyro
-from coverage_tabular import BIN_EDGES, print_calibration, print_row
+from coverage_tabular import print_calibration, print_calibration_heading, print_heading, print_row
 from numpy.typing import NDArray
 
 from ebo_tabular import Fit, fit
@@ -121,9 +120,13 @@ def print_rows(task: str, rows: int, logs: list[dict[str, Measures]], keys: list
         print_row(task, f"{rows:,}", name, *(cells.get(key, "") for key in keys))
 
 
-def _print_heading(*cells: str) -> None:
-    print_row(*cells)
-    print_row(*["---"] * len(cells))
+def print_probabilities(by_task: dict[str, list[Measures]]) -> None:
+    print()
+    print_calibration_heading()
+    for task, measures in by_task.items():
+        print_calibration(f"`probability_best`, {task}", "best", measures)
+    every = [result for measures in by_task.values() for result in measures]
+    print_calibration("`probability_better`, all", "better", every)
 
 
 def tables(
@@ -142,7 +145,7 @@ def tables(
         draws: Of each fit.
         seed: Seed of the logs.
     """
-    _print_heading("Task", "Rows", "Policy", "Value", "Gain", "Q*", "Width", "Decided", "Wrongly")
+    print_heading("Task", "Rows", "Policy", "Value", "Gain", "Q*", "Width", "Decided", "Wrongly")
     pooled: dict[str, list[Measures]] = defaultdict(list)
     for task in tasks:
         make, lengths = TABLES[task]
@@ -155,13 +158,7 @@ def tables(
                 results.append(measure_world(*known, rows, rng, draws, sampler=sampler))
             print_rows(task, rows, results, ["value", "gain", "q", "width", "decided", "wrong"])
             pooled[task] += [result for log in results for result in log.values()]
-    print()
-    edges = [0, *(100 * BIN_EDGES), 100]
-    _print_heading("Stated → true, %", *(f"{low:g}–{high:g}" for low, high in pairwise(edges)))
-    for task, measures in pooled.items():
-        print_calibration(f"`probability_best`, {task}", "best", measures)
-    every = [result for measures in pooled.values() for result in measures]
-    print_calibration("`probability_better`, all", "better", every)
+    print_probabilities(pooled)
 
 
 def features(
@@ -176,9 +173,10 @@ def features(
         seed: Seed of the logs.
     """
     keys = ["value", "gain", "q", "width", "decided", "wrong", "outside"]
-    _print_heading(
+    print_heading(
         "Task", "Rows", "Policy", "Value", "Gain", "Q", "Width", "Decided", "Wrongly", "Warned"
     )
+    pooled = {}
     for task in tasks:
         rng = np.random.default_rng([seed, rows])
         if task == "shop":
@@ -196,6 +194,8 @@ def features(
             values = {name: control.value(rule) for name, rule in rules.items()}
             results = [measure_control(control, values, rows, rng) for _ in range(logs)]
         print_rows(task, rows, results, keys)
+        pooled[task] = [result for log in results for result in log.values()]
+    print_probabilities(pooled)
 
 
 if __name__ == "__main__":

@@ -102,6 +102,15 @@ def test_the_shops_optimal_values_are_not_those_of_its_luckiest_states(tool):
 
 
 @pytest.mark.slow
+def test_a_rarely_logged_action_is_not_ranked_by_a_trend_among_the_others(tool):
+    """The rarer of the two usual actions is the better, and the rarest is never the best."""
+    world, rng = tool.worlds.tutoring(), np.random.default_rng(5)
+    assert not (world.optimal_q().argmax(axis=1) == 2).any()
+    logs = (tool.worlds.simulate(world, 20_000, rng) for _ in range(25))
+    assert max(fit(log, 1, samples=400).probability_best[:, 2].max() for log in logs) < 0.8
+
+
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:the policy takes about")
 def test_features_narrow_the_shops_interval(tool):
     found = coverage(tool, lambda rng: tool.worlds.shop(), 5000, 10, features=True)
