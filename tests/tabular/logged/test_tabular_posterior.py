@@ -228,10 +228,11 @@ def test_a_log_of_taxi_gives_its_values(rng, sampler):
 
 
 @pytest.mark.slow
-def test_short_logs_of_close_actions_are_covered(rng):
+@pytest.mark.parametrize(("sampler", "widest"), [("bounded", 5.2), ("posterior", 3.3)])
+def test_short_logs_of_close_actions_are_covered(rng, sampler, widest):
     """The case that the samplers of noisy backups cover 43% of the time at best."""
     tool = runpy.run_path(str(Path(__file__).parents[3] / "tools/coverage_tabular.py"))
-    logs = [tool["measure"](tool["close_actions"](rng), 100, "posterior", rng) for _ in range(60)]
+    logs = [tool["measure"](tool["close_actions"](rng), 100, sampler, rng) for _ in range(60)]
     assert np.mean([log["covered"] for log in logs]) > 0.88
     assert np.mean([log["policy"] for log in logs]) > 0.78
-    assert np.mean([log["width"] for log in logs]) < 3.3
+    assert np.mean([log["width"] for log in logs]) < widest
