@@ -104,6 +104,7 @@ def test_a_policy_that_leaves_the_logged_region_is_named():
         result = fit(log, 0.9, policy=lambda x: 1, **OPTIONS)
     assert result.verdict.startswith("The log cannot tell")
     assert result.policy.from_start.probability_better == 0.5
+    assert_allclose(result.probability_best, 1 / len(result.actions))
     state, action = result.to_collect[0]
     assert (float(state[1:].split(",")[0]) > 0.5, action) == (True, "1")
 

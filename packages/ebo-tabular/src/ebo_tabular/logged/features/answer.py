@@ -81,8 +81,12 @@ def answer(
     policy = on_listed.answer(states, comparison, thin)
 
     q = Estimate(*(np.where(available[listed], x, np.nan) for x in estimate_of(draws.q, level)))
-    draws.q[:, ~available[listed]] = -np.inf
-    return Answer(states, visits, q, greedy_shares(draws.q), policy, doubts)
+    # As in a table, a lead is less sure than it looks, by the share of value that follows a step.
+    ranked = draws.q + gamma * np.mean(log.next_state != ENDED) * (draws.q - q.mean)
+    if doubts.obstacle and gamma > 0:
+        ranked[:] = 0  # every action leads on to extrapolated values
+    ranked[:, ~available[listed]] = -np.inf
+    return Answer(states, visits, q, greedy_shares(ranked), policy, doubts)
 
 
 def _rows_with_choices(log: Transitions, question: Question, gamma: float) -> NDArray[np.intp]:
