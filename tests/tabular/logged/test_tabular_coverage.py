@@ -25,7 +25,10 @@ def coverage(tool, make, rows, logs, **options):
         world = make(rng)
         results.append(tool.measure_world(world, world.truth(), rows, rng, **options))
     return {
-        name: {key: np.mean([each[name][key] for each in results]) for key in measures}
+        name: {
+            key: np.mean([each[name][key] for each in results])
+            for key in measures.keys() - {"best", "better"}  # these are pairs of arrays
+        }
         for name, measures in results[0].items()
     }
 
