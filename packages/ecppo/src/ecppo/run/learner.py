@@ -38,9 +38,9 @@ class Learner:
     Args:
         observation_space: The Gymnasium space of one copy's observation.
         action_space: That of its action.
-        num_envs: The number of copies that act at once.
         config: A TOML file of settings, which those given here override.
         **settings: Those of `train`, but for the ones about its environment and host loop.
+            `num_envs` is the number of copies that act at once.
 
     Attributes:
         config: The settings, with each one filled in.
