@@ -96,7 +96,7 @@ CASES = [
     ({"env": "Catch-bsuite", "network": "cnn"}, "acting", "a torso"),
     ({"memory": "gru", "optimizer": optax.sgd}, "acting adam update random", "Adam only"),
     ({"network": nn.Dense}, "network acting adam update shuffle random", "built-in networks"),
-    ({"backend": "reference"}, " ".join(OPS), "was requested"),
+    ({"backend": "reference"}, " ".join(sorted(OPS)), "was requested"),
 ]
 
 
