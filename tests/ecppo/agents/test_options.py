@@ -115,8 +115,8 @@ def test_reset_steps_are_in_no_minibatch_and_all_others_are(memory):
     def rows():
         _, trajectory = agent._collector.collect(env, agent.init(env, KEY), KEY)
         trajectory = trajectory._replace(idle=jnp.asarray(idle))
-        minibatches = Minibatches(config, agent._model.torso, trajectory)
-        return jax.vmap(minibatches.steps)(minibatches.shuffled(KEY, native=False))
+        minibatches = Minibatches(config, agent._model.torso, trajectory, native=False)
+        return jax.vmap(minibatches.steps)(minibatches.shuffled(KEY))
 
     for epoch in rows().reshape(2, TINY_BATCH):
         assert set(epoch.tolist()) == set(np.flatnonzero(~idle))
