@@ -72,7 +72,7 @@ def main(env: str = "CartPole-v1", agents: tuple[str, ...] = (), seeds: int = 20
             config = make_config({"env": env, "agent": agent, "seeds": seeds, "backend": "native"})
             compiled = Program(config, Parts()).executables(group).advance
             assert isinstance(compiled, jax.stages.Compiled)
-            if "ecppo_clipped_objective" not in (compiled.as_text() or ""):
+            if agent != "pqn" and "ecppo_clipped_objective" not in (compiled.as_text() or ""):
                 sys.exit(f"error: the program of {agent} does not call the CUDA kernel.")
             memory = compiled.memory_analysis()
             assert memory is not None
