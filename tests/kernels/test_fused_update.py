@@ -17,7 +17,7 @@ from ecppo.critics.base import Critic
 from ecppo.critics.ensemble import EnsembleCritic
 from ecppo.critics.laplace import LaplaceCritic
 from ecppo.kernels import update as update_kernel
-from ecppo.kernels.backend import Choice, choose, threads_per_call
+from ecppo.kernels.backend import Choice, threads_per_call
 from ecppo.kernels.rows import Batch, create_store
 from ecppo.learning import fused
 from ecppo.learning.learn import Trainer
@@ -83,11 +83,7 @@ CASES = {
 QUICK = list(CASES)[:2]
 
 
-@pytest.fixture(autouse=True, scope="module")
-def kernels_on_the_cpu():
-    with jax.default_device(jax.devices("cpu")[0]):
-        assert choose("network", "native").native
-        yield
+pytestmark = pytest.mark.usefixtures("kernels_on_the_cpu")
 
 
 def build(case):

@@ -5,17 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from ecppo.kernels.backend import choose
 from ecppo.kernels.keys import is_native, with_native_keys
 from ecppo.kernels.orthogonal import orthogonal_matrices
 from ecppo.kernels.permutation import permutations
 
-
-@pytest.fixture(autouse=True, scope="module")
-def kernels_on_the_cpu():
-    with jax.default_device(jax.devices("cpu")[0]):
-        assert choose("network", "native").native
-        yield
+pytestmark = pytest.mark.usefixtures("kernels_on_the_cpu")
 
 
 def draws(key):

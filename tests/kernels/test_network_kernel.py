@@ -12,7 +12,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from ecppo.kernels.backend import choose
 from ecppo.kernels.rows import Batch, DenseRows, PackedRows
 from ecppo.networks.perceptron import Perceptron
 
@@ -24,11 +23,7 @@ ACTIVATIONS = {
 BOTH = [PackedRows, DenseRows]
 
 
-@pytest.fixture(autouse=True, scope="module")
-def kernels_on_the_cpu():
-    with jax.default_device(jax.devices("cpu")[0]):
-        assert choose("network", "native").native
-        yield
+pytestmark = pytest.mark.usefixtures("kernels_on_the_cpu")
 
 
 def random_layers(rng, members, widths):

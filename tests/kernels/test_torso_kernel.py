@@ -10,7 +10,7 @@ import pytest
 
 from ecppo.core.distributions import Categorical
 from ecppo.core.spaces import Spaces
-from ecppo.kernels.backend import choose, threads_per_call
+from ecppo.kernels.backend import threads_per_call
 from ecppo.kernels.rows import Batch
 from ecppo.networks.convolutional import Convolutional
 from ecppo.networks.perceptron import Perceptron
@@ -41,11 +41,7 @@ CASES = {
 QUICK = list(CASES)[:2]
 
 
-@pytest.fixture(autouse=True, scope="module")
-def kernels_on_the_cpu():
-    with jax.default_device(jax.devices("cpu")[0]):
-        assert choose("network", "native").native
-        yield
+pytestmark = pytest.mark.usefixtures("kernels_on_the_cpu")
 
 
 def rectified(layer, sums):

@@ -93,9 +93,10 @@ def _check_q_learning(config: Config) -> None:
             raise UsageError(f"{own[0]} needs agent pqn, not {config.agent}.")
         return
     unused = [name for name in changed if name in OF_A_POLICY_LOSS]
-    unused += ["value_clip"] * bool(config.value_clip) + ["schedule"] * (
-        config.schedule != "constant"
-    )
+    if config.value_clip:
+        unused.append("value_clip")
+    if config.schedule != "constant":
+        unused.append("schedule")
     if unused:
         raise UsageError(f"pqn has no use for {unused[0]}, which is PPO's; leave it out.")
     if config.critic not in ("point", "ensemble"):

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from ecppo.config.settings import FilledConfig
+from ecppo.core.advantages import generalised_advantages
 from ecppo.kernels.rows import Batch, DenseRows, Rows, create_store
 from ecppo.learning.episodes import Outcome
 
@@ -128,6 +129,18 @@ class Trajectory(NamedTuple):
     def torso_inputs(self) -> jax.Array:
         """With a torso, `observations` as a matrix, without the copy that reading them makes."""
         return cast(DenseRows, self.observations.store).matrix
+
+    def gae(self, before: jax.Array, after: jax.Array, config: FilledConfig) -> jax.Array:
+        """The advantages under values [T, N, any] of what each step acted on and led to."""
+        return generalised_advantages(
+            self.rewards[..., None],
+            before,
+            after,
+            self.terminal[..., None],
+            self.truncated[..., None],
+            config.gamma,
+            config.gae_lambda,
+        )
 
     def along(self, function: Callable[[Batch], Any]) -> Along:
         """Evaluate, once for each observation, a function from B features to arrays [B, ...]."""

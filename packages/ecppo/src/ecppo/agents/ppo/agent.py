@@ -4,6 +4,7 @@ A critic with several draws and a φ other than 1 make it Epistemic Clipping PPO
 file takes effect: the kernel runs a loss only while it reads as it does here.
 """
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,6 @@ from jax.typing import ArrayLike
 from ecppo.agents.actor_critic import ActorCritic, Keys
 from ecppo.agents.assembly import build_schedule
 from ecppo.agents.ppo.diagnostics import explained_variance, no_signal_warning, saturation_warning
-from ecppo.core.advantages import generalised_advantages
 from ecppo.core.clipping import Schedule
 from ecppo.core.distributions import Distribution
 from ecppo.envs.base import Environment
@@ -75,18 +75,7 @@ class Ppo(ActorCritic):
         Returns:
             A named tuple of arrays [T, N, ...], which `_replace` changes.
         """
-
-        def gae(before: jax.Array, after: jax.Array) -> jax.Array:
-            return generalised_advantages(
-                trajectory.rewards[..., None],
-                before,
-                after,
-                trajectory.terminal[..., None],
-                trajectory.truncated[..., None],
-                self.config.gamma,
-                self.config.gae_lambda,
-            )
-
+        gae = functools.partial(trajectory.gae, config=self.config)
         advantages = gae(values.before.heads, values.after.heads)
         samples = Samples(
             old_values=values.before.trained,

@@ -17,7 +17,6 @@ from ecppo.agents.actor_critic import ActorCritic, Keys
 from ecppo.agents.assembly import build_model
 from ecppo.agents.base import PlainPolicy
 from ecppo.agents.pqn.model import QModel
-from ecppo.core.advantages import generalised_advantages
 from ecppo.core.distributions import Categorical
 from ecppo.envs.base import Environment
 from ecppo.errors import UsageError
@@ -62,15 +61,7 @@ class Pqn(ActorCritic):
             later_masks = jnp.where(trajectory.ends[..., None], masks, following)
         before = greedy_values(values.before.heads, masks, double=config.double_q)
         after = greedy_values(values.after.heads, later_masks, double=config.double_q)
-        returns = before + generalised_advantages(
-            trajectory.rewards[..., None],
-            before,
-            after,
-            trajectory.terminal[..., None],
-            trajectory.truncated[..., None],
-            config.gamma,
-            config.gae_lambda,
-        )
+        returns = before + trajectory.gae(before, after, config)
         trained, heads = (of_actions(q, trajectory.actions[..., None]) for q in values.before[:2])
         return Samples(old_values=trained, advantages=returns - heads)
 
