@@ -193,7 +193,7 @@ def test_a_failure_in_another_process_reaches_the_user(fail, error, message, tmp
     [
         ("observation_space", spaces.Dict({"mission": spaces.Text(5)})),
         ("action_space", spaces.Tuple([spaces.Discrete(2)])),
-        ("action_space", spaces.Box(0, 3, (2,), int)),
+        ("action_space", spaces.Box(0, 10**6, (2,), int)),
     ],
 )
 @pytest.mark.parametrize("as_vector", [False, True])

@@ -100,19 +100,24 @@ def test_navix_tells_the_goal_from_its_time_limit():
 
 @pytest.mark.slow
 def test_craftax_tells_death_from_its_time_limit():
-    with opened("craftax:Craftax-Classic-Symbolic-v1", params={"max_timesteps": 2}) as env:
+    options = {"params": {"max_timesteps": 2}, "log_info": ("score", "Achievements/collect_wood")}
+    with opened("craftax:Craftax-Classic-Symbolic-v1", **options) as env:
 
         def choose(*_):
             return jnp.zeros(4, jnp.int32)
 
         def reset_with_one_dead(keys, reset=env.reset):
             state, *rest = reset(keys)
+            state = state.replace(achievements=state.achievements.at[0, 0].set(True))
             return state.replace(player_health=state.player_health.at[0].set(0)), *rest
 
         env.reset = reset_with_one_dead
         _, step, *_ = play(env, choose, 2, 4)
     assert step.terminated.tolist() == [[True, False, False, False], [False] * 4]
     assert step.truncated.tolist() == [[False] * 4, [False, True, True, True]]
+    # One of the four episodes had collected wood, which is one of 22 achievements.
+    means = [np.nanmean(step.scalars[name]) for name in options["log_info"]]
+    assert means == pytest.approx([(101 ** (1 / 22) - 1) / 4, 25], rel=1e-4)
     assert_all_differ(starts_of(step))
 
 

@@ -145,7 +145,7 @@ def test_unreadable_studies_are_refused(tmp_path, cells, capsys):
     [path] = tmp_path.glob("curves/*/*")
     path.write_bytes(path.read_bytes()[:-30])
     assert "is damaged" in refusal()
-    np.savez(path, header=np.bytes_(json.dumps({"format_version": 3})))
+    np.savez(path, header=np.bytes_(json.dumps({"format_version": 4})))
     assert "upgrade ecppo" in refusal()
     (tmp_path / "study.json").write_text('{"format_version": 3}')
     assert "study.json" in (message := refusal()) and "upgrade ecppo" in message

@@ -9,12 +9,14 @@ import subprocess
 import sys
 
 import imageio.v2 as imageio
+import jax
 import matplotlib.image
 import numpy as np
 import pandas as pd
 import pytest
+from gymnasium import spaces
 from gymnasium.utils import EzPickle
-from probes import TINY, TINY_BATCH, Counter, HostCounter, assert_same_bits
+from probes import TINY, TINY_BATCH, Counter, HostCounter, assert_same_bits, random_policy
 
 import ecppo
 from ecppo.config.parts import Parts
@@ -212,3 +214,15 @@ class Rebuilt(HostCounter, EzPickle):
     def __init__(self):
         HostCounter.__init__(self)
         EzPickle.__init__(self)
+
+
+@pytest.mark.filterwarnings("ignore:.*(was trained with|start anew)")
+@pytest.mark.parametrize("first", ["scale_values", "normalize_rewards"])
+def test_a_warm_start_may_rescale_rewards_in_the_other_way(first, tmp_path):
+    [second] = {"scale_values", "normalize_rewards"} - {first}
+    source = random_policy(HostCounter.observation_space, spaces.Discrete(2), **{first: True})
+    source.save(tmp_path / "policy.npz")
+    agent = ecppo.make(Counter, init=tmp_path / "policy.npz", **{second: True})
+    assert getattr(agent.config, second) and not getattr(agent.config, first)
+    np.testing.assert_equal(agent._first_weights.params, jax.device_get(source._weights.params))
+    assert (agent._first_weights.value_unit is None) == (second == "normalize_rewards")

@@ -52,7 +52,7 @@ import os, signal, sys, ecppo
 def kill(run):  # The fifth update's row is written by now, but not its checkpoint.
     if run.updates_done == 5:
         os.kill(os.getpid(), signal.SIGKILL)
-from ecppo.run.compilation import enable_persistent_cache
+from ecppo.run.cache import enable_persistent_cache
 enable_persistent_cache()
 ecppo.train(out=sys.argv[1], callback=kill, **{settings})
 """

@@ -20,6 +20,7 @@ from ecppo.study.plan import make_plan
 
 RELEASED = Path(__file__).parents[1] / "released"
 STUDY = "v1-study-in-progress"
+PAPERS = ("--metric", "last_return")
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*may round differently")
 
@@ -49,7 +50,7 @@ def test_reading_rewrites_nothing(tmp_path):
     study, sweep = copied(STUDY, tmp_path), copied("v1-sweep", tmp_path)
     before = files_in(study) | files_in(sweep)
     assert main(["plot", str(sweep), "--out", str(tmp_path / "sweep.png")]) == 0
-    assert main(["report", str(study), "--out", str(tmp_path / "report")]) == 0
+    assert main(["report", str(study), "--out", str(tmp_path / "report"), *PAPERS]) == 0
     [cell] = ecppo.read_study(study)
     assert files_in(study) | files_in(sweep) == before
     assert (cell.agent, cell.seeds, cell.settings["scale_actions"]) == ("ppo-c0.1", [0, 1], False)

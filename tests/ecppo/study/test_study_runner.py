@@ -9,6 +9,7 @@ import threading
 
 import distributed
 import filelock
+import jax
 import numpy as np
 import pytest
 
@@ -99,7 +100,7 @@ def trained(monkeypatch):
         local.run_in_process(units, notify)
 
     monkeypatch.setattr(local, "run_in_workers", run)
-    monkeypatch.setattr(runner.jax, "default_backend", lambda: "cpu")
+    monkeypatch.setattr(runner, "default_platform", lambda: "cpu")
     return names
 
 
@@ -253,7 +254,7 @@ def test_curves_alone_skip_finished_seeds_and_take_more(tmp_path, direct, traine
     assert trained == []
     assert_matches(tmp_path, direct, seeds=3)
     record = StudyFolder(tmp_path).read_all()[0].records[0]
-    assert record["versions"]["jax"] == runner.jax.__version__
+    assert record["versions"]["jax"] == jax.__version__
     assert record["backend"] == direct["ppo-c0.4"].backend
 
 

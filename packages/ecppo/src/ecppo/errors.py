@@ -1,11 +1,36 @@
 """The exception for mistakes that the caller can correct."""
 
 import difflib
+import reprlib
 from collections.abc import Iterable
+from typing import Any
 
 
 class UsageError(ValueError):
     """Bad input. The message names the value and the remedy; the command line exits with 2."""
+
+
+class _Brief(reprlib.Repr):
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxstring = self.maxother = 80
+        self.maxlist = self.maxtuple = self.maxdict = 8
+        self.maxlevel = 3
+
+    def repr_instance(self, value: Any, level: int) -> str:
+        text, shape = super().repr_instance(value, level), getattr(value, "shape", None)
+        if (
+            isinstance(shape, tuple)
+            and hasattr(value, "__len__")
+            and ("\n" in text or "..." in text)
+        ):
+            return f"<{type(value).__name__} of shape {list(shape)}>"
+        return " ".join(text.split())
+
+
+def shown(value: Any) -> str:
+    """A user's value for a message: its `repr` on one short line, even if it is a data frame."""
+    return _Brief().repr(value)
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

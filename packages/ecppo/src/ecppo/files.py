@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from ecppo.errors import UsageError
+
 
 @contextlib.contextmanager
 def write_atomically(path: Path, *, keep_old_as: Path | None = None) -> Iterator[BinaryIO]:
@@ -21,6 +23,15 @@ def write_atomically(path: Path, *, keep_old_as: Path | None = None) -> Iterator
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """Or raise a UsageError that names the file, which then stays as it was."""
+    try:
+        with write_atomically(path) as file:
+            file.write(content)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}.") from None
 
 
 def cache_folder() -> Path:

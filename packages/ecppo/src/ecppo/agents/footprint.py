@@ -3,6 +3,7 @@
 import jax
 
 from ecppo.config.settings import FilledConfig
+from ecppo.kernels.backend import choose
 from ecppo.learning.model import Model, Weights
 from ecppo.learning.trajectory import Features
 
@@ -23,10 +24,20 @@ def bytes_needed(config: FilledConfig, model: Model, weights: Weights) -> dict[s
         row += model.spaces.features * (1 if model.spaces.bytes_kept else _FLOAT)
         units += model.torso.encoder.activations if model.torso.encoder else 0
     minibatch = config.batch_size // config.minibatches
+    draws = _bytes_of_draws(config, weights) if config.critic == "laplace" else 0
     return {
+        "the critic's draws (lower laplace_draws)": draws,
         # The weights, their gradient and Adam's two moments.
         "the networks (lower hidden or ensemble_size)": 4 * trained + frozen,
         "a minibatch (lower hidden, or raise minibatches)": _FLOAT * minibatch * units,
         "a rollout (lower num_envs or rollout_steps)": Features.capacity(config) * row,
         "the shuffles (lower epochs)": 2 * _FLOAT * config.epochs * config.batch_size,
     }
+
+
+def _bytes_of_draws(config: FilledConfig, weights: Weights) -> int:
+    """Each draw has weights, and values a whole rollout. Plain JAX keeps a layer of that."""
+    own = sum(leaf.size for leaf in jax.tree.leaves(weights.params.critic))
+    is_plain = config.network in (None, "cnn") and not choose("network", config.backend).native
+    per_row = max(config.hidden, default=1) if is_plain else 1
+    return _FLOAT * config.laplace_draws * (own + per_row * Features.capacity(config))

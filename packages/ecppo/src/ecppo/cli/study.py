@@ -10,6 +10,7 @@ import tyro
 
 from ecppo.errors import UsageError
 from ecppo.kernels.backend import Backend
+from ecppo.report.scores import Metric
 from ecppo.study.runner import run_study
 
 
@@ -49,7 +50,7 @@ def _study(
         steps: Environment steps per seed.
         preset: The paper's budgets and settings.
         backend: auto uses the native kernels wherever they load.
-        workers: Local worker processes, by default one per core.
+        workers: Local worker processes, by default one per core, or as many as fit in memory.
         scheduler: The address of a Dask scheduler, whose workers then do the training.
         block: Seeds per run: by default 1, or a whole cell on a local GPU.
         keep_runs: Keep each run folder, with its weights and all its metrics.
@@ -78,15 +79,24 @@ def _study(
     return 1 if failures else 0
 
 
-def _report(study: Path, /, *, out: Path | None = None, baseline: str | None = None) -> int:
+def _report(
+    study: Path,
+    /,
+    *,
+    out: Path | None = None,
+    baseline: str | None = None,
+    metric: Metric | None = None,
+) -> int:
     """Write report.md, summary.csv and figures from the seeds that a study has finished.
 
     Args:
         study: The study's folder.
         out: Where to write, by default the study's folder.
         baseline: The agent to compare with, by default the PPO whose c is nearest 0.2.
+        metric: The curve to score. last_return, the paper's, counts 0 until an episode ends. It is
+            the default only if every cell has the paper preset.
     """
     from ecppo.report.document import write_report  # Here, so that a study does not load SciPy.
 
-    print(write_report(study, out, baseline=baseline))
+    print(write_report(study, out, baseline=baseline, metric=metric))
     return 0

@@ -95,11 +95,10 @@ def _resume_hint(folder: Path, steps: float | None = None) -> Iterator[None]:
 def _conclude(results: list[Result], out: Path) -> int:
     for result in results:
         recent = result.recent_return()
-        outcome = "no episode ended" if math.isnan(recent) else f"mean return {recent:.4g}"
+        outcome = "no episode ended" if math.isnan(recent) else f"recent return {recent:.4g}"
         print(
             f"{result.folder}: {result.updates_done:,} updates, "
-            f"{result.updates_done * result.config.batch_size:,} steps per seed; {outcome} in the "
-            "last tenth"
+            f"{result.updates_done * result.config.batch_size:,} steps per seed; {outcome}"
         )
         for seed, update in result.failures.items():
             print(f"seed {seed} failed at update {update}")

@@ -13,7 +13,7 @@ import pydantic
 from annotated_types import Ge, Gt, Le
 from pydantic import AllowInfNan, BeforeValidator, Strict
 
-from ecppo.errors import UsageError, suggest
+from ecppo.errors import UsageError, shown, suggest
 
 Role = Literal["size", "rate", "budget", "incidental"]
 """A size is compiled in, and a rate is an argument of the compiled program. The budget and the
@@ -122,14 +122,14 @@ def _explain(name: str, kind: Any, value: Any, fault: str) -> str:
     plain = bare(kind)
     origin, parts = typing.get_origin(plain), typing.get_args(plain)
     if origin is Literal:
-        return f"{name} {value!r} is unknown. {suggest(str(value), parts)}"
+        return f"{name} {shown(value)} is unknown. {suggest(str(value), parts)}"
     if origin is dict:
         return (
-            f"{name} must map names to numbers, text or lists, not {value!r}. For anything else, "
-            "construct the environment yourself and pass the object."
+            f"{name} must map names to numbers, text or lists, not {shown(value)}. For anything "
+            "else, construct the environment yourself and pass the object."
         )
     if origin is tuple:
         each = f"{_KINDS[parts[0]]} {bounds(kind)}".strip()
-        return f"{name} must be a list in which each entry is {each}, not {value!r}."
+        return f"{name} must be a list in which each entry is {each}, not {shown(value)}."
     expected = bounds(kind) if fault in _OUT_OF_RANGE else _KINDS[plain]
-    return f"{name} must be {expected}, not {value!r}."
+    return f"{name} must be {expected}, not {shown(value)}."

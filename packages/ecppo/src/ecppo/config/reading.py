@@ -38,6 +38,16 @@ def make_config(settings: Mapping[str, Any], *, stored: bool = False) -> FilledC
     return filled
 
 
+def as_by_name(
+    config: FilledConfig, requested: Mapping[str, Any], task: str | None
+) -> FilledConfig:
+    """Give an object or a factory of the gymnax `task` the time limits that its name has."""
+    if task is None or requested.get("time_limits") is not None:
+        return config
+    named = fill_in(dataclasses.replace(config, env=task, time_limits=None))  # type: ignore[arg-type]
+    return dataclasses.replace(config, time_limits=named.time_limits)
+
+
 def gather(env: Any, file: str | Path | None, settings: Mapping[str, Any]) -> dict[str, Any]:
     """The settings of a file, under those of a call."""
     if not isinstance(file, str | Path | None):

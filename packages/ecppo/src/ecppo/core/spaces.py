@@ -6,7 +6,7 @@ have classes of their own.
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -16,10 +16,11 @@ import numpy as np
 from flax.serialization import to_state_dict
 
 from ecppo.core.distributions import Categorical, Distribution, Gaussian, MultiCategorical
-from ecppo.errors import UsageError
+from ecppo.errors import UsageError, shown
 
 MASK = "action_mask"
 MAX_CATEGORIES = 2**20
+MAX_INTEGER_ACTIONS = 10_000
 
 
 def _is_shape(node: Any) -> bool:
@@ -53,6 +54,8 @@ class Spaces:
     """Whether each observation comes with a mask of the actions that are allowed."""
     bytes_kept: bool = False
     """Whether an observation is an image that `flatten` leaves as uint8."""
+    byte_parts: list[str] = field(default_factory=list)
+    """The uint8 images beside other parts, by path. `flatten` scales them to [0, 1]."""
 
     @staticmethod
     def describe(
@@ -62,6 +65,7 @@ class Spaces:
         *,
         masked: bool = False,
         keep_bytes: bool = False,
+        byte_parts: bool = True,
         one_hot_parts: bool = True,
         scale_actions: bool = True,
     ) -> "Spaces":
@@ -72,7 +76,8 @@ class Spaces:
             observation_space: Says which parts are discrete; None if that is unknown.
             action_space: A library's space, or a ready distribution.
             masked: Whether actions are masked.
-            keep_bytes: Leave a uint8 image as bytes.
+            keep_bytes: Leave a uint8 image as bytes, which an encoder scales.
+            byte_parts: With `keep_bytes`, an image inside a dict or tuple counts from 0 to 1 too.
             one_hot_parts: Encode MultiDiscrete observations, and discrete parts of others.
             scale_actions: Let the Gaussian live in [-1, 1].
 
@@ -86,7 +91,7 @@ class Spaces:
         shapes = jax.tree.map(lambda part: list(np.shape(part)), parts)
         actions = _actions(action_space, scale_actions)
         if masked and isinstance(actions, Gaussian):
-            raise UsageError(f"action_mask needs discrete actions, not {action_space!r}.")
+            raise UsageError(f"action_mask needs discrete actions, not {shown(action_space)}.")
         if shapes == [] and _kind(observation_space) == "Discrete":
             ((size, start),) = _integers(observation_space)
             return Spaces(shapes, size, start, actions, masked=masked)
@@ -97,13 +102,15 @@ class Spaces:
                 f"{MAX_CATEGORIES:,} can be one-hot. Set one_hot_parts=False to read them as "
                 "numbers."
             )
-        is_image = _is_shape(shapes) and len(shapes) > 1 and getattr(parts, "dtype", None) == "u1"
-        bytes_kept = bool(keep_bytes and is_image and not one_hot)
-        return Spaces(shapes, None, 0, actions, one_hot, masked, bytes_kept)
+        arrays = _by_path(parts) if keep_bytes and (byte_parts or _is_shape(shapes)) else {}
+        images = [path for path in arrays if path not in one_hot and _is_image(path, arrays[path])]
+        if images and len(arrays) == 1:
+            return Spaces(shapes, None, 0, actions, one_hot, masked, bytes_kept=True)
+        return Spaces(shapes, None, 0, actions, one_hot, masked, byte_parts=images)
 
     @property
     def features(self) -> int:
-        return self.categories or sum(map(math.prod, self._encoded_shapes()))
+        return self.categories or sum(map(math.prod, self.encoded_shapes()))
 
     def flatten(self, observations: Any) -> jax.Array:
         """Observations with any leading axes, as [..., features]: float32 unless `bytes_kept`."""
@@ -119,7 +126,8 @@ class Spaces:
             part = part.reshape(*leading, math.prod(shape))
             if path in self.one_hot:
                 part = _one_hot(part, self.one_hot[path])
-            flat.append(part.astype(jnp.uint8 if self.bytes_kept else jnp.float32))
+            part = part.astype(jnp.uint8 if self.bytes_kept else jnp.float32)
+            flat.append(part / 255 if path in self.byte_parts else part)
         joined = jnp.concatenate(flat, axis=-1)
         if self.categories:
             return jnp.float32(joined == self.first_category + jnp.arange(self.categories))
@@ -129,7 +137,7 @@ class Spaces:
         """One flat observation in its own shape again. One-hot parts stay vectors."""
         if self.categories:
             return features
-        shapes, structure = self._encoded_shapes(), jax.tree.structure(self.shapes, _is_shape)
+        shapes, structure = self.encoded_shapes(), jax.tree.structure(self.shapes, _is_shape)
         parts = jnp.split(features, np.cumsum([math.prod(shape) for shape in shapes])[:-1])
         return jax.tree.unflatten(structure, map(jnp.reshape, parts, shapes))
 
@@ -152,7 +160,7 @@ class Spaces:
 
     @staticmethod
     def from_json(stored: dict[str, Any]) -> "Spaces":
-        """The inverse of `to_json`. Fields that format 1 lacks take their defaults."""
+        """The inverse of `to_json`. Fields that earlier formats lack take their defaults."""
         actions: dict[str, Any] = {
             name: tuple(value) if isinstance(value, list) else value
             for name, value in stored["actions"].items()
@@ -162,7 +170,10 @@ class Spaces:
         kind = Gaussian if "low" in actions else Categorical
         distribution = (MultiCategorical if "sizes" in actions else kind)(**actions)
         fields: dict[str, Any] = stored | {"actions": distribution}
-        return Spaces(**fields)
+        spaces = Spaces(**fields)
+        if not (spaces.features > 0 and spaces.actions.size > 0):
+            raise ValueError("its spaces are empty")
+        return spaces
 
     def shapes_by_path(self) -> dict[str, list[int]]:
         """A path is "" for a plain array, and such as "/arm/angle" for a part."""
@@ -176,10 +187,9 @@ class Spaces:
     def parts_by_path(self, observations: Any, name: str) -> dict[str, Any]:
         """The arrays in `observations`, or a UsageError that calls them `name`."""
         try:
-            found = jax.tree.leaves_with_path(_as_dicts(observations))
+            parts = _by_path(_as_dicts(observations))
         except ValueError:  # A ragged list.
-            found = []
-        parts = {"".join(f"/{entry.key}" for entry in path): part for path, part in found}
+            parts = {}
         if sorted(parts) != sorted(self._paths()):
             raise UsageError(
                 f"{name} must be laid out as {self.shapes}, with a first axis of copies."
@@ -191,16 +201,62 @@ class Spaces:
         structure = jax.tree.structure(self.shapes, _is_shape)
         return jax.tree.unflatten(structure, [parts[path] for path in self._paths()])
 
-    def _paths(self) -> list[str]:
-        paths = jax.tree.leaves_with_path(self.shapes, _is_shape)
-        return ["".join(f"/{entry.key}" for entry in path) for path, _ in paths]
+    def differences(self, other: "Spaces") -> str:
+        """In words, what this has where `other` has something else."""
+        mine, theirs = self._in_words(), other._in_words()
+        unlike = [
+            f"{name} {mine[name]}, not {theirs[name]}"
+            for name in mine
+            if mine[name] != theirs[name]
+        ]
+        return "; ".join(unlike) or "spaces that differ in some of their many entries"
 
-    def _encoded_shapes(self) -> list[list[int]]:
+    def _in_words(self) -> dict[str, str]:
+        ranges = self.integer_ranges().items()
+        return {
+            "observations of shape": shown(self.shapes),
+            "discrete observations": "; ".join(
+                f"{path} {_spans(*zip(*each, strict=True))}".strip() for path, each in ranges
+            )
+            or "none",
+            "images of bytes": shown(self._paths() if self.bytes_kept else self.byte_parts),
+            "actions": _actions_in_words(self.actions),
+            "action masks": "on" if self.masked else "off",
+        }
+
+    def _paths(self) -> list[str]:
+        return list(_by_path(self.shapes))
+
+    def encoded_shapes(self) -> list[list[int]]:
         shapes = jax.tree.leaves(self.shapes, _is_shape)
         return [
             [sum(size for size, _ in self.one_hot[path])] if path in self.one_hot else shape
             for path, shape in zip(self._paths(), shapes, strict=True)
         ]
+
+
+def _by_path(parts: Any) -> dict[str, Any]:
+    found = jax.tree.leaves_with_path(parts, _is_shape)
+    return {"".join(f"/{entry.key}" for entry in path): part for path, part in found}
+
+
+def _is_image(path: str, part: Any) -> bool:
+    is_bytes = getattr(part, "dtype", None) == "u1" and len(part.shape) > 1
+    return is_bytes and not f"{path}/".startswith(f"/{MASK}/")
+
+
+def _spans(sizes: Sequence[int], starts: Sequence[int]) -> str:
+    spans = [f"{start} to {start + size - 1}" for size, start in zip(sizes, starts, strict=True)]
+    return " × ".join(spans[:8]) + " × ..." * (len(spans) > 8)
+
+
+def _actions_in_words(actions: Distribution) -> str:
+    if isinstance(actions, Gaussian):
+        low, high = shown(list(actions.low)), shown(list(actions.high))
+        return f"of shape {list(actions.shape)} from {low} to {high}"
+    if isinstance(actions, MultiCategorical):
+        return f"of shape {list(actions.shape)}, {_spans(actions.sizes, actions.starts)}"
+    return _spans(actions.grid or [actions.size], [actions.start] * (len(actions.grid) or 1))
 
 
 def _in_order(parts: Any) -> list[Any]:
@@ -261,7 +317,23 @@ def _actions(space: Any, scaled: bool) -> Distribution:
             for bound in (space.low, space.high)
         )
         return Gaussian(shape, low, high, scaled, dtype.name)
+    if hasattr(space, "low") and dtype.kind in "biu":
+        return _integer_actions(space, shape, integer)
     raise UsageError(
-        f"the action space {space!r} is not supported; use a Discrete, a MultiDiscrete, a "
-        "MultiBinary or a floating-point Box."
+        f"the action space {shown(space)} is not supported; use a Discrete, a MultiDiscrete, a "
+        "MultiBinary or a Box."
     )
+
+
+def _integer_actions(space: Any, shape: tuple[int, ...], dtype: str) -> MultiCategorical:
+    low, high = (
+        np.broadcast_to(end, shape).astype(float).ravel() for end in (space.low, space.high)
+    )
+    if not (np.sum(high - low + 1) <= MAX_INTEGER_ACTIONS and np.abs([low, high]).max() < 2**31):
+        raise UsageError(
+            f"the action space {shown(space)} is not supported: each integer is a choice of its "
+            f"own, and there can be {MAX_INTEGER_ACTIONS:,} in all, within int32. Narrow it, or "
+            "declare a floating-point Box and round in step."
+        )
+    sizes, starts = (tuple(numbers.astype(int).tolist()) for numbers in (high - low + 1, low))
+    return MultiCategorical(shape, sizes, starts, dtype)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ecppo.critics.base import Critic
-from ecppo.errors import UsageError
+from ecppo.errors import UsageError, shown
 from ecppo.kernels.rows import Batch
 from ecppo.networks.base import Network
 from ecppo.networks.perceptron import Perceptron
@@ -21,7 +21,9 @@ def as_critic(part: Any) -> Critic:
     with blame("constructing the critic without arguments"):
         critic = part() if callable(part) and not isinstance(part, Critic) else part
     if not isinstance(critic, Critic):
-        raise UsageError(f"critic must be a subclass of ecppo.Critic or an instance, not {part!r}.")
+        raise UsageError(
+            f"critic must be a subclass of ecppo.Critic or an instance, not {shown(part)}."
+        )
     return critic
 
 

@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
 
 from ecppo.core.spaces import Spaces
+from ecppo.envs.origin import gymnax_name, library_versions
 from ecppo.errors import UsageError
 
 
@@ -25,6 +26,7 @@ class EnvOptions:
     log_info: tuple[str, ...] = ()
     """The names of scalars in `info` that each step reports."""
     keep_bytes: bool = False
+    byte_parts: bool = True
     one_hot_parts: bool = True
     scale_actions: bool = True
     render: bool = False
@@ -38,14 +40,28 @@ class EnvOptions:
             action_space,
             masked=self.action_mask,
             keep_bytes=self.keep_bytes,
+            byte_parts=self.byte_parts,
             one_hot_parts=self.one_hot_parts,
             scale_actions=self.scale_actions,
         )
+
+    def continuing(self, stored: Spaces | None) -> "EnvOptions":
+        """For weights that were trained on `stored`. Format 3 left an image in a dict unscaled."""
+        if stored is None:
+            return self
+        return replace(self, byte_parts=stored.bytes_kept or bool(stored.byte_parts))
 
     def refuse_params(self, library: str) -> None:
         """Raise a UsageError if there are `params`, which `library` has no use for."""
         if self.params:
             raise UsageError(f"{library} environment has no env_params; use env_args.")
+
+
+class Score(NamedTuple):
+    """A step as the game counts it, where training sees clipped rewards or single lives."""
+
+    points: Any
+    over: Any
 
 
 class Step(NamedTuple):
@@ -66,6 +82,13 @@ class Step(NamedTuple):
     """
     scalars: dict[str, jax.Array]
     """Float32 [N] for each name in `log_info`; NaN where `info` lacked it."""
+    game: Score | None = None
+    """None where the rewards and the episodes are the game's own."""
+
+    @property
+    def score(self) -> Score:
+        """What returns are counted from."""
+        return self.game or Score(self.reward, self.terminated | self.truncated)
 
 
 class Environment(ABC):
@@ -76,6 +99,15 @@ class Environment(ABC):
     """Whether the copies live outside JAX, so that `state` is only a handle."""
     fixed_size: int | None = None
     """The number of keys that `reset` must get, if it cannot take any."""
+    task: str | None = None
+    """Its name in gymnax, if it is or wraps one of those."""
+    versions: Mapping[str, str] = {}
+    """Of the libraries that define it."""
+
+    def of(self, made: Any) -> Self:
+        """This, with `task` and `versions` read from the library's own object."""
+        self.task, self.versions = gymnax_name(made), library_versions(made)
+        return self
 
     @abstractmethod
     def reset(self, keys: jax.Array) -> tuple[Any, jax.Array, jax.Array | None]:

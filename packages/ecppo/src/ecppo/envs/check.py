@@ -11,7 +11,7 @@ import numpy as np
 from ecppo.envs.adapters.gymnax import Gymnax
 from ecppo.envs.base import EnvOptions
 from ecppo.envs.randomness import global_state, warn_of_global_draws
-from ecppo.errors import UsageError, suggest
+from ecppo.errors import UsageError, shown, suggest
 from ecppo.plugins import blame, require_same_arrays
 
 _STEP = "step(key, state, action, params)"
@@ -59,7 +59,9 @@ def replace_params(defaults: Any, changes: Mapping[str, Any]) -> Any:
             raise UsageError(f"env_params has no field {name!r}. {suggest(name, known)}")
         default = getattr(defaults, name)
         if isinstance(value, str) and not isinstance(default, str | None):
-            raise UsageError(f"env_params {name} must be like {default!r}, not the text {value!r}.")
+            raise UsageError(
+                f"env_params {name} must be like {shown(default)}, not the text {value!r}."
+            )
         if isinstance(default, float) and isinstance(value, int):
             value = float(value)
         converted[name] = np.asarray(value) if isinstance(value, list) else value
@@ -81,7 +83,7 @@ def _check_step(result: Any, first_observation: Any, first_state: Any) -> None:
         if getattr(value, "size", None) != 1:
             raise UsageError(f"the environment's {name} must be a scalar, not {value}.")
     if not isinstance(info, dict):
-        raise UsageError(f"the environment's info must be a dict, not {info!r}.")
+        raise UsageError(f"the environment's info must be a dict, not {shown(info)}.")
     if len(result) == 6 and "final_observation" not in info:
         raise UsageError(
             "the environment's step must reset a finished episode itself, and put the observation "

@@ -1,9 +1,10 @@
 """What environments written in JAX share: batching, masks, scalars and resets."""
 
+import contextlib
 import copy
 import functools
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +15,7 @@ from flax.traverse_util import flatten_dict
 from ecppo.envs import parameters
 from ecppo.envs.base import Environment, EnvOptions, Step
 from ecppo.envs.masks import choices_of, empty_mask_error, require_size
+from ecppo.envs.ranges import stray_error, strays
 from ecppo.errors import UsageError, suggest
 from ecppo.kernels.backend import default_platform
 from ecppo.plugins import blame
@@ -42,12 +44,14 @@ class JaxEnvironment(Environment):
     params: Any = None
     resets_itself = False
     """Whether `advance` starts the next episode. If not, `step` does, from a fresh state."""
+    costly_reset = False
+    """Whether beginning an episode takes as long as many steps, even on an accelerator."""
     dead_ends = False
     """Whether a mask may bar every action, meaning that any will do. Otherwise that is an error."""
 
     def __init__(self, options: EnvOptions) -> None:
         self._log_info = options.log_info
-        self._empty_at: list[int] = []  # Shared with the twins of `with_params`.
+        self._faults: list[UsageError] = []  # Shared with the twins of `with_params`.
 
     @abstractmethod
     def begin(self, key: jax.Array) -> tuple[Any, Any]:
@@ -76,7 +80,9 @@ class JaxEnvironment(Environment):
         return jax.eval_shape(self.begin, jax.random.key(0))[1]
 
     def reset(self, keys: jax.Array) -> tuple[Any, jax.Array, jax.Array | None]:
-        state, observations = jax.vmap(self.begin)(keys)
+        with _in_full_precision():
+            state, observations = jax.vmap(self.begin)(keys)
+        self._watch_ranges(observations)
         if not self.resets_itself:
             state = _cast_like(state, state)
         state, mask = self._masked(state, observations, jnp.zeros(len(keys), jnp.int32))
@@ -84,12 +90,14 @@ class JaxEnvironment(Environment):
 
     def step(self, keys: jax.Array, state: Any, actions: jax.Array) -> tuple[Any, Step]:
         before, ages = state if self._counts_steps else (state, 0)
-        moved = jax.vmap(self._advance)(keys, before, actions)
+        with _in_full_precision():
+            moved = jax.vmap(self._advance)(keys, before, actions)
         ended = moved.terminated | moved.truncated
         state, observations, finals = moved.state, moved.observation, moved.final_observation
         if not self.resets_itself:
             finals = observations
             state, observations = self._restart(keys, ended, (_cast_like(state, before), finals))
+        self._watch_ranges(observations)
         state, mask = self._masked(state, observations, jnp.where(ended, 0, ages + 1))
         observations, finals = self.spaces.flatten(observations), self.spaces.flatten(finals)
         if self.wants_barriers:
@@ -104,10 +112,10 @@ class JaxEnvironment(Environment):
         return super().render(state) if image is None else np.asarray(image).astype(np.uint8)
 
     def raise_pending(self) -> None:
-        if self._counts_steps:
+        if self._counts_steps or self.spaces.integer_ranges():
             jax.effects_barrier()
-        if self._empty_at:
-            raise empty_mask_error(self._empty_at.pop())
+        if self._faults:
+            raise self._faults.pop()
 
     def checked_params(self, values: Mapping[str, Any]) -> dict[str, Any]:
         return parameters.checked(self._changeable, values)
@@ -144,30 +152,39 @@ class JaxEnvironment(Environment):
 
     def _advance(self, key: jax.Array, state: Any, action: jax.Array) -> Transition:
         moved = self.advance(key, state, action)
+        terminated = _one("terminated", moved.terminated, bool)
+        truncated = _one("truncated", moved.truncated, bool)
         return moved._replace(
-            reward=jnp.asarray(moved.reward, jnp.float32).reshape(()),
-            terminated=jnp.asarray(moved.terminated, bool).reshape(()),
-            truncated=jnp.asarray(moved.truncated, bool).reshape(()),
-            info={name: _scalar(moved.info, name) for name in self._log_info},
+            reward=_one("reward", moved.reward, jnp.float32),
+            terminated=terminated,
+            truncated=truncated,
+            info={n: _scalar(moved.info, n, terminated | truncated) for n in self._log_info},
         )
 
     def _restart(self, keys: jax.Array, ended: jax.Array, copies: Any) -> Any:
         """Begin the ended copies anew, a few at a time.
 
         Making a world can cost many steps, so resetting every copy in every step and keeping the
-        few that are needed would take most of the time.
+        few that are needed would take most of a CPU's time. An accelerator does just that, since
+        each turn of a loop would wait for the host.
         """
         count = len(ended)
 
+        def begun(keys: jax.Array) -> Any:
+            with _in_full_precision():
+                fresh = jax.vmap(lambda key: self.begin(jax.random.fold_in(key, 2**31)))(keys)
+            return _cast_like(fresh, copies)
+
+        if default_platform() != "cpu" and not self.costly_reset:
+            return jax.tree.map(functools.partial(jax.vmap(jnp.where), ended), begun(keys), copies)
+
         def refill(carry: Any) -> Any:
-            waiting, copies = carry
+            waiting = carry[0]
             (rows,) = jnp.nonzero(waiting, size=-(-count // _RESET_ROUNDS), fill_value=count)
-            own_keys = keys[jnp.minimum(rows, count - 1)]
-            fresh = jax.vmap(lambda key: self.begin(jax.random.fold_in(key, 2**31)))(own_keys)
             return jax.tree.map(
                 lambda whole, part: whole.at[rows].set(part, mode="drop"),
                 carry,
-                (False, _cast_like(fresh, copies)),
+                (False, begun(keys[jnp.minimum(rows, count - 1)])),
             )
 
         return jax.lax.while_loop(lambda carry: carry[0].any(), refill, (ended, copies))[1]
@@ -183,13 +200,23 @@ class JaxEnvironment(Environment):
         if self.dead_ends:
             return state, mask | (empty @ choices.T)
         step = _highest(jnp.where(empty.any(axis=-1), ages, -1))
-        report = functools.partial(jax.debug.callback, self._note_empty)
-        jax.lax.cond(step >= 0, report, lambda _: None, step)
+        self._report_if(step >= 0, lambda step: empty_mask_error(int(step)), step)
         return (state, ages), mask
 
-    def _note_empty(self, step: jax.Array) -> None:
-        if not self._empty_at:
-            self._empty_at.append(int(step))
+    def _watch_ranges(self, observations: Any) -> None:
+        if self.spaces.integer_ranges():
+            found = _highest(strays(self.spaces, observations)[None])
+            error = functools.partial(stray_error, self.spaces)
+            self._report_if((found != -jnp.inf).any(), error, found)
+
+    def _report_if(self, is_wrong: jax.Array, error: Callable[..., Any], value: jax.Array) -> None:
+        """Keep the first `error(value)` for `raise_pending`."""
+
+        def note(value: jax.Array) -> None:
+            if not self._faults:
+                self._faults.append(error(np.asarray(value)))
+
+        jax.lax.cond(is_wrong, functools.partial(jax.debug.callback, note), lambda _: None, value)
 
 
 def raw_key(key: jax.Array) -> jax.Array:
@@ -197,13 +224,38 @@ def raw_key(key: jax.Array) -> jax.Array:
     return jax.random.bits(key, (2,), jnp.uint32)
 
 
-def _scalar(info: Mapping[str, Any], name: str) -> jax.Array:
+def _in_full_precision() -> Any:
+    """A GPU multiplies matrices with 10 bits of precision by default, which changes physics."""
+    if jax.default_matmul_precision.value is not None:  # The user's choice.
+        return contextlib.nullcontext()
+    return jax.default_matmul_precision("highest")
+
+
+def _one(name: str, value: Any, dtype: Any) -> jax.Array:
+    if jnp.size(value) != 1:
+        raise UsageError(
+            f"the environment's {name} must be one number, not of shape {list(jnp.shape(value))}."
+        )
+    return jnp.asarray(value, dtype).reshape(())
+
+
+def _scalar(info: Mapping[str, Any], name: str, ended: jax.Array) -> jax.Array:
     known = {".".join(map(str, path)): value for path, value in flatten_dict(dict(info)).items()}
     if name not in known:
         raise UsageError(f"log_info names {name!r}, which info lacks. {suggest(name, known)}")
     if jnp.size(known[name]) != 1:
         raise UsageError(f"log_info needs scalars, but {name} has shape {jnp.shape(known[name])}.")
-    return jnp.asarray(known[name], jnp.float32).reshape(())
+    value = jnp.asarray(known[name], jnp.float32).reshape(())
+    return jnp.where(ended, value, jnp.nan) if _is_of_an_episode(name, known) else value
+
+
+def _is_of_an_episode(name: str, known: Mapping[str, Any]) -> bool:
+    """Craftax's totals are 0 until an episode ends, and those of gymnax's LogWrapper are stale."""
+    if name == "score":
+        return any(other.startswith("Achievements/") for other in known)
+    return name.startswith(
+        ("Achievements/", "returned_episode_returns", "returned_episode_lengths")
+    )
 
 
 def _cast_like(tree: Any, example: Any) -> Any:
@@ -213,8 +265,8 @@ def _cast_like(tree: Any, example: Any) -> Any:
 
 @jax.custom_batching.custom_vmap
 def _highest(values: jax.Array) -> jax.Array:
-    """The maximum, over `vmap`'s axes too: a batched `cond` would call the host in every step."""
-    return values.max()
+    """Over the first axis and `vmap`'s: a batched `cond` would call the host in every step."""
+    return values.max(axis=0)
 
 
-_highest.def_vmap(lambda size, batched, values: (_highest(values), False))
+_highest.def_vmap(lambda size, batched, values: (_highest(values.max(axis=1)), False))

@@ -16,8 +16,9 @@ from ecppo.envs.base import Environment, EnvOptions
 from ecppo.envs.check import checked_environment, replace_params
 from ecppo.envs.copying import deep_copy, renewed, require_faithful_copies
 from ecppo.envs.names import EXTRAS, JAX_SUITES, canonical_name, import_library, library_of
-from ecppo.errors import UsageError
+from ecppo.errors import UsageError, shown
 from ecppo.plugins import blame, find
+from ecppo.runtime import keep_cpu_backend
 
 
 def make_environment(source: Any, options: EnvOptions) -> Environment:
@@ -34,6 +35,8 @@ def make_environment(source: Any, options: EnvOptions) -> Environment:
     Raises:
         UsageError: If there is no such environment, or it cannot be trained on with `options`.
     """
+    keep_cpu_backend()
+    construct: Callable[[], Any] | None
     if isinstance(source, str):
         library, _, name = source.partition(":")
         if library == "envpool" and name:
@@ -42,12 +45,13 @@ def make_environment(source: Any, options: EnvOptions) -> Environment:
         source = _named(source)
     if isinstance(source, type) or (callable(source) and not hasattr(source, "step")):
         construct = functools.partial(source, **options.args)
-        with blame(f"constructing the environment with env_args {dict(options.args)}"):
+        with blame(f"constructing the environment with env_args {shown(dict(options.args))}"):
             made = construct()
-        return _adapt(made, construct, options)
-    if options.args:
+    elif options.args:
         raise UsageError("env_args need a name or a factory, but env is already constructed.")
-    return _adapt(source, None, options)
+    else:
+        made, construct = source, None
+    return _adapt(made, construct, options).of(made[0] if isinstance(made, tuple) else made)
 
 
 def vector_size(source: Any) -> int | None:

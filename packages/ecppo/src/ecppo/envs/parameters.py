@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from ecppo.envs.copying import layers_of, renewed
-from ecppo.errors import UsageError, suggest
+from ecppo.errors import UsageError, shown, suggest
 
 
 def changeable(env: Any, params: Any) -> dict[str, Any]:
@@ -23,7 +23,7 @@ def changeable(env: Any, params: Any) -> dict[str, Any]:
 def checked(known: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
     """`values` as arrays like the `known` ones that they replace, or a UsageError."""
     if not isinstance(values, Mapping):
-        raise UsageError(f"env_params must be a dict of values by name, not {values!r:.80}.")
+        raise UsageError(f"env_params must be a dict of values by name, not {shown(values)}.")
     for name in values:
         if name not in known:
             public = [other for other in known if not other.startswith("_")]
@@ -71,7 +71,7 @@ def _like(name: str, value: Any, old: np.ndarray) -> Any:
     except (TypeError, ValueError):
         array = np.asarray(None)
     if array.dtype.kind not in "biuf" or array.shape != old.shape:
-        raise UsageError(f"{name} must be like {old.tolist()!r:.80}, not {value!r:.80}.")
+        raise UsageError(f"{name} must be like {shown(old.tolist())}, not {shown(value)}.")
     if not is_traced and np.isnan(array).any():
         raise UsageError(f"{name} must be a number, not NaN.")
     dtype = jax.dtypes.canonicalize_dtype(old.dtype)
@@ -82,7 +82,7 @@ def _like(name: str, value: Any, old: np.ndarray) -> Any:
             )
         if not is_exact:
             raise UsageError(
-                f"{name} is {old.tolist()!r:.80} in the environment, and its type, {dtype}, cannot "
-                f"hold {value!r:.80}. Round it, or make it a float in the environment."
+                f"{name} is {shown(old.tolist())} in the environment, and its type, {dtype}, "
+                f"cannot hold {shown(value)}. Round it, or make it a float in the environment."
             )
     return array.astype(dtype)

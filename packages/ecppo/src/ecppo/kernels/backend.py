@@ -12,6 +12,7 @@ import jax
 
 from ecppo.errors import UsageError, suggest
 from ecppo.kernels.self_check import check_objective
+from ecppo.runtime import within_quota
 
 Backend = Literal["auto", "native", "reference"]
 Op = Literal["objective", "network"]
@@ -167,5 +168,5 @@ def threads_per_call(count: int) -> Iterator[None]:
 
 
 def _apply_limits() -> None:
-    threads = min([len(available_cores()), _MOST_THREADS, *_limits])
+    threads = min([within_quota(len(available_cores())), _MOST_THREADS, *_limits])
     _module("network", "cpu").set_helpers(threads - 1)

@@ -13,6 +13,7 @@ from ecppo.config.settings import FilledConfig
 from ecppo.core.moments import Moments
 from ecppo.envs.base import Environment, Step
 from ecppo.kernels.acting import Actor, act
+from ecppo.kernels.backend import default_platform
 from ecppo.kernels.rows import Batch, Rows, create_store
 from ecppo.learning.episodes import Returns
 from ecppo.learning.model import Model, Params, Weights, observe, standardise
@@ -162,6 +163,9 @@ class Collector:
             state.weights.params.distribution, steps.pop("outputs"), steps["actions"]
         )
         features, reached = last.response.features, last.response.reached
+        if (finals := steps.pop("finals")) is not None:
+            cut_off = steps["truncated"] & ~steps["terminated"]
+            features = self._with_all_finals(state.weights.params, features, finals, cut_off)
         torso_inputs, acted_on = steps.pop("torso_inputs"), features.acted_on()
         trajectory = Trajectory(
             observations=acted_on if torso_inputs is None else Batch.of(torso_inputs),
@@ -208,7 +212,12 @@ class Collector:
             response = self._respond(start, before, noise, time, step, kept)
         returns, outcome = now.episodes.returns.add(step)
         episodes = now.episodes._replace(mask=step.mask, memory=kept, returns=returns)
+        finals = None
+        if self._defers_finals:
+            applied = self._moments_to_apply(start, response.moments)
+            finals = before.memory, standardise(applied, step.final_observation)
         record = {
+            "finals": finals,
             "torso_inputs": before.seen,
             "memories": now.episodes.memory,
             "masks": now.episodes.mask,
@@ -233,7 +242,7 @@ class Collector:
         seen, finals = (standardise(applied, x) for x in (step.observation, step.final_observation))
         perceived, memory = model.perceive(params, kept, seen, native=self.native)
         features = before.features.with_following(time, perceived)
-        if features.has_finals:
+        if features.has_finals and not self._defers_finals:
             cut_off = step.truncated & ~step.terminated
             perceived = self._final_features(params, before.memory, finals, cut_off)
             features = features.with_finals(time, perceived, cut_off)
@@ -287,6 +296,33 @@ class Collector:
             return latest
         # Before the first rollout they know the episodes' starts only.
         return _where(start.update == 0, latest, start.weights.observation_moments)
+
+    @property
+    def _defers_finals(self) -> bool:
+        """On an accelerator a `cond` in each step waits for the host, or runs both branches."""
+        bootstraps = self.config.time_limits == "bootstrap"
+        is_dense = self.model.torso is not None and not self.native
+        return bootstraps and is_dense and default_platform() != "cpu"
+
+    def _with_all_finals(
+        self, params: Params, features: Features, finals: Any, cut_off: jax.Array
+    ) -> Features:
+        """Run the torso on just the steps that were cut off, N at a time.
+
+        `finals` are each step's memory and final observation.
+        """
+        count, cut_off = cut_off.shape[1], cut_off.ravel()
+        inputs = jax.tree.map(lambda x: x.reshape(len(cut_off), -1), finals)
+        (order,) = jnp.nonzero(cut_off, size=len(cut_off), fill_value=len(cut_off))
+
+        def perceive(block: jax.Array, perceived: jax.Array) -> jax.Array:
+            rows = jax.lax.dynamic_slice_in_dim(order, block * count, count)
+            own = jax.tree.map(lambda x: x.at[rows].get(mode="clip"), inputs)
+            return perceived.at[rows].set(self.model.perceive(params, *own)[0], mode="drop")
+
+        blank = jnp.zeros((len(cut_off), self.model.features), jnp.float32)
+        perceived = jax.lax.fori_loop(0, -(-cut_off.sum() // count), perceive, blank)
+        return features.with_finals(jnp.int32(0), perceived, cut_off)
 
     def _final_features(
         self, params: Params, memory: Any, finals: jax.Array, cut_off: jax.Array

@@ -69,6 +69,7 @@ class Returns(NamedTuple):
             The next counts, and an outcome. Once a scan has stacked the outcomes, their `metrics()`
             are the ones that every update must report.
         """
-        done, total = step.terminated | step.truncated, self.running + step.reward
+        points, done = step.score
+        total = self.running + points
         returns = Returns(jnp.where(done, 0.0, total), jnp.where(done, total, self.last))
         return returns, Outcome(done, returns.last, step.scalars)

@@ -8,7 +8,7 @@ import numpy as np
 from ecppo.core.intervals import Interval, bootstrap_interval
 from ecppo.errors import UsageError, suggest
 from ecppo.report.aggregates import interquartile_mean, probability_of_improvement
-from ecppo.report.scores import curve_mean, final
+from ecppo.report.scores import Metric, curve_mean, final
 from ecppo.store.curves import Curves
 
 _USUAL_CLIP = 0.2
@@ -51,7 +51,9 @@ def choose_baseline(cells: Sequence[Curves], name: str | None) -> str:
     return name
 
 
-def regrets(cells: Sequence[Curves], baseline: str) -> list[Regret]:
+def regrets(
+    cells: Sequence[Curves], baseline: str, metric: Metric = "recent_return"
+) -> list[Regret]:
     """One for each environment that has the baseline and an agent that is not it at another c."""
     found = []
     for agents in by_environment(cells).values():
@@ -59,13 +61,17 @@ def regrets(cells: Sequence[Curves], baseline: str) -> list[Regret]:
             reference = agents[baseline]
             rivals = {k: cell for k, cell in agents.items() if _differ_in_clip(cell, reference)}
             if others := [cell for agent, cell in agents.items() if agent not in rivals]:
-                found.append(_regret(reference, list(rivals.values()), others))
+                found.append(_regret(reference, list(rivals.values()), others, metric))
     return found
 
 
-def standings(cells: Sequence[Curves], baseline: str) -> list[Standing]:
+def standings(
+    cells: Sequence[Curves], baseline: str, metric: Metric = "recent_return"
+) -> list[Standing]:
     """Scores are curve means, scaled so that each environment's seeds span 0 to 1."""
-    grid = [_scaled(agents) for agents in by_environment(cells).values() if baseline in agents]
+    grid = [
+        _scaled(agents, metric) for agents in by_environment(cells).values() if baseline in agents
+    ]
     found = []
     for agent in dict.fromkeys(cell.agent for cell in cells):
         own = [env[agent] for env in grid if agent in env]
@@ -87,8 +93,10 @@ def _differ_in_clip(cell: Curves, reference: Curves) -> bool:
     return all(cell.settings[name] == reference.settings[name] for name in shared)
 
 
-def _regret(reference: Curves, rivals: list[Curves], others: list[Curves]) -> Regret:
-    returns = {cell.agent: cell.healthy("last_return") for cell in (*rivals, *others)}
+def _regret(
+    reference: Curves, rivals: list[Curves], others: list[Curves], metric: Metric
+) -> Regret:
+    returns = {cell.agent: cell.healthy(metric) for cell in (*rivals, *others)}
     finals = {agent: final(curves) for agent, curves in returns.items()}
     means = {agent: curve_mean(curves) for agent, curves in returns.items()}
     strongest = max(rivals, key=lambda c: (finals[c.agent].mean(), means[c.agent].mean()))
@@ -115,8 +123,8 @@ def _ratio(regret: np.ndarray, baseline_regret: np.ndarray) -> np.ndarray:
     return regret / np.maximum(baseline_regret, np.finfo(np.float32).tiny)
 
 
-def _scaled(agents: dict[str, Curves]) -> dict[str, np.ndarray]:
-    scores = {agent: curve_mean(cell.healthy("last_return")) for agent, cell in agents.items()}
+def _scaled(agents: dict[str, Curves], metric: Metric) -> dict[str, np.ndarray]:
+    scores = {agent: curve_mean(cell.healthy(metric)) for agent, cell in agents.items()}
     pooled = np.concatenate(list(scores.values()))
     low, span = pooled.min(), np.ptp(pooled)
     return {k: (v - low) / span if span else np.full_like(v, 0.5) for k, v in scores.items()}

@@ -4,13 +4,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ecppo.core.intervals import Interval
 from ecppo.errors import UsageError
-from ecppo.files import write_atomically
+from ecppo.files import replace_file
 from ecppo.report import figures
 from ecppo.report.comparison import Regret, Standing, choose_baseline, regrets, standings
 from ecppo.report.fonts import warn_of_missing_glyphs
 from ecppo.report.markdown import MISSING, escape, interval, number, table
+from ecppo.report.mixtures import mixtures
+from ecppo.report.scores import Metric
 from ecppo.report.summary import as_csv, summarize
 from ecppo.store.curves import Curves
 from ecppo.store.study_folder import StudyFolder
@@ -23,10 +27,20 @@ _CHANGED_SINCE_THE_PAPER = {
 _SIGNATURE = "<!-- Written by `ecppo report`, which replaces this file and its figures. -->"
 _FIGURES = ("learning-curves.png", "episode-return.png", "regret.png", "clip-scale.png", "phi.png")
 _FEW_SEEDS = 10
+_MEASURES = {
+    "last_return": "`last_return` is the paper's measure, and the scores below use it: the return "
+    "of each environment's latest episode, counted as 0 until its first one ends.",
+    "recent_return": "The scores below use `recent_return`: the mean of the latest episodes, as "
+    "many as the environment has copies, and until so many have ended that of the first ones.",
+}
 
 
 def write_report(
-    study: str | Path, out: str | Path | None = None, *, baseline: str | None = None
+    study: str | Path,
+    out: str | Path | None = None,
+    *,
+    baseline: str | None = None,
+    metric: Metric | None = None,
 ) -> Path:
     """Write report.md, summary.csv and the figures into `out`, by default the study's folder."""
     root = Path(study).expanduser()
@@ -34,16 +48,21 @@ def write_report(
     cells = [cell for cell in stored if len(cell.diverged) < len(cell.seeds)]
     if not cells:
         raise UsageError(f"{study} has no seed that ran to its end; run `ecppo study` first.")
+    if metric is None:
+        is_papers = all(cell.settings["preset"] == "paper" for cell in stored)
+        metric = "last_return" if is_papers else "recent_return"
+    unscored = [cell for cell in cells if np.isnan(cell.healthy(metric)).any()]
+    scored = [cell for cell in cells if all(cell is not other for other in unscored)]
     baseline = choose_baseline(cells, baseline)
     folder = root if out is None else Path(out).expanduser()
     _check_replaceable(folder)
 
-    rows, regret = [summarize(cell) for cell in stored], regrets(cells, baseline)
+    rows, regret = [summarize(cell, metric) for cell in stored], regrets(scored, baseline, metric)
     adaptive = [cell for cell in cells if (abs(cell.healthy("clip_scale") - 1) > 0).any()]
     colours = figures.agent_colours([cell.agent for cell in cells])
     warn_of_missing_glyphs(cell.env + cell.agent for cell in cells)
     drawn = {
-        "learning-curves.png": figures.curve_grid(cells, "last_return", colours),
+        "learning-curves.png": figures.curve_grid(cells, metric, colours),
         "episode-return.png": figures.curve_grid(cells, "episode_return", colours),
         "regret.png": figures.regret_bars(regret, baseline, colours),
         "clip-scale.png": figures.curve_grid(adaptive, "clip_scale", colours),
@@ -54,8 +73,10 @@ def write_report(
         _SIGNATURE,
         "# Study report",
         *_overview(stored, rows),
-        *_learning_curves(images),
-        *_across_environments(standings(cells, baseline), baseline),
+        *_without_a_score(unscored),
+        *(f"**{escape(mixture)}**" for mixture in mixtures(stored)),
+        *_learning_curves(images, metric),
+        *_across_environments(standings(scored, baseline, metric), baseline),
         *_regret(regret, baseline, images),
         *_clip_scale(images),
         *_cells(stored, rows),
@@ -80,13 +101,12 @@ def _check_replaceable(folder: Path) -> None:
 def _write(folder: Path, files: dict[str, bytes]) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for name, content in files.items():
-            with write_atomically(folder / name) as file:
-                file.write(content)
     except OSError as error:
         raise UsageError(
             f"cannot write to {folder}: {error.strerror}; choose another --out."
         ) from None
+    for name, content in files.items():
+        replace_file(folder / name, content)
 
 
 def _image(name: str, description: str, images: dict[str, bytes]) -> list[str]:
@@ -114,13 +134,17 @@ def _overview(cells: Sequence[Curves], rows: Sequence[dict[str, Any]]) -> list[s
     return [text, warning, "\n".join(diverged)]
 
 
-def _learning_curves(images: dict[str, bytes]) -> list[str]:
+def _without_a_score(cells: Sequence[Curves]) -> list[str]:
+    names = ", ".join(f"{escape(cell.agent)} on {escape(cell.env)}" for cell in cells)
+    return [f"**No episode ended in some seed, so there is no score for:** {names}."] * bool(cells)
+
+
+def _learning_curves(images: dict[str, bytes], metric: Metric) -> list[str]:
     return [
         "## Learning curves",
         "The mean over seeds with its standard error, smoothed over a hundredth of the run. "
-        "`last_return` is the paper's measure, and the scores below use it: the return of each "
-        "environment's latest episode, counted as 0 until its first one ends.",
-        *_image("learning-curves.png", "last_return against steps", images),
+        + _MEASURES[metric],
+        *_image("learning-curves.png", f"{metric} against steps", images),
         "`episode_return` counts only the episodes that ended in each update.",
         *_image("episode-return.png", "episode_return against steps", images),
     ]
@@ -217,7 +241,8 @@ def _provenance(cells: Sequence[Curves]) -> list[str]:
     records = [record for cell in cells for record in cell.records]
     seen: dict[str, dict[str, None]] = {}
     for record in records:
-        for name, value in (record["versions"] | record["backend"]).items():
+        libraries = record["versions"] | record.get("env_versions", {})
+        for name, value in (libraries | record["backend"]).items():
             seen.setdefault(name, {})[MISSING if value is None else str(value)] = None
     hours = sum(record["seconds"] for record in records) / 3600
     rows = [[escape(name), escape("; ".join(values))] for name, values in seen.items()]

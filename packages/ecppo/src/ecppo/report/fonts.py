@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 
-def save(figure: Figure, file: Path | BinaryIO, **options: Any) -> None:
+def save(figure: Figure, file: BinaryIO, **options: Any) -> None:
     """`figure.savefig`, with fallback fonts, and without a warning for each missing glyph."""
     texts = [text for text in figure.findobj(Text) if not text.get_text().isascii()]
     families, _ = _fallbacks(text.get_text() for text in texts)

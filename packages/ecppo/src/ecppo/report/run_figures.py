@@ -1,5 +1,6 @@
 """Learning curves of one or more runs, of any agents."""
 
+import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from matplotlib.ticker import EngFormatter
 
 from ecppo.config.settings import Config
 from ecppo.errors import UsageError
+from ecppo.files import replace_file
 from ecppo.report.fonts import save, warn_of_missing_glyphs
 from ecppo.report.scores import mean_of_present, standard_error
 from ecppo.run.stored import StoredRun
@@ -28,10 +30,12 @@ _ABOUT_EPISODES = ("last_return", "episodes")
 def plot_runs(folders: Sequence[Path], path: Path) -> None:
     """Write `runs_figure` to an image file, whose ending says the format."""
     figure = runs_figure(folders)
-    if path.suffix.lower().removeprefix(".") not in figure.canvas.get_supported_filetypes():
+    kind, image = path.suffix.lower().removeprefix("."), io.BytesIO()
+    if kind not in figure.canvas.get_supported_filetypes():
         raise UsageError(f"cannot tell the image format of {path}; end it in .png, .pdf or .svg.")
     warn_of_missing_glyphs(text.get_text() for text in figure.findobj(Text))
-    save(figure, path, dpi=120)
+    save(figure, image, format=kind, dpi=120)
+    replace_file(path, image.getvalue())
 
 
 def runs_figure(folders: Sequence[Path]) -> Figure:

@@ -1,9 +1,13 @@
 """Reduces learning curves, [..., updates], to one number each."""
 
 import math
+from typing import Literal
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+
+Metric = Literal["recent_return", "last_return"]
+"""The curves that can be scored. The second is the paper's."""
 
 
 def curve_mean(curves: np.ndarray) -> np.ndarray:

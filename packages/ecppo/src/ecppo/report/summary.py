@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from ecppo.core.intervals import mean_interval
-from ecppo.report.scores import curve_mean, final, mean_of_present, standard_error
+from ecppo.report.scores import Metric, curve_mean, final, mean_of_present, standard_error
 from ecppo.store.curves import Curves
 
 
-def summarize(cell: Curves) -> dict[str, Any]:
-    """Scores are of the unsmoothed last_return, over the seeds that did not diverge."""
-    returns = cell.healthy("last_return")
+def summarize(cell: Curves, metric: Metric) -> dict[str, Any]:
+    """Scores are of the unsmoothed curve, over the seeds that did not diverge."""
+    returns = cell.healthy(metric)
     row: dict[str, Any] = {"env": cell.env, "agent": cell.agent, "seeds": len(returns)}
     for name, scores in (("curve_mean", curve_mean(returns)), ("final", final(returns))):
         mean, low, high = mean_interval(scores)
@@ -25,6 +25,7 @@ def summarize(cell: Curves) -> dict[str, Any]:
         "steps": returns.shape[1] * cell.batch_size,
         "diverged": len(cell.diverged),
         "seconds": sum(record["seconds"] for record in cell.records),
+        "metric": metric,
     }
 
 

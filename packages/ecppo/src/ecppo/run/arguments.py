@@ -1,5 +1,7 @@
 """Checks what a caller hands to a Policy or a Learner."""
 
+import contextlib
+import math
 from typing import Any
 
 import jax
@@ -27,18 +29,44 @@ def checked_mask(spaces: Spaces, mask: Any, observations: Any, leading: tuple[in
         return None
     if not spaces.masked:
         raise UsageError("this policy was trained without action_mask, so it takes no mask.")
-    try:
-        array = mask if isinstance(mask, np.ndarray) else jnp.asarray(mask)
-        allowed = spread(array != 0, leading, (spaces.actions.size,))
-    except (ValueError, TypeError):
-        raise UsageError(
-            f"mask must have {spaces.actions.size} entries for each observation."
-        ) from None
+    size = spaces.actions.size
+    allowed = spread(flat_mask(mask, leading, size) != 0, leading, (size,))
     if not isinstance(allowed, jax.core.Tracer):
         starts = np.cumsum([0, *getattr(spaces.actions, "sizes", ())[:-1]])
         if not np.logical_or.reduceat(np.asarray(allowed), starts, axis=-1).all():
             raise UsageError("the mask bars every action of a choice; allow at least one.")
     return allowed
+
+
+def flat_mask(mask: Any, leading: tuple[int, ...], size: int) -> Any:
+    """As [..., size], from any form that training takes: any shape, or an array a choice."""
+    with contextlib.suppress(ValueError, TypeError):
+        parts = _choices(mask)
+        if sum(part.shape[-1] for part in parts if part.ndim) != size:  # A list of whole masks.
+            parts = [_as_array(mask)]
+        xp = np if all(isinstance(part, np.ndarray) for part in parts) else jnp
+        array = xp.concatenate(parts, axis=-1)
+        for axis in reversed(range(array.ndim)):
+            if math.prod(array.shape[axis:]) == size:
+                flat = array.reshape(*array.shape[:axis], size)
+                with contextlib.suppress(ValueError):
+                    spread(flat, leading, (size,))
+                    return flat
+    raise UsageError(f"mask must have {size} entries for each observation.")
+
+
+def _choices(mask: Any) -> list[Any]:
+    if isinstance(mask, tuple | list) and any(isinstance(x, tuple) or np.ndim(x) for x in mask):
+        return [a for x in mask for a in (_choices(x) if isinstance(x, tuple) else [_as_array(x)])]
+    return [_as_array(mask)]
+
+
+def _as_array(value: Any) -> Any:
+    is_traced = any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+    array = jnp.asarray(value) if is_traced else np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        raise TypeError
+    return array
 
 
 def checked_rows(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
@@ -77,8 +105,8 @@ def checked_observations(name: str, spaces: Spaces, observations: Any, count: in
             numbers = part.reshape(count, -1)
             is_valid = (numbers >= starts) & (numbers < starts + sizes) & (numbers % 1 == 0)
             _require(name + path, is_valid, numbers, "in the discrete space")
-        elif spaces.bytes_kept:
-            _require(name, (part >= 0) & (part <= 255), part, "bytes")
+        elif spaces.bytes_kept or path in spaces.byte_parts:
+            _require(name + path, (part >= 0) & (part <= 255), part, "bytes")
     return spaces.nest(parts)
 
 

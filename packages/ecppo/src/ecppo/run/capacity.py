@@ -2,25 +2,28 @@
 
 import contextlib
 from collections.abc import Iterator
-from pathlib import Path
 
 import jax
+import proclimits
 import psutil
 
 from ecppo.agents.base import Agent
 from ecppo.errors import UsageError
 from ecppo.kernels.backend import usable_devices
 
-_CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
-
-def require_room(agent: Agent) -> None:
+def bytes_needed(agent: Agent) -> dict[str, int]:
     """Every seed's state is held at once, but only the larger part of it is counted per seed."""
     needs, seeds = agent._bytes_needed(), agent.config.seeds
     if seeds > 1:
         weights = jax.tree.leaves(agent._weight_shapes)
         each = sum(leaf.size * leaf.dtype.itemsize for leaf in weights)
         needs["the other seeds (lower seeds)"] = 2 * (seeds - 1) * each
+    return needs
+
+
+def require_room(agent: Agent) -> None:
+    needs = bytes_needed(agent)
     total, room = sum(needs.values()), available_bytes()
     if total > room:
         largest = max(needs, key=needs.__getitem__)
@@ -37,12 +40,16 @@ def available_bytes() -> int:
     ]
     if all(on_devices):
         return sum(on_devices)
-    limits = [psutil.virtual_memory().total + psutil.swap_memory().total]
+    limits = [shared_bytes()]
     if hasattr(psutil, "RLIMIT_AS"):
         limits += [psutil.Process().rlimit(r)[0] for r in (psutil.RLIMIT_AS, psutil.RLIMIT_DATA)]
-    with contextlib.suppress(OSError, ValueError):  # No such file, or "max".
-        limits.append(int(_CGROUP_LIMIT.read_text()))
     return min(limit for limit in limits if limit > 0)
+
+
+def shared_bytes() -> int:
+    """What this process and those that it starts may hold together: in a container, its limit."""
+    budget = proclimits.get_memory_budget()
+    return budget.limit if budget else psutil.virtual_memory().total + psutil.swap_memory().total
 
 
 @contextlib.contextmanager

@@ -8,7 +8,8 @@ import warnings
 from collections.abc import Callable, Sequence
 
 from ecppo.errors import UsageError
-from ecppo.run.compilation import enable_persistent_cache
+from ecppo.run.cache import enable_persistent_cache
+from ecppo.runtime import keep_cpu_backend
 
 INTERRUPTED = 130
 
@@ -18,6 +19,7 @@ def take_over_process() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.unraisablehook = _repeat_lost_interrupt
+    keep_cpu_backend()
     enable_persistent_cache()
 
 

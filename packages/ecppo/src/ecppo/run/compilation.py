@@ -2,9 +2,8 @@
 
 import functools
 import json
-import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -15,15 +14,18 @@ import numpy as np
 from ecppo.agents.base import Agent
 from ecppo.agents.registry import training_agent, with_rates
 from ecppo.config.parts import PARTS, Parts, is_own
-from ecppo.config.settings import RATES, SETTINGS, Config, FilledConfig, env_options
+from ecppo.config.reading import as_by_name
+from ecppo.config.settings import RATES, SETTINGS, Config, FilledConfig
+from ecppo.core.spaces import Spaces
 from ecppo.envs.make import make_environment
 from ecppo.errors import UsageError
-from ecppo.files import cache_folder
 from ecppo.kernels.backend import default_platform
 from ecppo.kernels.keys import with_native_keys
 from ecppo.learning.state import State
 from ecppo.run.curriculum import Curriculum
 from ecppo.run.layout import Group
+from ecppo.run.warm_start import options_for
+from ecppo.runtime import guard_forks, require_unforked
 
 MAX_CHUNK = 64
 # Beside those of log_info. With a fixed width, the names need no trace of their own.
@@ -59,10 +61,26 @@ def rates_of(config: Config) -> Rates:
 
 
 class Program:
-    """`metric_names` are the first columns of what `advance` gives, known once it is compiled."""
+    """`metric_names` are the first columns of what `advance` gives, known once it is compiled.
 
-    def __init__(self, config: FilledConfig, parts: Parts) -> None:
-        self.env = make_environment(parts.env(config), env_options(config))
+    Args:
+        config: The run's.
+        parts: The run's.
+        requested: The settings that were given for a new run. The environment may fill in others.
+        stored: The spaces of a run that goes on.
+    """
+
+    def __init__(
+        self,
+        config: FilledConfig,
+        parts: Parts,
+        requested: Mapping[str, Any] | None = None,
+        stored: Spaces | None = None,
+    ) -> None:
+        guard_forks()
+        self.env = make_environment(parts.env(config), options_for(config, stored))
+        if requested is not None:
+            config = as_by_name(config, requested, self.env.task)
         self.agent = training_agent(config, parts, self.env)
         self.curriculum = None
         if config.curriculum is not None:
@@ -167,13 +185,19 @@ _programs: dict[tuple[str, str], Program] = {}
 _programs_lock = threading.Lock()
 
 
-def program_for(config: FilledConfig, parts: Parts) -> Program:
+def program_for(
+    config: FilledConfig,
+    parts: Parts,
+    requested: Mapping[str, Any] | None = None,
+    stored: Spaces | None = None,
+) -> Program:
     """Programs of built-in parts are reused. A user's part may have changed since the last run."""
+    require_unforked()
     if any(is_own(config, name) for name in PARTS) or "data_dir" in config.env_args:
-        return Program(config, parts)
+        return Program(config, parts, requested, stored)
     key = program_key(config), default_platform()
     with _programs_lock:
-        program = _programs.pop(key, None) or Program(config, parts)
+        program = _programs.pop(key, None) or Program(config, parts, None, stored)
         _programs[key] = program
         if len(_programs) > _KEPT_PROGRAMS:
             del _programs[next(iter(_programs))]
@@ -184,17 +208,3 @@ def program_key(config: Config) -> str:
     """Equal for runs that compile to the same program on one platform."""
     sizes = [getattr(config, name) for name, f in SETTINGS.items() if f.metadata["role"] == "size"]
     return json.dumps([sizes, sorted(rates_of(config)), config.agent, config.backend])
-
-
-def enable_persistent_cache() -> None:
-    """Keep compiled programs on disk. This is a global JAX setting, so only commands call it."""
-    if jax.config.values["jax_compilation_cache_dir"] is not None:
-        return
-    folder = cache_folder() / "compiled"
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError:
-        return  # A read-only home folder only costs time.
-    if os.access(folder, os.W_OK):
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)

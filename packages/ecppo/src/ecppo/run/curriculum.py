@@ -8,7 +8,7 @@ from typing import Any
 from ecppo.envs.base import Environment
 from ecppo.envs.copying import layers_of
 from ecppo.envs.make import vector_size
-from ecppo.errors import UsageError
+from ecppo.errors import UsageError, shown
 from ecppo.plugins import blame
 
 
@@ -19,7 +19,7 @@ class Curriculum:
         if not callable(function):
             raise UsageError(
                 "curriculum must be a function from the share of the budget that is spent to a "
-                f"dict, such as lambda spent: {{'length': 1 + spent}}, not {function!r}."
+                f"dict, such as lambda spent: {{'length': 1 + spent}}, not {shown(function)}."
             )
         self._function, self._env = function, env
         self._names = sorted(self._call(0.0))

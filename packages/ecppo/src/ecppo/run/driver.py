@@ -36,7 +36,8 @@ class Driver:
     """One run, from its start or from the checkpoint `saved`.
 
     Constructing it writes nothing. For `run`, the caller holds the lock on `path`, if there is one.
-    `earlier_steps` are the budgets that the run had before it was extended.
+    `earlier_steps` are the budgets that the run had before it was extended, and `origin` holds
+    more entries for its record.
     """
 
     def __init__(
@@ -46,9 +47,11 @@ class Driver:
         path: Path | None,
         saved: Arrays | None = None,
         earlier_steps: Sequence[int] = (),
+        origin: dict[str, Any] | None = None,
     ) -> None:
         self._config, self._program, self._path = config, program, path
         self._saved, self._earlier_steps = saved, list(earlier_steps)
+        self._origin = origin or {}
         self._agent = with_config(program.agent, config)
         require_room(self._agent)
         is_warm = saved is None and config.init is not None
@@ -182,6 +185,7 @@ class Driver:
             "steps_per_second": result.steps_per_second,
             "backend": self.backend,
             "versions": records.versions(),
+            **self._origin,
             "config": dataclasses.asdict(self._config),
             "spaces": self._program.env.spaces.to_json(),
         }

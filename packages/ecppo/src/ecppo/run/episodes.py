@@ -110,6 +110,8 @@ class _Progress(NamedTuple):
     """[copies, episodes]."""
     finished: jax.Array
     ages: jax.Array
+    first_life: jax.Array
+    """A game's value at its start foresees only what comes before training's episode ends."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,29 +129,30 @@ class _EpisodeLoop:
         table = jnp.zeros((len(self.quotas), self.quotas.max()), jnp.float32)
         zeros = jnp.zeros(len(self.quotas), jnp.int32)
         play = begin(self.env, self.agent, len(self.quotas), key)
-        first = _Progress(play, Played(table, table, table, table), zeros, zeros)
+        first = _Progress(play, Played(table, table, table, table), zeros, zeros, zeros == 0)
         last = jax.lax.while_loop(playing, functools.partial(self._advance, weights), first)
         return last.play.env, last.tables, (last.finished < self.quotas).any()
 
     def _advance(self, weights: Any, now: _Progress) -> _Progress:
         play, step, memory = advance(self.env, self.agent, self.greedy, weights, now.play)
         real = jnp.ones_like(step.terminated) if step.idle is None else ~step.idle
-        gains = Played(step.reward, 0.0, 0.0, 0.0)
+        points, done = step.score
+        gains = Played(points, 0.0, 0.0, 0.0)
         if self.check_values:
             config, before = self.agent.config, now.play
             starting = real & (now.ages == 0)
             cut_off = step.truncated & ~step.terminated & (config.time_limits == "bootstrap")
             rest, _ = self._values(cut_off, weights, memory, step.final_observation)
             gains = Played(
-                step.reward,
-                config.gamma**now.ages * (step.reward + config.gamma * rest),
+                points,
+                now.first_life * config.gamma**now.ages * (step.reward + config.gamma * rest),
                 *self._values(starting, weights, before.memory, before.observations),
             )
         cells = jnp.arange(len(self.quotas)), now.finished
         tables = jax.tree.map(lambda t, gain: t.at[cells].add(gain, mode="drop"), now.tables, gains)
-        done = step.terminated | step.truncated
+        first_life = done | now.first_life & ~step.terminated
         ages = jnp.where(done | (now.finished >= self.quotas), 0, now.ages + real)
-        return _Progress(play, tables, now.finished + done, ages)
+        return _Progress(play, tables, now.finished + done, ages, first_life)
 
     def _values(
         self, wanted: jax.Array, weights: Any, memory: Any, observations: jax.Array

@@ -114,7 +114,7 @@ class Arena:
         self._agent, config = policy._agent, policy.config
         self._is_trainings = env is None
         self._source = self._agent._parts.env(config) if env is None else env
-        options = env_options(config)
+        options = env_options(config).continuing(self._agent.spaces)
         old_args, old_params = (options.args, options.params) if env is None else ({}, {})
         self._options = dataclasses.replace(
             options,
@@ -145,8 +145,8 @@ class Arena:
         try:
             if env.spaces != self._agent.spaces:
                 raise UsageError(
-                    f"the policy was trained for {self._agent.spaces}, but the environment has "
-                    f"{env.spaces}."
+                    "the environment does not fit the policy, which was trained for "
+                    f"{self._agent.spaces.differences(env.spaces)}."
                 )
             is_users_vector = vector_size(self._source) is not None
             yield env.for_evaluation() if self._is_trainings and not is_users_vector else env

@@ -1,6 +1,7 @@
 """Lets training reach a checkpoint before Ctrl-C or SIGTERM ends it."""
 
 import contextlib
+import os
 import signal
 import threading
 from collections.abc import Iterator
@@ -22,9 +23,12 @@ def deferred_interrupts() -> Iterator[threading.Event]:
         for number, handler in handlers.items():
             signal.signal(number, handler)
 
-    def on_signal(*_: Any) -> None:
+    def on_signal(number: int, _: Any) -> None:
         received.set()
         put_back()
+        if number == signal.SIGINT:
+            with contextlib.suppress(OSError):  # Not by print, which this may have interrupted.
+                os.write(2, b"\nStopping after these updates; Ctrl-C again stops at once.\n")
 
     for number in handlers:
         signal.signal(number, on_signal)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ecppo.kernels.backend import available_cores, default_platform, usable_devices
+from ecppo.runtime import within_quota
 
 
 class Group(NamedTuple):
@@ -24,7 +25,7 @@ class Layout(NamedTuple):
 
 
 def usable_cores() -> int:
-    return len(available_cores())
+    return within_quota(len(available_cores()))
 
 
 def plan_layout(seeds: int, workers: int | None = None, *, on_host: bool = False) -> Layout:

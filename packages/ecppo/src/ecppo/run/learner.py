@@ -11,17 +11,23 @@ import numpy as np
 
 from ecppo.config.parts import Parts, split_parts
 from ecppo.config.reading import gather, make_config
-from ecppo.config.settings import INCIDENTAL, FilledConfig, env_options
+from ecppo.config.settings import INCIDENTAL, FilledConfig
 from ecppo.core.spaces import Spaces
-from ecppo.envs.host.pool import parts_of
+from ecppo.envs.host.pool import require_numbers
 from ecppo.errors import UsageError
 from ecppo.plugins import OBJECT_PREFIX
-from ecppo.run.arguments import checked_flags, checked_mask, checked_observations, checked_rows
+from ecppo.run.arguments import (
+    checked_flags,
+    checked_mask,
+    checked_observations,
+    checked_rows,
+    flat_mask,
+)
 from ecppo.run.policy import Policy
 from ecppo.run.stepwise import Stepwise
 from ecppo.run.stored import passed_again
 from ecppo.run.training import extended
-from ecppo.run.warm_start import with_inherited
+from ecppo.run.warm_start import options_for, with_inherited
 from ecppo.store.arrays import MismatchError, from_arrays, to_arrays, under, within
 from ecppo.store.history import in_column_order, must_be_finite
 from ecppo.store.learner_file import StoredLearner, read_learner, write_learner
@@ -111,7 +117,8 @@ class Learner:
         if mask is not None:
             if not spaces.masked:
                 raise UsageError("this learner takes no mask; construct it with action_mask=True.")
-            mask = checked_rows("mask", mask, (count, spaces.actions.size))
+            flat = flat_mask(mask, (count,), spaces.actions.size)
+            mask = checked_rows("mask", flat, (count, spaces.actions.size))
         mask = checked_mask(spaces, mask, parts, (count,))
         ended = (buffer.terminated[time - 1] | buffer.truncated[time - 1]) & (time > 0)
         flat, actions, chosen = jax.device_get(
@@ -291,6 +298,6 @@ def _described(config: FilledConfig, observation_space: Any, action_space: Any) 
             raise UsageError(
                 f"{name} must be a gymnasium.spaces.Space, not a {type(space).__name__}."
             )
-    parts_of(observation_space, observation_space)  # Refuses what is no array, such as text.
     example = copy.deepcopy(observation_space).sample()  # A copy leaves its generator alone.
-    return env_options(config).describe(example, observation_space, action_space)
+    require_numbers(observation_space, example)
+    return options_for(config).describe(example, observation_space, action_space)

@@ -14,10 +14,12 @@ from ecppo.agents.base import Agent
 from ecppo.agents.registry import build_agent
 from ecppo.config.parts import Parts
 from ecppo.envs.copying import loses_edits_in_pickle
+from ecppo.envs.ranges import require_in_range
 from ecppo.errors import UsageError
 from ecppo.learning.late_states import LateStates
 from ecppo.run.arguments import checked_mask, spread
 from ecppo.run.familiarity import late_uncertainties, share_at_least
+from ecppo.runtime import ForkError, guard_forks, require_unforked
 from ecppo.store.arrays import Arrays, MismatchError, from_arrays, to_arrays, under, within
 from ecppo.store.onnx_export import write_onnx
 from ecppo.store.policy_file import StoredPolicy, write_policy
@@ -57,6 +59,7 @@ class Policy:
         updates_done: Any = 0,
         late: LateStates | jax.Array | None = None,
     ) -> None:
+        guard_forks()
         self.config = agent.config
         self._agent, self._weights = agent, jax.device_put(weights)
         self._seed, self._updates_done = seed, updates_done
@@ -112,7 +115,7 @@ class Policy:
             UsageError: For a wrong shape, or a missing or empty mask.
         """
         spaces = self._agent.spaces
-        features = spaces.flatten(observation)
+        features = self._features(observation)
         mask = checked_mask(spaces, mask, observation, features.shape[:-1])
         memory = self._checked_memory(memory, features)
         action, memory = self._step(self._weights, memory, features, mask, key)
@@ -139,7 +142,7 @@ class Policy:
             UsageError: For a wrong shape, or a missing or empty mask.
         """
         spaces = self._agent.spaces
-        features, shape = spaces.flatten(observation), spaces.actions.shape
+        features, shape = self._features(observation), spaces.actions.shape
         try:
             action = jnp.asarray(action, jnp.float32)
             leading = jnp.broadcast_shapes(
@@ -233,7 +236,7 @@ class Policy:
             raise UsageError(f"cannot write {path}: {error.strerror}.") from None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return revive, (self._stored(), portable(self._agent._parts))
+        return _unpickled, (self._stored(), portable(self._agent._parts))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Policy":
         return revive(self._stored(), self._agent._parts)
@@ -277,8 +280,13 @@ class Policy:
             )
         return None
 
-    def _estimates(self, observation: Any, memory: Any) -> tuple[jax.Array, jax.Array]:
+    def _features(self, observation: Any) -> jax.Array:
         features = self._agent.spaces.flatten(observation)
+        require_in_range(self._agent.spaces, observation)
+        return features
+
+    def _estimates(self, observation: Any, memory: Any) -> tuple[jax.Array, jax.Array]:
+        features = self._features(observation)
         memory = self._checked_memory(self.initial_memory() if memory is None else memory, features)
         return self._estimate(self._weights, memory, features)
 
@@ -296,6 +304,7 @@ class Policy:
 
 
 def revive(stored: StoredPolicy, parts: Parts) -> Policy:
+    require_unforked()
     agent = build_agent(stored.config, parts, stored.spaces)
     try:
         weights = from_arrays(within("weights", stored.arrays), agent._weight_shapes)
@@ -307,6 +316,20 @@ def revive(stored: StoredPolicy, parts: Parts) -> Policy:
     if states := within("late_states", stored.arrays):
         late = LateStates.from_stored(states)
     return Policy(agent, weights, stored.seed, stored.updates_done, late)
+
+
+class _InAFork(Policy):
+    """Refuses when it is used. A pool would wait for ever for a task that fails to unpickle."""
+
+    def __getattr__(self, name: str) -> None:
+        require_unforked()
+
+
+def _unpickled(stored: StoredPolicy, parts: Parts) -> Policy:
+    try:
+        return revive(stored, parts)
+    except ForkError:
+        return object.__new__(_InAFork)
 
 
 def policy_arrays(weights: Any, late: LateStates | None) -> Arrays:

@@ -99,14 +99,21 @@ class Result:
     def recent_return(self) -> float:
         """The return of the episodes that ended in the last tenth of the updates.
 
+        For a seed that ended none there, it is the tenth that ends with its latest episode.
+
         Returns:
-            Its mean over the seeds that have not failed, or NaN if no episode ended.
+            Its mean over the seeds that have not failed, or NaN if no episode has ended.
         """
-        recent = slice(-max(self.updates_done // 10, 1), None)
-        counts = np.nan_to_num(self.metrics["episodes"][:, recent])
-        totals = np.nansum(self.metrics["episode_return"][:, recent] * counts, axis=1)
-        known = counts.any(axis=1) & [seed not in self.failures for seed in self.seeds]
-        return float(np.mean(totals[known] / counts.sum(axis=1)[known])) if known.any() else np.nan
+        span, means = max(self.updates_done // 10, 1), []
+        rows = zip(
+            self.seeds, self.metrics["episodes"], self.metrics["episode_return"], strict=True
+        )
+        for seed, counts, returns in rows:
+            if seed not in self.failures and len(ends := np.flatnonzero(counts > 0)):
+                stop = len(counts) if ends[-1] >= len(counts) - span else ends[-1] + 1
+                recent = ends[ends >= stop - span]
+                means.append(np.average(returns[recent], weights=counts[recent]))
+        return float(np.mean(means)) if means else np.nan
 
     def to_frame(self) -> Any:
         """The metrics as a table.

@@ -18,6 +18,7 @@ from ecppo.learning.model import observe
 from ecppo.learning.state import Metrics, State
 from ecppo.run.compilation import compiled_for, with_quick_keys
 from ecppo.run.warm_start import first_weights
+from ecppo.runtime import guard_forks, require_unforked
 
 
 class Buffer(NamedTuple):
@@ -70,6 +71,8 @@ class Stepwise:
     """Constructing it compiles the update, so that no fault or long pause comes in mid-loop."""
 
     def __init__(self, config: FilledConfig, parts: Parts, spaces: Spaces) -> None:
+        require_unforked()
+        guard_forks()
         agent = training_agent(config, parts, _Blank(spaces))
         if not isinstance(agent, ActorCritic) or not agent.update.__module__.startswith("ecppo."):
             raise UsageError(

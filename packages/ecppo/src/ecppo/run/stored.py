@@ -1,6 +1,7 @@
 """Reads a run back from its folder, or a policy from its file. Neither is written to."""
 
 import functools
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -22,11 +23,9 @@ class StoredRun:
     def __init__(self, folder: str | Path, parts: Mapping[str, Any]) -> None:
         self.folder = Path(folder).expanduser()
         self.record = records.read_record(self.folder)
-        try:
+        with records.naming_damage(self.folder / records.RUN_FILE):
             self.config = make_config(self.record["config"], stored=True)
             self.spaces = Spaces.from_json(self.record["spaces"])
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
-            raise records.damaged(self.folder / records.RUN_FILE, error) from None
         self.parts = passed_again(self.config, parts)
 
     def read_checkpoint(self, *, set_aside_damaged: bool = False) -> Arrays | None:
@@ -35,11 +34,22 @@ class StoredRun:
         if arrays is None:
             if self.record["updates_done"] > 0:
                 raise UsageError(f"{path} is missing; restore it from a copy.")
-        elif fault := checkpoint.disagreement(arrays, self.config, self.record["earlier_steps"]):
+            return None
+        with records.naming_damage(path):
+            fault = checkpoint.disagreement(arrays, self.config, self.record["earlier_steps"])
+            updates = 0 if fault else History.restored(self.config, arrays).updates_done
+        if fault:
             raise UsageError(
                 f"{path} does not belong to the {records.RUN_FILE} beside it: {fault}. Restore "
                 "whichever was changed. For a larger budget use `ecppo resume --steps`, and for "
                 "other settings `ecppo train --init`."
+            )
+        if updates < self.record["updates_done"]:
+            warnings.warn(
+                f"{path} is missing or older than {records.RUN_FILE} says, so the weights are "
+                f"those of update {updates:,}, not {self.record['updates_done']:,}. Restore it "
+                "from a copy, or train the rest again with `ecppo resume`.",
+                stacklevel=1,
             )
         return arrays
 
@@ -56,10 +66,11 @@ class StoredRun:
             n: a for n, a in arrays.items() if n.startswith(("state/weights", "state/late_states/"))
         }
         latest = functools.partial(within, "state", kept)
+        is_behind = history.updates_done < self.record["updates_done"]
         return result_of(
             self.config,
             history,
-            status=self.record["status"],
+            status="stopped" if is_behind else self.record["status"],
             compile_seconds=self.record["compile_seconds"],
             backend=self.record["backend"],
             folder=self.folder,

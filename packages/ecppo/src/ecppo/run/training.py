@@ -2,18 +2,20 @@
 
 import dataclasses
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ecppo.config.parts import split_parts
-from ecppo.config.reading import gather, make_config
+from ecppo.config.reading import as_by_name, gather, make_config
 from ecppo.config.settings import Config, FilledConfig
 from ecppo.errors import UsageError
 from ecppo.run.compilation import Program, program_for
 from ecppo.run.driver import Driver
 from ecppo.run.results import Callback, Result
 from ecppo.run.stored import StoredRun
-from ecppo.run.warm_start import with_inherited
+from ecppo.run.warm_start import init_digest, with_inherited
+from ecppo.runtime import keep_cpu_backend
 from ecppo.store import records, tables
 from ecppo.store.folder import locked, require_tensorboard, require_unused
 from ecppo.store.history import History
@@ -53,11 +55,13 @@ def train(
         >>> result.recent_return() > 0.9
         True
     """
+    keep_cpu_backend()
     labelled, parts = split_parts(with_inherited(gather(env, config, settings)))
     checked = make_config(labelled)
     path = None if out is None else Path(out).expanduser()
     require_startable(checked, path)
-    return start(checked, program_for(checked, parts), path, progress, callback)
+    program = program_for(checked, parts, labelled)
+    return start(as_by_name(checked, labelled, program.env.task), program, path, progress, callback)
 
 
 def resume(
@@ -110,7 +114,8 @@ def start(
     progress: bool,
     callback: Callback | None,
 ) -> Result:
-    driver = Driver(config, program, path)
+    digest = None if path is None else init_digest(config)
+    driver = Driver(config, program, path, origin=_origin(program, digest))
     if path is None:
         return driver.run(progress=progress, callback=callback)
     with locked(path):
@@ -136,8 +141,10 @@ def carry_on(
                 tables.rewrite_tables(run.folder, config, history)
                 return run.result_from(saved)
         require_tensorboard(config)
-        program = program or program_for(config, run.parts)
-        driver = Driver(config, program, run.folder, saved, earlier_steps)
+        program = program or program_for(config, run.parts, None, run.spaces)
+        digest = init_digest(config) if saved is None else run.record["init_digest"]
+        driver = Driver(config, program, run.folder, saved, earlier_steps, _origin(program, digest))
+        _warn_of_other_libraries(run.record["env_versions"], program.env.versions)
         _warn_of_changes(run.record, driver.backend)
         return driver.run(progress=progress, callback=callback)
 
@@ -150,6 +157,20 @@ def extended(config: Config, steps: float) -> FilledConfig:
             f"{longer.steps:,}."
         )
     return longer
+
+
+def _origin(program: Program, digest: str | None) -> dict[str, Any]:
+    return {"env_versions": dict(program.env.versions), "init_digest": digest}
+
+
+def _warn_of_other_libraries(before: Mapping[str, str], now: Mapping[str, str]) -> None:
+    changes = [f"{n} {before[n]} is now {now[n]}" for n in now if before.get(n, now[n]) != now[n]]
+    if changes:
+        warnings.warn(
+            f"{'; '.join(changes)}. The run goes on, but a library may have changed the task, such "
+            "as its rules or its time limit.",
+            stacklevel=1,
+        )
 
 
 def _warn_of_changes(record: dict[str, Any], backend: dict[str, str]) -> None:

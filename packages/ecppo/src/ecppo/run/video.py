@@ -37,17 +37,32 @@ def require_writable(path: Path) -> None:
 def record(
     path: Path, env: Environment, agent: Agent, weights: Any, seed: int, *, greedy: bool
 ) -> None:
-    import imageio.v2 as imageio
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:  # So a failure loses nothing.
+            draft = Path(scratch) / f"video{path.suffix.lower()}"
+            _encode(draft, _frames(env, agent, weights, seed, greedy))
+            draft.replace(path)
+    except OSError as error:
+        cause = error.strerror or "ffmpeg stopped early, as it does on a full disk"
+        raise UsageError(f"cannot write {path}: {cause}.") from error
 
-    suffix = path.suffix.lower()
-    with tempfile.TemporaryDirectory(
-        dir=path.parent
-    ) as scratch:  # So that a failure loses nothing.
-        draft = Path(scratch) / f"video{suffix}"
-        with imageio.get_writer(draft, **_WRITERS[suffix]) as writer:
-            for frame in _frames(env, agent, weights, seed, greedy):
-                writer.append_data(frame)  # type: ignore[attr-defined]
-        draft.replace(path)
+
+def _encode(path: Path, frames: Iterator[np.ndarray]) -> None:
+    import imageio.v2 as imageio
+    from imageio_ffmpeg import count_frames_and_secs
+
+    count = 0
+    with imageio.get_writer(path, **_WRITERS[path.suffix]) as writer:
+        for frame in frames:
+            writer.append_data(frame)  # type: ignore[attr-defined]
+            count += 1
+    if path.suffix == ".mp4":  # imageio does not report that ffmpeg failed on the last frames.
+        try:
+            is_whole = count_frames_and_secs(str(path))[0] == count
+        except RuntimeError:
+            is_whole = False
+        if not is_whole:
+            raise OSError
 
 
 def _frames(
@@ -60,7 +75,7 @@ def _frames(
         env.raise_pending()
         yield env.render(play.env)
         play, step, _ = step_once(weights, play)
-        if step.terminated[0] or step.truncated[0]:
+        if step.score.over[0]:
             env.raise_pending()
             return
     warnings.warn(f"The video ends after {MAX_FRAMES:,} steps, before its episode.", stacklevel=1)

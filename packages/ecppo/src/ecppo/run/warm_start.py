@@ -1,32 +1,70 @@
 """Starts a new run from the weights of an earlier one."""
 
+import hashlib
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ecppo.agents.base import Agent
 from ecppo.config.declaration import convert
-from ecppo.config.settings import SETTINGS
+from ecppo.config.settings import SETTINGS, Config, FilledConfig, env_options
+from ecppo.core.naming import leaf_names
+from ecppo.core.spaces import Spaces
+from ecppo.envs.base import EnvOptions
 from ecppo.errors import UsageError
 from ecppo.run.results import seeds_with_policy, stored_policy
 from ecppo.run.stored import StoredRun, is_policy_file
-from ecppo.store.arrays import MismatchError, from_arrays, within
+from ecppo.store.arrays import Arrays, MismatchError, from_arrays, within
 from ecppo.store.policy_file import StoredPolicy, read_policy
 
 _SHAPING = [name for name, field in SETTINGS.items() if field.metadata["shapes_policy"]]
+_RESCALINGS = ("normalize_rewards", "scale_values")
 
 
 def with_inherited(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Where `settings` are silent, take those that give the weights of `init` their meaning."""
     if settings.get("init") is None:
         return dict(settings)
-    path = Path(convert("init", SETTINGS["init"].type, settings["init"])).expanduser()
-    source = read_policy(path).config if is_policy_file(path) else StoredRun(path, {}).config
+    source = _source(convert("init", SETTINGS["init"].type, settings["init"])).config
     inherited = {name: getattr(source, name) for name in _SHAPING}
     if settings.get("agent", source.agent) != source.agent:
         del inherited["critic"]
+    for given, other in (_RESCALINGS, _RESCALINGS[::-1]):  # They exclude each other.
+        if settings.get(given):
+            del inherited[other]
     return inherited | dict(settings)
+
+
+def options_for(config: FilledConfig, stored: Spaces | None = None) -> EnvOptions:
+    """The environment's, so that the weights of a `stored` run or of `init` see as they did."""
+    if stored is None and config.init is not None:
+        stored = _source(config.init).spaces
+    return env_options(config).continuing(stored)
+
+
+def init_digest(config: Config) -> str | None:
+    """It changes with the weights of `init`, as when that run is extended."""
+    if config.init is None:
+        return None
+    digest = hashlib.sha256()
+    for source in _policies(Path(config.init).expanduser()):
+        for _, array in sorted(within("weights", source.arrays).items()):
+            digest.update(array.tobytes())
+    return digest.hexdigest()[:16]
+
+
+def require_first_weights(config: Config, digests: Iterable[str | None]) -> None:
+    """Raise a UsageError unless `init` still has the weights that `digests` were made from."""
+    known = set(digests) - {None}
+    if known and config.init is not None and known != {init_digest(config)}:
+        raise UsageError(
+            f"the weights of {config.init} have changed since the stored runs began from them, so "
+            "new runs could not be compared with those. Restore it, or choose another folder. A "
+            "file from `ecppo export` makes an init that stays as it is."
+        )
 
 
 def first_weights(agent: Agent) -> list[Any]:
@@ -35,7 +73,7 @@ def first_weights(agent: Agent) -> list[Any]:
     sources, shapes = _policies(Path(str(config.init)).expanduser()), agent._weight_shapes
     try:
         weights = {
-            source.seed: from_arrays(within("weights", source.arrays), shapes) for source in sources
+            source.seed: from_arrays(_weights_for(source, shapes), shapes) for source in sources
         }
     except MismatchError as error:
         causes = _differences(sources[0], agent) or "another observation or action space"
@@ -57,6 +95,18 @@ def first_weights(agent: Agent) -> list[Any]:
     # By a seed's number alone, so that its start does not depend on the run's other seeds.
     pool = list(weights.values())
     return [weights.get(seed, pool[seed % len(pool)]) for seed in config.seed_ids]
+
+
+def _source(init: str) -> StoredPolicy | StoredRun:
+    path = Path(init).expanduser()
+    return read_policy(path) if is_policy_file(path) else StoredRun(path, {})
+
+
+def _weights_for(source: StoredPolicy, shapes: Any) -> Arrays:
+    """The critic's unit comes and goes with `scale_values`. The first rewards replace a 0."""
+    arrays = within("weights", source.arrays)
+    unit = arrays.pop("value_unit", np.zeros((), np.float32))
+    return arrays | ({"value_unit": unit} if "value_unit" in leaf_names(shapes) else {})
 
 
 def _policies(path: Path) -> list[StoredPolicy]:

@@ -63,16 +63,22 @@ def write_archive(file: BinaryIO, version: int, arrays: Arrays) -> None:
     np.savez(file, **contents)
 
 
-def read_archive(path: Path) -> Arrays | None:
-    """The arrays, with "format_version" among them. None if the file is damaged."""
+def read_npz(path: Path) -> Arrays | None:
+    """None if the file is damaged. Checksums come first, so NumPy never parses a damaged array."""
     with path.open("rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
                 if stored.zip is None or stored.zip.testzip() is not None:
                     return None
-                arrays = dict(stored)
+                return dict(stored)
         except _DAMAGE:
             return None
+
+
+def read_archive(path: Path) -> Arrays | None:
+    """The arrays, with "format_version" among them. None if the file is damaged."""
+    if (arrays := read_npz(path)) is None:
+        return None
     arrays.pop("allow_pickle", None)  # Format 1 has it if NumPy 2.0 or 2.1 wrote it.
     # No checksum covers the archive's directory, so damage there can hide arrays.
     is_whole = "format_version" in arrays and np.array_equal(

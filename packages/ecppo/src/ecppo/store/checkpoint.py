@@ -15,6 +15,7 @@ from ecppo.errors import UsageError
 from ecppo.files import write_atomically
 from ecppo.store.arrays import Arrays, read_archive, write_archive
 from ecppo.store.migrations import RUN_FORMAT, upgrade_checkpoint, upgrade_settings
+from ecppo.store.records import whole_settings
 
 LATEST, PREVIOUS = "checkpoint.npz", "checkpoint.previous.npz"
 
@@ -58,7 +59,7 @@ def disagreement(arrays: Arrays, config: Config, earlier_steps: Sequence[int]) -
     if "metrics/episodes" not in arrays:
         return "it is no checkpoint of a run"
     if "settings" in arrays:  # Format 1 kept them in run.json alone.
-        stored = upgrade_settings(json.loads(arrays["settings"].item()))
+        stored = upgrade_settings(whole_settings(json.loads(arrays["settings"].item())))
         then, now = _defining(make_config(stored, stored=True)), _defining(config)
         if then["steps"] in earlier_steps:
             then["steps"] = now["steps"]

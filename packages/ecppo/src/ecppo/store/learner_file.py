@@ -14,9 +14,10 @@ from ecppo.errors import UsageError
 from ecppo.files import write_atomically
 from ecppo.store.arrays import Arrays, read_archive, under, within, write_archive
 from ecppo.store.migrations import migrate, upgrade_settings
-from ecppo.store.records import damaged
+from ecppo.store.records import naming_damage, whole_settings
 
-LEARNER_FORMAT = 1
+LEARNER_FORMAT = 2
+"""Format 2 adds the byte_parts of spaces."""
 
 
 class StoredLearner(NamedTuple):
@@ -44,10 +45,8 @@ def read_learner(path: Path) -> StoredLearner:
         raise UsageError(f"cannot read {path}: {error.strerror}.") from None
     if "learner" not in arrays:
         raise UsageError(f"{path} is damaged, or is not a file that Learner.save wrote.")
-    arrays = migrate(arrays, arrays["format_version"].tolist(), {}, path)
-    try:
+    arrays = migrate(arrays, arrays["format_version"].tolist(), {1: dict}, path)
+    with naming_damage(path):
         header = json.loads(arrays["learner"].item())
-        config = make_config(upgrade_settings(header["config"]), stored=True)
+        config = make_config(upgrade_settings(whole_settings(header["config"])), stored=True)
         return StoredLearner(config, Spaces.from_json(header["spaces"]), within("arrays", arrays))
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise damaged(path, error) from None

@@ -11,7 +11,7 @@ from ecppo.envs.names import canonical_name
 from ecppo.errors import UsageError
 from ecppo.store.arrays import Arrays
 
-RUN_FORMAT = 3
+RUN_FORMAT = 4
 """Of run.json and of checkpoints."""
 
 Data = TypeVar("Data")
@@ -20,13 +20,17 @@ _WAS = {name: field.metadata["was"] for name, field in SETTINGS.items() if "was"
 _FORMAT_1_AGENTS = ("ppo", "ensemble", "laplace")
 
 
+class NewerFormatError(UsageError):
+    """The file may be whole, but this version cannot tell."""
+
+
 def migrate(
     data: Data, version: Any, steps: Mapping[int, Callable[[Data], Data]], path: Path
 ) -> Data:
     """Run `data` through the steps from its version on. Step n turns version n into n + 1."""
     newest = len(steps) + 1
     if type(version) is not int or not 1 <= version <= newest:
-        raise UsageError(
+        raise NewerFormatError(
             f"{path} has format_version {version}, and this ecppo reads up to {newest}; "
             "upgrade ecppo."
         )
@@ -55,6 +59,8 @@ def inherit(requested: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str
     """The settings that continue something stored: it keeps the old defaults that it began with."""
     stored = upgrade_settings(stored)
     kept = {name: old for name, old in as_released(requested).items() if name in stored}
+    if ":" in stored["env"]:  # Format 3 knew a gymnax task's time limit by its name alone.
+        kept["time_limits"] = stored["time_limits"]
     return dict(requested) | {
         name: old
         for name, old in kept.items()
@@ -63,7 +69,8 @@ def inherit(requested: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str
 
 
 def upgrade_record(record: dict[str, Any], path: Path) -> dict[str, Any]:
-    return migrate(record, record["format_version"], {1: _record_1_to_2, 2: _record_2_to_3}, path)
+    steps = {1: _record_1_to_2, 2: _record_2_to_3, 3: _record_3_to_4}
+    return migrate(record, record["format_version"], steps, path)
 
 
 def upgrade_checkpoint(arrays: Arrays, settings: Mapping[str, Any], path: Path) -> Arrays:
@@ -71,6 +78,7 @@ def upgrade_checkpoint(arrays: Arrays, settings: Mapping[str, Any], path: Path) 
     steps: dict[int, Callable[[Arrays], Arrays]] = {
         1: functools.partial(_checkpoint_1_to_2, own_optimizer=bool(settings["optimizer"])),
         2: dict,  # Format 3 only adds arrays, and a run can go on without them.
+        3: dict,  # So does format 4, for ALE's emulators.
     }
     return migrate(arrays, arrays["format_version"].tolist(), steps, path)
 
@@ -82,6 +90,11 @@ def _record_1_to_2(record: dict[str, Any]) -> dict[str, Any]:
 def _record_2_to_3(record: dict[str, Any]) -> dict[str, Any]:
     """Format 3 has more settings, whose defaults do nothing."""
     return record | {"format_version": 3}
+
+
+def _record_3_to_4(record: dict[str, Any]) -> dict[str, Any]:
+    """What format 3 did not record stays unknown. Its spaces rightly have no `byte_parts`."""
+    return record | {"format_version": 4, "env_versions": {}, "init_digest": None}
 
 
 def _checkpoint_1_to_2(arrays: Arrays, *, own_optimizer: bool) -> Arrays:

@@ -1,7 +1,9 @@
 """A policy as an ONNX model, from raw observations to legal greedy actions, and to values."""
 
+import json
 import math
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +29,7 @@ def write_onnx(path: Path, policy: PlainPolicy, spaces: Spaces, late: np.ndarray
     helper, graph = onnx.helper, Graph(onnx)
     raw_size, features = _one_hot(graph, spaces)
     inputs = [helper.make_tensor_value_info("observation", _FLOAT, ["batch", raw_size])]
-    features = _standardise(graph, policy, features)
+    features = _standardise(graph, policy, _scale_bytes(graph, spaces, features))
     if policy.encoder is not None:
         features = encode(graph, policy.encoder, features)
     if policy.gru is not None:
@@ -58,8 +60,29 @@ def write_onnx(path: Path, policy: PlainPolicy, spaces: Spaces, late: np.ndarray
         producer_name="ecppo",
         model_version=ONNX_FORMAT,
     )
+    helper.set_model_props(model, {"observation_columns": json.dumps(_columns(spaces))})
     with write_atomically(path) as file:
         file.write(model.SerializeToString())
+
+
+def _columns(spaces: Spaces) -> list[dict[str, Any]]:
+    """Where each part lies in the input. Parts are sorted as text, so "/10" comes before "/2"."""
+    columns, start = [], 0
+    for path, shape in spaces.shapes_by_path().items():
+        stop = start + math.prod(shape)
+        columns.append({"part": path, "start": start, "stop": stop, "shape": shape})
+        start = stop
+    return columns
+
+
+def _scale_bytes(graph: Graph, spaces: Spaces, features: str) -> str:
+    if not spaces.byte_parts:
+        return features
+    divisors = [
+        np.full(math.prod(shape), 255.0 if path in spaces.byte_parts else 1.0)
+        for path, shape in zip(spaces.shapes_by_path(), spaces.encoded_shapes(), strict=True)
+    ]
+    return graph.add("Div", features, np.concatenate(divisors))
 
 
 def _one_hot(graph: Graph, spaces: Spaces) -> tuple[int, str]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import operator
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -15,9 +16,11 @@ from ecppo.errors import UsageError
 from ecppo.files import write_atomically
 from ecppo.store.arrays import Arrays, read_archive, write_archive
 from ecppo.store.migrations import migrate, upgrade_settings
+from ecppo.store.records import naming_damage, whole_settings
 
-POLICY_FORMAT = 2
-_MIGRATIONS: dict[int, Callable[[Arrays], Arrays]] = {1: dict}  # Format 2 adds late_uncertainties.
+POLICY_FORMAT = 3
+# Format 2 adds late_uncertainties, and format 3 the byte_parts of spaces. Neither is needed.
+_MIGRATIONS: dict[int, Callable[[Arrays], Arrays]] = {1: dict, 2: dict}
 
 
 class StoredPolicy(NamedTuple):
@@ -51,11 +54,16 @@ def read_policy(path: Path) -> StoredPolicy:
             "`ecppo export` or `policy.save` wrote."
         )
     arrays = migrate(arrays, arrays["format_version"].tolist(), _MIGRATIONS, path)
-    header = json.loads(arrays["policy"].item())
-    return StoredPolicy(
-        make_config(upgrade_settings(header["config"]), stored=True),
-        Spaces.from_json(header["spaces"]),
-        header["seed"],
-        header["updates_done"],
-        {name: array for name, array in arrays.items() if name.startswith(("weights", "late_"))},
-    )
+    with naming_damage(path):
+        header = json.loads(arrays["policy"].item())
+        return StoredPolicy(
+            make_config(upgrade_settings(whole_settings(header["config"])), stored=True),
+            Spaces.from_json(header["spaces"]),
+            operator.index(header["seed"]),
+            operator.index(header["updates_done"]),
+            {
+                name: array
+                for name, array in arrays.items()
+                if name.startswith(("weights", "late_"))
+            },
+        )

@@ -1,9 +1,11 @@
 """run.json: a run's settings, status and provenance."""
 
+import contextlib
 import functools
 import importlib.metadata
 import json
 import platform
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,9 +13,16 @@ import pydantic
 
 from ecppo.errors import UsageError
 from ecppo.files import write_atomically
-from ecppo.store.migrations import RUN_FORMAT, upgrade_record, upgrade_settings
+from ecppo.store.migrations import RUN_FORMAT, NewerFormatError, upgrade_record, upgrade_settings
 
 RUN_FILE = "run.json"
+# Those that change what a policy does or how its results are read.
+_ALWAYS_STORED = (
+    *("env", "env_args", "env_params", "time_limits", "agent", "steps", "preset", "num_envs"),
+    *("rollout_steps", "gamma", "clip", "hidden", "activation", "network", "critic", "schedule"),
+    *("phi_low", "phi_high", "phi_slope", "phi_midpoint", "ensemble_size", "prior_scale"),
+    *("laplace_draws", "laplace_prior_scale", "normalize_observations", "normalize_rewards"),
+)
 
 
 class _Record(pydantic.BaseModel, defer_build=True, strict=True):
@@ -25,6 +34,8 @@ class _Record(pydantic.BaseModel, defer_build=True, strict=True):
     compile_seconds: float
     backend: dict[str, str]
     versions: dict[str, str]
+    env_versions: dict[str, str]
+    init_digest: str | None
     config: dict[str, Any]
     spaces: dict[str, Any]
 
@@ -50,18 +61,30 @@ def read_record(folder: Path) -> dict[str, Any]:
     path = folder / RUN_FILE
     if not path.is_file():
         raise UsageError(f"{folder} is not a run folder: it has no {RUN_FILE}.")
-    try:
+    with naming_damage(path):
         record = upgrade_record(json.loads(path.read_bytes()), path)
         _Record.model_validate(record)
-    except UsageError:
+        return record | {"config": upgrade_settings(whole_settings(record["config"]))}
+
+
+def whole_settings(stored: Any) -> dict[str, Any]:
+    """A KeyError if one is lost that every release has stored, since its default may differ."""
+    for name in _ALWAYS_STORED:
+        if name not in stored:
+            raise KeyError(name)
+    return stored
+
+
+@contextlib.contextmanager
+def naming_damage(path: Path, remedy: str = "restore it from a copy") -> Iterator[None]:
+    """Around code that takes apart what `path` holds, and fails only if that is not as written."""
+    try:
+        yield
+    except NewerFormatError:
         raise
-    except pydantic.ValidationError as error:
-        fault = error.errors()[0]
-        raise damaged(path, f"{fault['loc'][0]}: {fault['msg']}") from None
-    except (ValueError, KeyError, TypeError) as error:
-        raise damaged(path, error) from None
-    return record | {"config": upgrade_settings(record["config"])}
-
-
-def damaged(path: Path, cause: object) -> UsageError:
-    return UsageError(f"{path} is damaged ({cause}); restore it from a copy.")
+    except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        if isinstance(error, pydantic.ValidationError):
+            fault = error.errors()[0]
+            cause = f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}"
+        raise UsageError(f"{path} is damaged ({cause}); {remedy}.") from None

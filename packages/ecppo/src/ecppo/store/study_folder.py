@@ -61,7 +61,7 @@ class StudyFolder:
     def read_all(self) -> list[Curves]:
         """Every stored cell, in the order in which plans first named environments and agents."""
         order = self._read_index()
-        cells = [read_curves(path) for path in sorted(self.root.glob("curves/*/[!.]*.npz"))]
+        cells = [self._read_in_place(path) for path in self._curve_files()]
         envs = order["envs"] + [cell.env for cell in cells]
         agents = order["agents"] + [cell.agent for cell in cells]
         return sorted(cells, key=lambda cell: (envs.index(cell.env), agents.index(cell.agent)))
@@ -112,6 +112,21 @@ class StudyFolder:
         for key, names in (("envs", envs), ("agents", agents)):
             index[key] = list(dict.fromkeys([*index[key], *names]))
         self._write_index(index)
+
+    def _curve_files(self) -> list[Path]:
+        patterns = "curves/*/*.npz", "curves/*.npz", "curves/*/*/*.npz"
+        found = sorted(p.relative_to(self.root) for each in patterns for p in self.root.glob(each))
+        return [self.root / path for path in found if not any(p[0] == "." for p in path.parts)]
+
+    def _read_in_place(self, path: Path) -> Curves:
+        curves = read_curves(path)
+        place = self.curves_path(curves.env, curves.agent)
+        if str(place).casefold() != str(path).casefold():
+            raise UsageError(
+                f"{path} holds {curves.agent} on {curves.env}, whose place is {place}; move it "
+                "there, or out of the study."
+            )
+        return curves
 
     @property
     def _index(self) -> Path:

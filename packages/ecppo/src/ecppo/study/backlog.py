@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ecppo.errors import UsageError
+from ecppo.run.warm_start import require_first_weights
 from ecppo.store.curves import Curves
 from ecppo.store.migrations import as_released
 from ecppo.store.records import RUN_FILE, read_record
@@ -26,6 +27,7 @@ def pending_units(cells: Sequence[Cell], folder: StudyFolder, block: int) -> lis
         if finished is not None:
             stored = {folder.curves_path(planned.env, planned.agent): finished.settings} | stored
         cell = _as_in_this_study(planned, list(stored.values()), folder)
+        cell = _with_its_neighbours_limits(cell, [curves for curves, _ in everything])
         for path, settings in stored.items():
             _check_same_settings(cell, settings, path)
         _check_same_agent(cell, everything)
@@ -58,6 +60,33 @@ def _as_in_this_study(cell: Cell, stored: Sequence[Mapping[str, Any]], folder: S
     if folder.started_in_format() == 1:
         return cell.asking_for(as_released(cell.requested))
     return cell
+
+
+def _with_its_neighbours_limits(cell: Cell, stored: Sequence[Curves]) -> Cell:
+    """Format 2 bootstrapped in every task from a factory, and all cells must play one task."""
+    if ":" in cell.config.env and cell.requested.get("time_limits") is None:
+        for other in stored:
+            is_default = "time_limits" not in other.agent_settings
+            if is_default and (other.env, other.settings["preset"]) == (
+                cell.env,
+                cell.config.preset,
+            ):
+                return cell.asking_for(
+                    cell.requested | {"time_limits": other.settings["time_limits"]}
+                )
+    return cell
+
+
+def require_same_start(units: Sequence[Unit], folder: StudyFolder) -> None:
+    """The weights of `init` change when that run is extended, and its name stays."""
+    configs = {unit.config.init: unit.config for unit in units if not unit.updates_done()}
+    if not configs.keys() - {None}:
+        return
+    started = [(c.settings["init"], r["init_digest"]) for c in folder.read_all() for r in c.records]
+    records = (read_record(unit.folder) for unit in units if unit.updates_done())
+    started += [(record["config"]["init"], record["init_digest"]) for record in records]
+    for init, config in configs.items():
+        require_first_weights(config, [digest for source, digest in started if source == init])
 
 
 def _new_units(cell: Cell, missing: set[int], runs: Path, block: int) -> list[Unit]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ecppo.errors import UsageError
-from ecppo.run.compilation import enable_persistent_cache
+from ecppo.run.cache import enable_persistent_cache
 from ecppo.store.curves import Curves
 from ecppo.study.units import STOPPED, Event, Failure, Unit, train_unit
 

@@ -6,13 +6,15 @@ import functools
 import multiprocessing
 import os
 import signal
+import sys
+import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from ecppo.run.compilation import enable_persistent_cache
+from ecppo.run.cache import enable_persistent_cache
 from ecppo.run.layout import available_cores
 from ecppo.study.units import Event, Failure, Unit, train_unit
 
@@ -64,10 +66,23 @@ def run_in_workers(units: Sequence[Unit], notify: Callable[[Event], None], count
                     worker.unit = None
                 notify((unit, message))
     finally:
+        _stop(workers)
+
+
+def _stop(workers: Sequence["_Worker"]) -> None:
+    try:
         for worker in workers:
             worker.ask_to_stop()
+        if any(worker.unit is not None for worker in workers):
+            print(
+                "Waiting for the workers' checkpoints; Ctrl-C stops them at once.", file=sys.stderr
+            )
+        deadline = time.monotonic() + _SECONDS_TO_CHECKPOINT
         for worker in workers:
-            worker.wait()
+            worker.process.join(max(deadline - time.monotonic(), 0))
+    finally:
+        for worker in workers:
+            worker.wait(0)
 
 
 class _Queue:
@@ -99,7 +114,7 @@ class _Worker:
         context = multiprocessing.get_context("spawn")  # JAX does not survive a fork.
         self.connection, far_end = context.Pipe()
         self.process = context.Process(target=_serve, args=(far_end, core))
-        with _sigint_blocked():
+        with _sigint_blocked(), _on_the_cpu():
             self.process.start()
         far_end.close()
         self.core, self.program = core, ""
@@ -115,10 +130,24 @@ class _Worker:
         if self.unit is not None:
             self.process.terminate()  # Training answers with a checkpoint; compiling just ends.
 
-    def wait(self) -> None:
-        self.process.join(_SECONDS_TO_CHECKPOINT)
+    def wait(self, seconds: float = _SECONDS_TO_CHECKPOINT) -> None:
+        self.process.join(seconds)
         self.process.kill()
         self.process.join()
+
+
+@contextlib.contextmanager
+def _on_the_cpu() -> Iterator[None]:
+    """A child inherits this before it imports the user's script, which might claim a GPU."""
+    before = os.environ.get("JAX_PLATFORMS")
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ["JAX_PLATFORMS"]
+        else:
+            os.environ["JAX_PLATFORMS"] = before
 
 
 @contextlib.contextmanager

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ecppo.config.presets import AGENTS
-from ecppo.config.reading import make_config, merge
+from ecppo.config.reading import as_by_name, make_config, merge
 from ecppo.config.settings import INCIDENTAL, Config, FilledConfig
 from ecppo.envs.names import canonical_name
-from ecppo.errors import UsageError, suggest
+from ecppo.errors import UsageError, shown, suggest
 from ecppo.run.warm_start import with_inherited
 from ecppo.store.migrations import inherit, upgrade_settings
 
@@ -34,7 +34,11 @@ class Cell:
     """The settings that the plan gives. The rest of `config` are defaults."""
 
     def asking_for(self, settings: Mapping[str, Any]) -> "Cell":
-        return dataclasses.replace(self, config=make_config(settings))
+        return dataclasses.replace(self, config=make_config(settings), requested=dict(settings))
+
+    def on_task(self, task: str | None) -> "Cell":
+        """This cell, once its environment has turned out to be gymnax's `task`."""
+        return dataclasses.replace(self, config=as_by_name(self.config, self.requested, task))
 
     def continuing(self, stored: Mapping[str, Any]) -> "Cell":
         """This cell, with the stored value in place of each default that has changed since."""
@@ -108,14 +112,14 @@ def _entries(key: str, value: Any) -> dict[str, dict[str, Any]]:
         pairs = [(name, _own_settings(key, name, own)) for name, own in value.items()]
     else:
         example = '["CartPole-v1"]' if key == "envs" else '["ppo", "ensemble"]'
-        found = "is missing" if value is None else f"cannot be {value!r}"
+        found = "is missing" if value is None else f"cannot be {shown(value)}"
         raise UsageError(f"{key} {found}; give a list, such as {example}, or [{key}.NAME] tables.")
     return _unique(key, pairs)
 
 
 def _own_settings(key: str, name: str, own: Any) -> dict[str, Any]:
     if not isinstance(own, Mapping):
-        raise UsageError(f"{key}.{name} must be a table of settings, not {own!r}.")
+        raise UsageError(f"{key}.{name} must be a table of settings, not {shown(own)}.")
     settings = {setting.replace("-", "_"): value for setting, value in own.items()}
     if len(settings) < len(own):
         raise UsageError(f"{key}.{name} has a key twice, with - and with _; keep one.")
@@ -162,7 +166,7 @@ def _limit(agent: str, names: Any, envs: Mapping[str, Any]) -> list[str]:
     if names is None:
         return list(envs)
     if not (isinstance(names, list | tuple) and names and all(isinstance(n, str) for n in names)):
-        raise UsageError(f"envs of agents.{agent} must be a list of names, not {names!r}.")
+        raise UsageError(f"envs of agents.{agent} must be a list of names, not {shown(names)}.")
     return [_match_env(name, list(envs)) for name in names]
 
 

@@ -1,24 +1,28 @@
 """Trains what a plan has left, and folds each finished unit into the study's curves."""
 
 import contextlib
+import dataclasses
 import shutil
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
-
 from ecppo.config.reading import read_toml
 from ecppo.config.settings import MAX_SEEDS, env_options
+from ecppo.envs.base import Environment
 from ecppo.envs.make import make_environment
-from ecppo.errors import UsageError
-from ecppo.run.layout import usable_cores
+from ecppo.errors import UsageError, shown
+from ecppo.kernels.backend import default_platform
+from ecppo.report.mixtures import mixtures
+from ecppo.runtime import keep_cpu_backend
 from ecppo.store.study_folder import StudyFolder
 from ecppo.study import cluster, local
-from ecppo.study.backlog import pending_units
+from ecppo.study.backlog import pending_units, require_same_start
 from ecppo.study.plan import Cell, make_plan, select
 from ecppo.study.progress import StudyProgress
 from ecppo.study.units import Event, Failure, Unit
+from ecppo.study.workers import worker_count
 
 
 def run_study(
@@ -45,7 +49,7 @@ def run_study(
         out: The study's folder.
         envs: Those of the plan's environments to run now, in this order. All by default.
         agents: Those of the plan's agents to run now. All by default.
-        workers: Local worker processes, by default one per core.
+        workers: Local worker processes, by default one per core, or as many as fit in memory.
         scheduler: The address of a Dask scheduler, whose workers then do the training. Set
             `JAX_PLATFORMS=cpu` for this process to keep it off their GPU.
         block: Seeds per run: by default 1, or a whole cell on a local GPU.
@@ -70,10 +74,11 @@ def run_study(
         [(2, 2)]
     """
     if not isinstance(plan, str | Path | Mapping):
-        raise UsageError(f"plan must be a TOML file's path or a dictionary, not {plan!r}.")
+        raise UsageError(f"plan must be a TOML file's path or a dictionary, not {shown(plan)}.")
     for name, names in (("envs", envs), ("agents", agents)):
         if isinstance(names, str):
             raise UsageError(f"{name} must be a list of names, such as [{names!r}].")
+    keep_cpu_backend()
     table = plan if isinstance(plan, Mapping) else read_toml(plan)
     cells = select(make_plan(table, settings), envs, agents)
     for name, value in (("workers", workers), ("block", block)):
@@ -81,20 +86,23 @@ def run_study(
             raise UsageError(f"{name} must be 1 or more, not {value}.")
     if scheduler is not None and workers is not None:
         raise UsageError("workers counts local processes; leave it out with a scheduler.")
-    on_accelerator = scheduler is None and jax.default_backend() != "cpu"
-    if on_accelerator and workers not in (None, 1):
-        raise UsageError(
-            f"workers must be 1 on a GPU, not {workers}; set JAX_PLATFORMS=cpu to use the cores."
-        )
     folder = StudyFolder(Path(out).expanduser().absolute())
     failures: list[str] = []
     with contextlib.ExitStack() as stack:
         client = None if scheduler is None else stack.enter_context(cluster.connect(scheduler))
         stack.enter_context(folder.writing())
-        units = pending_units(cells, folder, block or (MAX_SEEDS if on_accelerator else 1))
-        _check_environments(units)
+        units = pending_units(cells, folder, block or 1)
+        made = _checked_environments(units)
+        for_device: list[Unit] = []
+        if scheduler is None and default_platform() != "cpu":
+            for_device, units = _divided(cells, units, made, folder, block, workers)
+        units, for_device = _on_their_tasks(units, made), _on_their_tasks(for_device, made)
+        require_same_start([*for_device, *units], folder)
+        count = 0 if client is not None else worker_count(units, made, workers)
+        here = {name: env.versions for name, env in made.items()} if client is None else {}
+        said = _warn_of_mixtures(folder, here, [])
         folder.remember_order([cell.env for cell in cells], [cell.agent for cell in cells])
-        display = stack.enter_context(StudyProgress(units, visible=progress))
+        display = stack.enter_context(StudyProgress([*for_device, *units], visible=progress))
 
         def notify(event: Event) -> None:
             unit, news = event
@@ -112,21 +120,61 @@ def run_study(
 
         if client is not None:
             cluster.run_on_cluster(units, notify, client)
-        elif on_accelerator:
-            local.run_in_process(units, notify)
         else:
-            local.run_in_workers(units, notify, workers or usable_cores())
+            local.run_in_process(for_device, notify)
+            local.run_in_workers(units, notify, count)
+        _warn_of_mixtures(folder, {}, said)
     return failures + _diverged(cells, folder)
 
 
-def _check_environments(units: Sequence[Unit]) -> None:
+def _checked_environments(units: Sequence[Unit]) -> dict[str, Environment]:
     """Construct each one now, so that missing data does not surface hours into the study."""
     configs = {unit.cell.env: unit.cell.config for unit in units}
+    made = {}
     for name, config in configs.items():
         try:
-            make_environment(config.env, env_options(config))
+            made[name] = make_environment(config.env, env_options(config))
         except UsageError as error:
             raise UsageError(f"{name}: {error}") from None
+        made[name].shutdown()
+    return made
+
+
+def _divided(
+    cells: Sequence[Cell],
+    units: Sequence[Unit],
+    made: Mapping[str, Environment],
+    folder: StudyFolder,
+    block: int | None,
+    workers: int | None,
+) -> tuple[list[Unit], list[Unit]]:
+    """The units for an accelerator, and those for the cores.
+
+    It would take a host environment's seeds one by one, and wait for Python in each step. Only a
+    large network makes up for that.
+    """
+    for_cores = [u for u in units if made[u.cell.env].on_host and u.cell.config.network is None]
+    if units and not for_cores and workers not in (None, 1):
+        raise UsageError(
+            f"workers must be 1 on a GPU, not {workers}; set JAX_PLATFORMS=cpu to use the cores."
+        )
+    taken = {(unit.cell.env, unit.cell.agent) for unit in for_cores}
+    others = [cell for cell in cells if (cell.env, cell.agent) not in taken]
+    return pending_units(others, folder, block or MAX_SEEDS), for_cores
+
+
+def _on_their_tasks(units: Sequence[Unit], made: Mapping[str, Environment]) -> list[Unit]:
+    return [dataclasses.replace(u, cell=u.cell.on_task(made[u.cell.env].task)) for u in units]
+
+
+def _warn_of_mixtures(
+    folder: StudyFolder, to_come: Mapping[str, Mapping[str, str]], said: Sequence[str]
+) -> list[str]:
+    found = mixtures(folder.read_all(), to_come)
+    for mixture in found:
+        if mixture not in said:
+            warnings.warn(mixture, stacklevel=1)
+    return found
 
 
 def _save_details(unit: Unit, failure: Failure) -> str:

@@ -1,6 +1,8 @@
 """A small study: a cell for each combination of several rates, each kept as an ordinary run."""
 
+import dataclasses
 import itertools
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,12 +11,13 @@ from ecppo.config.limits import OF_A_POLICY_LOSS
 from ecppo.config.parts import split_parts
 from ecppo.config.reading import gather, make_config
 from ecppo.config.settings import RATES, SETTINGS, Config
-from ecppo.errors import UsageError, suggest
+from ecppo.errors import UsageError, shown, suggest
 from ecppo.run.compilation import program_for
 from ecppo.run.results import Callback, Result
 from ecppo.run.stored import StoredRun
 from ecppo.run.training import require_startable
-from ecppo.run.warm_start import with_inherited
+from ecppo.run.warm_start import require_first_weights, with_inherited
+from ecppo.runtime import keep_cpu_backend
 from ecppo.store.folder import require_unused
 from ecppo.store.records import read_record
 from ecppo.study.plan import Cell
@@ -60,6 +63,7 @@ def sweep(
         >>> [result.config.clip for result in results]
         [0.1, 0.2]
     """
+    keep_cpu_backend()
     labelled, parts = split_parts(with_inherited(gather(env, config, settings)))
     root = None if out is None else Path(out).expanduser()
     if root is not None and (holds_run(root) or not any(root.glob("*=*/"))):
@@ -67,18 +71,37 @@ def sweep(
     cells = [_cell(labelled, rates) for rates in _combinations(over)]
     if root is not None:
         cells = _as_in_this_sweep(cells, root)
-    runs = [(cell.config, None if root is None else root / cell.agent) for cell in cells]
-    for checked, folder in runs:
-        _require_effective(checked, over)
+    runs = [(cell, None if root is None else root / cell.agent) for cell in cells]
+    spaces = None
+    for cell, folder in runs:
+        _require_effective(cell.config, over)
         if folder is not None and holds_run(folder):
-            _require_same(StoredRun(folder, parts.objects), checked)
+            _require_same(stored := StoredRun(folder, parts.objects), cell.config)
+            spaces = stored.spaces
         else:
-            require_startable(checked, folder)
-    program = program_for(cells[0].config, parts)
-    return [
-        train_or_resume(checked, parts, folder, program, progress=progress, callback=callback)
-        for checked, folder in runs
-    ]
+            require_startable(cell.config, folder)
+    if any(_is_unstarted(folder) for _, folder in runs):
+        _require_same_start(cells[0].config, root)
+    program, results = program_for(cells[0].config, parts, cells[0].requested, spaces), []
+    for cell, folder in runs:
+        checked = cell.on_task(program.env.task).config
+        if _is_unstarted(folder):  # Again, since the run that init names may still be training.
+            _require_same_start(checked, root)
+        results.append(
+            train_or_resume(checked, parts, folder, program, progress=progress, callback=callback)
+        )
+    return results
+
+
+def _is_unstarted(folder: Path | None) -> bool:
+    return folder is not None and not (holds_run(folder) and read_record(folder)["updates_done"])
+
+
+def _require_same_start(config: Config, root: Path | None) -> None:
+    if config.init is not None and root is not None:
+        records = map(read_record, filter(holds_run, root.glob("*=*/")))
+        own = (r for r in records if r["updates_done"] and r["config"]["init"] == config.init)
+        require_first_weights(config, [record["init_digest"] for record in own])
 
 
 def _cell(settings: dict[str, Any], rates: dict[str, float]) -> Cell:
@@ -93,10 +116,12 @@ def _as_in_this_sweep(cells: list[Cell], root: Path) -> list[Cell]:
     first = cells[0]
     own = [root / cell.agent for cell in cells if holds_run(root / cell.agent)]
     for folder in own or sorted(filter(holds_run, root.glob("*=*/"))):
-        stored = read_record(folder)["config"]
+        record = read_record(folder)
+        stored = record["config"]
         # With only new values, a neighbour counts if it is of the same sweep.
         differing = _differing(make_config(stored, stored=True), first.continuing(stored).config)
-        if own or set(differing) <= first.agent_settings.keys():
+        was_extended = first.config.steps in record["earlier_steps"]
+        if own or set(differing) <= {*first.agent_settings, *["steps"] * was_extended}:
             return [cell.continuing(stored) for cell in cells]
     return cells
 
@@ -108,7 +133,9 @@ def _combinations(over: Mapping[str, Sequence[float]]) -> list[dict[str, float]]
                 f"{name!r} is not a rate, so it cannot be swept. {suggest(name, RATES)}"
             )
         if not hasattr(values, "__len__") or not 0 < len(values) == len(set(map(str, values))):
-            raise UsageError(f"over must give {name} a list of different values, not {values!r}.")
+            raise UsageError(
+                f"over must give {name} a list of different values, not {shown(values)}."
+            )
         if any(value is None for value in values):  # It would need a program of its own.
             raise UsageError(f"over must give {name} numbers; for None, train a run without it.")
     grid = list(itertools.islice(itertools.product(*over.values()), MAX_SWEEP_RUNS + 1))
@@ -134,6 +161,13 @@ def _require_effective(config: Config, rates: Iterable[str]) -> None:
 
 
 def _require_same(stored: StoredRun, config: Config) -> None:
+    if config.steps in stored.record["earlier_steps"]:
+        warnings.warn(
+            f"{stored.folder} was extended to {stored.config.steps:,} steps, so it has trained for "
+            f"longer than the sweep's {config.steps:,}.",
+            stacklevel=1,
+        )
+        config = dataclasses.replace(config, steps=stored.config.steps)
     if names := _differing(stored.config, config):
         old, new = getattr(stored.config, names[0]), getattr(config, names[0])
         raise UsageError(

@@ -136,6 +136,8 @@ def _curves(unit: Unit, result: Result, seconds: float) -> Curves:
             "seconds": round(seconds / len(unit.seeds), 2),
             "steps_per_second": round(result.steps_per_second),
             "versions": run["versions"],
+            "env_versions": run["env_versions"],
+            "init_digest": run["init_digest"],
             "backend": run["backend"],
         }
         for seed in result.seeds
@@ -145,4 +147,6 @@ def _curves(unit: Unit, result: Result, seconds: float) -> Curves:
     # A run ends early once all its seeds have diverged.
     padding = ((0, 0), (0, cell.config.updates - result.updates_done))
     metrics = {k: np.pad(v, padding, constant_values=np.nan) for k, v in result.metrics.items()}
-    return Curves(cell.env, cell.agent, settings, own, records, compact(metrics))
+    return Curves(
+        cell.env, cell.agent, settings, own, records, compact(metrics, cell.config.num_envs)
+    )

@@ -12,7 +12,7 @@ from ecppo.core.distributions import Gaussian
 from ecppo.envs.base import EnvOptions
 from ecppo.envs.jax_env import JaxEnvironment, Transition, raw_key
 from ecppo.envs.names import require_known
-from ecppo.errors import UsageError, suggest
+from ecppo.errors import UsageError, shown, suggest
 
 LIMIT, DEFAULT_LIMIT = "episode_length", 1000
 
@@ -40,7 +40,7 @@ class Adapter(JaxEnvironment):
         limit = {LIMIT: DEFAULT_LIMIT, **(params or {}), **options.params}[LIMIT]
         self.params = {LIMIT: limit}
         if not isinstance(limit, int | float) or not 1 <= limit < 2**31:
-            raise UsageError(f"{LIMIT} must be a number from 1 to 2^31 - 1, not {limit!r}.")
+            raise UsageError(f"{LIMIT} must be a number from 1 to 2^31 - 1, not {shown(limit)}.")
         size = env.action_size
         actions = Gaussian((size,), (-1.0,) * size, (1.0,) * size)
         self.spaces = options.describe(self.first_observation(), None, actions)

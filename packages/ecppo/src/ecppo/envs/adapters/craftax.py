@@ -32,6 +32,8 @@ def factory(name: str) -> Callable[..., Any]:
 
 
 class Adapter(JaxEnvironment):
+    costly_reset = True
+
     def __init__(self, env: Any, params: Any, options: EnvOptions) -> None:
         super().__init__(options)
         self.env, self.params = env, replace_params(params, options.params)

@@ -13,9 +13,10 @@ from ecppo.envs.adapters.vector import VectorPool
 from ecppo.envs.base import Environment, EnvOptions
 from ecppo.envs.copying import deep_copy
 from ecppo.envs.host.environment import HostEnvironment
-from ecppo.envs.host.pool import Pool, Reader, View
+from ecppo.envs.host.pool import Outcome, Pool, Reader, View
+from ecppo.envs.host.scores import warn_of_other_returns
 from ecppo.envs.names import require_known
-from ecppo.errors import UsageError
+from ecppo.errors import UsageError, shown
 from ecppo.plugins import blame
 
 _SEEDS = 2**30
@@ -29,11 +30,11 @@ def make(name: str, options: EnvOptions) -> Environment:
         raise UsageError(f"give {setting} as a setting of the run, not in env_args.")
     args = {"render_mode": "rgb_array"} if options.render else {}
     construct = functools.partial(envpool.make_gymnasium, name, **args | dict(options.args))
-    with blame(f"constructing the environment with env_args {dict(options.args)}"):
+    with blame(f"constructing the environment with env_args {shown(dict(options.args))}"):
         # A batch_size must not exceed num_envs, and `read` has the better message for it.
         example = _quietly(construct, num_envs=options.args.get("batch_size", 0) + 1)
     with contextlib.closing(example):
-        return EnvPool(construct, EnvPoolPool.read(example, options))
+        return EnvPool(construct, EnvPoolPool.read(example, options)).of(example)
 
 
 class EnvPool(HostEnvironment):
@@ -61,7 +62,14 @@ class EnvPoolPool(VectorPool):
             )
         if vector.unwrapped.config["max_num_players"] > 1:
             raise UsageError("ecppo trains one player, but this pool's max_num_players is above 1.")
-        return super().read(vector, options)
+        reader, config = super().read(vector, options), vector.unwrapped.config
+        if "reward_clip" in config:  # Atari, whose info has the game's own rewards and end.
+            reader.reads_scores = config["reward_clip"] or config["episodic_life"]
+        elif config.get("episodic_life"):
+            warn_of_other_returns(
+                "those of single lives", "of episodic_life", "Turn it off for games"
+            )
+        return reader
 
     @staticmethod
     def copier(vector: Any) -> Callable[[], Any]:
@@ -80,8 +88,17 @@ class EnvPoolPool(VectorPool):
     def resets_in_part(self) -> bool:
         return self.vector is self.vector.unwrapped
 
-    def reset_ended(self, view: View, ended: np.ndarray) -> None:
-        observations, info = self.vector.reset(np.flatnonzero(ended))  # Of those copies alone.
+    def write_score(self, outcome: Outcome, info: dict[str, Any]) -> None:
+        if outcome.game is not None:
+            outcome.game.points[:] = np.where(outcome.idle, 0, info["reward"])
+            outcome.game.over[:] = (
+                outcome.terminated & (info["terminated"] != 0) | outcome.truncated
+            )
+
+    def reset_ended(self, view: View, ended: np.ndarray, actions: np.ndarray) -> None:
+        """A step of those copies alone, which only resets. `reset` would forget the lost lives."""
+        rows = np.flatnonzero(ended).astype(np.int32)
+        observations, *_, info = self.vector.step(self._reader.legal(actions[rows]), rows)
         self._reader.write(view.parts, ended, observations)
         if view.masks is not None:
             masks = self._reader.find_mask(observations, info, None)

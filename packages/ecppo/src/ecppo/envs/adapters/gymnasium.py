@@ -8,12 +8,14 @@ import contextlib
 import functools
 import importlib.util
 import os
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
 
+from ecppo.envs.adapters import atari
 from ecppo.envs.base import EnvOptions
 from ecppo.envs.host.environment import HostEnvironment
 from ecppo.envs.host.pool import (
@@ -25,15 +27,19 @@ from ecppo.envs.host.pool import (
     View,
     as_scalars,
     find_in_info,
+    one_each,
     set_attributes,
     unpack,
 )
 from ecppo.envs.host.processes import SpreadPool
+from ecppo.envs.host.scores import warn_unless_scores
 from ecppo.envs.names import import_library
+from ecppo.envs.origin import all_layers
 from ecppo.errors import UsageError
 from ecppo.plugins import blame
 
 _PROCESSES_PER_CORE = 4
+_FLAGS = (bool, np.bool_)
 
 
 def factory(name: str) -> Callable[..., Any]:
@@ -79,6 +85,8 @@ class Gymnasium(HostEnvironment):
             reader = Reader(
                 *spaces, observation, info, example.has_wrapper_attr(MASK_METHOD), options
             )
+            warn_unless_scores(example)
+            warn_of_hidden_finals(example)
         return Gymnasium(construct, reader, options)
 
     def open_pool(self, seeds: np.ndarray) -> Pool:
@@ -105,7 +113,9 @@ class Copies(Pool):
             ]
             self._closing = closing.pop_all()
         self._takes_int = isinstance(self._envs[0].action_space, gymnasium.spaces.Discrete)
-        self._seeds = [0] * count
+        self._is_gymnax = is_gymnax(self._envs[0])
+        self._is_game = atari.is_game(self._envs[0])
+        self._seeds, self._emulators = [0] * count, [b""] * count
         self._actions: list[list[np.ndarray]] = [[] for _ in range(count)]
 
     def reset(self, seeds: np.ndarray) -> View:
@@ -120,10 +130,14 @@ class Copies(Pool):
         for row, (env, action) in enumerate(zip(self._envs, self._legal(actions), strict=True)):
             self._actions[row].append(actions[row])
             observation, reward, terminated, truncated, info = unpack(env.step(action), "step")
-            reader.write(outcome.finals, row, observation)
-            outcome.rewards[row] = (
-                reward if isinstance(reward, float) else np.asarray(reward).item()
-            )
+            final = info["final_observation"] if self._is_gymnax else observation
+            reader.write(outcome.finals, row, final)
+            if not isinstance(reward, float | int):
+                reward = one_each("reward", reward, ())
+            if not (isinstance(terminated, _FLAGS) and isinstance(truncated, _FLAGS)):
+                terminated = one_each("terminated", terminated, ())
+                truncated = one_each("truncated", truncated, ())
+            outcome.rewards[row] = reward
             for column, name in enumerate(reader.log_info):
                 if (value := find_in_info(info, name)[0]) is not None:
                     outcome.scalars[row, column] = as_scalars(name, value, ())
@@ -135,7 +149,8 @@ class Copies(Pool):
         for part, final in zip(outcome.view.parts, outcome.finals, strict=True):
             part[...] = final
         for row in ended:
-            self._begin(outcome.view, row, seeds[row])
+            emulator = atari.saved_emulator(self._envs[row]) if self._is_game else b""
+            self._begin(outcome.view, row, seeds[row], emulator)
         return outcome
 
     def snapshot(self) -> dict[str, np.ndarray]:
@@ -143,17 +158,20 @@ class Copies(Pool):
             "seeds": np.array(self._seeds),
             "lengths": np.array([len(episode) for episode in self._actions]),
             "actions": np.array([action for episode in self._actions for action in episode]),
-        }
+        } | (atari.as_arrays(self._emulators) if self._is_game else {})
 
     def replay(self, snapshot: dict[str, np.ndarray], stages: Stages) -> View | None:
         view, by_age = self._reader.blank_view(len(self._envs)), dict(stages)
         episodes = np.split(snapshot["actions"], np.cumsum(snapshot["lengths"])[:-1])
+        emulators = atari.from_arrays(snapshot)
         for row, (env, actions) in enumerate(zip(self._envs, episodes, strict=True)):
             # The reset was part of the step before the episode's first, or else came before all.
             earlier = [values for age, values in stages if age > len(actions)]
             if stages:
                 set_attributes(env, earlier[-1] if earlier else stages[0][1])
-            self._begin(view, row, snapshot["seeds"][row])
+            if emulators[row]:
+                atari.restore_emulator(env, emulators[row])
+            self._begin(view, row, snapshot["seeds"][row], emulators[row])
             self._actions[row] = list(actions)
             for done, action in enumerate(self._legal(actions) if len(actions) else ()):
                 if (age := len(actions) - done) in by_age:
@@ -180,9 +198,11 @@ class Copies(Pool):
     def _legal(self, actions: np.ndarray) -> Any:
         return actions.tolist() if self._takes_int else self._reader.legal(actions)
 
-    def _begin(self, view: View, row: int, seed: int) -> None:
-        self._seeds[row], self._actions[row] = int(seed), []
-        observation, info = unpack(self._envs[row].reset(seed=int(seed)), "reset")
+    def _begin(self, view: View, row: int, seed: int, emulator: bytes = b"") -> None:
+        """`emulator` is the present state of an ALE game that need not be loaded again."""
+        self._seeds[row], self._actions[row], self._emulators[row] = int(seed), [], emulator
+        with atari.keeping_rom(self._envs[row]) if emulator else contextlib.nullcontext():
+            observation, info = unpack(self._envs[row].reset(seed=int(seed)), "reset")
         self._reader.write(view.parts, row, observation)
         self._write_mask(view, row, observation, info)
 
@@ -193,6 +213,22 @@ class Copies(Pool):
                 observation, info, lambda: env.get_wrapper_attr(MASK_METHOD)()
             )
             view.masks[row] = self._reader.flat_mask(mask)
+
+
+def is_gymnax(env: Any) -> bool:
+    """Its Gymnasium wrappers reset within a step, and give info["final_observation"]."""
+    return type(env).__module__ == "gymnax.wrappers.gym"
+
+
+def warn_of_hidden_finals(env: Any) -> None:
+    """Another wrapper may have changed the observation, but not the final one in `info`."""
+    if not is_gymnax(env) and any(map(is_gymnax, all_layers(env))):
+        warnings.warn(
+            "gymnax resets within a step, so under Gymnasium's wrappers and vectors time limits "
+            "bootstrap from the next episode's first observation. Pass the gymnax environment "
+            "itself, which is far quicker too.",
+            stacklevel=1,
+        )
 
 
 def draw(env: gymnasium.Env) -> Any:

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import jumanji
 import numpy as np
+from jumanji import wrappers
 
 from ecppo.core.distributions import Categorical, Distribution, Gaussian, MultiCategorical
 from ecppo.core.spaces import MASK
@@ -18,6 +19,7 @@ from ecppo.envs.base import EnvOptions
 from ecppo.envs.copying import renewed
 from ecppo.envs.jax_env import JaxEnvironment, Transition, raw_key
 from ecppo.envs.names import require_known
+from ecppo.errors import UsageError
 
 
 def factory(name: str) -> Callable[..., Any]:
@@ -32,10 +34,11 @@ class Adapter(JaxEnvironment):
     def __init__(self, env: Any, params: Any, options: EnvOptions) -> None:
         super().__init__(options)
         options.refuse_params("a Jumanji")
-        self.env = env
+        self.env = _without_resets(env)
         observation = self.first_observation()
         mask = getattr(observation, MASK, None)
         options = dataclasses.replace(options, action_mask=options.action_mask or mask is not None)
+        options = dataclasses.replace(options, keep_bytes=False)  # Its bytes are codes.
         actions = _actions(env.action_spec, getattr(mask, "shape", None))
         # No space is given, or counters such as Snake's 4,000 steps would become one-hot.
         self.spaces = options.describe(observation, None, actions)
@@ -62,6 +65,19 @@ class Adapter(JaxEnvironment):
     def draw(self, state: Any) -> Any:
         with warnings.catch_warnings(action="ignore"):  # Its viewers try to open a window.
             return figures.frame_of(self.env.render(state))
+
+
+def _without_resets(env: Any) -> Any:
+    """An AutoResetWrapper would hide each final observation. The wrappers are our own copies."""
+    if isinstance(env, wrappers.VmapWrapper):
+        raise UsageError(
+            f"ecppo batches a Jumanji environment itself, so pass it without {type(env).__name__}."
+        )
+    if isinstance(env, wrappers.AutoResetWrapper):
+        return _without_resets(env._env)
+    if isinstance(env, wrappers.Wrapper):
+        env._env = _without_resets(env._env)
+    return env
 
 
 def _actions(spec: Any, mask_shape: tuple[int, ...] | None) -> Distribution:

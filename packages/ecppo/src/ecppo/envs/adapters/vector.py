@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from ecppo.envs.adapters.gymnasium import draw
+from ecppo.envs.adapters.gymnasium import draw, is_gymnax, warn_of_hidden_finals
 from ecppo.envs.base import EnvOptions
 from ecppo.envs.copying import deep_copy
 from ecppo.envs.host.environment import HostEnvironment, warn_of_restart
@@ -26,10 +26,12 @@ from ecppo.envs.host.pool import (
     View,
     as_scalars,
     find_in_info,
-    parts_of,
+    one_each,
+    require_numbers,
     set_attributes,
     unpack,
 )
+from ecppo.envs.host.scores import warn_unless_scores
 from ecppo.errors import UsageError
 from ecppo.plugins import blame
 
@@ -49,6 +51,7 @@ class VectorPool(Pool):
         core = vector.unwrapped
         # Vectors write their mode into metadata that all environments of a class share.
         stated = vector.metadata.get("autoreset_mode") or AutoresetMode.NEXT_STEP
+        stated = AutoresetMode.SAME_STEP if is_gymnax(core) else stated
         self._mode = AutoresetMode(getattr(core, "autoreset_mode", stated))
         self.idles = self._mode == AutoresetMode.NEXT_STEP and not self.resets_in_part()
         self._waiting = np.zeros(vector.num_envs, bool)
@@ -64,7 +67,9 @@ class VectorPool(Pool):
                 _is_standard(vector) and all(vector.unwrapped.call("has_wrapper_attr", MASK_METHOD))
             )
             spaces = vector.single_observation_space, vector.single_action_space
-            parts_of(spaces[0], observations)  # Refuses what has no rows, such as text.
+            require_numbers(spaces[0], observations)  # Text has no rows.
+            warn_unless_scores(vector)
+            warn_of_hidden_finals(vector)
             return Reader(*spaces, _rows(observations, 0), info, has_method, options)
 
     @staticmethod
@@ -108,7 +113,10 @@ class VectorPool(Pool):
         reader, outcome = self._reader, self._reader.blank_outcome(len(actions))
         self._seeds, view = seeds, outcome.view
         observations, *results, info = unpack(self.vector.step(reader.legal(actions)), "step")
-        outcome.rewards[:], outcome.terminated[:], outcome.truncated[:] = results
+        outcome.rewards[:], outcome.terminated[:], outcome.truncated[:] = (
+            one_each(name, values, (len(actions),))
+            for name, values in zip(("reward", "terminated", "truncated"), results, strict=True)
+        )
         reader.write(view.parts, _ALL, observations)
         reader.write(outcome.finals, _ALL, observations)
         self._write_scalars(outcome.scalars, info)
@@ -116,16 +124,20 @@ class VectorPool(Pool):
             outcome.idle[:] = idle = self._waiting
             outcome.rewards[idle], outcome.scalars[idle] = 0, np.nan
             outcome.terminated[idle] = outcome.truncated[idle] = False
+        self.write_score(outcome, info)
         self._waiting = ended = outcome.terminated | outcome.truncated
         same_step = self._mode == AutoresetMode.SAME_STEP
         self._write_masks(view, ~ended | same_step, observations, info)
         if ended.any() and same_step:
             self._write_finals(outcome, ended, info)
         elif ended.any() and not self.idles:
-            self.reset_ended(view, ended)
+            self.reset_ended(view, ended, actions)
         return outcome
 
-    def reset_ended(self, view: View, ended: np.ndarray) -> None:
+    def write_score(self, outcome: Outcome, info: dict[str, Any]) -> None:
+        """Fill in `outcome.game`, if the reader has one."""
+
+    def reset_ended(self, view: View, ended: np.ndarray, actions: np.ndarray) -> None:
         """Begin new episodes in the ended copies, and write what they show into `view`."""
         seed = self._as_argument(self._seeds) if _is_standard(self.vector) else None
         observations, info = self.vector.reset(seed=seed, options={"reset_mask": ended.copy()})
@@ -168,6 +180,10 @@ class VectorPool(Pool):
         return seeds.tolist() if _is_standard(self.vector) else int(seeds[0]) >> 2
 
     def _write_finals(self, outcome: Outcome, ended: np.ndarray, info: dict[str, Any]) -> None:
+        if is_gymnax(self.vector):
+            self._reader.write(outcome.finals, _ALL, info["final_observation"])
+        if is_gymnax(self.vector.unwrapped):
+            return
         if "final_obs" not in info:
             raise UsageError(
                 "a vector that resets in the same step must give info['final_obs'], which time "

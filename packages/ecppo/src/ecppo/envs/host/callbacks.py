@@ -8,6 +8,9 @@ import numpy as np
 from jax.experimental import io_callback
 from jax.experimental.buffer_callback import buffer_callback
 
+from ecppo.kernels.backend import default_platform
+from ecppo.runtime import require_cpu_backend
+
 
 def call_host(function: Callable[..., Any], example: Any, *arguments: jax.Array) -> Any:
     """Trace a call of `function` on NumPy copies of `arguments`. It returns arrays like `example`.
@@ -16,7 +19,8 @@ def call_host(function: Callable[..., Any], example: Any, *arguments: jax.Array)
     each array to a device and back, and takes as long as several steps of a fast environment.
     """
     shapes = jax.tree.map(lambda part: jax.ShapeDtypeStruct(part.shape, part.dtype), example)
-    if jax.default_backend() != "cpu":
+    if default_platform() != "cpu":
+        require_cpu_backend()
         return io_callback(lambda *values: function(*map(np.array, values)), shapes, *arguments)
     leaves, structure = jax.tree.flatten(shapes)
 

@@ -15,6 +15,7 @@ from ecppo.envs.host.callbacks import call_host
 from ecppo.envs.host.pool import Outcome, Pool, Reader, View
 from ecppo.envs.masks import choices_of, empty_mask_error
 from ecppo.envs.randomness import global_state, warn_of_global_draws
+from ecppo.envs.ranges import require_in_range
 from ecppo.errors import UsageError
 from ecppo.plugins import blame
 
@@ -70,6 +71,8 @@ class HostEnvironment(Environment):
     def step(self, keys: jax.Array, state: jax.Array, actions: jax.Array) -> tuple[jax.Array, Step]:
         blank = self.reader.blank_outcome(len(actions))
         blank.terminated[:] = True  # After a failure, so that evaluation's loop ends.
+        if blank.game is not None:
+            blank.game.over[:] = True
         # Passing the handle through the callback orders the steps.
         state, outcome = self._call(
             self._advance, (np.zeros(state.shape, "u4"), blank), state, _seeds(keys), actions
@@ -83,6 +86,7 @@ class HostEnvironment(Environment):
             outcome.view.masks,
             outcome.idle if self.idles else None,
             dict(zip(self.reader.log_info, outcome.scalars.T, strict=True)),
+            outcome.game,
         )
 
     def follow(self, curriculum: Callable[[float], Mapping[str, Any]]) -> None:
@@ -247,13 +251,17 @@ class HostEnvironment(Environment):
         if self.spaces.masked:
             restarted = outcome.terminated | outcome.truncated | outcome.idle
             opened.ages = np.where(restarted, 0, opened.ages + 1)
-            self._checked(outcome.view, opened.ages)
+        # An idling copy shows its final observation, which nothing acts on.
+        acted_on = ~(outcome.terminated | outcome.truncated) if self.idles else slice(None)
+        self._checked(outcome.view, opened.ages, acted_on)
         if self.reader.log_info:
             found = ~np.isnan(outcome.scalars).all(axis=0)
             self._logged = found if self._logged is None else found | self._logged
         return handle, outcome
 
-    def _checked(self, view: View, ages: np.ndarray) -> View:
+    def _checked(self, view: View, ages: np.ndarray, acted_on: Any = slice(None)) -> View:
+        if self.spaces.integer_ranges():
+            require_in_range(self.spaces, self.reader.nest([part[acted_on] for part in view.parts]))
         if view.masks is not None and not (usable := (view.masks @ self._choices).all(-1)).all():
             raise empty_mask_error(int(ages[usable.argmin()]))
         return view

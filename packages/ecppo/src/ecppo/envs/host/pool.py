@@ -10,10 +10,10 @@ import numpy as np
 from gymnasium import spaces
 
 from ecppo.core.spaces import MASK
-from ecppo.envs.base import EnvOptions
+from ecppo.envs.base import EnvOptions, Score
 from ecppo.envs.copying import layers_of
 from ecppo.envs.masks import require_size
-from ecppo.errors import UsageError, suggest
+from ecppo.errors import UsageError, shown, suggest
 from ecppo.plugins import blame
 
 MASK_METHOD = "action_masks"
@@ -36,6 +36,7 @@ class Outcome(NamedTuple):
     finals: list[np.ndarray]
     idle: np.ndarray
     scalars: np.ndarray
+    game: Score | None
 
 
 Stages = Sequence[tuple[int, Mapping[str, Any]]]
@@ -89,6 +90,9 @@ class Reader:
         UsageError: If a space is not supported, or a mask is asked for and there is none.
     """
 
+    reads_scores = False
+    """Whether its pools fill in an outcome's `game`."""
+
     def __init__(
         self,
         observation_space: gymnasium.Space,
@@ -100,6 +104,7 @@ class Reader:
     ) -> None:
         self._observation_space, self._action_space = observation_space, action_space
         self.log_info = options.log_info
+        require_numbers(observation_space, observation)
         parts = (parts_of(observation_space, whole) for whole in (observation, observation_space))
         self._example = [
             np.array(part, "u1" if np.asarray(part).dtype == space.dtype == "u1" else "f4")
@@ -131,7 +136,9 @@ class Reader:
         terminated, truncated, idle = np.zeros((3, count), bool)
         view, finals = self.blank_view(count), self.blank_view(count).parts
         scalars = np.full((count, len(self.log_info)), np.nan, np.float32)
-        return Outcome(view, np.zeros(count, "f4"), terminated, truncated, finals, idle, scalars)
+        game = Score(np.zeros(count, "f4"), np.zeros(count, bool)) if self.reads_scores else None
+        rewards = np.zeros(count, "f4")
+        return Outcome(view, rewards, terminated, truncated, finals, idle, scalars, game)
 
     def write(self, parts: list[np.ndarray], rows: Any, observations: Any) -> None:
         """Copy observations into `rows` of `parts`, since environments may reuse their buffers."""
@@ -191,13 +198,32 @@ def parts_of(space: gymnasium.Space, observation: Any) -> list[Any]:
         return [part for name in space for part in parts_of(space[name], observation[name])]
     if isinstance(space, spaces.Tuple):
         return [part for pair in zip(space, observation, strict=True) for part in parts_of(*pair)]
-    if isinstance(space, spaces.Text | spaces.Graph | spaces.Sequence | spaces.OneOf):
-        raise UsageError(
-            f"the observation space {type(space).__name__} is not supported, since networks need "
-            "numbers of one shape. Use a Box, Discrete, MultiDiscrete or MultiBinary, or a Dict "
-            "or Tuple of them; gymnasium.wrappers.FilterObservation drops a part."
-        )
     return [observation]
+
+
+def require_numbers(space: gymnasium.Space, observation: Any, path: str = "") -> None:
+    """Raise a UsageError that names a part which is no array, such as text, in one or a batch."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for name, inner in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            require_numbers(inner, observation[name], f"{path}/{name}")
+    elif not _holds_numbers(space, observation):
+        raise UsageError(
+            f"the observation space {type(space).__name__} is not supported"
+            f"{path and f' (the part {path})'}, since networks need numbers of one shape. Use a "
+            "Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of them; "
+            "gymnasium.wrappers.FilterObservation drops a part."
+        )
+
+
+def _holds_numbers(space: gymnasium.Space, observation: Any) -> bool:
+    if isinstance(space, spaces.Text | spaces.Graph | spaces.Sequence | spaces.OneOf):
+        return False
+    if isinstance(space, spaces.Box):  # What is wrong then is the observation.
+        return True
+    try:
+        return np.asarray(observation).dtype.kind in "biuf"
+    except ValueError:
+        return False
 
 
 def find_in_info(info: Any, name: str) -> tuple[Any, Any]:
@@ -210,7 +236,9 @@ def find_in_info(info: Any, name: str) -> tuple[Any, Any]:
     if name in info or "." not in name:
         return info.get(name), info.get(f"_{name}", True)
     outer, _, inner = name.partition(".")
-    return find_in_info(info.get(outer), inner)
+    value, present = find_in_info(info.get(outer), inner)
+    # The vectors' RecordEpisodeStatistics marks only the outer name, and fills other rows with 0.
+    return value, present & info.get(f"_{outer}", True)
 
 
 def as_scalars(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
@@ -218,7 +246,20 @@ def as_scalars(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
     try:
         return np.asarray(value, np.float32).reshape(shape)
     except (TypeError, ValueError):
-        raise UsageError(f"log_info needs scalars, but {name} is {value!r:.80}.") from None
+        raise UsageError(f"log_info needs scalars, but {name} is {shown(value)}.") from None
+
+
+def one_each(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """A reward or a flag as an array of `shape`, or a UsageError."""
+    try:
+        if value is None and name == "reward":  # NumPy would read it as NaN.
+            raise TypeError
+        return np.asarray(value, np.float32 if name == "reward" else bool).reshape(shape)
+    except (TypeError, ValueError):
+        each = f" for each of its {shape[0]} copies" if shape else ""
+        raise UsageError(
+            f"the environment's {name} must be one number{each}, not {shown(value)}."
+        ) from None
 
 
 def unpack(result: Any, method: str) -> Any:

@@ -21,6 +21,8 @@ from ecppo.envs.host.pool import Outcome, Pool, Stages, View
 from ecppo.errors import UsageError
 
 _CLOSE_SECONDS = 10
+# The arrays of a snapshot in which a copy has several entries, and the arrays that say how many.
+_COUNTED_BY = {"actions": "lengths", "emulators": "emulator_sizes"}
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 
 
@@ -34,6 +36,7 @@ class SpreadPool(Pool):
     """
 
     def __init__(self, open_share: Callable[[int], Pool], count: int, processes: int) -> None:
+        self._is_waiting = False
         self._shares = np.array_split(np.arange(count), min(processes, count))
         try:
             recipe = cloudpickle.dumps(open_share)
@@ -63,14 +66,17 @@ class SpreadPool(Pool):
         shares = self._each("snapshot", [()] * len(self._shares))
         # A share in which every episode has just begun has no actions, and so no dtype for them.
         filled = [share["actions"] for share in shares if len(share["actions"])]
-        joined = _join([{name: share[name] for name in ("seeds", "lengths")} for share in shares])
+        joined = _join([{n: share[n] for n in share.keys() - {"actions"}} for share in shares])
         return joined | {"actions": np.concatenate(filled or [shares[0]["actions"]])}
 
     def replay(self, snapshot: dict[str, np.ndarray], stages: Stages) -> View | None:
-        owners = np.repeat(np.arange(len(snapshot["lengths"])), snapshot["lengths"])
+        copies = np.arange(len(snapshot["seeds"]))
+        owners = {
+            name: np.repeat(copies, snapshot[_COUNTED_BY[name]]) if name in _COUNTED_BY else copies
+            for name in snapshot.keys() & {"seeds", *_COUNTED_BY, *_COUNTED_BY.values()}
+        }
         shares = [
-            {name: snapshot[name][share] for name in ("seeds", "lengths")}
-            | {"actions": snapshot["actions"][np.isin(owners, share)]}
+            {name: snapshot[name][np.isin(owner, share)] for name, owner in owners.items()}
             for share in self._shares
         ]
         views = self._each("replay", [(share, stages) for share in shares])
@@ -86,13 +92,20 @@ class SpreadPool(Pool):
         return self._own.members()
 
     def close(self) -> None:
+        if self._is_waiting:  # Another thread is, for a step that may never end.
+            for worker in self._workers:
+                worker.kill()
         self._closing.close()
 
     def _each(self, method: str, arguments: list[tuple[Any, ...]]) -> list[Any]:
         for worker, own in zip(self._workers, arguments[1:], strict=True):
             worker.send((method, own))
-        first = getattr(self._own, method)(*arguments[0])
-        return [first, *(worker.receive() for worker in self._workers)]
+        self._is_waiting = True
+        try:
+            first = getattr(self._own, method)(*arguments[0])
+            return [first, *(worker.receive() for worker in self._workers)]
+        finally:
+            self._is_waiting = False
 
 
 class _Worker:
@@ -127,8 +140,13 @@ class _Worker:
         try:
             self._process.communicate(timeout=_CLOSE_SECONDS)
         except subprocess.TimeoutExpired:
-            self._process.kill()
-            self._process.wait()
+            pass
+        finally:  # Also on Ctrl-C, which its own session keeps from it.
+            self.kill()
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
 
 
 def serve() -> None:
