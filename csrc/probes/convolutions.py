@@ -20,7 +20,7 @@ from ecppo.networks.convolutional import Convolutional
 from ecppo.networks.torso import Torso
 
 FRAMES, SHAPE, STRIDES = 256, (4, 84, 84), (4, 2, 1)
-LIBRARIES = {
+LIBRARIES: dict[str, dict[str, Any]] = {
     "default": {},
     "YNNPACK": {
         "xla_cpu_experimental_ynn_fusion_type": (

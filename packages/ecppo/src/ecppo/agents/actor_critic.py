@@ -7,12 +7,14 @@ from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ecppo.agents import footprint
 from ecppo.agents.assembly import build_model
-from ecppo.agents.base import Agent, PlainPolicy
+from ecppo.agents.base import Agent, Ending, PlainPolicy
 from ecppo.agents.checks import check_parts
 from ecppo.agents.export import as_plain_policy
+from ecppo.agents.stalls import cause_of_stall, has_stalled
 from ecppo.envs.base import Environment
 from ecppo.kernels.rows import Batch
 from ecppo.learning.additions import ExtraLoss, IntrinsicReward, Sizes, as_addition
@@ -74,7 +76,11 @@ class ActorCritic(Agent):
         """What to train, with the share `remaining` of the budget left."""
 
     def init_weights(self, key: jax.Array) -> Weights:
-        return self._model.init(key)
+        weights = self._model.init(key)
+        widened = jax.tree.map(
+            lambda log_std: log_std + jnp.log(self.config.initial_std), weights.params.distribution
+        )
+        return weights._replace(params=weights.params._replace(distribution=widened))
 
     def init(self, env: Environment, key: jax.Array) -> State:
         model_key, env_key, key = jax.random.split(key, 3)
@@ -230,6 +236,15 @@ class ActorCritic(Agent):
         shapes = self._weight_shapes
         tasks = self._tasks(shapes, 1)
         return make_plan(self.config, self._model, tasks, self._optimizer(1), shapes)
+
+    def _advice(self, metrics: dict[str, np.ndarray], ending: Ending) -> list[str]:
+        for position, returns in enumerate(metrics["episode_return"]):
+            if has_stalled(returns) and np.isfinite(metrics["value_loss"][position, -1]):
+                kls = metrics["approx_kl"][position] if "approx_kl" in metrics else None
+                if cause := cause_of_stall(self.config, self._model, *ending(position), kls):
+                    seed = self.config.seed_ids[position]
+                    return [f"Seed {seed} has stopped improving, and {cause}"]
+        return []
 
     def _bytes_needed(self) -> dict[str, int]:
         return footprint.bytes_needed(self.config, self._model, self._weight_shapes)

@@ -2,6 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -50,6 +51,10 @@ class PlainPolicy(NamedTuple):
     draws: list[Stack]
     """Likewise; empty if the draws are the heads."""
     with_value: bool
+
+
+Ending = Callable[[int], tuple[Any, np.ndarray]]
+"""From a seed's position in its run, to its last weights and observations."""
 
 
 @dataclass(frozen=True)
@@ -214,7 +219,7 @@ class Agent(ABC):
         """Roughly the memory that one seed takes in training, by the settings that ask for it."""
         return {}
 
-    def _advice(self, metrics: dict[str, np.ndarray]) -> list[str]:
+    def _advice(self, metrics: dict[str, np.ndarray], ending: Ending) -> list[str]:
         """Warnings about a run, from its metrics [seeds, updates]."""
         return []
 

@@ -13,7 +13,7 @@ MAX_LAYERS = 100
 
 OF_A_POLICY_LOSS = (
     *("clip", "entropy_weight", "final_entropy_weight", "value_weight", "target_kl"),
-    *("optimism", "extra_loss"),
+    *("optimism", "extra_loss", "value_lambda", "recompute_advantages", "initial_std"),
 )
 
 _BUILT_IN = {
@@ -27,7 +27,7 @@ _BUILT_IN = {
 }
 
 
-def check_combinations(config: Config) -> None:
+def check_sizes(config: Config) -> None:
     batch = f"num_envs × rollout_steps = {config.batch_size:,}"
     if config.batch_size > MAX_BATCH_SIZE:
         raise UsageError(f"{batch} is past the limit of {MAX_BATCH_SIZE:,}; lower either.")
@@ -40,6 +40,14 @@ def check_combinations(config: Config) -> None:
             f"steps and seeds make {config.updates * config.seeds:,} rows of metrics, past the "
             f"limit of {MAX_METRIC_ROWS:,}; lower either, or raise num_envs."
         )
+    if config.memory is not None and config.num_envs % config.minibatches:
+        raise UsageError(
+            f"with memory a minibatch holds whole sequences, so minibatches must divide num_envs = "
+            f"{config.num_envs}, and {config.minibatches} does not."
+        )
+
+
+def check_combinations(config: Config) -> None:
     if config.phi_high < config.phi_low:
         raise UsageError(
             f"phi_high ({config.phi_high}) must not be below phi_low ({config.phi_low}): "
@@ -61,8 +69,13 @@ def check_combinations(config: Config) -> None:
     _check_q_learning(config)
     if config.layer_norm and config.network not in (None, "cnn"):
         raise UsageError("layer_norm is for the built-in networks; put nn.LayerNorm in your own.")
-    if config.memory is not None:
-        _check_memory(config)
+    if config.memory is not None and config.network not in (None, "cnn"):
+        raise UsageError("memory works with the built-in networks only; leave out either.")
+    has_torso = config.network == "cnn" or config.memory is not None
+    if config.recompute_advantages and (has_torso or config.optimism is not None):
+        raise UsageError(
+            "recompute_advantages works without cnn, memory and optimism only; leave out either."
+        )
 
 
 def check_limits(config: Config) -> None:
@@ -104,13 +117,3 @@ def _check_q_learning(config: Config) -> None:
     for name in ("double_q", "thompson"):
         if name in changed and (config.critic != "ensemble" or config.ensemble_size < 2):
             raise UsageError(f"{name} needs several heads; set critic to ensemble.")
-
-
-def _check_memory(config: Config) -> None:
-    if config.num_envs % config.minibatches:
-        raise UsageError(
-            f"with memory a minibatch holds whole sequences, so minibatches must divide num_envs = "
-            f"{config.num_envs}, and {config.minibatches} does not."
-        )
-    if config.network not in (None, "cnn"):
-        raise UsageError("memory works with the built-in networks only; leave out either.")

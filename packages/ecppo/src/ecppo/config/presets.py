@@ -108,6 +108,7 @@ def fill_in(config: Config) -> FilledConfig:
     # Silent units and fixed noise give Laplace's draws a spread that no visit removes.
     is_laplace, searches = config.critic == "laplace", config.optimism is not None
     defaults = {
+        "defaults": "0.2" if paper else "0.3",
         "activation": "leaky_relu" if is_laplace and (paper or searches) else "relu",
         "learning_rate": 0.005,
         "laplace_redraw": is_laplace and searches,

@@ -5,6 +5,7 @@ from dataclasses import MISSING, dataclass
 from typing import Annotated, Literal
 
 from annotated_types import Ge, Le
+from pydantic import BeforeValidator
 
 from ecppo.config.declaration import (
     Count,
@@ -25,6 +26,7 @@ from ecppo.kernels.perceptron import Activation
 MAX_SEEDS = 10_000
 
 Members = Annotated[Whole, Ge(1), Le(1000)]
+Release = Annotated[Literal["0.2", "0.3"], BeforeValidator(str)]
 Width = Annotated[Whole, Ge(1), Le(2**14)]
 
 _SIGMOID, _ENSEMBLE = ("schedule", "sigmoid"), ("critic", "ensemble")
@@ -55,6 +57,13 @@ class _Run:
     seed: Annotated[Whole, Ge(0), Le(2**31 - 1)] = setting(0, "The first seed.", role="incidental")
     preset: Literal["paper"] | None = setting(
         None, "The paper's budgets, time limits, activations and environments.", role="budget"
+    )
+    defaults: Release | None = setting(
+        None,
+        "The release whose defaults to use: 0.3, which depend on the spaces, but 0.2 under the "
+        "paper preset.",
+        role="budget",
+        was="0.2",
     )
     init: Text | None = setting(
         None, "A run folder or a policy file whose weights this run starts from.", role="budget"
@@ -95,14 +104,13 @@ class _Environment:
     )
     normalize_observations: Switch | None = setting(
         None,
-        "Standardise observations by their running mean and variance. Off, but for optimistic "
-        "and pqn without cnn.",
+        "Standardise observations by their running mean and variance.",
         shapes_policy=True,
     )
     keep_sparse: Switch | None = setting(
         None,
         "When standardising, leave alone the features that are always 0 or 1, and move the "
-        "statistics only between rollouts. On for optimistic and pqn.",
+        "statistics only between rollouts.",
         was=False,
         shapes_policy=True,
         needs=("normalize_observations", True),
@@ -136,10 +144,7 @@ class _Ppo:
         shapes_policy=True,
     )
     learning_rate: NonNegative | None = setting(
-        None,
-        "The optimiser's first step size: 0.005, but 0.003 for optimistic and 0.0015 for pqn.",
-        role="rate",
-        was=0.005,
+        None, "The optimiser's first step size.", role="rate", was=0.005
     )
     anneal_learning_rate: Switch = setting(
         True, "Lower the learning rate linearly to 0 over the budget, once per update."
@@ -147,6 +152,15 @@ class _Ppo:
     gamma: Share = setting(0.99, "γ: the discount.", role="rate")
     gae_lambda: Share = setting(
         0.95, "λ of generalised advantage estimation, or of Q(λ).", role="rate"
+    )
+    value_lambda: Share | None = setting(
+        None, "If set, λ of the critic's targets, while gae_lambda is the policy's.", role="rate"
+    )
+    recompute_advantages: Switch = setting(
+        False, "Estimate the advantages again before each epoch, with the critic as it is then."
+    )
+    initial_std: Positive = setting(
+        1.0, "The standard deviation that continuous actions start with.", role="rate"
     )
     entropy_weight: NonNegative = setting(0.01, "The weight of the entropy bonus.", role="rate")
     final_entropy_weight: NonNegative | None = setting(
@@ -179,7 +193,7 @@ class _Pqn:
         0.005, "The chance of a random action, once ε has fallen.", role="rate", needs=_PQN
     )
     epsilon_span: Share = setting(
-        0.1, "The share of the budget over which ε falls from 1.", role="rate", needs=_PQN
+        0.7, "The share of the budget over which ε falls from 1.", role="rate", needs=_PQN
     )
     double_q: Switch = setting(
         False, "Back each head up at the action that the next head prefers.", needs=_PQN
@@ -198,7 +212,8 @@ class _Networks:
     )
     activation: Activation | None = setting(
         None,
-        "relu, but leaky_relu for Laplace under the paper preset or with optimism.",
+        "What follows each hidden layer. Laplace has leaky_relu under the paper preset or with "
+        "optimism.",
         shapes_policy=True,
     )
     layer_norm: Switch = setting(
@@ -350,7 +365,8 @@ class Config(
     """The settings of a run, as `Result.config` and `Policy.config` hold them.
 
     Each field is a keyword of `train`, a key of a TOML file and a flag. Its `metadata["help"]` says
-    what it means. A run's Config has been checked, and filled in from the agent and the preset.
+    what it means. A run's Config has been checked, and filled in from the agent, the preset and the
+    spaces.
     """
 
     @property
@@ -373,6 +389,7 @@ class FilledConfig(Config):
     """The type of a Config that is filled in. Only type checkers use it: the object is a Config."""
 
     steps: int
+    defaults: Literal["0.2", "0.3"]
     time_limits: Literal["bootstrap", "terminal"]
     scale_actions: bool
     one_hot_parts: bool

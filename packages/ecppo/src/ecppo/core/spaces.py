@@ -56,6 +56,8 @@ class Spaces:
     """Whether an observation is an image that `flatten` leaves as uint8."""
     byte_parts: list[str] = field(default_factory=list)
     """The uint8 images beside other parts, by path. `flatten` scales them to [0, 1]."""
+    holds_integers: bool = field(default=False, compare=False)
+    """Whether its largest part does. Only a new run's defaults ask, so it is not stored."""
 
     @staticmethod
     def describe(
@@ -104,9 +106,12 @@ class Spaces:
             )
         arrays = _by_path(parts) if keep_bytes and (byte_parts or _is_shape(shapes)) else {}
         images = [path for path in arrays if path not in one_hot and _is_image(path, arrays[path])]
+        largest = max(jax.tree.leaves(parts), key=lambda x: math.prod(np.shape(x)), default=None)
+        integers = np.dtype(getattr(largest, "dtype", float)).kind in "iu"
+        spaces = Spaces(shapes, None, 0, actions, one_hot, masked, holds_integers=integers)
         if images and len(arrays) == 1:
-            return Spaces(shapes, None, 0, actions, one_hot, masked, bytes_kept=True)
-        return Spaces(shapes, None, 0, actions, one_hot, masked, byte_parts=images)
+            return dataclasses.replace(spaces, bytes_kept=True)
+        return dataclasses.replace(spaces, byte_parts=images)
 
     @property
     def features(self) -> int:
@@ -156,7 +161,9 @@ class Spaces:
         actions = asdict(self.actions)
         if isinstance(self.actions, Gaussian):  # JSON has no infinity, so bounds are text.
             actions |= {bound: list(map(repr, actions[bound])) for bound in ("low", "high")}
-        return asdict(self) | {"actions": actions}
+        stored = asdict(self) | {"actions": actions}
+        del stored["holds_integers"]
+        return stored
 
     @staticmethod
     def from_json(stored: dict[str, Any]) -> "Spaces":

@@ -130,8 +130,13 @@ class Trajectory(NamedTuple):
         """With a torso, `observations` as a matrix, without the copy that reading them makes."""
         return cast(DenseRows, self.observations.store).matrix
 
-    def gae(self, before: jax.Array, after: jax.Array, config: FilledConfig) -> jax.Array:
-        """The advantages under values [T, N, any] of what each step acted on and led to."""
+    def gae(
+        self, before: jax.Array, after: jax.Array, config: FilledConfig, decay: Any = None
+    ) -> jax.Array:
+        """The advantages under values [T, N, any] of what each step acted on and led to.
+
+        `decay` is λ, by default the setting `gae_lambda`.
+        """
         return generalised_advantages(
             self.rewards[..., None],
             before,
@@ -139,7 +144,7 @@ class Trajectory(NamedTuple):
             self.terminal[..., None],
             self.truncated[..., None],
             config.gamma,
-            config.gae_lambda,
+            config.gae_lambda if decay is None else decay,
         )
 
     def along(self, function: Callable[[Batch], Any]) -> Along:

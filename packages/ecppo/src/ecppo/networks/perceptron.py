@@ -109,6 +109,11 @@ class Perceptron:
             return kernel.mean_squared_gradients(params, batch, self.activation)
         return _mean_squared_gradients(params, batch.dense(), self.activation)
 
+    def _hidden_units(self, params: Layers, inputs: jax.Array) -> list[jax.Array]:
+        """The first member's activations in each hidden layer, [B, units]."""
+        member = jax.tree.map(lambda leaf: leaf[0], params)
+        return _forward(member, inputs, self.activation)[1][1:]
+
 
 def _suits_the_kernel(layers: Layers, batch: Batch) -> bool:
     return batch.is_native and all(leaf.dtype == jnp.float32 for leaf in jax.tree.leaves(layers))

@@ -10,7 +10,7 @@ import numpy as np
 from ecppo.agents.base import Agent
 from ecppo.agents.registry import training_agent
 from ecppo.config.parts import split_parts
-from ecppo.config.reading import gather, make_config
+from ecppo.config.reading import config_for, gather, make_config
 from ecppo.config.settings import env_options
 from ecppo.envs.base import Environment
 from ecppo.envs.make import make_environment
@@ -38,14 +38,14 @@ def check_agent(agent: Any, env: Any = "CartPole-v1", **settings: Any) -> None:
             update that its state does not fix, or an action that depends on other observations.
     """
     labelled, parts = split_parts(_SMALL | gather(env, None, settings | {"agent": agent}))
-    config = make_config(labelled)
+    config = make_config(labelled, draft=True)
     environment = make_environment(parts.env(config), env_options(config))
     if environment.on_host:
         environment.shutdown()
         raise UsageError(
             f"check_agent repeats an update, so it needs a JAX environment, not {config.env}."
         )
-    built = training_agent(config, parts, environment)
+    built = training_agent(config_for(labelled, environment), parts, environment)
     _check_acting(built, _check_updates(built, environment))
 
 

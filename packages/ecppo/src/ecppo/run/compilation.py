@@ -3,7 +3,7 @@
 import functools
 import json
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -14,9 +14,9 @@ import numpy as np
 from ecppo.agents.base import Agent
 from ecppo.agents.registry import training_agent, with_rates
 from ecppo.config.parts import PARTS, Parts, is_own
-from ecppo.config.reading import as_by_name
 from ecppo.config.settings import RATES, SETTINGS, Config, FilledConfig
 from ecppo.core.spaces import Spaces
+from ecppo.envs.base import Environment
 from ecppo.envs.make import make_environment
 from ecppo.errors import UsageError
 from ecppo.kernels.backend import default_platform
@@ -38,8 +38,9 @@ _KERNEL_OPTIONS = {
     "xla_cpu_use_fusion_emitters": False,
     "xla_cpu_multi_thread_eigen": False,
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-    # This pass drops optimisation barriers before fusion, which is what they are there to stop.
-    "xla_disable_hlo_passes": "cse_barrier_expander",
+    # The first drops optimisation barriers before fusion, which is what they are there to stop.
+    # The second splits the sums over short rollouts into many, which are slow to compile.
+    "xla_disable_hlo_passes": "cse_barrier_expander,tree_reduction_rewriter",
 }
 
 Rates = dict[str, np.float32]
@@ -61,26 +62,10 @@ def rates_of(config: Config) -> Rates:
 
 
 class Program:
-    """`metric_names` are the first columns of what `advance` gives, known once it is compiled.
+    """`metric_names` are the first columns of what `advance` gives, known once it is compiled."""
 
-    Args:
-        config: The run's.
-        parts: The run's.
-        requested: The settings that were given for a new run. The environment may fill in others.
-        stored: The spaces of a run that goes on.
-    """
-
-    def __init__(
-        self,
-        config: FilledConfig,
-        parts: Parts,
-        requested: Mapping[str, Any] | None = None,
-        stored: Spaces | None = None,
-    ) -> None:
-        guard_forks()
-        self.env = make_environment(parts.env(config), options_for(config, stored))
-        if requested is not None:
-            config = as_by_name(config, requested, self.env.task)
+    def __init__(self, config: FilledConfig, parts: Parts, env: Environment | None = None) -> None:
+        self.env = environment_for(config, parts) if env is None else env
         self.agent = training_agent(config, parts, self.env)
         self.curriculum = None
         if config.curriculum is not None:
@@ -185,19 +170,23 @@ _programs: dict[tuple[str, str], Program] = {}
 _programs_lock = threading.Lock()
 
 
-def program_for(
-    config: FilledConfig,
-    parts: Parts,
-    requested: Mapping[str, Any] | None = None,
-    stored: Spaces | None = None,
-) -> Program:
+def environment_for(
+    config: FilledConfig, parts: Parts, stored: Spaces | None = None
+) -> Environment:
+    """`stored` are the spaces of a run that goes on."""
+    require_unforked()
+    guard_forks()
+    return make_environment(parts.env(config), options_for(config, stored))
+
+
+def program_for(config: FilledConfig, parts: Parts, env: Environment | None = None) -> Program:
     """Programs of built-in parts are reused. A user's part may have changed since the last run."""
     require_unforked()
     if any(is_own(config, name) for name in PARTS) or "data_dir" in config.env_args:
-        return Program(config, parts, requested, stored)
+        return Program(config, parts, env)
     key = program_key(config), default_platform()
     with _programs_lock:
-        program = _programs.pop(key, None) or Program(config, parts, None, stored)
+        program = _programs.pop(key, None) or Program(config, parts, env)
         _programs[key] = program
         if len(_programs) > _KEPT_PROGRAMS:
             del _programs[next(iter(_programs))]

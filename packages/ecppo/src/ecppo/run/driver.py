@@ -87,7 +87,7 @@ class Driver:
                 self._folder.begin(self._record("running"))
             self._train(show, callback)
         result = self._result(self._final_status())
-        for message in self._agent._advice(result.metrics):
+        for message in self._agent._advice(result.metrics, self._seeds.ending):
             warnings.warn(message, stacklevel=1)
         return dataclasses.replace(result, _policies=result._policies.detached())
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from ecppo.config.parts import Parts, split_parts
 from ecppo.config.reading import gather, make_config
+from ecppo.config.recipes import with_recipe
 from ecppo.config.settings import INCIDENTAL, FilledConfig
 from ecppo.core.spaces import Spaces
 from ecppo.envs.host.pool import require_numbers
@@ -87,8 +88,11 @@ class Learner:
         # A file may be one that `train` reads too.
         given = {name: value for name, value in given.items() if name not in _REFUSED}
         labelled, parts = split_parts(with_inherited(given))
-        checked = make_config(labelled | {"env": f"{OBJECT_PREFIX}Learner"})
-        self._begin(checked, parts, _described(checked, observation_space, action_space))
+        labelled["env"] = f"{OBJECT_PREFIX}Learner"
+        draft = make_config(labelled, draft=True)
+        spaces = _described(draft, observation_space, action_space)
+        checked = make_config(with_recipe(labelled, draft, spaces, copies=draft.num_envs))
+        self._begin(checked, parts, spaces)
         if checked.init is not None:
             self._enter_rollout(self._stepwise.warm_state())
 

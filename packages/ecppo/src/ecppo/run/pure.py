@@ -12,7 +12,7 @@ from ecppo.agents.base import Agent
 from ecppo.agents.registry import training_agent, with_rates
 from ecppo.config.declaration import convert
 from ecppo.config.parts import split_parts
-from ecppo.config.reading import as_by_name, gather, make_config
+from ecppo.config.reading import config_for, gather, make_config
 from ecppo.config.settings import INCIDENTAL, RATES, SETTINGS
 from ecppo.envs.base import Environment
 from ecppo.envs.make import make_environment
@@ -135,7 +135,7 @@ def make(env: Any = None, *, config: str | Path | None = None, **settings: Any) 
             "keys."
         )
     labelled, parts = split_parts(with_inherited(gather(env, config, settings)))
-    checked = make_config(labelled)
+    checked = make_config(labelled, draft=True)
     if checked.curriculum is not None:
         raise UsageError(
             "train's host loop calls a curriculum, and make has none. Give its values to each "
@@ -146,7 +146,7 @@ def make(env: Any = None, *, config: str | Path | None = None, **settings: Any) 
         environment.shutdown()
         raise UsageError(f"{checked.env} runs outside JAX, so it has no pure form; use train.")
     guard_forks()
-    agent = training_agent(as_by_name(checked, labelled, environment.task), parts, environment)
+    agent = training_agent(config_for(labelled, environment), parts, environment)
     agent._plan.warn_of_plain_jax(checked.backend)
     return PureAgent(agent, environment)
 

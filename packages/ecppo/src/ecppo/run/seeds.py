@@ -82,6 +82,9 @@ class Seeds:
     def weights(self, position: int) -> Any:
         return self._of_seed(position, "weights")
 
+    def ending(self, position: int) -> tuple[Any, np.ndarray]:
+        return self.weights(position), self._of_seed(position, "observations")
+
     def policy_arrays(self, position: int) -> Arrays:
         return policy_arrays(self.weights(position), self._of_seed(position, "late_states"))
 

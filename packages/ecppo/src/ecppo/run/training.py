@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from ecppo.config.parts import split_parts
-from ecppo.config.reading import as_by_name, gather, make_config
+from ecppo.config.reading import config_for, gather, make_config
 from ecppo.config.settings import Config, FilledConfig
 from ecppo.errors import UsageError
-from ecppo.run.compilation import Program, program_for
+from ecppo.run.compilation import Program, environment_for, program_for
 from ecppo.run.driver import Driver
 from ecppo.run.results import Callback, Result
 from ecppo.run.stored import StoredRun
@@ -51,17 +51,18 @@ def train(
     Example:
         >>> result = train("Catch-bsuite", agent="ppo", seeds=2, steps=100_000, progress=False)
         >>> result.metrics["episode_return"].shape
-        (2, 12)
+        (2, 48)
         >>> result.recent_return() > 0.9
         True
     """
     keep_cpu_backend()
     labelled, parts = split_parts(with_inherited(gather(env, config, settings)))
-    checked = make_config(labelled)
+    draft = make_config(labelled, draft=True)
     path = None if out is None else Path(out).expanduser()
-    require_startable(checked, path)
-    program = program_for(checked, parts, labelled)
-    return start(as_by_name(checked, labelled, program.env.task), program, path, progress, callback)
+    require_startable(draft, path)
+    environment = environment_for(draft, parts)
+    checked = config_for(labelled, environment)
+    return start(checked, program_for(checked, parts, environment), path, progress, callback)
 
 
 def resume(
@@ -92,9 +93,9 @@ def resume(
 
     Example:
         >>> train("Catch-bsuite", agent="ppo", steps=16_384, out="runs/short").updates_done
-        2
+        8
         >>> resume("runs/short", steps=32_768).updates_done
-        4
+        16
     """
     return carry_on(StoredRun(folder, parts), None, progress, callback, steps)
 
@@ -141,7 +142,8 @@ def carry_on(
                 tables.rewrite_tables(run.folder, config, history)
                 return run.result_from(saved)
         require_tensorboard(config)
-        program = program or program_for(config, run.parts, None, run.spaces)
+        if program is None:
+            program = program_for(config, run.parts, environment_for(config, run.parts, run.spaces))
         digest = init_digest(config) if saved is None else run.record["init_digest"]
         driver = Driver(config, program, run.folder, saved, earlier_steps, _origin(program, digest))
         _warn_of_other_libraries(run.record["env_versions"], program.env.versions)

@@ -59,6 +59,7 @@ def inherit(requested: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str
     """The settings that continue something stored: it keeps the old defaults that it began with."""
     stored = upgrade_settings(stored)
     kept = {name: old for name, old in as_released(requested).items() if name in stored}
+    kept["defaults"] = "0.2"  # Of every agent.
     if ":" in stored["env"]:  # Format 3 knew a gymnax task's time limit by its name alone.
         kept["time_limits"] = stored["time_limits"]
     return dict(requested) | {

@@ -16,8 +16,9 @@ from ecppo.files import write_atomically
 from ecppo.store.curves import Curves, merged, read_curves, write_curves
 from ecppo.store.migrations import migrate
 
-FORMAT_VERSION = 2
-_MIGRATIONS = {1: lambda index: index | {"started_in_format": 1}}
+FORMAT_VERSION = 3
+# A study that began in format 3 has the defaults of release 0.3.
+_MIGRATIONS: dict[int, Any] = {1: lambda index: index | {"started_in_format": 1}, 2: dict}
 
 
 def read_study(folder: str | Path) -> list[Curves]:

@@ -5,18 +5,23 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ecppo.config.recipes import follows_a_recipe
 from ecppo.errors import UsageError
 from ecppo.run.warm_start import require_first_weights
 from ecppo.store.curves import Curves
 from ecppo.store.migrations import as_released
 from ecppo.store.records import RUN_FILE, read_record
 from ecppo.store.study_folder import StudyFolder
+from ecppo.study.environments import Environments
 from ecppo.study.plan import Cell, defining_settings
 from ecppo.study.units import Unit
 
 
-def pending_units(cells: Sequence[Cell], folder: StudyFolder, block: int) -> list[Unit]:
+def pending_units(
+    cells: Sequence[Cell], folder: StudyFolder, block: int, made: Environments | None = None
+) -> list[Unit]:
     """Units of at most `block` seeds, by environment as planned, then by compiled program."""
+    made = Environments() if made is None else made
     everything = [(curves, defining_settings(curves.settings)) for curves in folder.read_all()]
     units = []
     for planned in cells:
@@ -28,6 +33,8 @@ def pending_units(cells: Sequence[Cell], folder: StudyFolder, block: int) -> lis
             stored = {folder.curves_path(planned.env, planned.agent): finished.settings} | stored
         cell = _as_in_this_study(planned, list(stored.values()), folder)
         cell = _with_its_neighbours_limits(cell, [curves for curves, _ in everything])
+        if missing or follows_a_recipe(cell.config) or ":" in cell.config.env:
+            cell = made.completed(cell)
         for path, settings in stored.items():
             _check_same_settings(cell, settings, path)
         _check_same_agent(cell, everything)
@@ -59,6 +66,8 @@ def _as_in_this_study(cell: Cell, stored: Sequence[Mapping[str, Any]], folder: S
         return cell.continuing(stored[0])
     if folder.started_in_format() == 1:
         return cell.asking_for(as_released(cell.requested))
+    if folder.started_in_format() == 2 and cell.requested.get("defaults") is None:
+        return cell.asking_for(cell.requested | {"defaults": "0.2"})
     return cell
 
 

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ecppo.config.presets import AGENTS
-from ecppo.config.reading import as_by_name, make_config, merge
+from ecppo.config.reading import config_for, make_config, merge
 from ecppo.config.settings import INCIDENTAL, Config, FilledConfig
+from ecppo.envs.base import Environment
 from ecppo.envs.names import canonical_name
 from ecppo.errors import UsageError, shown, suggest
 from ecppo.run.warm_start import with_inherited
@@ -34,11 +35,13 @@ class Cell:
     """The settings that the plan gives. The rest of `config` are defaults."""
 
     def asking_for(self, settings: Mapping[str, Any]) -> "Cell":
-        return dataclasses.replace(self, config=make_config(settings), requested=dict(settings))
+        """With a draft of its config, which `on` completes."""
+        draft = make_config(settings, draft=True)
+        return dataclasses.replace(self, config=draft, requested=dict(settings))
 
-    def on_task(self, task: str | None) -> "Cell":
-        """This cell, once its environment has turned out to be gymnax's `task`."""
-        return dataclasses.replace(self, config=as_by_name(self.config, self.requested, task))
+    def on(self, env: Environment) -> "Cell":
+        """This cell, with the defaults that depend on its environment."""
+        return dataclasses.replace(self, config=config_for(self.requested, env))
 
     def continuing(self, stored: Mapping[str, Any]) -> "Cell":
         """This cell, with the stored value in place of each default that has changed since."""
@@ -98,7 +101,7 @@ def defining_settings(settings: Config | Mapping[str, Any]) -> dict[str, Any]:
 def _cell(env: str, agent: str, settings: dict[str, Any], own: dict[str, Any]) -> Cell:
     try:
         settings = with_inherited(settings)
-        return Cell(env, agent, make_config(settings), own, settings)
+        return Cell(env, agent, make_config(settings, draft=True), own, settings)
     except UsageError as error:
         raise UsageError(f"{agent} on {env}: {error}") from None
 

@@ -1,7 +1,6 @@
 """Trains what a plan has left, and folds each finished unit into the study's curves."""
 
 import contextlib
-import dataclasses
 import shutil
 import warnings
 from collections.abc import Mapping, Sequence
@@ -9,9 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ecppo.config.reading import read_toml
-from ecppo.config.settings import MAX_SEEDS, env_options
-from ecppo.envs.base import Environment
-from ecppo.envs.make import make_environment
+from ecppo.config.settings import MAX_SEEDS
 from ecppo.errors import UsageError, shown
 from ecppo.kernels.backend import default_platform
 from ecppo.report.mixtures import mixtures
@@ -19,6 +16,7 @@ from ecppo.runtime import keep_cpu_backend
 from ecppo.store.study_folder import StudyFolder
 from ecppo.study import cluster, local
 from ecppo.study.backlog import pending_units, require_same_start
+from ecppo.study.environments import Environments
 from ecppo.study.plan import Cell, make_plan, select
 from ecppo.study.progress import StudyProgress
 from ecppo.study.units import Event, Failure, Unit
@@ -71,7 +69,7 @@ def run_study(
         >>> run_study(plan, "studies/catch", workers=1)
         []
         >>> [cell.healthy("last_return").shape for cell in ecppo.read_study("studies/catch")]
-        [(2, 2)]
+        [(2, 8)]
     """
     if not isinstance(plan, str | Path | Mapping):
         raise UsageError(f"plan must be a TOML file's path or a dictionary, not {shown(plan)}.")
@@ -91,15 +89,14 @@ def run_study(
     with contextlib.ExitStack() as stack:
         client = None if scheduler is None else stack.enter_context(cluster.connect(scheduler))
         stack.enter_context(folder.writing())
-        units = pending_units(cells, folder, block or 1)
-        made = _checked_environments(units)
+        made = Environments()
+        units = pending_units(cells, folder, block or 1, made)
+        here = {u.cell.env: made.of(u.cell).versions for u in units if client is None}
         for_device: list[Unit] = []
         if scheduler is None and default_platform() != "cpu":
             for_device, units = _divided(cells, units, made, folder, block, workers)
-        units, for_device = _on_their_tasks(units, made), _on_their_tasks(for_device, made)
         require_same_start([*for_device, *units], folder)
         count = 0 if client is not None else worker_count(units, made, workers)
-        here = {name: env.versions for name, env in made.items()} if client is None else {}
         said = _warn_of_mixtures(folder, here, [])
         folder.remember_order([cell.env for cell in cells], [cell.agent for cell in cells])
         display = stack.enter_context(StudyProgress([*for_device, *units], visible=progress))
@@ -127,23 +124,10 @@ def run_study(
     return failures + _diverged(cells, folder)
 
 
-def _checked_environments(units: Sequence[Unit]) -> dict[str, Environment]:
-    """Construct each one now, so that missing data does not surface hours into the study."""
-    configs = {unit.cell.env: unit.cell.config for unit in units}
-    made = {}
-    for name, config in configs.items():
-        try:
-            made[name] = make_environment(config.env, env_options(config))
-        except UsageError as error:
-            raise UsageError(f"{name}: {error}") from None
-        made[name].shutdown()
-    return made
-
-
 def _divided(
     cells: Sequence[Cell],
     units: Sequence[Unit],
-    made: Mapping[str, Environment],
+    made: Environments,
     folder: StudyFolder,
     block: int | None,
     workers: int | None,
@@ -153,18 +137,14 @@ def _divided(
     It would take a host environment's seeds one by one, and wait for Python in each step. Only a
     large network makes up for that.
     """
-    for_cores = [u for u in units if made[u.cell.env].on_host and u.cell.config.network is None]
+    for_cores = [u for u in units if made.of(u.cell).on_host and u.cell.config.network is None]
     if units and not for_cores and workers not in (None, 1):
         raise UsageError(
             f"workers must be 1 on a GPU, not {workers}; set JAX_PLATFORMS=cpu to use the cores."
         )
     taken = {(unit.cell.env, unit.cell.agent) for unit in for_cores}
     others = [cell for cell in cells if (cell.env, cell.agent) not in taken]
-    return pending_units(others, folder, block or MAX_SEEDS), for_cores
-
-
-def _on_their_tasks(units: Sequence[Unit], made: Mapping[str, Environment]) -> list[Unit]:
-    return [dataclasses.replace(u, cell=u.cell.on_task(made[u.cell.env].task)) for u in units]
+    return pending_units(others, folder, block or MAX_SEEDS, made), for_cores
 
 
 def _warn_of_mixtures(

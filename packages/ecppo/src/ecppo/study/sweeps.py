@@ -11,8 +11,11 @@ from ecppo.config.limits import OF_A_POLICY_LOSS
 from ecppo.config.parts import split_parts
 from ecppo.config.reading import gather, make_config
 from ecppo.config.settings import RATES, SETTINGS, Config
+from ecppo.core.distributions import Gaussian
+from ecppo.core.spaces import Spaces
+from ecppo.envs.base import Environment
 from ecppo.errors import UsageError, shown, suggest
-from ecppo.run.compilation import program_for
+from ecppo.run.compilation import environment_for, program_for
 from ecppo.run.results import Callback, Result
 from ecppo.run.stored import StoredRun
 from ecppo.run.training import require_startable
@@ -69,22 +72,22 @@ def sweep(
     if root is not None and (holds_run(root) or not any(root.glob("*=*/"))):
         require_unused(root)
     cells = [_cell(labelled, rates) for rates in _combinations(over)]
-    if root is not None:
-        cells = _as_in_this_sweep(cells, root)
-    runs = [(cell, None if root is None else root / cell.agent) for cell in cells]
-    spaces = None
-    for cell, folder in runs:
-        _require_effective(cell.config, over)
+    started = [] if root is None else sorted(filter(holds_run, root.glob("*=*/")))
+    own = [folder for folder in started if folder.name in {cell.agent for cell in cells}]
+    spaces = StoredRun(own[0], parts.objects).spaces if own else None
+    environment = environment_for(cells[0].config, parts, spaces)
+    cells = _as_in_this_sweep(cells, own, started, environment)
+    runs = [(cell.on(environment).config, root and root / cell.agent) for cell in cells]
+    for checked, folder in runs:
+        _require_effective(checked, environment.spaces, over)
         if folder is not None and holds_run(folder):
-            _require_same(stored := StoredRun(folder, parts.objects), cell.config)
-            spaces = stored.spaces
+            _require_same(StoredRun(folder, parts.objects), checked)
         else:
-            require_startable(cell.config, folder)
+            require_startable(checked, folder)
     if any(_is_unstarted(folder) for _, folder in runs):
         _require_same_start(cells[0].config, root)
-    program, results = program_for(cells[0].config, parts, cells[0].requested, spaces), []
-    for cell, folder in runs:
-        checked = cell.on_task(program.env.task).config
+    program, results = program_for(runs[0][0], parts, environment), []
+    for checked, folder in runs:
         if _is_unstarted(folder):  # Again, since the run that init names may still be training.
             _require_same_start(checked, root)
         results.append(
@@ -106,20 +109,23 @@ def _require_same_start(config: Config, root: Path | None) -> None:
 
 def _cell(settings: dict[str, Any], rates: dict[str, float]) -> Cell:
     """The agent is named by its rates, as its folder is."""
-    config = make_config(settings | rates)
+    config = make_config(settings | rates, draft=True)
     name = ",".join(f"{rate}={getattr(config, rate)}" for rate in rates)
     return Cell(config.env, name, config, rates, settings | rates)
 
 
-def _as_in_this_sweep(cells: list[Cell], root: Path) -> list[Cell]:
+def _as_in_this_sweep(
+    cells: list[Cell], own: list[Path], started: list[Path], env: Environment
+) -> list[Cell]:
     """All runs take their defaults from one stored run, so that only the rates tell them apart."""
     first = cells[0]
-    own = [root / cell.agent for cell in cells if holds_run(root / cell.agent)]
-    for folder in own or sorted(filter(holds_run, root.glob("*=*/"))):
+    for folder in own or started:
         record = read_record(folder)
         stored = record["config"]
         # With only new values, a neighbour counts if it is of the same sweep.
-        differing = _differing(make_config(stored, stored=True), first.continuing(stored).config)
+        differing = _differing(
+            make_config(stored, stored=True), first.continuing(stored).on(env).config
+        )
         was_extended = first.config.steps in record["earlier_steps"]
         if own or set(differing) <= {*first.agent_settings, *["steps"] * was_extended}:
             return [cell.continuing(stored) for cell in cells]
@@ -144,13 +150,15 @@ def _combinations(over: Mapping[str, Sequence[float]]) -> list[dict[str, float]]
     return [dict(zip(over, values, strict=True)) for values in grid]
 
 
-def _require_effective(config: Config, rates: Iterable[str]) -> None:
+def _require_effective(config: Config, spaces: Spaces, rates: Iterable[str]) -> None:
     """A rate that no part reads would give identical runs."""
     for rate in rates:
         if rate.startswith("optimism_") and config.optimism is None:
             raise UsageError(f"{rate} has no effect without optimism; use the optimistic agent.")
         if config.agent == "pqn" and rate in OF_A_POLICY_LOSS:
             raise UsageError(f"{rate} has no effect with agent pqn; sweep another rate.")
+        if rate == "initial_std" and not isinstance(spaces.actions, Gaussian):
+            raise UsageError(f"{rate} has no effect on discrete actions; sweep another rate.")
         if needs := SETTINGS[rate].metadata["needs"]:
             setting, reader = needs
             if getattr(config, setting) != reader:

@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from ecppo.agents.registry import build_agent
 from ecppo.config.parts import Parts
@@ -10,13 +10,14 @@ from ecppo.envs.base import Environment
 from ecppo.errors import UsageError
 from ecppo.run.capacity import bytes_needed, shared_bytes
 from ecppo.run.layout import usable_cores
+from ecppo.study.environments import Environments
 from ecppo.study.units import Unit
 
 # A low figure for Python, JAX and the compiler, which the study's own process holds too.
 _PROCESS_BYTES = 300_000_000
 
 
-def worker_count(units: Sequence[Unit], envs: Mapping[str, Environment], asked: int | None) -> int:
+def worker_count(units: Sequence[Unit], envs: Environments, asked: int | None) -> int:
     """One for each core, or fewer if those would not fit in memory together.
 
     Raises:
@@ -26,7 +27,7 @@ def worker_count(units: Sequence[Unit], envs: Mapping[str, Environment], asked: 
     if min(wanted, len(units)) < 2:  # A run checks its own room.
         return wanted
     room, by_program = shared_bytes(), {(u.program, len(u.seeds)): u for u in units}
-    need_of = {key: _bytes_for(unit, envs[unit.cell.env]) for key, unit in by_program.items()}
+    need_of = {key: _bytes_for(unit, envs.of(unit.cell)) for key, unit in by_program.items()}
     # One that cannot fit even alone is refused before it allocates anything.
     needs = [need_of[unit.program, len(unit.seeds)] for unit in units]
     largest = sorted((_PROCESS_BYTES + need * (need <= room) for need in needs), reverse=True)

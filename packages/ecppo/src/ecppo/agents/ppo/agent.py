@@ -4,6 +4,7 @@ A critic with several draws and a φ other than 1 make it Epistemic Clipping PPO
 file takes effect: the kernel runs a loss only while it reads as it does here.
 """
 
+import dataclasses
 import functools
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,7 @@ from jax.typing import ArrayLike
 
 from ecppo.agents.actor_critic import ActorCritic, Keys
 from ecppo.agents.assembly import build_schedule
+from ecppo.agents.base import Ending
 from ecppo.agents.ppo.diagnostics import explained_variance, no_signal_warning, saturation_warning
 from ecppo.core.clipping import Schedule
 from ecppo.core.distributions import Distribution
@@ -60,9 +62,33 @@ class Ppo(ActorCritic):
     ) -> tuple[State, Metrics]:
         remaining = jnp.maximum(1 - state.update / budget, 0)
         state, trajectory, values, metrics = self._appraise(state, trajectory, remaining)
-        samples = checked_samples(self.targets(trajectory, values), values.before.heads.shape)
-        state, loss_metrics = self._learn(state, trajectory, values, samples, remaining)
+        learn = self._epoch_by_epoch if self.config.recompute_advantages else self._all_epochs
+        state, loss_metrics = learn(state, trajectory, values, remaining)
         return state, metrics | loss_metrics
+
+    def _all_epochs(
+        self, state: State, trajectory: Trajectory, values: Along, remaining: jax.Array
+    ) -> tuple[State, Metrics]:
+        samples = checked_samples(self.targets(trajectory, values), values.before.heads.shape)
+        return self._learn(state, trajectory, values, samples, remaining)
+
+    def _epoch_by_epoch(
+        self, state: State, trajectory: Trajectory, values: Along, remaining: jax.Array
+    ) -> tuple[State, Metrics]:
+        """Each epoch learns from the values of the critic that the one before it left."""
+        once = dataclasses.replace(self, config=dataclasses.replace(self.config, epochs=1))
+
+        def epoch(carry: tuple[State, Along], _: None) -> tuple[tuple[State, Along], Metrics]:
+            after, metrics = once._all_epochs(carry[0], trajectory, carry[1], remaining)
+            values = trajectory.along(functools.partial(self._model.values, after.weights))
+            return (after._replace(update=state.update), values), metrics
+
+        (last, _), by_epoch = jax.lax.scan(epoch, (state, values), length=self.config.epochs)
+        metrics = jax.tree.map(jnp.mean, by_epoch)
+        metrics["explained_variance"] = by_epoch["explained_variance"][0]
+        if "optimizer_steps" in metrics:
+            metrics["optimizer_steps"] = by_epoch["optimizer_steps"].sum()
+        return last._replace(update=state.update + 1), metrics
 
     def targets(self, trajectory: Trajectory, values: Along) -> Samples:
         """Estimate advantages, by GAE on each of the critic's heads and draws.
@@ -83,6 +109,9 @@ class Ppo(ActorCritic):
             draw_advantages=jax.tree.map(gae, values.before.draws, values.after.draws),
             offsets=values.before.heads - values.before.trained,
         )
+        if (decay := self.config.value_lambda) is not None:
+            for_critic = gae(values.before.heads, values.after.heads, decay=decay)
+            samples = samples._replace(advantages=for_critic, policy_advantages=advantages)
         if not self.config.scale_values:
             return samples
         informative = jnp.where(only_waited(trajectory), 0.0, advantages)
@@ -122,11 +151,11 @@ class Ppo(ActorCritic):
             tasks.append(Task("extra", None, ExtraTerm(extra, model, weights, 1 - remaining)))
         return tasks
 
-    def _advice(self, metrics: dict[str, np.ndarray]) -> list[str]:
+    def _advice(self, metrics: dict[str, np.ndarray], ending: Ending) -> list[str]:
         config = self.config
         # Without a signal φ is beside the point.
         warning = no_signal_warning(config, metrics) or saturation_warning(config, metrics)
-        return [warning] if warning else []
+        return [*super()._advice(metrics, ending), *([warning] if warning else [])]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,33 @@
+"""Constructs a study's environments once, so that missing data does not surface hours into it."""
+
+from ecppo.config.settings import env_options
+from ecppo.envs.base import Environment
+from ecppo.envs.make import make_environment
+from ecppo.errors import UsageError
+from ecppo.study.plan import Cell
+
+
+class Environments:
+    """They are shut down, and only say what they are like."""
+
+    def __init__(self) -> None:
+        self._by_options: dict[str, Environment] = {}
+
+    def of(self, cell: Cell) -> Environment:
+        source, options = cell.config.env, env_options(cell.config)
+        # Only a vector reads the number of copies, which a recipe changes for no vector.
+        key = repr((source, vars(options) | {"num_envs": cell.requested.get("num_envs")}))
+        if key not in self._by_options:
+            try:
+                self._by_options[key] = make_environment(source, options)
+            except UsageError as error:
+                raise UsageError(f"{cell.env}: {error}") from None
+            self._by_options[key].shutdown()
+        return self._by_options[key]
+
+    def completed(self, cell: Cell) -> Cell:
+        env = self.of(cell)
+        try:
+            return cell.on(env)
+        except UsageError as error:
+            raise UsageError(f"{cell.agent} on {cell.env}: {error}") from None
