@@ -81,7 +81,7 @@ def in_turn(*measurements: Callable[[], Figures]) -> list[Figures]:
 
 
 def alone(**settings: Any) -> Callable[[], Figures]:
-    """One run of one seed on one core, with its agent's defaults."""
+    """One run of one seed on one core, with the defaults of release 0.2."""
     return lambda: measure("ours", CORES[:1], runs=1, preset=None, steps=3e6, **settings)
 
 

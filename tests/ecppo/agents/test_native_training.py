@@ -35,6 +35,7 @@ CASES = {
         "normalize_observations": True,
         **CUT_OFF,
     },
+    "acting on statistics that hold still": {"env": "CartPole-v1", "keep_sparse": True, **CUT_OFF},
     "pqn with heads on both torsos": CNN | GRU | {"agent": "pqn", "critic": "ensemble"},
     "acting with a mask": {"env": "jumanji:Snake-v1", "action_mask": True, "layer_norm": True},
 }

@@ -67,8 +67,7 @@ def stock(name):
 
 
 CASES = [
-    *map(stock, ("ppo", "ensemble", "laplace")),
-    ({"agent": "optimistic"}, "acting", "keep_sparse"),
+    *map(stock, ("ppo", "ensemble", "laplace", "optimistic", "pqn")),
     ({"target_kl": 0.01, "preset": "paper"}, "", ""),
     (
         {"intrinsic_reward": lambda trajectory: trajectory.next_observations.dense()[..., 0]},
@@ -86,7 +85,7 @@ CASES = [
     ({"critic": Frozen(3, 1.0, 0.1, 0.5, True, False)}, "update random", "after_step"),
     ({"critic": Linearised}, "network acting adam update shuffle random", "jax.jvp"),
     ({"critic": Linearised, "memory": "gru"}, "network acting adam update shuffle random", "jvp"),
-    ({"agent": "pqn", "keep_sparse": False}, "", ""),
+    ({"env": "Pendulum-v1"}, "", ""),
     ({"agent": "pqn", "critic": "ensemble"}, "acting", "one network only"),
     ({"critic": Three}, "random", "the critic is not built in"),
     ({"agent": Variant}, "acting random", "the agent is not built in"),

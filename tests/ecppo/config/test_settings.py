@@ -30,7 +30,7 @@ def test_loose_names(name):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"steps": 1000}, "steps must be at least .* 8,192"),
+        ({"steps": 1000}, "steps must be at least .* 2,048"),
         ({"env": "Cartpol-v1"}, "Did you mean CartPole-v1"),
         ({"minibatches": 7}, "minibatches must divide"),
         ({"clip": 0}, "clip must be above 0"),
@@ -62,6 +62,8 @@ def test_loose_names(name):
         ({"epochs": 10**6}, "epochs × minibatches = 8,000,000 is past the limit"),
         ({"hidden": [16384] * 50, "ensemble_size": 1000}, "GB of memory.*lower hidden"),
         ({"num_envs": 2**17, "steps": 2**24, "epochs": 10**5}, "GB of memory.*lower epochs"),
+        ({"defaults": "0.1"}, "defaults '0.1' is unknown"),
+        ({"recompute_advantages": True, "memory": "gru"}, "without cnn, memory and optimism"),
         ({"memory": "lstm"}, "memory 'lstm' is unknown"),
         ({"memory": "gru", "num_envs": 4}, "minibatches must divide num_envs"),
         ({"network": "cnn"}, "cnn needs an image"),

@@ -147,7 +147,7 @@ def test_unreadable_studies_are_refused(tmp_path, cells, capsys):
     assert "is damaged" in refusal()
     np.savez(path, header=np.bytes_(json.dumps({"format_version": 4})))
     assert "upgrade ecppo" in refusal()
-    (tmp_path / "study.json").write_text('{"format_version": 3}')
+    (tmp_path / "study.json").write_text('{"format_version": 4}')
     assert "study.json" in (message := refusal()) and "upgrade ecppo" in message
     (tmp_path / "study.json").write_text('{"format_version": 1}')
     assert "study.json is damaged" in refusal()

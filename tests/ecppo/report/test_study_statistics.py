@@ -81,7 +81,7 @@ def test_rounding_keeps_its_promised_precision():
     rng = np.random.default_rng(5)
     values = np.append(rng.normal(size=999) * 10.0 ** rng.integers(-8, 8, 999), [0, 1, np.nan])
     limits = {"last_return": 6.2e-5, "episode_return": 6.2e-5, "clip_scale": 2e-3}
-    rounded = compact(dict.fromkeys([*limits, "uncertainty"], values))
+    rounded = compact(dict.fromkeys([*limits, "uncertainty"], values[None]))
     for name, limit in limits.items():
-        np.testing.assert_allclose(rounded[name], values, rtol=limit)
-        assert rounded[name][-2] == 1
+        np.testing.assert_allclose(rounded[name][0], values, rtol=limit)
+        assert rounded[name][0, -2] == 1

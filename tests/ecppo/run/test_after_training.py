@@ -37,7 +37,8 @@ def assert_same_policy(first, second):
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    return train(seeds=2, out=tmp_path_factory.mktemp("run"))
+    # Running statistics would move even at a learning rate of 0.
+    return train(seeds=2, normalize_observations=False, out=tmp_path_factory.mktemp("run"))
 
 
 def test_an_extension_takes_the_longer_runs_learning_rate(tmp_path):

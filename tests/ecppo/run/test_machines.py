@@ -28,6 +28,7 @@ from ecppo.run.cache import drop_unreadable_entries
 from ecppo.run.capacity import available_bytes, bytes_needed
 from ecppo.run.interrupts import deferred_interrupts
 from ecppo.study import local
+from ecppo.study.environments import Environments
 from ecppo.study.plan import make_plan
 from ecppo.study.units import Unit
 from ecppo.study.workers import worker_count
@@ -82,7 +83,7 @@ def test_a_containers_limits_hold_for_a_run_and_for_a_studys_workers_together(in
     def workers(asked=None, **settings):
         [cell] = make_plan({"envs": ["probes:HostCounter"], "agents": ["ppo"]} | sizes | settings)
         units = [Unit(cell, range(seed, seed + 1), Path()) for seed in range(8)]
-        return worker_count(units, {cell.env: make_environment(HostCounter, EnvOptions())}, asked)
+        return worker_count(units, Environments(), asked)
 
     sizes = {"num_envs": 8, "rollout_steps": 8, "minibatches": 1}
     assert workers(hidden=[8]) == 4

@@ -12,6 +12,7 @@ import pytest
 
 import ecppo
 from ecppo.cli import main
+from ecppo.config.reading import make_config
 from ecppo.run.stored import StoredRun
 from ecppo.store.history import History
 from ecppo.store.migrations import migrate
@@ -20,7 +21,7 @@ from ecppo.store.tables import read_metrics
 RELEASED = Path(__file__).parents[1] / "released"
 RUNS = ["v1-ensemble", "v1-laplace", "v1-gymnasium", "v1-own-optimizer"]
 RUNS += ["v2-optimistic", "v2-ensemble", "v2-laplace", "v2-gru", "v2-cnn", "v2-gymnasium"]
-RUNS += ["v3-additions", "v3-gymnasium"]
+RUNS += ["v3-additions", "v3-gymnasium", "v4-ensemble", "v4-pqn"]
 PAPER = json.loads((RELEASED / "v2-paper-preset.json").read_text())
 
 
@@ -91,14 +92,32 @@ def test_familiarity_is_stored_from_0_3_on():
             ecppo.load(RELEASED / name).familiarity([0.0, 0.0, 0.0])
 
 
+def test_a_policy_file_of_format_3_opens():
+    assert_acts_as_released(ecppo.load(RELEASED / "policy-v3.npz"), "v4-pqn")
+
+
 @pytest.mark.slow
-def test_a_released_learner_goes_on_in_the_middle_of_its_rollout():
-    learner, copies = ecppo.Learner.load(RELEASED / "learner-v1.npz"), np.arange(4)
+@pytest.mark.parametrize("spells_out", [True, False])
+def test_the_settings_of_0_2_give_its_numbers(spells_out):
+    stored = json.loads((RELEASED / "v2-ensemble/run.json").read_text())["config"]
+    if not spells_out:
+        usual = dataclasses.asdict(make_config({"env": stored["env"], "defaults": 0.2}))
+        stored = {k: v for k, v in stored.items() if v != usual[k] or k == "env"}
+        stored["defaults"] = "0.2"
+    expected = json.loads((RELEASED / "v2-ensemble.json").read_text())["value_loss"]
+    losses = ecppo.train(progress=False, **stored).metrics["value_loss"][0]
+    np.testing.assert_allclose(losses, expected, rtol=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["learner-v1", "learner-v2"])
+def test_a_released_learner_goes_on_in_the_middle_of_its_rollout(name):
+    learner, copies = ecppo.Learner.load(RELEASED / f"{name}.npz"), np.arange(4)
     phases = np.arange(12).reshape(4, 3)
     for time in range(20, 32):
         actions = learner.act(np.sin(time + phases))
         learner.observe(actions, copies == time % 7, copies < 0, np.sin(time + 1 + phases))
-    expected = json.loads((RELEASED / "learner-v1.json").read_text())
+    expected = json.loads((RELEASED / f"{name}.json").read_text())
     np.testing.assert_allclose(learner.metrics["value_loss"], expected["value_loss"], rtol=1e-3)
 
 

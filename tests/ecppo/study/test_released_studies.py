@@ -73,6 +73,22 @@ def test_a_study_gives_the_defaults_that_it_began_with_to_new_cells(tmp_path):
     assert clips_values(StudyFolder(tmp_path / "new")) == set()
 
 
+@pytest.mark.parametrize(
+    ("name", "rate"), [(STUDY, 0.005), ("v2-study-in-progress", 0.005), ("v3-study", 0.003)]
+)
+def test_a_new_cell_gets_the_recipe_only_in_a_study_that_began_with_one(name, rate, tmp_path):
+    folder = StudyFolder(copied(name, tmp_path))
+    [unit] = pending_units(make_plan({"envs": ["Catch"], "agents": ["ppo"], "seeds": 1}), folder, 1)
+    assert unit.config.learning_rate == rate
+
+
+def test_a_study_of_0_3_opens_and_is_finished(tmp_path):
+    [cell] = ecppo.read_study(RELEASED / "v3-study")
+    assert cell.settings["value_lambda"] == 0.95 and cell.metrics["recent_return"].shape == (1, 2)
+    plan = {"envs": ["CartPole-v1"], "agents": ["ensemble"], "seeds": 1, "steps": 4096}
+    assert pending_units(make_plan(plan), StudyFolder(copied("v3-study", tmp_path)), 1) == []
+
+
 def test_asking_for_a_new_default_by_name_is_a_contradiction(tmp_path):
     with pytest.raises(ecppo.UsageError, match="scale_actions = False, not True"):
         ecppo.run_study(RELEASED / f"{STUDY}.toml", copied(STUDY, tmp_path), scale_actions=True)

@@ -43,7 +43,7 @@ def test_a_factorys_limit_is_terminal_unless_the_study_began_otherwise(sent, tmp
         ecppo.run_study(plan, folder.root, workers=1, progress=False)
         return {(unit.cell.agent, unit.config.time_limits) for unit in sent["cores"]}
 
-    plan = {"envs": [BANDIT], "agents": ["ppo", "pqn"], "seeds": 2}
+    plan = {"envs": [BANDIT], "agents": ["ppo", "pqn"], "seeds": 2, "defaults": "0.2"}
     folder = StudyFolder(tmp_path)
     assert limits(folder) == {("ppo", "terminal"), ("pqn", "terminal")}
     settings = defining_settings(make_plan(plan)[0].config) | {"time_limits": "bootstrap"}

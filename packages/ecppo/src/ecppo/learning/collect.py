@@ -16,7 +16,7 @@ from ecppo.kernels.acting import Actor, act
 from ecppo.kernels.backend import default_platform
 from ecppo.kernels.rows import Batch, Rows, create_store
 from ecppo.learning.episodes import Returns
-from ecppo.learning.model import Model, Params, Weights, observe, standardise
+from ecppo.learning.model import Model, Params, observe, standardise
 from ecppo.learning.plan import Plan
 from ecppo.learning.state import State
 from ecppo.learning.trajectory import Features, Trajectory
@@ -207,7 +207,7 @@ class Collector:
         ends = done if step.idle is None else done | step.idle
         kept = None if before.memory is None else jnp.where(ends[:, None], 0.0, before.memory)
         if self.plan.native("acting"):
-            response = self._respond_in_one_call(start.weights, before, noise, time, step)
+            response = self._respond_in_one_call(start, before, noise, time, step)
         else:
             response = self._respond(start, before, noise, time, step, kept)
         returns, outcome = now.episodes.returns.add(step)
@@ -259,9 +259,9 @@ class Collector:
         return _Response(moments, features, outputs, actions, memory, for_torso, reached)
 
     def _respond_in_one_call(
-        self, weights: Weights, before: _Response, noise: jax.Array, time: jax.Array, step: Step
+        self, start: State, before: _Response, noise: jax.Array, time: jax.Array, step: Step
     ) -> _Response:
-        features, activation = before.features, self.config.activation
+        weights, features, activation = start.weights, before.features, self.config.activation
         actor = Actor(
             self.model.acting_layers(weights),
             activation,
@@ -269,17 +269,22 @@ class Collector:
             weights.params.distribution,
             noise,
         )
-        finals = step.final_observation, step.truncated & ~step.terminated
+        seen, finals, own = step.observation, step.final_observation, None
+        if self.config.keep_sparse:  # The kernel would move the moments in each step.
+            own = observe(before.moments, seen)
+            applied = self._moments_to_apply(start, own)
+            seen, finals = standardise(applied, seen), standardise(applied, finals)
         store, moments, outputs, actions = act(
             actor,
             features.store,
-            before.moments,
+            None if own else before.moments,
             time,
-            step.observation,
+            seen,
             step.mask,
-            finals if features.has_finals else None,
+            (finals, step.truncated & ~step.terminated) if features.has_finals else None,
         )
-        return _Response(moments, dataclasses.replace(features, store=store), outputs, actions)
+        features = dataclasses.replace(features, store=store)
+        return _Response(own or moments, features, outputs, actions)
 
     @property
     def native(self) -> bool:

@@ -124,8 +124,6 @@ def _acting_obstacle(config: FilledConfig, model: Model, weights: Weights) -> st
         return "the kernel acts by one network only"
     if model.torso is not None or reads_next_observations(config):
         return "a torso or a part of your own reads the standardised observations too"
-    if config.normalize_observations and config.keep_sparse:
-        return "the kernel does not standardise with keep_sparse"
     return None
 
 

@@ -18,7 +18,7 @@ def mixtures(
     starts: dict[str, set[str]] = defaultdict(set)
     for cell in cells:
         digests = filter(None, (record.get("init_digest") for record in cell.records))
-        starts[cell.settings["init"]].update(digests)
+        starts[cell.settings.get("init", "")].update(digests)
     return [
         f"The seeds on {env} mix {name} {' and '.join(sorted(seen))}, in which the task may differ."
         for (env, name), seen in versions.items()

@@ -91,9 +91,11 @@ def require_same_start(units: Sequence[Unit], folder: StudyFolder) -> None:
     configs = {unit.config.init: unit.config for unit in units if not unit.updates_done()}
     if not configs.keys() - {None}:
         return
-    started = [(c.settings["init"], r["init_digest"]) for c in folder.read_all() for r in c.records]
+    started = [
+        (c.settings.get("init"), r["init_digest"]) for c in folder.read_all() for r in c.records
+    ]
     records = (read_record(unit.folder) for unit in units if unit.updates_done())
-    started += [(record["config"]["init"], record["init_digest"]) for record in records]
+    started += [(record["config"].get("init"), record["init_digest"]) for record in records]
     for init, config in configs.items():
         require_first_weights(config, [digest for source, digest in started if source == init])
 

@@ -103,7 +103,7 @@ def _is_unstarted(folder: Path | None) -> bool:
 def _require_same_start(config: Config, root: Path | None) -> None:
     if config.init is not None and root is not None:
         records = map(read_record, filter(holds_run, root.glob("*=*/")))
-        own = (r for r in records if r["updates_done"] and r["config"]["init"] == config.init)
+        own = (r for r in records if r["updates_done"] and r["config"].get("init") == config.init)
         require_first_weights(config, [record["init_digest"] for record in own])
 
 

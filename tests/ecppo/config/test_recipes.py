@@ -1,0 +1,121 @@
+"""Which defaults a task gets, and that they give way to whatever a user sets."""
+
+import dataclasses
+import itertools
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import ecppo
+from ecppo.config.reading import make_config
+from ecppo.config.recipes import kind_of, with_recipe
+from ecppo.core.spaces import Spaces
+
+EXAMPLES = Path(__file__).parents[3] / "examples"
+CHOICE, VECTOR = spaces.Discrete(3), spaces.Box(-1, 1, (6,))
+PLANES, FRAMES = spaces.Box(0, 1, (10, 10, 4)), spaces.Box(0, 255, (4, 84, 84), np.uint8)
+
+
+def described(observations, actions):
+    return Spaces.describe(observations.sample(), observations, actions)
+
+
+def config_of(observations=VECTOR, actions=CHOICE, copies=None, **settings):
+    settings = {"env": "object:", "agent": "ppo"} | settings
+    draft = make_config(settings, draft=True)
+    return make_config(with_recipe(settings, draft, described(observations, actions), copies))
+
+
+@pytest.mark.parametrize(
+    ("observations", "actions", "kind"),
+    [
+        (PLANES, VECTOR, "continuous"),
+        (spaces.Discrete(500), CHOICE, "discrete"),
+        (spaces.Box(0, 1, (4, 11)), spaces.MultiDiscrete([2, 3]), "discrete"),
+        (spaces.Box(0, 1, (1, 1, 20)), CHOICE, "discrete"),
+        (spaces.Dict(board=PLANES, time=spaces.Discrete(9)), CHOICE, "planes"),
+        (FRAMES, CHOICE, "planes"),
+        (spaces.Box(0, 255, (7, 7, 3), np.uint8), CHOICE, "codes"),
+    ],
+)
+def test_the_spaces_choose_the_recipe(observations, actions, kind):
+    assert kind_of(described(observations, actions)) == kind
+
+
+def test_a_task_has_the_same_defaults_under_any_name():
+    import gymnax
+
+    by_name = ecppo.make("Pendulum-v1").config
+    as_object = ecppo.make(gymnax.environments.Pendulum()).config
+    assert dataclasses.replace(as_object, env=by_name.env) == by_name
+    assert (by_name.num_envs, by_name.prior_scale, by_name.recompute_advantages) == (16, 0.1, True)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"defaults": "0.2"},
+        {"preset": "paper", "steps": 1e6},
+        {"agent": "optimistic"},
+        {"agent": "pqn"},
+        {"network": "cnn", "observations": FRAMES},
+    ],
+)
+def test_these_take_no_recipe(settings):
+    plain = {name: value for name, value in settings.items() if name != "observations"}
+    assert config_of(**settings) == make_config({"env": "object:", "agent": "ppo"} | plain)
+
+
+def test_a_given_setting_wins_and_takes_no_follower_of_the_recipes():
+    own = config_of(PLANES, gae_lambda=0.8, entropy_weight=0.0, layer_norm=False)
+    assert (own.gae_lambda, own.value_lambda, own.final_entropy_weight) == (0.8, None, None)
+    assert not own.layer_norm and own.hidden == (128, 128)
+    assert config_of(PLANES, final_entropy_weight=None).final_entropy_weight is None
+    assert config_of(PLANES, learning_rate=None) == config_of(PLANES)
+
+
+def test_a_whole_recipe_of_the_users_gains_nothing():
+    settings = {"config": EXAMPLES / "hopper.toml", "env": "Reacher-misc"}
+    old = ecppo.make(defaults="0.2", **settings).config
+    assert ecppo.make(**settings).config == dataclasses.replace(old, defaults="0.3")
+    assert config_of(actions=VECTOR, epochs=3).initial_std == 0.58
+
+
+def test_a_network_of_ones_own_still_gets_raw_observations():
+    config = config_of(actions=VECTOR, network="flax.linen:Dense")
+    assert not (config.normalize_observations or config.layer_norm)
+
+
+def test_copies_that_the_user_holds_keep_their_number():
+    assert ecppo.Learner(VECTOR, VECTOR, hidden=(2,)).config.num_envs == 64
+
+
+@pytest.mark.parametrize("actions", [CHOICE, VECTOR])
+def test_all_sizes_that_0_2_took_are_still_taken(actions):
+    options = {
+        "num_envs": (None, 1, 3, 20, 5000),
+        "rollout_steps": (None, 1, 7, 24),
+        "minibatches": (None, 5, 24, 4096),
+        "memory": (None, "gru"),
+        "steps": (None, 8192, 1e11),
+    }
+    taken = 0
+    for values in itertools.product(*options.values()):
+        given = {name: value for name, value in zip(options, values, strict=True) if value}
+        try:
+            old = make_config({"env": "object:"} | given)
+        except ecppo.UsageError:
+            continue
+        assert config_of(actions=actions, **given).batch_size <= old.batch_size
+        taken += 1
+    assert taken > 50
+
+
+@pytest.mark.slow
+def test_with_no_flags_an_inventory_in_raw_units_earns_what_the_textbook_rule_does():
+    task = runpy.run_path(str(EXAMPLES / "scores/operations.py"))["Inventory"]()
+    result = ecppo.train(task, steps=150_000, seed=7, progress=False)
+    assert result.recent_return() > 0.9 * task.best_rule(episodes=100)[1]
