@@ -14,6 +14,7 @@ from ecppo.study import local
 
 KEY = jax.random.key(0)
 SMALL = {"num_envs": 16, "rollout_steps": 16, "hidden": (32,), "progress": False}
+RAW = {"normalize_observations": False, **SMALL}
 TIMES = np.float32([[0], [1], [2]])
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(no reward signal|φ sat)")
@@ -80,7 +81,7 @@ def test_an_extra_loss_can_rebuild_the_built_in_terms(settings):
 
 @pytest.mark.slow
 def test_an_extra_loss_trains_weights_of_its_own_which_no_policy_needs(tmp_path):
-    settings = {"learning_rate": 0.02, "steps": 256 * 20, "out": tmp_path, **SMALL}
+    settings = {"learning_rate": 0.02, "steps": 256 * 20, "out": tmp_path, **RAW}
     metrics = ecppo.train(Counter, extra_loss=Regression(), **settings).metrics
     np.testing.assert_allclose(
         [metrics[f"extra/{n}"][0, -1] for n in ("slope", "offset")], 1, atol=0.02
@@ -110,7 +111,7 @@ def test_an_extra_loss_clones_demonstrations_against_the_reward():
 )
 def test_an_intrinsic_reward_is_learned_from_and_never_reported(settings):
     """Steps pay 1, and lead to 1, 2 and 3, the last of which is from before the reset."""
-    settings = {"agent": "ppo", "gamma": 0.5, "steps": 256 * 30, **SMALL, **settings}
+    settings = {"agent": "ppo", "gamma": 0.5, "steps": 256 * 30, **RAW, **settings}
     result = ecppo.train(Counter, intrinsic_reward=Visits, **settings)
     metrics, policy = result.metrics, result.policy()
     assert (metrics["episode_return"] == 3).all()

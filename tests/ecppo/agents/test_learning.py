@@ -1,7 +1,5 @@
 """Agents learn the right values and actions on probe environments."""
 
-from pathlib import Path
-
 import gymnasium
 import jax
 import numpy as np
@@ -72,13 +70,12 @@ def test_a_loaded_policy_numbers_observations_and_actions_as_the_environment_doe
 
 @pytest.mark.slow
 def test_the_default_agent_solves_cartpole():
-    assert ecppo.train("CartPole-v1", seeds=2, progress=False).recent_return() > 450
+    assert ecppo.train("CartPole-v1", seeds=2, steps=300_000, progress=False).recent_return() > 450
 
 
 @pytest.mark.slow
-def test_the_documented_configuration_swings_the_pendulum_up():
-    config = Path(__file__).parents[3] / "examples" / "pendulum.toml"
-    policy = ecppo.train(config=config, seeds=1, progress=False).policy()
+def test_the_default_agent_swings_the_pendulum_up():
+    policy = ecppo.train("Pendulum-v1", steps=200_000, progress=False).policy()
     assert ecppo.evaluate(policy, episodes=200).mean > -250
 
 

@@ -163,7 +163,7 @@ def test_a_term_that_is_added_to_a_loss_takes_effect(monkeypatch):
         return loss - 1e3 * outputs.mean(), metrics
 
     def value_after_an_update():
-        agent = make(scale_values=False, learning_rate=0.05, gamma=0.0)
+        agent = make(scale_values=False, learning_rate=0.05, gamma=0.0, defaults="0.2")
         policy = agent.policy(agent.update(agent.init(KEY))[0])
         return agent._agent._plan.report(), policy._weights.params.critic[-1]["bias"].item()
 

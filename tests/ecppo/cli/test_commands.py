@@ -72,9 +72,9 @@ def test_sweep(tmp_path):
 
 @pytest.mark.slow
 def test_no_finished_episode_leaves_the_return_empty(tmp_path):
-    assert main(["train", "MountainCar-v0", *flags(agent="ppo", steps=2 * 8192, out=tmp_path)]) == 0
+    assert main(["train", "MountainCar-v0", *flags(agent="ppo", steps=7 * 2048, out=tmp_path)]) == 0
     returns = [row["episode_return"] for row in rows_of(tmp_path / "metrics.csv")]
-    assert returns == ["", "-200.0"]
+    assert returns == [""] * 6 + ["-200.0"]
 
 
 @pytest.mark.parametrize(

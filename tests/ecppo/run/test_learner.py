@@ -77,13 +77,13 @@ def test_values_and_metrics_are_those_of_train(time_limits, expected):
 
 @pytest.mark.slow
 def test_it_learns_cartpole_as_train_does():
-    settings = {"agent": "ppo", "num_envs": 32, "steps": 100_000}
+    settings = {"agent": "ppo", "num_envs": 32, "steps": 200_000}
 
     def make():
         return gymnasium.make("CartPole-v1")
 
     learner = learner_for(make, **settings)
-    Loop(make, 32).run(learner, 128 * learner.config.updates)
+    Loop(make, 32).run(learner, learner.config.steps // 32)
     trained = ecppo.train("CartPole-v1", progress=False, **settings).policy()
     ours, trains = (ecppo.evaluate(p, "CartPole-v1").mean for p in (learner.policy(), trained))
     assert min(ours, trains) > 400
@@ -270,6 +270,7 @@ def test_a_warm_start_a_spent_budget_and_a_value_outside_a_discrete_space(tmp_pa
             actions = first.act([0, 1, 2, 2])
             assert ((actions >= 100) & (actions <= 400)).all()
             first.observe(actions[:, 0], ~NO, NO, [0, 0, 0, 0])
+    assert first.policy()._weights.observation_moments.weight == pytest.approx(64 + 4)
     first.policy().save(tmp_path / "policy.npz")
     warm = ecppo.Learner(
         spaces.Discrete(3), spaces.Box(100, 400, (1,)), init=tmp_path / "policy.npz", **settings

@@ -174,7 +174,7 @@ class ActorCritic(Agent):
         """The rewards to learn from and the critic's values, both in the critic's unit."""
         model, keys, metrics = self._model, Keys.of(state), trajectory.outcomes.metrics()
         if (late := state.late_states) is not None:
-            late = late.add(trajectory, state.weights.observation_moments, state.update)
+            late = late.add(trajectory, state.update)
         if (reward := self._intrinsic_reward) is not None:
             key = jax.random.fold_in(keys.critic, _REWARD_STREAM)
             own, trajectory, of_reward = with_intrinsic_reward(

@@ -106,13 +106,15 @@ def _recipe(config: FilledConfig, spaces: Spaces) -> dict[str, Any]:
     pictures = [s for s in spaces.encoded_shapes() if len(s) > 1 and _side(s) >= _PICTURE_SIDE]
     if config.network == "cnn" and pictures:
         return {}
-    recipe = dict(RECIPES[kind_of(spaces)])
+    recipe = dict(RECIPES[kind := kind_of(spaces)])
+    if kind == "discrete" and config.critic != "point":
+        del recipe["layer_norm"]  # It makes far states look like near ones, to an uncertainty.
     if not isinstance(spaces.actions, Gaussian):
         # A power of two, so that the minibatches divide it.
         length = 2 ** int(math.log2(_STEPS_PER_UPDATE / config.num_envs))
         recipe["rollout_steps"] = min(max(length, _SHORTEST_ROLLOUT), config.rollout_steps)
-    elif config.scale_actions:  # The noise is about as long however many actions there are.
-        recipe["initial_std"] = round(min(math.sqrt(2 / spaces.actions.size), 1.0), 2)
+    elif config.scale_actions:  # Few actions need wide noise to search, and many would flail.
+        recipe["initial_std"] = round(min(max(3.5 / spaces.actions.size, 0.5), 1.0), 2)
     if config.critic == "ensemble":
         recipe["prior_scale"] = _PRIOR_SCALE
     return recipe

@@ -38,7 +38,7 @@ class ExtraLoss:
         ...     return 1e-3 * jnp.mean(outputs.policy**2)
         >>> result = ecppo.train("Catch-bsuite", extra_loss=small_logits, steps=8192)
         >>> result.metrics["extra_loss"].shape
-        (1, 1)
+        (1, 4)
     """
 
     def init(self, sizes: Sizes, key: jax.Array) -> Any:
@@ -76,7 +76,8 @@ class IntrinsicReward:
     Example:
         >>> def stay_central(trajectory):
         ...     return -abs(trajectory.next_observations.dense()[..., 0])
-        >>> result = ecppo.train("CartPole-v1", intrinsic_reward=stay_central, steps=8192)
+        >>> raw = {"normalize_observations": False, "steps": 8192}
+        >>> result = ecppo.train("CartPole-v1", intrinsic_reward=stay_central, **raw)
         >>> bool(result.metrics["intrinsic_reward"][0, 0] < 0)
         True
     """

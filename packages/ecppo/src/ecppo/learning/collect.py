@@ -229,6 +229,7 @@ class Collector:
             "idle": step.idle,
             "outcomes": outcome,
             "notes": self.note(step),
+            "moments": self._moments_to_apply(start, before.moments),
         }
         return _Carry(env, step.observation, episodes, response), record
 

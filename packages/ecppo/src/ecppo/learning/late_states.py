@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ecppo.core.moments import Moments
 from ecppo.learning.trajectory import Trajectory
 
 # 2,048 states put 20 into the tail below 0.01. Wide observations get fewer, to bound a checkpoint.
@@ -48,10 +47,8 @@ class LateStates(NamedTuple):
         )
         return LateStates(seen, remembered, jnp.int32(0), jnp.int32(0))
 
-    def add(
-        self, trajectory: Trajectory, moments: Moments | None, update: jax.Array
-    ) -> "LateStates":
-        """Take in some steps of the trajectory, whose observations `moments` have standardised."""
+    def add(self, trajectory: Trajectory, update: jax.Array) -> "LateStates":
+        """Take in some steps of the trajectory."""
         size, steps = len(self.observations), trajectory.rewards.size
         most = min(size // _FEWEST_UPDATES, steps)
         places = jnp.arange(most, dtype=jnp.uint32)
@@ -66,7 +63,9 @@ class LateStates(NamedTuple):
         slots, added = jnp.where(wanted, (self.position + ranks) % size, size), wanted.sum()
 
         observations = trajectory.observations.ravel()[chosen].as_stored()
-        if moments is not None:
+        if trajectory.moments is not None:
+            times = chosen // trajectory.rewards.shape[1]
+            moments = jax.tree.map(lambda by_time: by_time[times], trajectory.moments)
             observations = moments.unstandardise(observations)
         memories = jax.tree.map(lambda x: x.reshape(steps, -1)[chosen], trajectory.memories)
         observations, memories = jax.tree.map(

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 
 from ecppo.config.settings import FilledConfig
 from ecppo.core.advantages import generalised_advantages
+from ecppo.core.moments import Moments
 from ecppo.kernels.rows import Batch, DenseRows, Rows, create_store
 from ecppo.learning.episodes import Outcome
 
@@ -108,6 +109,8 @@ class Trajectory(NamedTuple):
     features: Features
     notes: Any = None
     """What the collector's `note` made of each step."""
+    moments: Moments | None = None
+    """Those that standardised each step's `observations`, [T, ...]."""
 
     @property
     def terminal(self) -> jax.Array:

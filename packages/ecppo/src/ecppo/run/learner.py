@@ -273,7 +273,8 @@ class Learner:
         } | place
 
     def _learn(self) -> dict[str, float]:
-        if self._updates == self.config.updates and self.config.anneal_learning_rate:
+        is_spent = self._updates >= self.config.updates and self.config.anneal_learning_rate
+        if is_spent and self._updates == self.config.updates:
             warnings.warn(
                 f"The budget of {self.config.steps:,} steps is spent, so the learning rate is 0. "
                 "To go on, save, and load with more steps; or set anneal_learning_rate=False.",
@@ -291,6 +292,8 @@ class Learner:
                 f"update {self._updates} met a NaN or an infinity, and was not kept. Call restart "
                 "to drop its rollout. If that recurs, scale the inputs or lower the learning rate."
             )
+        if is_spent:  # Weights that no longer learn could not follow moving statistics.
+            state = state._replace(weights=self._state.weights)
         self._rows.append(row)
         self._enter_rollout(state)
         return dict(row)
