@@ -88,6 +88,6 @@ def mean_profit(act: Callable[[jax.Array], jax.Array], demand: float) -> float:
 
 
 if __name__ == "__main__":
-    policy = ecppo.train(Shop, normalize_observations=True, steps=500_000).policy()
+    policy = ecppo.train(Shop, steps=150_000).policy()
     print("policy alone:", mean_profit(policy.act, demand=60))
     print("return:", mean_profit(with_fallback(policy), demand=60))

@@ -106,7 +106,13 @@ def fallback_table(policies: list[ecppo.Policy]) -> str:
     return table(("Demand", "The policy", "With the fallback", "The rule"), rows)
 
 
-def main(agent: str = "ensemble", seeds: int = 5, seed: int = 10, steps: float = 1e6) -> None:
+def main(
+    agent: str = "ensemble",
+    seeds: int = 5,
+    seed: int = 10,
+    steps: float = 1e6,
+    defaults: str = "0.3",
+) -> None:
     """Print two tables: of detection on each task, and of the shop's profit with a fallback.
 
     Args:
@@ -114,10 +120,12 @@ def main(agent: str = "ensemble", seeds: int = 5, seed: int = 10, steps: float =
         seeds: Policies per task.
         seed: The first of them.
         steps: Of training, with standardised observations.
+        defaults: The release whose defaults to train with.
     """
     rows, policies = [], {}
     for name, task in TASKS.items():
         settings: dict[str, Any] = {"agent": agent, "seeds": seeds, "seed": seed, "steps": steps}
+        settings["defaults"] = defaults
         result = ecppo.train(task.make, normalize_observations=True, progress=False, **settings)
         policies[name] = [result.policy(number) for number in result.seeds]
         figures = np.array([list(measure(policy, task)) for policy in policies[name]])

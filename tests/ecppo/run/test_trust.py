@@ -150,9 +150,14 @@ def test_familiarity_goes_wherever_the_policy_goes(run, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("settings", [{}, {"memory": "gru", "memory_size": 4}])
+@pytest.mark.parametrize(
+    "settings", [{}, {"memory": "gru", "memory_size": 4, "normalize_observations": False}]
+)
 def test_a_state_that_repeats_ranks_with_all_its_copies(settings):
-    """Counter has three states, so the least familiar has a share of a third."""
+    """Counter has three states, so the least familiar has a share of a third.
+
+    A memory is the same in each episode only while no statistics move.
+    """
     agent = ecppo.make(Counter, **TINY | {"rollout_steps": 24}, **settings)
 
     @jax.jit

@@ -94,7 +94,7 @@ def _report(
         out: Where to write, by default the study's folder.
         baseline: The agent to compare with, by default the PPO whose c is nearest 0.2.
         metric: The curve to score. last_return, the paper's, counts 0 until an episode ends. It is
-            the default only if every cell has the paper preset.
+            the default if a cell has the paper preset.
     """
     from ecppo.report.document import write_report  # Here, so that a study does not load SciPy.
 

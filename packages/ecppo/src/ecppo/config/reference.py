@@ -17,7 +17,7 @@ _INTRODUCTION = """\
 [configuration.md](configuration.md) shows how to give a setting. Those marked † are rates: runs
 that differ only in rates share a compilation, and rates can be [swept](runs.md#sweeps) or
 [traced](pure-core.md). Those marked ‡ change nothing that a seed learns, beyond rounding.
-`pqn` has [other defaults](q-learning.md#settings) for some.
+The defaults here are those that [a recipe](defaults.md) or [`pqn`](q-learning.md#settings) leaves.
 """
 _MARKS = {"rate": " †", "incidental": " ‡"}
 

@@ -49,7 +49,7 @@ def write_report(
     if not cells:
         raise UsageError(f"{study} has no seed that ran to its end; run `ecppo study` first.")
     if metric is None:
-        is_papers = all(cell.settings["preset"] == "paper" for cell in stored)
+        is_papers = any(cell.settings["preset"] == "paper" for cell in stored)
         metric = "last_return" if is_papers else "recent_return"
     unscored = [cell for cell in cells if np.isnan(cell.healthy(metric)).any()]
     scored = [cell for cell in cells if all(cell is not other for other in unscored)]
