@@ -78,7 +78,8 @@ def sb3_ppo(env: str) -> Curve:
     from stable_baselines3 import PPO
 
     torch.set_num_threads(1)
-    started, curve = time.perf_counter(), []
+    curve: Curve = []
+    started = time.perf_counter()
     model = PPO("MlpPolicy", env.removeprefix("envpool:"), seed=SEED, device="cpu")
     while time.perf_counter() - started < TASKS[env][1]:
         model.learn(model.n_steps, reset_num_timesteps=not curve)
