@@ -89,7 +89,9 @@ def test_no_bonus_reaches_the_returns_or_the_values_while_the_search_goes_on():
 def test_behind_a_closed_gate_it_is_the_ensemble_without_phi():
     shared = {**TINY, "steps": 4 * TINY_BATCH, "learning_rate": 0.003}
     closed = ecppo.make("Catch-bsuite", agent="optimistic", **shared)
-    plain = train("Catch-bsuite", agent="ensemble", schedule="constant", **shared).metrics
+    plain = train(
+        "Catch-bsuite", agent="ensemble", schedule="constant", defaults="0.2", **shared
+    ).metrics
 
     def entropies(**rates):
         state, found = closed.init(jax.random.key(0)), []

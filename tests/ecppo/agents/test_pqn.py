@@ -61,7 +61,13 @@ def test_epsilon_is_spread_evenly_over_the_allowed_actions():
 @pytest.mark.parametrize("settings", [{}, HEADS | {"double_q": True, "thompson": True}])
 def test_it_learns_each_situations_optimal_value(settings):
     """Half of its actions stay random, so the policy's own values would be half as large."""
-    exploring = {"final_epsilon": 0.5, "gamma": 0.5, "steps": 256 * 80, "learning_rate": 0.01}
+    exploring = {
+        "epsilon_span": 0.1,
+        "final_epsilon": 0.5,
+        "gamma": 0.5,
+        "steps": 256 * 80,
+        "learning_rate": 0.01,
+    }
     result = ecppo.train(Situations, agent="pqn", **exploring, **SMALL, **settings)
     policy, situations = result.policy(), np.arange(8)
     value, uncertainty = policy.value(situations)

@@ -33,14 +33,15 @@ class OneStep(Counter):
 @pytest.mark.parametrize("target", [250, 340])
 def test_actions_far_from_zero_are_learned(target):
     env = OneStep(spaces.Box(100, 400, (1,)), lambda action: -((action[0] - target) ** 2))
-    policy = ecppo.train(env, steps=300_000, progress=False).policy()
+    policy = ecppo.train(env, steps=100_000, progress=False).policy()
     assert abs(policy.act([0.0])[0] - target) < 10
 
 
 def test_an_action_without_effect_stays_finite():
     env = OneStep(spaces.Box(-1, 1, (2,)), lambda action: -((action[0] - 0.5) ** 2))
     sizes = {"num_envs": 16, "rollout_steps": 16, "steps": 256 * 10_000}
-    result = ecppo.train(env, agent="ppo", progress=False, **sizes)
+    # A constant entropy bonus is what widens such an action.
+    result = ecppo.train(env, agent="ppo", defaults="0.2", progress=False, **sizes)
     assert not result.failures and np.isfinite(result.metrics["entropy"]).all()
     assert result.recent_return() > -0.01
 

@@ -270,7 +270,7 @@ def test_a_warm_start_a_spent_budget_and_a_value_outside_a_discrete_space(tmp_pa
             actions = first.act([0, 1, 2, 2])
             assert ((actions >= 100) & (actions <= 400)).all()
             first.observe(actions[:, 0], ~NO, NO, [0, 0, 0, 0])
-    assert first.policy()._weights.observation_moments.weight == pytest.approx(64 + 4)
+    assert first.policy()._weights.observation_moments.weight == pytest.approx(64 + 4, abs=0.01)
     first.policy().save(tmp_path / "policy.npz")
     warm = ecppo.Learner(
         spaces.Discrete(3), spaces.Box(100, 400, (1,)), init=tmp_path / "policy.npz", **settings

@@ -84,7 +84,7 @@ def test_a_new_cell_gets_the_recipe_only_in_a_study_that_began_with_one(name, ra
 
 def test_a_study_of_0_3_opens_and_is_finished(tmp_path):
     [cell] = ecppo.read_study(RELEASED / "v3-study")
-    assert cell.settings["value_lambda"] == 0.95 and cell.metrics["recent_return"].shape == (1, 2)
+    assert cell.settings["prior_scale"] == 0.1 and cell.metrics["recent_return"].shape == (1, 2)
     plan = {"envs": ["CartPole-v1"], "agents": ["ensemble"], "seeds": 1, "steps": 4096}
     assert pending_units(make_plan(plan), StudyFolder(copied("v3-study", tmp_path)), 1) == []
 

@@ -18,8 +18,6 @@ _DISCRETE = _STANDARDISED | {
     "epochs": 3,
     "minibatches": 8,
     "learning_rate": 0.003,
-    "gae_lambda": 0.9,
-    "value_lambda": 0.95,
 }
 RECIPES: dict[str, dict[str, Any]] = {
     "continuous": {
@@ -40,12 +38,20 @@ RECIPES: dict[str, dict[str, Any]] = {
         "epochs": 2,
         "learning_rate": 0.004,
         "gae_lambda": 0.65,
+        "value_lambda": 0.95,
         "entropy_weight": 0.1,
         "final_entropy_weight": 0.0,
         "value_weight": 5.0,
     },
     "codes": _DISCRETE
-    | {"hidden": (128, 128), "epochs": 8, "minibatches": 4, "entropy_weight": 0.02},
+    | {
+        "hidden": (128, 128),
+        "epochs": 8,
+        "minibatches": 4,
+        "entropy_weight": 0.02,
+        "gae_lambda": 0.9,
+        "value_lambda": 0.95,
+    },
 }
 
 _STEPS_PER_UPDATE = 2048
