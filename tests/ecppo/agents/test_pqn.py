@@ -76,7 +76,7 @@ def test_it_learns_each_situations_optimal_value(settings):
     np.testing.assert_allclose(np.exp(policy.log_prob(4, np.arange(2))), [0.25, 0.75], rtol=1e-6)
     np.testing.assert_allclose(result.metrics["epsilon"][0, [0, 4, 8, 79]], [1, 0.75, 0.5, 0.5])
     if settings:
-        assert policy.value(9).uncertainty > 5 * uncertainty.max()
+        assert jax.jit(policy.value)(9).uncertainty > 5 * uncertainty.max()
 
 
 def test_under_thompson_sampling_each_copy_follows_its_own_head():

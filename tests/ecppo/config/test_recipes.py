@@ -117,5 +117,5 @@ def test_all_sizes_that_0_2_took_are_still_taken(actions):
 @pytest.mark.slow
 def test_with_no_flags_an_inventory_in_raw_units_earns_what_the_textbook_rule_does():
     task = runpy.run_path(str(EXAMPLES / "scores/operations.py"))["Inventory"]()
-    result = ecppo.train(task, steps=150_000, seed=7, progress=False)
+    result = ecppo.train(task, steps=100_000, seed=7, progress=False)
     assert result.recent_return() > 0.9 * task.best_rule(episodes=100)[1]

@@ -77,7 +77,7 @@ def test_values_and_metrics_are_those_of_train(time_limits, expected):
 
 @pytest.mark.slow
 def test_it_learns_cartpole_as_train_does():
-    settings = {"agent": "ppo", "num_envs": 32, "steps": 200_000}
+    settings = {"agent": "ppo", "num_envs": 32, "steps": 150_000}
 
     def make():
         return gymnasium.make("CartPole-v1")

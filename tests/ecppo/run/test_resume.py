@@ -61,8 +61,7 @@ ecppo.train(out=sys.argv[1], callback=kill, **{settings})
 @pytest.mark.parametrize(
     "settings",
     [
-        {"env": "CartPole-v1", "agent": "ppo", "eval_every": 3},
-        {"env": "CartPole-v1", "agent": "ensemble"},
+        {"env": "CartPole-v1", "agent": "ensemble", "eval_every": 3},
         {"env": "Pendulum-v1", "agent": "laplace", "laplace_redraw": True}
         | {"normalize_observations": True, "normalize_rewards": True},
         {"env": "Catch-bsuite", "agent": "ppo", "memory": "gru", "network": "cnn", "eval_every": 2},
