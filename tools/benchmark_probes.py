@@ -81,8 +81,8 @@ def _one_run(
     return {"speed": speed, "seconds": seconds} | starting
 
 
-def rejax_algorithm(env: str, **settings: Any) -> Any:
-    """rejax's PPO, which steps environments as gymnax did before its version 1."""
+def rejax_ppo(env: str, seeds: int, updates: int, barrier: str | None = None) -> Figures:
+    """rejax at the paper's sizes. With `barrier`, it times once every core's process is ready."""
     import gymnax
     import rejax
     from gymnax.wrappers.compat import LegacyStepAPIWrapper
@@ -92,13 +92,9 @@ def rejax_algorithm(env: str, **settings: Any) -> Any:
             return self
 
     environment, params = gymnax.make(env)
-    return rejax.PPO.create(env=Legacy(environment), env_params=params, **settings)
-
-
-def rejax_ppo(env: str, seeds: int, updates: int, barrier: str | None = None) -> Figures:
-    """rejax at the paper's sizes. With `barrier`, it times once every core's process is ready."""
-    algorithm = rejax_algorithm(
-        env,
+    algorithm = rejax.PPO.create(
+        env=Legacy(environment),
+        env_params=params,
         agent_kwargs={"activation": "relu", "hidden_layer_sizes": (64, 64)},
         num_envs=64,
         num_steps=128,

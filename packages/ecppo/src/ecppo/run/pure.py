@@ -15,14 +15,12 @@ from ecppo.config.parts import split_parts
 from ecppo.config.reading import config_for, gather, make_config
 from ecppo.config.settings import INCIDENTAL, RATES, SETTINGS
 from ecppo.envs.base import Environment
-from ecppo.envs.make import make_environment
 from ecppo.errors import UsageError, suggest
 from ecppo.kernels.backend import default_platform
 from ecppo.learning.state import Metrics, State
-from ecppo.run.compilation import with_quick_keys
+from ecppo.run.compilation import environment_for, with_quick_keys
 from ecppo.run.policy import Policy
-from ecppo.run.warm_start import first_weights, options_for, with_inherited
-from ecppo.runtime import guard_forks, require_unforked
+from ecppo.run.warm_start import first_weights, with_inherited
 
 
 class PureAgent:
@@ -128,7 +126,6 @@ def make(env: Any = None, *, config: str | Path | None = None, **settings: Any) 
         >>> metrics["episode_return"].shape
         (2, 9)
     """
-    require_unforked()
     if for_host := sorted(settings.keys() & INCIDENTAL - {"backend"}):
         raise UsageError(
             f"{for_host[0]} steers train's host loop, and make has none. For seeds, vmap init over "
@@ -141,11 +138,10 @@ def make(env: Any = None, *, config: str | Path | None = None, **settings: Any) 
             "train's host loop calls a curriculum, and make has none. Give its values to each "
             "update, as agent.update(state, env_params={...})."
         )
-    environment = make_environment(parts.env(checked), options_for(checked))
+    environment = environment_for(checked, parts)
     if environment.on_host:
         environment.shutdown()
         raise UsageError(f"{checked.env} runs outside JAX, so it has no pure form; use train.")
-    guard_forks()
     agent = training_agent(config_for(labelled, environment), parts, environment)
     agent._plan.warn_of_plain_jax(checked.backend)
     return PureAgent(agent, environment)
