@@ -293,7 +293,8 @@ class Learner:
                 "to drop its rollout. If that recurs, scale the inputs or lower the learning rate."
             )
         if is_spent:  # Weights that no longer learn could not follow moving statistics.
-            state = state._replace(weights=self._state.weights)
+            held = self._state.weights.observation_moments
+            state = state._replace(weights=state.weights._replace(observation_moments=held))
         self._rows.append(row)
         self._enter_rollout(state)
         return dict(row)
