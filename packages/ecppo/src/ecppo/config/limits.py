@@ -72,9 +72,9 @@ def check_combinations(config: Config) -> None:
     if config.memory is not None and config.network not in (None, "cnn"):
         raise UsageError("memory works with the built-in networks only; leave out either.")
     has_torso = config.network == "cnn" or config.memory is not None
-    if config.recompute_advantages and (has_torso or config.optimism is not None):
+    if config.recompute_advantages and has_torso:
         raise UsageError(
-            "recompute_advantages works without cnn, memory and optimism only; leave out either."
+            "recompute_advantages works without cnn and memory only; leave out either."
         )
 
 

@@ -95,7 +95,7 @@ def with_recipe(
 
 
 def follows_a_recipe(config: FilledConfig) -> bool:
-    return config.defaults != "0.2" and config.agent != "pqn" and config.optimism is None
+    return config.defaults != "0.2" and config.agent != "pqn"
 
 
 def kind_of(spaces: Spaces) -> str:

@@ -78,8 +78,9 @@ class _Response(NamedTuple):
     """The next observations. A store cannot start empty, so the first step's come second."""
 
 
-class _Carry(NamedTuple):
-    env: Any
+class Carry(NamedTuple):
+    """Of a rollout, from step to step."""
+
     observations: jax.Array
     episodes: Episodes
     response: _Response
@@ -87,7 +88,7 @@ class _Carry(NamedTuple):
 
 # From the environment's state, the actions that were drawn and a step's inputs, to its state, the
 # actions that were taken and what they brought.
-_Move = Callable[[Any, jax.Array, Any], tuple[Any, jax.Array, Step]]
+Move = Callable[[Any, jax.Array, Any], tuple[Any, jax.Array, Step]]
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,6 @@ class Collector:
     config: FilledConfig
     model: Model
     plan: Plan
-    note: Callable[[Step], Any] = lambda step: None
     noise: Callable[[jax.Array, tuple[int, ...], jax.Array], jax.Array] | None = None
     """From a key, leading axes and the updates done, to noise in place of the distribution's."""
 
@@ -151,14 +151,22 @@ class Collector:
         return Chosen(actions, log_probs, moments, memory)
 
     def _play(
-        self, state: State, move: _Move, inputs: Any, noise: jax.Array
+        self, state: State, move: Move, inputs: Any, noise: jax.Array
     ) -> tuple[State, Trajectory]:
+        def advance(carry: tuple[Any, Carry], each: Any) -> tuple[tuple[Any, Carry], Any]:
+            (env, now), (time, own) = carry, each
+            env, actions, step = move(env, now.response.actions, own)
+            now, record = self.advance(state, noise, now, time, actions, step)
+            return (env, now), record
+
+        times = jnp.arange(self.config.rollout_steps, dtype=jnp.int32)
+        first = state.env, self.begin(state, noise)
+        (env, last), records = jax.lax.scan(advance, first, (times, inputs))
+        return self.finish(state._replace(env=env), last, records)
+
+    def finish(self, state: State, last: Carry, steps: dict[str, Any]) -> tuple[State, Trajectory]:
+        """From the last carry of `advance`, and its stacked records."""
         config = self.config
-        first = _Carry(state.env, state.observations, state.episodes, self._begin(state, noise))
-        times = jnp.arange(config.rollout_steps, dtype=jnp.int32)
-        last, steps = jax.lax.scan(
-            lambda now, each: self._advance(state, move, noise, now, *each), first, (times, inputs)
-        )
         log_probs, _ = self.model.spaces.actions.log_prob_and_entropy(
             state.weights.params.distribution, steps.pop("outputs"), steps["actions"]
         )
@@ -176,13 +184,13 @@ class Collector:
         )
         state = state._replace(
             weights=state.weights._replace(observation_moments=last.response.moments),
-            env=last.env,
             observations=last.observations,
             episodes=last.episodes,
         )
         return state, trajectory
 
-    def _begin(self, state: State, noise: jax.Array) -> _Response:
+    def begin(self, state: State, noise: jax.Array) -> Carry:
+        """Draw the first actions of a rollout, whose `noise` is [T, N, outputs]."""
         config, model, episodes, native = self.config, self.model, state.episodes, self.native
         params, moments = state.weights.params, state.weights.observation_moments
         seen = standardise(moments, state.observations)
@@ -196,13 +204,14 @@ class Collector:
         outputs = model.policy_outputs(state.weights, features.before(0), episodes.mask)
         actions = model.spaces.actions.sample(params.distribution, outputs, noise[0])
         for_torso = seen if model.torso else None
-        return _Response(moments, features, outputs, actions, memory, for_torso, reached)
+        response = _Response(moments, features, outputs, actions, memory, for_torso, reached)
+        return Carry(state.observations, episodes, response)
 
-    def _advance(
-        self, start: State, move: _Move, noise: jax.Array, now: _Carry, time: jax.Array, inputs: Any
-    ) -> tuple[_Carry, dict[str, Any]]:
+    def advance(
+        self, start: State, noise: jax.Array, now: Carry, time: Any, actions: jax.Array, step: Step
+    ) -> tuple[Carry, dict[str, Any]]:
+        """Record the `step` that `actions` brought, and draw the next ones."""
         before = now.response
-        env, actions, step = move(now.env, before.actions, inputs)
         done = step.terminated | step.truncated
         ends = done if step.idle is None else done | step.idle
         kept = None if before.memory is None else jnp.where(ends[:, None], 0.0, before.memory)
@@ -228,10 +237,9 @@ class Collector:
             "truncated": step.truncated,
             "idle": step.idle,
             "outcomes": outcome,
-            "notes": self.note(step),
             "moments": self._moments_to_apply(start, before.moments),
         }
-        return _Carry(env, step.observation, episodes, response), record
+        return Carry(step.observation, episodes, response), record
 
     def _respond(
         self, start: State, before: _Response, noise: jax.Array, time: Any, step: Step, kept: Any

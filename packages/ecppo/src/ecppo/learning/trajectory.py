@@ -108,7 +108,7 @@ class Trajectory(NamedTuple):
     outcomes: Outcome
     features: Features
     notes: Any = None
-    """What the collector's `note` made of each step."""
+    """Whatever else a collector kept."""
     moments: Moments | None = None
     """Those that standardised each step's `observations`, [T, ...]."""
 

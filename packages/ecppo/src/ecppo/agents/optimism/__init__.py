@@ -1,1 +1,1 @@
-"""Optimism: when rewards have nothing left to teach, go where the critic's draws disagree."""
+"""Scouts look for what is new on some of the copies, and the task's policy imitates their finds."""

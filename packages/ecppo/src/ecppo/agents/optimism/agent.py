@@ -1,69 +1,183 @@
-"""PPO whose policy follows a bonus too, while a search is on."""
+"""PPO that lends some of its copies to a scout, and imitates what beats its own luck."""
 
 import dataclasses
+import functools
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 from ecppo.agents.actor_critic import Keys, LearnerState
-from ecppo.agents.assembly import build_network
-from ecppo.agents.optimism.search import Search
-from ecppo.agents.optimism.visits import cells_of
+from ecppo.agents.optimism.lessons import Imitation, gains, imitated
+from ecppo.agents.optimism.noise import Predictability, visible_features
+from ecppo.agents.optimism.novelty import Novelty, NoveltyState
+from ecppo.agents.optimism.scout import Scout
+from ecppo.agents.optimism.team import Scouting, Team
+from ecppo.agents.optimism.tuning import K
+from ecppo.agents.optimism.visits import Visits, cells_of
 from ecppo.agents.ppo.agent import Ppo
-from ecppo.errors import UsageError
-from ecppo.learning.collect import Collector
-from ecppo.learning.model import Weights
+from ecppo.kernels.adam import AdamState, adam_init
+from ecppo.kernels.permutation import permutations
+from ecppo.kernels.rows import Batch
+from ecppo.learning.model import Params, Weights, standardise
+from ecppo.learning.optimizers import Optimizer
 from ecppo.learning.state import Metrics, State
-from ecppo.learning.tasks import Samples
+from ecppo.learning.tasks import Samples, take
 from ecppo.learning.trajectory import Along, Trajectory
 
-# Folded into a key, so that optimism leaves PPO's own random numbers as they are.
+# Folded into a key, so that the search leaves PPO's own random numbers as they are.
 _SEARCH_STREAM = 2**31
 
 
-class Optimistic(Ppo):
-    def _learn(
-        self,
-        state: State,
-        trajectory: Trajectory,
-        values: Along,
-        samples: Samples,
-        remaining: jax.Array,
-    ) -> tuple[State, Metrics]:
-        search, running = self._search, state.episodes.returns.running
-        found, searching = search.watch(state.learner.search, trajectory, running, 1 - remaining)
-        key = jax.random.fold_in(Keys.of(state).shuffle, _SEARCH_STREAM)
-        found, samples, metrics = search.steer(key, found, searching, trajectory, values, samples)
-        state = state._replace(learner=state.learner._replace(search=found))
-        ppo = self._with_more_entropy(searching * self.config.optimism_entropy)
-        state, loss_metrics = ppo._learn(state, trajectory, values, samples, remaining)
-        return state, metrics | loss_metrics
+class Search(NamedTuple):
+    scouting: jax.Array
+    scout: Params
+    scout_learner: LearnerState
+    novelty: NoveltyState
+    visits: Visits
+    predictability: Predictability
+    visible: jax.Array
+    imitation: AdamState
+    luck: jax.Array
 
-    def _with_more_entropy(self, more: jax.Array) -> Ppo:
-        weights = {n: getattr(self.config, n) for n in ("entropy_weight", "final_entropy_weight")}
-        raised = {name: weight + more for name, weight in weights.items() if weight is not None}
-        return Ppo(dataclasses.replace(self.config, **raised), self._parts, self.spaces, self._plan)
+
+class Optimistic(Ppo):
+    def _improve(
+        self, state: State, trajectory: Trajectory, budget: jax.Array
+    ) -> tuple[State, Metrics]:
+        config, remaining = self.config, jnp.maximum(1 - state.update / budget, 0)
+        notes: Scouting = trajectory.notes
+        scouts, own = notes.steps & trajectory.real, ~notes.steps & trajectory.real
+        keys = jax.random.split(jax.random.fold_in(Keys.of(state).shuffle, _SEARCH_STREAM), 3)
+        scout_state = self._as_scout(state)._replace(key=keys[0])
+
+        state, mine, values, metrics = self._appraise(
+            state, trajectory._replace(idle=~own, notes=None), remaining
+        )
+        theirs = notes.trajectory._replace(idle=~scouts, rewards=mine.rewards)
+        foreseen = self._scout.foresee(scout_state, theirs)
+        of_task = Along(*(part.heads.mean(axis=-1) for part in values))
+        gained = gains(mine, notes.steps, of_task, foreseen[1], config.gamma)
+        search = state.learner.search
+        luck = gained.ravel().max(where=own.ravel(), initial=0.0)
+        luck = jnp.maximum(luck, K.get("keep", 0.0) * search.luck)
+        lessons = jnp.where(scouts, jnp.maximum(gained - luck, 0), 0.0)
+        if config.scale_values:
+            lessons *= state.weights.value_unit > 0
+
+        search, novelty = self._novelty_along(keys[1], search, theirs, trajectory.ends, state.update)
+        if K.get("spread"):
+            novelty = values.following.heads.std(axis=-1) * (novelty > 0)
+        scout_state = self._scout.learn(scout_state, theirs, foreseen, novelty, lessons)
+        state, loss_metrics = self._fit(state, mine, values, remaining)
+
+        strength = jnp.minimum(lessons.ravel().max() / (1 + luck) * K.get("iw", 1.0), 1)
+        adam = Optimizer(strength * K.get("ilr", 0.003) * remaining, config.adam_eps, 0.5)
+        params, imitation = jax.lax.cond(
+            strength > K.get("imin", 0.0),
+            functools.partial(
+                Imitation(self._model, self._plan, adam).learn, trajectory=mine, lessons=lessons
+            ),
+            lambda key, params, adam: (params, adam),
+            *(keys[2], state.weights.params, search.imitation),
+        )
+        search = search._replace(
+            scouting=notes.next,
+            scout=scout_state.weights.params,
+            scout_learner=scout_state.learner,
+            imitation=imitation,
+            luck=luck,
+        )
+        state = state._replace(
+            weights=state.weights._replace(params=params),
+            learner=state.learner._replace(search=search),
+        )
+        done = theirs.terminated | theirs.truncated
+        return state, metrics | loss_metrics | {
+            "bonus": novelty.ravel().mean(),
+            "bonus_gate": notes.steps.ravel().mean(dtype=jnp.float32),
+            "lessons": strength,
+            "x_best": trajectory.rewards.ravel().max(where=scouts.ravel(), initial=-9.),
+            "x_mean": trajectory.rewards.ravel().sum(where=scouts.ravel()) / (done & scouts).sum(),
+            "x_hidden": jnp.float32(~search.visible).sum(),
+        }
+
+    def targets(self, trajectory: Trajectory, values: Along) -> Samples:
+        """A minibatch falls back on a scout's step only where it has no other."""
+        own = jnp.float32(trajectory.real)
+        return super().targets(trajectory, values)._replace(policy_weights=own, value_weights=own)
+
+    def _novelty_along(
+        self, key: jax.Array, search: Search, trajectory: Trajectory, ends: jax.Array, update: Any
+    ) -> tuple[Search, jax.Array]:
+        config, (cells, sketches) = self.config, trajectory.notes
+        steps, count = config.batch_size, config.num_envs
+        acted_on = trajectory.features.acted_on().ravel()
+        following = Batch(acted_on.store, acted_on.rows + count)
+        order = permutations(key, 1, steps, native=self._plan.native("network"))[0]
+        used = order[: steps // K.get("nsub", 1)].reshape(K.get("nmb", config.minibatches), -1)
+        state, novelty = self._novelty.update(search.novelty, following, search.visible, used)
+        visits, is_first = search.visits.along(cells, ends)
+        some = order[:128]
+        sums = search.predictability.add(
+            acted_on[some].dense(),
+            take(trajectory.actions, some).reshape(len(some), -1),
+            following[some].dense(),
+        )
+        visible = visible_features(sums, (update + 1.0) * len(some)) | (not K.get("hide", True))
+        search = search._replace(novelty=state, visits=visits, predictability=sums, visible=visible)
+        return search, novelty.reshape(cells.shape) * (is_first | (not K.get("first", True)))
 
     def _init_learner(self, weights: Weights, key: jax.Array) -> LearnerState:
-        search = self._search.init(jax.random.fold_in(key, _SEARCH_STREAM))
+        scout_key, novelty_key = jax.random.split(jax.random.fold_in(key, _SEARCH_STREAM))
+        scout, features = self._scout.init_weights(scout_key), self.spaces.features
+        search = Search(
+            self._wanted(jnp.int32(0)),
+            scout.params,
+            self._scout._init_learner(scout, scout_key),
+            self._novelty.init(novelty_key),
+            Visits.start(self.config.num_envs),
+            Predictability.start(features),
+            jnp.ones(features, bool),
+            adam_init(imitated(weights.params)),
+            jnp.float32(0),
+        )
         return super()._init_learner(weights, key)._replace(search=search)
 
-    @property
-    def _collector(self) -> Collector:
-        return dataclasses.replace(super()._collector, note=lambda step: cells_of(step.observation))
+    def _wanted(self, update: jax.Array) -> jax.Array:
+        count = self.config.num_envs
+        odds = self.config.optimism
+        share = odds / (odds + 30) * (update < self.config.optimism_until * self.config.updates)
+        return jnp.arange(count) + 0.5 < share * count
+
+    def _as_scout(self, state: State) -> State:
+        search = state.learner.search
+        return state._replace(
+            weights=Weights(search.scout, (), state.weights.observation_moments),
+            episodes=state.episodes._replace(memory=None),
+            learner=search.scout_learner,
+        )
+
+    def _note(self, state: State, observations: jax.Array) -> Any:
+        seen = standardise(state.weights.observation_moments, observations)
+        return cells_of(seen, state.learner.search.visible), None
 
     @property
-    def _search(self) -> Search:
-        features = self._model.features
-        network = build_network(self.config, self._parts, self.spaces, features, 1, last_gain=0.01)
-        return Search(self.config, self._plan, network)
+    def _collector(self) -> Team:
+        return Team(
+            self.config,
+            self._model,
+            self._plan,
+            scout=self._scout._collector,
+            as_scout=self._as_scout,
+            roles=lambda state: (state.learner.search.scouting, self._wanted(state.update)),
+            note=self._note,
+        )
 
-    def _check(self) -> None:
-        super()._check()
-        observation = jax.ShapeDtypeStruct((1, self.spaces.features), "float32")
-        inputs = self._weight_shapes, self.initial_memory(1), observation
-        if jax.eval_shape(self.values, *inputs)[1].size < 2:
-            raise UsageError(
-                "optimism follows the disagreement of a critic's draws, and critic "
-                f"{self.config.critic} has only one; use the ensemble or laplace critic, with 2 or "
-                "more."
-            )
+    @functools.cached_property
+    def _scout(self) -> Scout:
+        return Scout.of(self)
+
+    @property
+    def _novelty(self) -> Novelty:
+        return Novelty(self.spaces.features, self._plan.native("adam"))

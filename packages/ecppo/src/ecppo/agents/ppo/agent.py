@@ -62,15 +62,22 @@ class Ppo(ActorCritic):
     ) -> tuple[State, Metrics]:
         remaining = jnp.maximum(1 - state.update / budget, 0)
         state, trajectory, values, metrics = self._appraise(state, trajectory, remaining)
-        learn = self._epoch_by_epoch if self.config.recompute_advantages else self._all_epochs
-        state, loss_metrics = learn(state, trajectory, values, remaining)
+        state, loss_metrics = self._fit(state, trajectory, values, remaining)
         return state, metrics | loss_metrics
+
+    def _fit(
+        self, state: State, trajectory: Trajectory, values: Along, remaining: jax.Array
+    ) -> tuple[State, Metrics]:
+        fit = self._epoch_by_epoch if self.config.recompute_advantages else self._all_epochs
+        return fit(state, trajectory, values, remaining)
 
     def _all_epochs(
         self, state: State, trajectory: Trajectory, values: Along, remaining: jax.Array
     ) -> tuple[State, Metrics]:
         samples = checked_samples(self.targets(trajectory, values), values.before.heads.shape)
-        return self._learn(state, trajectory, values, samples, remaining)
+        state, metrics = self._train(state, trajectory, samples, remaining)
+        explained = explained_variance(trajectory, values.before.heads, samples.advantages)
+        return state, metrics | {"explained_variance": explained}
 
     def _epoch_by_epoch(
         self, state: State, trajectory: Trajectory, values: Along, remaining: jax.Array
@@ -116,19 +123,6 @@ class Ppo(ActorCritic):
             return samples
         informative = jnp.where(only_waited(trajectory), 0.0, advantages)
         return samples._replace(policy_advantages=informative)
-
-    def _learn(
-        self,
-        state: State,
-        trajectory: Trajectory,
-        values: Along,
-        samples: Samples,
-        remaining: jax.Array,
-    ) -> tuple[State, Metrics]:
-        """Several epochs of minibatch gradient descent on the sum of the tasks' losses."""
-        state, metrics = self._train(state, trajectory, samples, remaining)
-        explained = explained_variance(trajectory, values.before.heads, samples.advantages)
-        return state, metrics | {"explained_variance": explained}
 
     def _tasks(self, weights: Weights, remaining: Any) -> list[Task]:
         config, model = self.config, self._model

@@ -1,0 +1,108 @@
+"""The scout: PPO on novelty, which also learns what its own play earns in the task."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ecppo.agents.assembly import build_model
+from ecppo.agents.optimism.tuning import K
+from ecppo.agents.ppo.agent import Ppo
+from ecppo.config.parts import Parts
+from ecppo.core.advantages import generalised_advantages
+from ecppo.critics.base import Critic
+from ecppo.learning.model import Model
+from ecppo.learning.state import State
+from ecppo.learning.tasks import Samples
+from ecppo.learning.trajectory import Along, Trajectory
+from ecppo.networks.base import Network
+
+# The bonus of a step twice as novel as the mean. It keeps the bonus's value near 1.
+_BONUS_UNIT = 0.1
+
+
+class _TwoValues(Critic):
+    """Of the bonus, and of the task's rewards."""
+
+    def init(self, network: Network, key: jax.Array) -> tuple[Any, Any]:
+        return network.init(key, 2), ()
+
+
+class Scout(Ppo):
+    @staticmethod
+    def of(agent: Ppo) -> "Scout":
+        """With the agent's kind of network and its sizes of a rollout, but no memory."""
+        config = agent.config
+        config = dataclasses.replace(
+            config,
+            **dict.fromkeys(("optimizer", "extra_loss", "intrinsic_reward", "memory")),
+            target_kl=None,
+            critic="point",
+            schedule="constant",
+            hidden=(64,) if config.network == "cnn" else K.get("sh", (64, 64)),
+            activation=K.get("sact", "leaky_relu"),
+            layer_norm=K.get("sln", False),
+            epochs=K.get("sep", 1),
+            minibatches=K.get("smb", config.minibatches),
+            learning_rate=K.get("slr", 0.003),
+            anneal_learning_rate=False,
+            gae_lambda=K.get("slam", 0.95),
+            clip=0.2,
+            value_clip=False,
+            value_weight=K.get("svw", 1.0),
+            entropy_weight=K.get("sent", 0.02),
+            final_entropy_weight=None,
+        )
+        network = {name: part for name, part in agent._parts.objects.items() if name == "network"}
+        return Scout(config, Parts(network), agent.spaces, agent._plan)
+
+    def foresee(self, state: State, trajectory: Trajectory) -> tuple[Along, Along]:
+        """Its values of the bonus and of the task, each [T, N]."""
+        both = trajectory.along(lambda batch: self._model.values(state.weights, batch).heads)
+        return Along(*(part[..., 0] for part in both)), Along(*(part[..., 1] for part in both))
+
+    def learn(
+        self,
+        state: State,
+        trajectory: Trajectory,
+        values: tuple[Along, Along],
+        novelty: jax.Array,
+        lessons: jax.Array,
+    ) -> State:
+        """From the `novelty` of what each step led to. It repeats what makes `lessons`."""
+        (of_bonus, of_task), real = values, trajectory.real
+        mean = _mean(novelty, real)
+        # The end of an episode leads to the mean start: it is no escape from familiar ground.
+        start = _mean(of_bonus.following, trajectory.terminated | trajectory.truncated, real)
+        for_bonus = generalised_advantages(
+            jnp.where(mean > 0, _BONUS_UNIT * (novelty / mean - 1), 0.0),
+            of_bonus.before,
+            jnp.where(trajectory.terminal, start, of_bonus.after),
+            jnp.zeros_like(real),
+            trajectory.ends,
+            self.config.gamma,
+            self.config.gae_lambda,
+        )
+        for_task = trajectory.gae(*(part[..., None] for part in of_task[:2]), self.config)[..., 0]
+        samples = Samples(
+            old_values=jnp.stack([of_bonus.before, of_task.before], axis=-1),
+            advantages=jnp.stack([for_bonus, for_task], axis=-1),
+            policy_advantages=(for_bonus + K.get("rep", 2.0) * lessons)[..., None],
+            policy_weights=jnp.float32(real),
+            value_weights=jnp.float32(real),
+        )
+        return self._train(state, trajectory, samples, jnp.float32(1))[0]
+
+    @functools.cached_property
+    def _model(self) -> Model:
+        model = build_model(self.config, self._parts, self.spaces)
+        return dataclasses.replace(model, critic=_TwoValues())
+
+
+def _mean(values: jax.Array, chosen: jax.Array, or_else: jax.Array | None = None) -> jax.Array:
+    chosen = chosen.ravel()
+    if or_else is not None:
+        chosen = jnp.where(chosen.any(), chosen, or_else.ravel())
+    return values.ravel().sum(where=chosen) / jnp.maximum(chosen.sum(), 1)
