@@ -44,7 +44,7 @@ class Novelty:
         self, state: NoveltyState, observations: Batch, visible: jax.Array, orders: jax.Array
     ) -> tuple[NoveltyState, jax.Array]:
         """Each observation's novelty, before the predictor learns from the minibatches `orders`."""
-        optimizer = Optimizer(K.get("nlr", 0.001), 1e-8, 1e9)
+        optimizer = Optimizer(K.get("nlr", 0.001), K.get("neps", 1e-8), 1e9)
 
         def outputs(layers: Any, batch: Batch) -> jax.Array:
             first = layers[0] | {"kernel": layers[0]["kernel"] * visible[:, None]}
