@@ -74,7 +74,7 @@ def test_it_learns_each_situations_optimal_value(settings):
     np.testing.assert_allclose(value, [1, -1, 0.5, 1, 1, 1, 0.5, 0], atol=0.03)
     assert policy.act(situations[4:6]).tolist() == [1, 0] and uncertainty.max() < 0.03
     np.testing.assert_allclose(np.exp(policy.log_prob(4, np.arange(2))), [0.25, 0.75], rtol=1e-6)
-    np.testing.assert_allclose(result.metrics["epsilon"][0, [0, 4, 8, 79]], [1, 0.75, 0.5, 0.5])
+    np.testing.assert_allclose(result.metrics["epsilon"][0, [0, 4, 8, 79]], [1, 0.5**0.5, 0.5, 0.5])
     if settings:
         assert jax.jit(policy.value)(9).uncertainty > 5 * uncertainty.max()
 
@@ -110,8 +110,29 @@ def test_onnx_gives_its_actions_and_values(settings, tmp_path):
     session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
     action, *estimates = session.run(None, {"observation": seen, "mask": mask, **memory})[:3]
     np.testing.assert_array_equal(action, policy.step(seen, policy.initial_memory(), mask=mask)[0])
-    np.testing.assert_allclose(estimates, policy.value(seen), atol=1e-4)
+    np.testing.assert_allclose(estimates, policy.value(seen, mask=mask), atol=1e-4)
     assert len(set(action)) > 1
+
+
+def test_a_value_leaves_barred_actions_out():
+    described = spaces.Box(-3, 3, (3,)), spaces.Discrete(4)
+    policy, seen = random_policy(*described, agent="pqn", action_mask=True), np.ones((4, 3))
+    each = policy.value(seen, mask=np.eye(4)).mean
+    assert len(set(each.tolist())) == 4
+    assert policy.value(seen[0], mask=each < each.max()).mean == pytest.approx(np.sort(each)[-2])
+    with pytest.raises(ecppo.UsageError, match="pass mask"):
+        policy.value(seen)
+
+
+@pytest.mark.parametrize(
+    ("decay", "final", "expected"),
+    [("linear", 0.2, 0.6), ("geometric", 0.04, 0.2), ("geometric", 0, 0.001**0.5)],
+)
+def test_epsilon_falls_over_its_span(decay, final, expected):
+    settings = {"epsilon_decay": decay, "final_epsilon": final, "epsilon_span": 0.5}
+    agent = ecppo.make(Counter, agent="pqn", **settings, **TINY)._agent
+    found = agent._epsilon(np.array([0, 25, 50, 99]), 100)
+    np.testing.assert_allclose(found, [1, expected, final, final], rtol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from probes import TINY, TINY_BATCH, Counter, random_policy
 
 import ecppo
-from ecppo.agents.stalls import cause_of_stall, has_stalled
+from ecppo.agents.stalls import has_stalled, stall_warning
 
 
 class Warehouse(Counter):
@@ -57,5 +57,6 @@ def test_large_steps_and_dead_units_are_named(bias, kl, message):
     agent, weights = policy._agent, policy._weights
     weights.params.actor[1]["bias"] = weights.params.actor[1]["bias"] + bias
     observations = np.random.default_rng(0).normal(size=(64, 3)).astype("f4")
-    cause = cause_of_stall(agent.config, agent._model, weights, observations, np.full(30, kl))
+    flat = dict.fromkeys(("episode_return", "value_loss", "approx_kl"), np.full((1, 30), kl))
+    cause = stall_warning(agent.config, agent._model, flat, lambda _: (weights, observations))
     assert cause is None if message is None else message in cause

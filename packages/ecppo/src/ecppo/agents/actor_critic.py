@@ -14,7 +14,7 @@ from ecppo.agents.assembly import build_model
 from ecppo.agents.base import Agent, Ending, PlainPolicy
 from ecppo.agents.checks import check_parts
 from ecppo.agents.export import as_plain_policy
-from ecppo.agents.stalls import cause_of_stall, has_stalled
+from ecppo.agents.stalls import stall_warning
 from ecppo.envs.base import Environment
 from ecppo.kernels.rows import Batch
 from ecppo.learning.additions import ExtraLoss, IntrinsicReward, Sizes, as_addition
@@ -238,13 +238,8 @@ class ActorCritic(Agent):
         return make_plan(self.config, self._model, tasks, self._optimizer(1), shapes)
 
     def _advice(self, metrics: dict[str, np.ndarray], ending: Ending) -> list[str]:
-        for position, returns in enumerate(metrics["episode_return"]):
-            if has_stalled(returns) and np.isfinite(metrics["value_loss"][position, -1]):
-                kls = metrics["approx_kl"][position] if "approx_kl" in metrics else None
-                if cause := cause_of_stall(self.config, self._model, *ending(position), kls):
-                    seed = self.config.seed_ids[position]
-                    return [f"Seed {seed} has stopped improving, and {cause}"]
-        return []
+        warning = stall_warning(self.config, self._model, metrics, ending)
+        return [warning] if warning else []
 
     def _bytes_needed(self) -> dict[str, int]:
         return footprint.bytes_needed(self.config, self._model, self._weight_shapes)

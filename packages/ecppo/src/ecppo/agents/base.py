@@ -206,6 +206,12 @@ class Agent(ABC):
         """Whether `values` foresee the environment's own rewards, in their units."""
         return True
 
+    def _masked_values(
+        self, weights: Any, memory: Any, observations: jax.Array, mask: Any
+    ) -> tuple[jax.Array, jax.Array]:
+        """`values`, where it is known which actions are allowed. A critic of states has no need."""
+        return self.values(weights, memory, observations)
+
     def _check(self) -> None:
         """Raise a UsageError if a user's own part is unfit. It compiles nothing large."""
         for name in ("extra_loss", "intrinsic_reward"):

@@ -43,6 +43,7 @@ _PQN = {
     "minibatches": 16,
     "epochs": 2,
     "gae_lambda": 0.8,
+    "epsilon_decay": "geometric",
     "max_grad_norm": 10.0,
     "layer_norm": True,
     "hidden": (128, 128),

@@ -195,6 +195,12 @@ class _Pqn:
     epsilon_span: Share = setting(
         0.7, "The share of the budget over which ε falls from 1.", role="rate", needs=_PQN
     )
+    epsilon_decay: Literal["linear", "geometric"] = setting(
+        "linear",
+        "How ε falls. For pqn it is geometric: by equal factors.",
+        was="linear",
+        needs=_PQN,
+    )
     double_q: Switch = setting(
         False, "Back each head up at the action that the next head prefers.", needs=_PQN
     )

@@ -142,11 +142,11 @@ class _EpisodeLoop:
             config, before = self.agent.config, now.play
             starting = real & (now.ages == 0)
             cut_off = step.truncated & ~step.terminated & (config.time_limits == "bootstrap")
-            rest, _ = self._values(cut_off, weights, memory, step.final_observation)
+            rest, _ = self._values(cut_off, weights, memory, step.final_observation, before.mask)
             gains = Played(
                 points,
                 now.first_life * config.gamma**now.ages * (step.reward + config.gamma * rest),
-                *self._values(starting, weights, before.memory, before.observations),
+                *self._values(starting, weights, before.memory, before.observations, before.mask),
             )
         cells = jnp.arange(len(self.quotas)), now.finished
         tables = jax.tree.map(lambda t, gain: t.at[cells].add(gain, mode="drop"), now.tables, gains)
@@ -155,12 +155,12 @@ class _EpisodeLoop:
         return _Progress(play, tables, now.finished + done, ages, first_life)
 
     def _values(
-        self, wanted: jax.Array, weights: Any, memory: Any, observations: jax.Array
+        self, wanted: jax.Array, weights: Any, memory: Any, observations: jax.Array, mask: Any
     ) -> jax.Array:
         """The values and their uncertainties, [2, copies], and 0 where they are not wanted."""
 
         def estimate() -> jax.Array:
-            mean, draws = self.agent.values(weights, memory, observations)
+            mean, draws = self.agent._masked_values(weights, memory, observations, mask)
             both = jnp.stack([mean, draws.std(axis=-1)])
             both *= 1.0 if self.agent._values_are_returns else jnp.nan
             return jnp.where(wanted, both, 0.0).astype(jnp.float32)

@@ -159,12 +159,13 @@ class Policy:
             self._weights, self._checked_memory(memory, features), features, mask, action
         )
 
-    def value(self, observation: Any, memory: Any = None) -> Value:
+    def value(self, observation: Any, memory: Any = None, *, mask: Any = None) -> Value:
         """The discounted return to expect, with an `intrinsic_reward` but without optimism's bonus.
 
         Args:
             observation: As for `act`.
             memory: What `step` takes with this observation; by default an episode's first.
+            mask: As for `act`. Only `pqn` needs it, whose value is that of its best action.
 
         Returns:
             `mean` and `uncertainty`, in the reward's units unless `normalize_rewards` was set. The
@@ -173,15 +174,16 @@ class Policy:
         Raises:
             UsageError: For a wrong shape.
         """
-        mean, draws = self._estimates(observation, memory)
+        mean, draws = self._estimates(observation, memory, self._known_mask(observation, mask))
         return Value(mean, draws.std(axis=-1))
 
-    def value_draws(self, observation: Any, memory: Any = None) -> jax.Array:
+    def value_draws(self, observation: Any, memory: Any = None, *, mask: Any = None) -> jax.Array:
         """The critic's K samples of the value, whose deviation is `value`'s uncertainty.
 
         Args:
             observation: As for `value`.
             memory: As for `value`.
+            mask: As for `value`.
 
         Returns:
             An array [..., K] in the units of `value`. PPO's single network gives K = 1.
@@ -189,7 +191,7 @@ class Policy:
         Raises:
             UsageError: For a wrong shape.
         """
-        return self._estimates(observation, memory)[1]
+        return self._estimates(observation, memory, self._known_mask(observation, mask))[1]
 
     def familiarity(self, observation: Any, memory: Any = None) -> jax.Array:
         """The share of training's late states at which the critic is at least as uncertain.
@@ -207,7 +209,8 @@ class Policy:
         Raises:
             UsageError: For a wrong shape, a critic with one draw, or a policy from before 0.3.
         """
-        draws = self._estimates(observation, memory)[1]
+        # Without a mask, as the late states are kept.
+        draws = self._estimates(observation, memory, None)[1]
         if (fault := self._why_no_familiarity(draws.shape[-1])) is not None:
             raise UsageError(f"this policy has no familiarity: {fault}")
         return share_at_least(self._late_uncertainties(), draws.std(axis=-1))
@@ -285,10 +288,17 @@ class Policy:
         require_in_range(self._agent.spaces, observation)
         return features
 
-    def _estimates(self, observation: Any, memory: Any) -> tuple[jax.Array, jax.Array]:
+    def _known_mask(self, observation: Any, mask: Any) -> Any:
+        if mask is None and self.config.agent != "pqn":
+            return None
+        return checked_mask(
+            self._agent.spaces, mask, observation, self._features(observation).shape[:-1]
+        )
+
+    def _estimates(self, observation: Any, memory: Any, mask: Any) -> tuple[jax.Array, jax.Array]:
         features = self._features(observation)
         memory = self._checked_memory(self.initial_memory() if memory is None else memory, features)
-        return self._estimate(self._weights, memory, features)
+        return self._estimate(self._weights, memory, features, mask)
 
     def _checked_memory(self, memory: Any, features: jax.Array) -> Any:
         first = self.initial_memory()
@@ -365,9 +375,10 @@ def _step(agent: Agent, weights: Any, memory: Any, features: jax.Array, mask: An
     return _as_given(agent.act(weights, memory, features, mask, key), leading)
 
 
-def _estimate(agent: Agent, weights: Any, memory: Any, features: jax.Array) -> Any:
+def _estimate(agent: Agent, weights: Any, memory: Any, features: jax.Array, mask: Any) -> Any:
     leading = features.shape[:-1]
-    return _as_given(agent.values(weights, *_as_rows((memory, features), leading)), leading)
+    rows = _as_rows((memory, features, mask), leading)
+    return _as_given(agent._masked_values(weights, *rows), leading)
 
 
 def _log_prob(

@@ -47,7 +47,7 @@ def write_onnx(path: Path, policy: PlainPolicy, spaces: Spaces, late: np.ndarray
     graph.add("Reshape", actions, [-1, *action_shape], name="action")
     results = [helper.make_tensor_value_info("action", kind, ["batch", *action_shape])]
     if policy.with_value:
-        names = _estimate(graph, policy, features, late)
+        names = _estimate(graph, policy, features, late, spaces.masked)
         results += [helper.make_tensor_value_info(name, _FLOAT, ["batch"]) for name in names]
     if policy.gru is not None:
         size = len(policy.gru["recurrent"])
@@ -119,12 +119,14 @@ def _members(graph: Graph, stacks: list[Stack], activation: str, features: str) 
 
 
 def _estimate(
-    graph: Graph, policy: PlainPolicy, features: str, late: np.ndarray | None
+    graph: Graph, policy: PlainPolicy, features: str, late: np.ndarray | None, has_mask: bool
 ) -> list[str]:
     """Adds the outputs about values, and gives their names."""
 
-    def columns(stacks: list[Stack]) -> str:
+    def columns(stacks: list[Stack], masked: bool) -> str:
         members = _members(graph, stacks, policy.activation, features)
+        if masked:
+            members = [graph.add("Where", "mask", each, -np.inf) for each in members]
         if policy.actor is None:
             members = [graph.add("ReduceMax", values, axes=[1]) for values in members]
         return graph.add("Concat", *members, axis=1)
@@ -132,14 +134,18 @@ def _estimate(
     def mean(rows: str, name: str = "") -> str:
         return graph.add("ReduceMean", rows, axes=[1], keepdims=0, name=name)
 
-    heads = columns(policy.heads)
-    draws = columns(policy.draws) if policy.draws else heads
-    centred = graph.add("Sub", draws, graph.add("ReduceMean", draws, axes=[1]))
-    variance = mean(graph.add("Mul", centred, centred))
-    names = [mean(heads, "value"), graph.add("Sqrt", variance, name="uncertainty")]
+    def deviation(draws: str, name: str = "") -> str:
+        centred = graph.add("Sub", draws, graph.add("ReduceMean", draws, axes=[1]))
+        return graph.add("Sqrt", mean(graph.add("Mul", centred, centred)), name=name)
+
+    masked = has_mask and policy.actor is None
+    heads = columns(policy.heads, masked)
+    draws = columns(policy.draws, False) if policy.draws else heads
+    names = [mean(heads, "value"), deviation(draws, "uncertainty")]
     if late is None:
         return names
-    column = graph.add("Unsqueeze", "uncertainty", [1])
+    ranked = deviation(columns(policy.heads, False)) if masked else "uncertainty"
+    column = graph.add("Unsqueeze", ranked, [1])
     at_least = graph.add("GreaterOrEqual", late[~np.isnan(late)], column)
     return [*names, mean(graph.add("Cast", at_least, to=_FLOAT), "familiarity")]
 

@@ -29,6 +29,8 @@ from ecppo.learning.trajectory import Along, Trajectory
 
 # Noise of this size hides any difference between values, but leaves a barred action's at -inf.
 _DROWNING = 1e30
+# What a geometric ε heads for, if it is to end lower: it could never reach 0.
+_LEAST_EPSILON = 1e-3
 
 
 class Pqn(ActorCritic):
@@ -80,8 +82,13 @@ class Pqn(ActorCritic):
     def values(
         self, weights: Weights, memory: Any, observations: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
+        return self._masked_values(weights, memory, observations, None)
+
+    def _masked_values(
+        self, weights: Weights, memory: Any, observations: jax.Array, mask: Any
+    ) -> tuple[jax.Array, jax.Array]:
         heads = self._model.values(weights, self._perceive(weights, memory, observations)[0]).heads
-        draws = usable(weights.value_unit) * heads.max(axis=-2)
+        draws = usable(weights.value_unit) * greedy_values(heads, mask, double=False)
         return draws.mean(axis=-1), draws
 
     def log_prob(
@@ -121,7 +128,10 @@ class Pqn(ActorCritic):
 
     def _epsilon(self, update: jax.Array, budget: ArrayLike) -> jax.Array:
         final, span = self.config.final_epsilon, self.config.epsilon_span * budget
-        return final + (1 - final) * jnp.where(update < span, 1 - update / span, 0.0)
+        falling = final + (1 - final) * (1 - update / span)
+        if self.config.epsilon_decay == "geometric":
+            falling = jnp.maximum(final, _LEAST_EPSILON) ** (update / span)
+        return jnp.where(update < span, falling, final)
 
     def _plain_policy(self, weights: Weights, *, with_value: bool) -> PlainPolicy:
         return super()._plain_policy(weights, with_value=True)._replace(with_value=with_value)
