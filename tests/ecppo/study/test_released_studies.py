@@ -74,7 +74,7 @@ def test_a_study_gives_the_defaults_that_it_began_with_to_new_cells(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "rate"), [(STUDY, 0.005), ("v2-study-in-progress", 0.005), ("v3-study", 0.003)]
+    ("name", "rate"), [(STUDY, 0.005), ("v2-study-in-progress", 0.005), ("v3-study", 0.004)]
 )
 def test_a_new_cell_gets_the_recipe_only_in_a_study_that_began_with_one(name, rate, tmp_path):
     folder = StudyFolder(copied(name, tmp_path))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ecppo.config.declaration import bounds
-from ecppo.config.settings import RATES, SETTINGS, Config
+from ecppo.config.settings import OF_PQN, RATES, SETTINGS, Config
 from ecppo.errors import UsageError, suggest
 
 MAX_BATCH_SIZE = 2**24
@@ -79,6 +79,9 @@ def check_combinations(config: Config) -> None:
 
 
 def check_limits(config: Config) -> None:
+    for name in OF_PQN if config.agent != "pqn" else ():
+        if getattr(config, name) != SETTINGS[name].default:
+            raise UsageError(f"{name} needs agent pqn, not {config.agent}.")
     for name in RATES:
         value = getattr(config, name)
         if value is not None and abs(value) > float(np.finfo(np.float32).max):
@@ -100,10 +103,6 @@ def check_limits(config: Config) -> None:
 def _check_q_learning(config: Config) -> None:
     changed = [name for name, field in SETTINGS.items() if getattr(config, name) != field.default]
     if config.agent != "pqn":
-        if own := [
-            name for name in changed if SETTINGS[name].metadata["needs"] == ("agent", "pqn")
-        ]:
-            raise UsageError(f"{own[0]} needs agent pqn, not {config.agent}.")
         return
     unused = [name for name in changed if name in OF_A_POLICY_LOSS]
     if config.value_clip:

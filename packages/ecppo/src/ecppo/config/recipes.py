@@ -13,12 +13,7 @@ from ecppo.core.distributions import Gaussian
 from ecppo.core.spaces import Spaces
 
 _STANDARDISED = {"normalize_observations": True, "keep_sparse": True}
-_DISCRETE = _STANDARDISED | {
-    "layer_norm": True,
-    "epochs": 3,
-    "minibatches": 8,
-    "learning_rate": 0.003,
-}
+_DISCRETE = _STANDARDISED | {"layer_norm": True, "minibatches": 8, "learning_rate": 0.004}
 RECIPES: dict[str, dict[str, Any]] = {
     "continuous": {
         "normalize_observations": True,
@@ -31,12 +26,11 @@ RECIPES: dict[str, dict[str, Any]] = {
         "final_entropy_weight": 0.0,
         "recompute_advantages": True,
     },
-    "discrete": _DISCRETE,
+    "discrete": _DISCRETE | {"epochs": 4, "entropy_weight": 0.01, "final_entropy_weight": 0.0},
     "planes": _DISCRETE
     | {
         "hidden": (128, 128),
         "epochs": 2,
-        "learning_rate": 0.004,
         "gae_lambda": 0.65,
         "value_lambda": 0.95,
         "entropy_weight": 0.1,
@@ -48,6 +42,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "hidden": (128, 128),
         "epochs": 8,
         "minibatches": 4,
+        "learning_rate": 0.003,
         "entropy_weight": 0.02,
         "gae_lambda": 0.9,
         "value_lambda": 0.95,

@@ -193,7 +193,7 @@ class _Pqn:
         0.005, "The chance of a random action, once ε has fallen.", role="rate", needs=_PQN
     )
     epsilon_span: Share = setting(
-        0.7, "The share of the budget over which ε falls from 1.", role="rate", needs=_PQN
+        0.9, "The share of the budget over which ε falls from 1.", role="rate", needs=_PQN
     )
     epsilon_decay: Literal["linear", "geometric"] = setting(
         "linear",
@@ -412,6 +412,7 @@ class FilledConfig(Config):
 
 SECTIONS = tuple(reversed(Config.__bases__))
 SETTINGS = {field.name: field for field in dataclasses.fields(Config)}
+OF_PQN = tuple(name for name, field in SETTINGS.items() if field.metadata["needs"] == _PQN)
 RATES = tuple(name for name, field in SETTINGS.items() if field.metadata["role"] == "rate")
 INCIDENTAL = frozenset(n for n, field in SETTINGS.items() if field.metadata["role"] == "incidental")
 

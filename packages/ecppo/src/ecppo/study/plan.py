@@ -9,7 +9,7 @@ from typing import Any
 
 from ecppo.config.presets import AGENTS
 from ecppo.config.reading import config_for, make_config, merge
-from ecppo.config.settings import INCIDENTAL, Config, FilledConfig
+from ecppo.config.settings import INCIDENTAL, OF_PQN, SETTINGS, Config, FilledConfig
 from ecppo.envs.base import Environment
 from ecppo.envs.names import canonical_name
 from ecppo.errors import UsageError, shown, suggest
@@ -93,6 +93,8 @@ def defining_settings(settings: Config | Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(settings, Config):
         settings = make_config(upgrade_settings(settings), stored=True)
     defining = {k: v for k, v in dataclasses.asdict(settings).items() if k not in INCIDENTAL}
+    if settings.agent != "pqn":  # They decide nothing, so a new default of theirs is no change.
+        defining |= {name: SETTINGS[name].default for name in OF_PQN}
     if settings.env == "MNISTBandit-bsuite":  # The digits lie elsewhere on each machine.
         defining["env_args"].pop("data_dir", None)
     return json.loads(json.dumps(defining))
