@@ -25,6 +25,8 @@ Part = Literal[
     "rltools",
     "torsos",
     "norm",
+    "pqn",
+    "cartpole",
     "pong",
     "navix",
     "search",
@@ -171,6 +173,28 @@ def torsos(earlier_python: str | None) -> None:
         row(env, *names, speed(base, -2), speed(own, -2), ratio(own, base), *starts)
 
 
+def q_learning() -> None:
+    header("`pqn` with `cnn`, on one core", "`reference`, steps/s", "Native", "Ratio")
+    for game in ("Asterix-MinAtar", "Breakout-MinAtar"):
+        run = {"env": game, "agent": "pqn", "network": "cnn", "chunk_updates": 1}
+        base, own = in_turn(
+            alone(warm_up=1, updates=3, backend="reference", **run),
+            alone(warm_up=20, updates=20, **run),
+        )
+        row(game, speed(base, -2), speed(own, -2), ratio(own, base))
+
+
+def cartpole() -> None:
+    header("CartPole to 475, on one core", "Defaults", "Steps", "Seconds of training")
+    run = {"env": "CartPole-v1", "goal": 475, "seeds": list(range(200, 210))}
+    for agent in ("ppo", "ensemble"):
+        for defaults, chunk in (("0.2", 1), ("0.3", 4)):  # Both look every 8,192 steps.
+            own = measure(
+                "to_return", CORES[:1], agent=agent, defaults=defaults, chunk_updates=chunk, **run
+            )
+            row(f"`{agent}`", defaults, f"{own['steps']:,.0f}", f"{own['seconds']:.2f}")
+
+
 def layer_norm() -> None:
     header("`ppo` on one core", "Steps/s", "With LayerNorm", "Ratio")
     for env in ("CartPole-v1", "Pendulum-v1", "Breakout-MinAtar", "Asterix-MinAtar"):
@@ -280,6 +304,8 @@ def main(
         "rltools": beside_rltools,
         "torsos": lambda: torsos(earlier_python),
         "norm": layer_norm,
+        "pqn": q_learning,
+        "cartpole": cartpole,
         "pong": lambda: pong(sb3_python),
         "navix": navix,
         "search": cost_of_searching,

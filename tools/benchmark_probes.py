@@ -81,8 +81,21 @@ def _one_run(
     return {"speed": speed, "seconds": seconds} | starting
 
 
-def rejax_ppo(env: str, seeds: int, updates: int, barrier: str | None = None) -> Figures:
-    """rejax at the paper's sizes. With `barrier`, it times once every core's process is ready."""
+def to_return(goal: float, seeds: list[int], **settings: Any) -> Figures:
+    """Medians of the steps and the seconds of training until an update's episodes earn `goal`."""
+    import numpy as np
+
+    def is_there(run: ecppo.Result) -> bool:
+        return bool((run.metrics["episode_return"] >= goal).any())
+
+    runs = [ecppo.train(seed=s, progress=False, callback=is_there, **settings) for s in seeds]
+    steps = np.array([run.updates_done * run.config.batch_size for run in runs])
+    seconds = steps / np.array([run.steps_per_second for run in runs])
+    return {"steps": float(np.median(steps)), "seconds": float(np.median(seconds))}
+
+
+def rejax_algorithm(env: str, **settings: Any) -> Any:
+    """rejax's PPO, which steps environments as gymnax did before its version 1."""
     import gymnax
     import rejax
     from gymnax.wrappers.compat import LegacyStepAPIWrapper
@@ -92,9 +105,13 @@ def rejax_ppo(env: str, seeds: int, updates: int, barrier: str | None = None) ->
             return self
 
     environment, params = gymnax.make(env)
-    algorithm = rejax.PPO.create(
-        env=Legacy(environment),
-        env_params=params,
+    return rejax.PPO.create(env=Legacy(environment), env_params=params, **settings)
+
+
+def rejax_ppo(env: str, seeds: int, updates: int, barrier: str | None = None) -> Figures:
+    """rejax at the paper's sizes. With `barrier`, it times once every core's process is ready."""
+    algorithm = rejax_algorithm(
+        env,
         agent_kwargs={"activation": "relu", "hidden_layer_sizes": (64, 64)},
         num_envs=64,
         num_steps=128,
