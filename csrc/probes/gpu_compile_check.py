@@ -54,9 +54,9 @@ def main(env: str = "CartPole-v1", agents: tuple[str, ...] = (), seeds: int = 20
 
     from ecppo.config.parts import Parts
     from ecppo.config.presets import AGENTS
-    from ecppo.config.reading import make_config
+    from ecppo.config.reading import config_for, make_config
     from ecppo.kernels import backend
-    from ecppo.run.compilation import Program
+    from ecppo.run.compilation import Program, environment_for
     from ecppo.run.layout import Group
 
     jax.devices()  # Loads the plugins.
@@ -69,7 +69,8 @@ def main(env: str = "CartPole-v1", agents: tuple[str, ...] = (), seeds: int = 20
     with mock.patch.multiple(backend, default_platform=lambda: "cuda", _CHECKED_ON_FIRST_USE=()):
         for agent in agents or AGENTS:
             started = time.perf_counter()
-            config = make_config({"env": env, "agent": agent, "seeds": seeds, "backend": "native"})
+            settings = {"env": env, "agent": agent, "seeds": seeds, "backend": "native"}
+            config = config_for(settings, environment_for(make_config(settings), Parts()))
             compiled = Program(config, Parts()).executables(group).advance
             assert isinstance(compiled, jax.stages.Compiled)
             if agent != "pqn" and "ecppo_clipped_objective" not in (compiled.as_text() or ""):
