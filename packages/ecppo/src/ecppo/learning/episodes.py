@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from ecppo.core.reductions import flat
 from ecppo.envs.base import Step
 
 EPISODE_METRICS = ("episode_return", "last_return", "episodes")
@@ -19,8 +20,7 @@ class Outcome(NamedTuple):
 
     def metrics(self) -> dict[str, jax.Array]:
         """`EPISODE_METRICS`, and those of `log_info`. A mean over nothing is NaN."""
-        # Flat, since XLA's CPU code for reducing both axes of [32, 64] takes seconds to compile.
-        done, returns, scalars = jax.tree.map(jnp.ravel, self)
+        done, returns, scalars = jax.tree.map(flat, self)
         return {
             "episode_return": returns.mean(where=done),
             "last_return": returns.mean(),

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from ecppo.config.settings import FilledConfig
+from ecppo.core.reductions import flat
 from ecppo.learning.collect import Episodes
 from ecppo.learning.model import Values
 from ecppo.learning.state import State
@@ -58,7 +59,7 @@ def grown_unit(unit: jax.Array, discounted_returns: jax.Array, remaining: jax.Ar
     the share of the budget that is `remaining`, as the learning rate does, unless it has fallen
     behind by more than half.
     """
-    peak = abs(discounted_returns).ravel().max()
+    peak = abs(flat(discounted_returns)).max()
     return jnp.maximum(unit + remaining * jnp.maximum(peak - unit, 0), peak / 2)
 
 

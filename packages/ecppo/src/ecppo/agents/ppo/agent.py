@@ -20,6 +20,7 @@ from ecppo.agents.base import Ending
 from ecppo.agents.ppo.diagnostics import explained_variance, no_signal_warning, saturation_warning
 from ecppo.core.clipping import Schedule
 from ecppo.core.distributions import Distribution
+from ecppo.core.reductions import flat
 from ecppo.envs.base import Environment
 from ecppo.kernels.objective import clipped_objective
 from ecppo.learning.extra_loss import ExtraTerm
@@ -218,7 +219,7 @@ def only_waited(trajectory: Trajectory) -> jax.Array:
     The advantages are then the critic's errors and nothing else. A policy that follows them can
     lose its randomness before it has ever met the goal.
     """
-    rewards, real = trajectory.rewards.ravel(), trajectory.real.ravel()
+    rewards, real = flat(trajectory.rewards), trajectory.real.ravel()
     dearest = rewards.min(where=real, initial=jnp.inf)
     cheapest = rewards.max(where=real, initial=-jnp.inf)
-    return (dearest == cheapest) & (cheapest < 0) & ~trajectory.terminated.ravel().any()
+    return (dearest == cheapest) & (cheapest < 0) & ~flat(trajectory.terminated).any()

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ecppo.config.settings import Config
+from ecppo.core.reductions import flat
 from ecppo.learning.trajectory import Trajectory
 
 # Mean φ counts as at an end within this share of its range.
@@ -19,8 +20,8 @@ def explained_variance(
 ) -> jax.Array:
     """Of the λ-returns, by the heads' mean before the update."""
     real = None if trajectory.idle is None else ~trajectory.idle.ravel()
-    errors = advantages.mean(axis=-1).ravel()
-    spread = (errors + values.mean(axis=-1).ravel()).var(where=real)
+    errors = flat(advantages.mean(axis=-1))
+    spread = (errors + flat(values.mean(axis=-1))).var(where=real)
     return jnp.where(spread > 0, 1 - errors.var(where=real) / spread, jnp.nan)
 
 

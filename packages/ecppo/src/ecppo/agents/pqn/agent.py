@@ -18,6 +18,7 @@ from ecppo.agents.assembly import build_model
 from ecppo.agents.base import PlainPolicy
 from ecppo.agents.pqn.model import QModel
 from ecppo.core.distributions import Categorical
+from ecppo.core.reductions import flat
 from ecppo.envs.base import Environment
 from ecppo.errors import UsageError
 from ecppo.learning.collect import Collector
@@ -48,7 +49,7 @@ class Pqn(ActorCritic):
         state, trajectory, values, metrics = self._appraise(state, trajectory, remaining)
         samples = self._targets(trajectory, values, state.episodes.mask)
         taken = of_actions(values.before.heads, trajectory.actions[..., None])
-        spread = usable(state.weights.value_unit) * taken.std(axis=-1).ravel().mean()
+        spread = usable(state.weights.value_unit) * flat(taken.std(axis=-1)).mean()
         metrics |= {"epsilon": self._epsilon(state.update, budget), "value_spread": spread}
         state, loss_metrics = self._train(state, trajectory, samples, remaining)
         return state, metrics | loss_metrics
