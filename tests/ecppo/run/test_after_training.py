@@ -8,6 +8,8 @@ import pickle
 import subprocess
 import sys
 
+import gymnasium
+import gymnax
 import imageio.v2 as imageio
 import jax
 import matplotlib.image
@@ -16,10 +18,12 @@ import pandas as pd
 import pytest
 from gymnasium import spaces
 from gymnasium.utils import EzPickle
+from gymnax.wrappers import GymnaxToGymWrapper
 from probes import TINY, TINY_BATCH, Counter, HostCounter, assert_same_bits, random_policy
 
 import ecppo
 from ecppo.config.parts import Parts
+from ecppo.envs.adapters.gymnasium import draw
 from ecppo.run.policy import portable
 
 BRIEF = {"steps": 6 * TINY_BATCH, "progress": False, **TINY}
@@ -203,6 +207,13 @@ def test_a_video_has_a_frame_for_each_step(tmp_path):
     with pytest.raises(ecppo.UsageError, match="render"):
         ecppo.evaluate(policy, HostCounter, video=tmp_path / "b.gif")
     assert {path.name for path in tmp_path.iterdir()} == {"a.gif", "a.mp4"}
+
+
+def test_an_environment_that_only_inherits_a_render_mode_has_no_picture(monkeypatch):
+    monkeypatch.setattr(gymnasium.Env, "metadata", {"render_modes": []})
+    GymnaxToGymWrapper(gymnax.make("Catch-bsuite")[0])
+    assert "rgb_array" in HostCounter.metadata["render_modes"]
+    assert draw(HostCounter()) is None
 
 
 def test_an_environment_whose_edits_pickle_would_drop_stays_behind():

@@ -239,5 +239,7 @@ def draw(env: gymnasium.Env) -> Any:
     mode, core.render_mode = core.render_mode, "rgb_array"
     try:
         return core.render()
+    except NotImplementedError:  # gymnax's wrapper writes its modes into the base class's metadata.
+        return None
     finally:
         core.render_mode = mode
