@@ -70,8 +70,8 @@ def main(env: str = "CartPole-v1", agents: tuple[str, ...] = (), seeds: int = 20
         for agent in agents or AGENTS:
             started = time.perf_counter()
             settings = {"env": env, "agent": agent, "seeds": seeds, "backend": "native"}
-            config = config_for(settings, environment_for(make_config(settings), Parts()))
-            compiled = Program(config, Parts()).executables(group).advance
+            task = environment_for(make_config(settings), Parts())
+            compiled = Program(config_for(settings, task), Parts(), task).executables(group).advance
             assert isinstance(compiled, jax.stages.Compiled)
             if agent != "pqn" and "ecppo_clipped_objective" not in (compiled.as_text() or ""):
                 sys.exit(f"error: the program of {agent} does not call the CUDA kernel.")

@@ -13,6 +13,7 @@ from probes import TINY, TINY_BATCH, Counter, Situations, assert_same_bits, rand
 import ecppo
 from ecppo.agents.pqn.agent import epsilon_noise
 from ecppo.cli import main
+from ecppo.config.reading import make_config
 from ecppo.learning.model import Values
 from ecppo.learning.trajectory import Along, Features, Trajectory
 
@@ -187,3 +188,10 @@ def test_a_learner_never_takes_a_barred_action_and_learns_the_best_allowed_one()
         assert actions.max() < 2
         learner.observe(actions - 3.0, mask[:, 0], mask[:, 2], seen)
     assert learner.policy().act(seen[0], mask=mask[0]) == 1
+
+
+def test_an_encoder_brings_the_ensemble_unless_one_head_is_asked_for():
+    settings = {"env": "Breakout-MinAtar", "agent": "pqn"}
+    assert make_config(settings).critic == "point"
+    assert make_config(settings | {"network": "cnn"}).critic == "ensemble"
+    assert make_config(settings | {"network": "cnn", "critic": "point"}).critic == "point"

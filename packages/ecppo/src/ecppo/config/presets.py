@@ -101,6 +101,8 @@ def fill_in(config: Config) -> FilledConfig:
     paper = config.preset == "paper"
     if config.network == "cnn":  # Images stay bytes, which the encoder scales.
         config = _with_defaults(config, {"normalize_observations": False})
+        if config.agent == "pqn":  # Heads that share an encoder cost little.
+            config = _with_defaults(config, {"critic": "ensemble"})
     config = _with_defaults(config, AGENTS.get(config.agent, AGENTS["ppo"]))
     config = _with_defaults(config, {"value_clip": paper})
     if config.value_clip or config.normalize_rewards:

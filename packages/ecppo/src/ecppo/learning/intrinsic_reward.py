@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from ecppo.core.reductions import flat
 from ecppo.errors import UsageError
 from ecppo.kernels.keys import standard_keys
 from ecppo.learning.additions import IntrinsicReward, Sizes, checked_array, checked_metrics
@@ -34,6 +35,6 @@ def with_intrinsic_reward(
     require_same_arrays(state, following, "the intrinsic_reward's state", "init", "update")
     rewards = checked_array("the intrinsic_reward", result[1], trajectory.rewards.shape)
     metrics = checked_metrics("intrinsic_reward", result[2] if result[2:] else {}, "intrinsic/")
-    metrics["intrinsic_reward"] = rewards.ravel().mean(where=trajectory.real.ravel())
+    metrics["intrinsic_reward"] = flat(rewards).mean(where=flat(trajectory.real))
     total = trajectory.rewards + jnp.where(trajectory.real, rewards, 0.0)
     return following, trajectory._replace(rewards=total), metrics

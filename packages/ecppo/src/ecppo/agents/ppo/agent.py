@@ -219,7 +219,7 @@ def only_waited(trajectory: Trajectory) -> jax.Array:
     The advantages are then the critic's errors and nothing else. A policy that follows them can
     lose its randomness before it has ever met the goal.
     """
-    rewards, real = flat(trajectory.rewards), trajectory.real.ravel()
+    rewards, real = flat(trajectory.rewards), flat(trajectory.real)
     dearest = rewards.min(where=real, initial=jnp.inf)
     cheapest = rewards.max(where=real, initial=-jnp.inf)
     return (dearest == cheapest) & (cheapest < 0) & ~flat(trajectory.terminated).any()

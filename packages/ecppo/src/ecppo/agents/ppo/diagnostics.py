@@ -19,7 +19,7 @@ def explained_variance(
     trajectory: Trajectory, values: jax.Array, advantages: jax.Array
 ) -> jax.Array:
     """Of the λ-returns, by the heads' mean before the update."""
-    real = None if trajectory.idle is None else ~trajectory.idle.ravel()
+    real = None if trajectory.idle is None else ~flat(trajectory.idle)
     errors = flat(advantages.mean(axis=-1))
     spread = (errors + flat(values.mean(axis=-1))).var(where=real)
     return jnp.where(spread > 0, 1 - errors.var(where=real) / spread, jnp.nan)
@@ -56,9 +56,14 @@ def _seeds(some: list[np.ndarray], every: list[np.ndarray]) -> str:
 
 
 def saturation_warning(config: Config, metrics: dict[str, np.ndarray]) -> str | None:
-    """What to change if φ sat at one end of its range in more than half of the updates."""
+    """What to change if φ sat at one end of its range in more than half of the updates.
+
+    Those after a seed's best return do not count: where nothing is left to learn, φ is idle.
+    """
     span = config.phi_high - config.phi_low
-    known = np.isfinite(metrics["clip_scale"])
+    returns = np.nan_to_num(metrics["episode_return"], nan=-np.inf)
+    was_learning = np.arange(returns.shape[1]) <= returns.argmax(axis=1, keepdims=True)
+    known = np.isfinite(metrics["clip_scale"]) & was_learning
     if config.schedule != "sigmoid" or span == 0 or known.any(axis=0).sum() < _FEWEST_UPDATES:
         return None
     scales = metrics["clip_scale"][known]
