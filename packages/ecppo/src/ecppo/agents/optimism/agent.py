@@ -6,16 +6,19 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from ecppo.agents.actor_critic import Keys, LearnerState
 from ecppo.agents.optimism.lessons import Imitation, gains, imitated
 from ecppo.agents.optimism.noise import Predictability, visible_features
 from ecppo.agents.optimism.novelty import Novelty, NoveltyState
+from ecppo.agents.optimism.progress import Progress
 from ecppo.agents.optimism.scout import Scout
 from ecppo.agents.optimism.team import Scouting, Team
 from ecppo.agents.optimism.tuning import K
 from ecppo.agents.optimism.visits import Visits, cells_of
 from ecppo.agents.ppo.agent import Ppo
+from ecppo.core.reductions import flat
 from ecppo.kernels.adam import AdamState, adam_init
 from ecppo.kernels.permutation import permutations
 from ecppo.kernels.rows import Batch
@@ -27,10 +30,13 @@ from ecppo.learning.trajectory import Along, Trajectory
 
 # Folded into a key, so that the search leaves PPO's own random numbers as they are.
 _SEARCH_STREAM = 2**31
+_GOLDEN = 0.618034
 
 
 class Search(NamedTuple):
     scouting: jax.Array
+    wanted: jax.Array
+    progress: Progress
     scout: Params
     scout_learner: LearnerState
     novelty: NoveltyState
@@ -59,7 +65,7 @@ class Optimistic(Ppo):
         of_task = Along(*(part.heads.mean(axis=-1) for part in values))
         gained = gains(mine, notes.steps, of_task, foreseen[1], config.gamma)
         search = state.learner.search
-        luck = gained.ravel().max(where=own.ravel(), initial=0.0)
+        luck = flat(gained).max(where=flat(own), initial=0.0)
         luck = jnp.maximum(luck, K.get("keep", 0.0) * search.luck)
         lessons = jnp.where(scouts, jnp.maximum(gained - luck, 0), 0.0)
         if config.scale_values:
@@ -71,7 +77,8 @@ class Optimistic(Ppo):
         scout_state = self._scout.learn(scout_state, theirs, foreseen, novelty, lessons)
         state, loss_metrics = self._fit(state, mine, values, remaining)
 
-        strength = jnp.minimum(lessons.ravel().max() / (1 + luck) * K.get("iw", 1.0), 1)
+        progress = search.progress.after(trajectory.outcomes, state.update)
+        strength = jnp.minimum(flat(lessons).max() / (1 + luck) * K.get("iw", 1.0), 1)
         adam = Optimizer(strength * K.get("ilr", 0.003) * remaining, config.adam_eps, 0.5)
         params, imitation = jax.lax.cond(
             strength > K.get("imin", 0.0),
@@ -83,6 +90,8 @@ class Optimistic(Ppo):
         )
         search = search._replace(
             scouting=notes.next,
+            wanted=self._wanted(progress, state.update, budget),
+            progress=progress,
             scout=scout_state.weights.params,
             scout_learner=scout_state.learner,
             imitation=imitation,
@@ -94,11 +103,11 @@ class Optimistic(Ppo):
         )
         done = theirs.terminated | theirs.truncated
         return state, metrics | loss_metrics | {
-            "bonus": novelty.ravel().mean(),
-            "bonus_gate": notes.steps.ravel().mean(dtype=jnp.float32),
+            "bonus": flat(novelty).mean(),
+            "bonus_gate": flat(notes.steps).mean(dtype=jnp.float32),
             "lessons": strength,
-            "x_best": trajectory.rewards.ravel().max(where=scouts.ravel(), initial=-9.),
-            "x_mean": trajectory.rewards.ravel().sum(where=scouts.ravel()) / (done & scouts).sum(),
+            "x_best": flat(trajectory.rewards).max(where=flat(scouts), initial=-9.),
+            "x_mean": flat(trajectory.rewards).sum(where=flat(scouts)) / (done & scouts).sum(),
             "x_hidden": jnp.float32(~search.visible).sum(),
         }
 
@@ -131,8 +140,11 @@ class Optimistic(Ppo):
     def _init_learner(self, weights: Weights, key: jax.Array) -> LearnerState:
         scout_key, novelty_key = jax.random.split(jax.random.fold_in(key, _SEARCH_STREAM))
         scout, features = self._scout.init_weights(scout_key), self.spaces.features
+        first = self._wanted(Progress.start(), jnp.int32(0), 1)
         search = Search(
-            self._wanted(jnp.int32(0)),
+            first,
+            first,
+            Progress.start(),
             scout.params,
             self._scout._init_learner(scout, scout_key),
             self._novelty.init(novelty_key),
@@ -144,11 +156,15 @@ class Optimistic(Ppo):
         )
         return super()._init_learner(weights, key)._replace(search=search)
 
-    def _wanted(self, update: jax.Array) -> jax.Array:
-        count = self.config.num_envs
-        odds = self.config.optimism
-        share = odds / (odds + 30) * (update < self.config.optimism_until * self.config.updates)
-        return jnp.arange(count) + 0.5 < share * count
+    def _wanted(self, progress: Progress, update: jax.Array, budget: ArrayLike) -> jax.Array:
+        """The copies whose next episodes scouts are to play."""
+        config = self.config
+        odds = jnp.asarray(config.optimism) / K.get("even", 10)
+        is_stuck = (progress.stuck_for >= config.optimism_patience) | (config.optimism_gate == "open")
+        odds = jnp.where(is_stuck, odds, odds / K.get("low", 15))
+        share = odds / (1 + odds) * (update < config.optimism_until * budget)
+        # Dithered, so that even one copy scouts for its share of the time.
+        return jnp.arange(config.num_envs) + (_GOLDEN * update + 0.5) % 1 < share * config.num_envs
 
     def _as_scout(self, state: State) -> State:
         search = state.learner.search
@@ -170,7 +186,7 @@ class Optimistic(Ppo):
             self._plan,
             scout=self._scout._collector,
             as_scout=self._as_scout,
-            roles=lambda state: (state.learner.search.scouting, self._wanted(state.update)),
+            roles=lambda state: (state.learner.search.scouting, state.learner.search.wanted),
             note=self._note,
         )
 

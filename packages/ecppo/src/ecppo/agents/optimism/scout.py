@@ -12,6 +12,7 @@ from ecppo.agents.optimism.tuning import K
 from ecppo.agents.ppo.agent import Ppo
 from ecppo.config.parts import Parts
 from ecppo.core.advantages import generalised_advantages
+from ecppo.core.reductions import flat
 from ecppo.critics.base import Critic
 from ecppo.learning.model import Model
 from ecppo.learning.state import State
@@ -52,7 +53,7 @@ class Scout(Ppo):
             clip=0.2,
             value_clip=False,
             value_weight=K.get("svw", 1.0),
-            entropy_weight=K.get("sent", 0.02),
+            entropy_weight=config.optimism_entropy,
             final_entropy_weight=None,
         )
         network = {name: part for name, part in agent._parts.objects.items() if name == "network"}
@@ -102,7 +103,7 @@ class Scout(Ppo):
 
 
 def _mean(values: jax.Array, chosen: jax.Array, or_else: jax.Array | None = None) -> jax.Array:
-    chosen = chosen.ravel()
+    chosen = flat(chosen)
     if or_else is not None:
-        chosen = jnp.where(chosen.any(), chosen, or_else.ravel())
-    return values.ravel().sum(where=chosen) / jnp.maximum(chosen.sum(), 1)
+        chosen = jnp.where(chosen.any(), chosen, flat(or_else))
+    return flat(values).sum(where=chosen) / jnp.maximum(chosen.sum(), 1)
