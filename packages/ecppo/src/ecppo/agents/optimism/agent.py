@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from ecppo.agents.actor_critic import Keys, LearnerState
-from ecppo.agents.optimism.lessons import Imitation, gains, imitated
+from ecppo.agents.optimism.lessons import LOWEST_BAR, Imitation, bars, gains, imitated
 from ecppo.agents.optimism.noise import Predictability, visible_features
 from ecppo.agents.optimism.novelty import Novelty, NoveltyState
 from ecppo.agents.optimism.progress import Progress
@@ -24,6 +24,7 @@ from ecppo.kernels.permutation import permutations
 from ecppo.kernels.rows import Batch
 from ecppo.learning.model import Params, Weights, standardise
 from ecppo.learning.optimizers import Optimizer
+from ecppo.learning.rewards import usable
 from ecppo.learning.state import Metrics, State
 from ecppo.learning.tasks import Samples, take
 from ecppo.learning.trajectory import Along, Trajectory
@@ -45,6 +46,7 @@ class Search(NamedTuple):
     visible: jax.Array
     imitation: AdamState
     luck: jax.Array
+    bar: jax.Array
 
 
 class Optimistic(Ppo):
@@ -57,15 +59,19 @@ class Optimistic(Ppo):
         keys = jax.random.split(jax.random.fold_in(Keys.of(state).shuffle, _SEARCH_STREAM), 3)
         scout_state = self._as_scout(state)._replace(key=keys[0])
 
+        old_unit = usable(state.weights.value_unit)
         state, mine, values, metrics = self._appraise(
             state, trajectory._replace(idle=~own, notes=None), remaining
         )
+        ratio = old_unit / usable(state.weights.value_unit)
         theirs = notes.trajectory._replace(idle=~scouts, rewards=mine.rewards)
         foreseen = self._scout.foresee(scout_state, theirs)
         of_task = Along(*(part.heads.mean(axis=-1) for part in values))
-        gained = gains(mine, notes.steps, of_task, foreseen[1], config.gamma)
+        returns = gains(mine, notes.steps, of_task, foreseen[1], config.gamma)
         search = state.learner.search
-        luck = flat(gained).max(where=flat(own), initial=0.0)
+        bar, to_beat = bars(search.bar * ratio, mine._replace(idle=trajectory.idle), of_task.before, config.gamma)
+        gained = returns - (to_beat if K.get("bar", 1) else of_task.before)
+        luck = flat(returns - of_task.before).max(where=flat(own), initial=0.0)
         luck = jnp.maximum(luck, K.get("keep", 0.0) * search.luck)
         lessons = jnp.where(scouts, jnp.maximum(gained - luck, 0), 0.0)
         if config.scale_values:
@@ -96,6 +102,7 @@ class Optimistic(Ppo):
             scout_learner=scout_state.learner,
             imitation=imitation,
             luck=luck,
+            bar=bar,
         )
         state = state._replace(
             weights=state.weights._replace(params=params),
@@ -153,6 +160,7 @@ class Optimistic(Ppo):
             jnp.ones(features, bool),
             adam_init(imitated(weights.params)),
             jnp.float32(0),
+            jnp.full(self.config.num_envs, LOWEST_BAR, jnp.float32),
         )
         return super()._init_learner(weights, key)._replace(search=search)
 

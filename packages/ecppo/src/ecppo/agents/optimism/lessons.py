@@ -17,6 +17,8 @@ from ecppo.learning.plan import Plan
 from ecppo.learning.tasks import take
 from ecppo.learning.trajectory import Along, Trajectory
 
+LOWEST_BAR = -1e9
+
 
 def gains(
     trajectory: Trajectory, scouting: jax.Array, of_task: Along, of_scout: Along, gamma: ArrayLike
@@ -26,7 +28,26 @@ def gains(
     ends = trajectory.terminal, trajectory.truncated
     lam = K.get("glam", 1.0)
     returns = before + generalised_advantages(trajectory.rewards, before, after, *ends, gamma, lam)
-    return returns - of_task.before
+    return returns
+
+
+def bars(
+    carried: jax.Array, trajectory: Trajectory, values: jax.Array, gamma: ArrayLike
+) -> tuple[jax.Array, jax.Array]:
+    """The return that each step must beat, and what to carry into the next rollout.
+
+    It is the task's value there, or what is left of a higher one from earlier in the episode.
+    Otherwise a scout could teach just by straying to where the critic knows nothing.
+    """
+
+    def step(carried: jax.Array, each: Any) -> tuple[jax.Array, jax.Array]:
+        value, reward, ends = each
+        bar = jnp.maximum(carried, value)
+        # A slow find still counts, since the policy will learn to be quick.
+        left = jnp.minimum(bar - reward, (bar - reward) / gamma)
+        return jnp.where(ends, LOWEST_BAR, jnp.maximum(left, LOWEST_BAR)), bar
+
+    return jax.lax.scan(step, carried, (values, trajectory.rewards, trajectory.ends))
 
 
 def imitated(params: Params) -> Params:
