@@ -62,16 +62,10 @@ class LateStates(NamedTuple):
             ranks = jnp.cumsum(wanted, dtype=jnp.int32) - 1
         slots, added = jnp.where(wanted, (self.position + ranks) % size, size), wanted.sum()
 
-        observations = trajectory.observations.ravel()[chosen].as_stored()
-        if trajectory.moments is not None:
-            times = chosen // trajectory.rewards.shape[1]
-            moments = jax.tree.map(lambda by_time: by_time[times], trajectory.moments)
-            observations = moments.unstandardise(observations)
-        memories = jax.tree.map(lambda x: x.reshape(steps, -1)[chosen], trajectory.memories)
         observations, memories = jax.tree.map(
             lambda old, new: old.at[slots].set(new, mode="drop"),
             (self.observations, self.memories),
-            (observations, memories),
+            trajectory.steps(chosen)[:2],
         )
         filled, position = jnp.minimum(self.filled + added, size), (self.position + added) % size
         return LateStates(observations, memories, jnp.int32(filled), jnp.int32(position))

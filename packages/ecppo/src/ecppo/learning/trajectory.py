@@ -87,6 +87,24 @@ class Features:
         return dataclasses.replace(self, store=self.store.write(time * self.count, features, keep))
 
 
+class Steps(NamedTuple):
+    """Some steps, taken out of their trajectory."""
+
+    observations: jax.Array
+    """Flat and raw."""
+    memories: Any
+    masks: Any
+    actions: jax.Array
+
+    def _stored_as(self) -> dict[str, Any]:
+        return {
+            "observations": self.observations,
+            "memories": self.memories,
+            "masks": self.masks,
+            "actions": self.actions,
+        }
+
+
 class Trajectory(NamedTuple):
     """T steps of N copies of the environment. Arrays are [T, N, ...]."""
 
@@ -132,6 +150,16 @@ class Trajectory(NamedTuple):
     def torso_inputs(self) -> jax.Array:
         """With a torso, `observations` as a matrix, without the copy that reading them makes."""
         return cast(DenseRows, self.observations.store).matrix
+
+    def steps(self, chosen: jax.Array) -> Steps:
+        """Those numbered t·N + n."""
+        observations = self.observations.ravel()[chosen].as_stored()
+        if self.moments is not None:
+            times = chosen // self.rewards.shape[1]
+            moments = jax.tree.map(lambda by_time: by_time[times], self.moments)
+            observations = moments.unstandardise(observations)
+        rest = self.memories, self.masks, self.actions
+        return Steps(observations, *jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[chosen], rest))
 
     def gae(
         self, before: jax.Array, after: jax.Array, config: FilledConfig, decay: Any = None

@@ -1,7 +1,9 @@
-"""Which of the scouts' steps beat the task's policy and its luck, and how it imitates them."""
+"""Which of the scouts' steps beat the task's policy and its luck, and a sample of the best.
 
-from dataclasses import dataclass
-from typing import Any
+The sample outlasts the rollout. So one find can be learned, and taught again if it is forgotten.
+"""
+
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,34 +11,27 @@ from jax.typing import ArrayLike
 
 from ecppo.agents.optimism.tuning import K
 from ecppo.core.advantages import generalised_advantages
-from ecppo.kernels.adam import AdamState
-from ecppo.kernels.rows import Batch
-from ecppo.learning.model import Model, Params, masked
-from ecppo.learning.optimizers import Optimizer, OptimizerState
-from ecppo.learning.plan import Plan
-from ecppo.learning.tasks import take
-from ecppo.learning.trajectory import Along, Trajectory
+from ecppo.core.reductions import flat
+from ecppo.learning.trajectory import Along, Steps, Trajectory
 
-LOWEST_BAR = -1e9
+NO_BAR = -1e9
+_KEPT, _MOST_NEW = 256, 128
+# What is left of a lesson after an update that taught it. One that was luck must wear out.
+_WEAR = 0.9
 
 
-def gains(
-    trajectory: Trajectory, scouting: jax.Array, of_task: Along, of_scout: Along, gamma: ArrayLike
-) -> jax.Array:
-    """Each step's discounted return less the task's value. Whoever played it values the rest."""
-    before, after = (jnp.where(scouting, *pair) for pair in zip(of_scout[:2], of_task[:2], strict=True))
+def returns_of(trajectory: Trajectory, values: Along, gamma: ArrayLike) -> jax.Array:
+    """Each step's discounted return, with `values` [T, N] for what lies past the rollout."""
     ends = trajectory.terminal, trajectory.truncated
-    lam = K.get("glam", 1.0)
-    returns = before + generalised_advantages(trajectory.rewards, before, after, *ends, gamma, lam)
-    return returns
+    return values.before + generalised_advantages(trajectory.rewards, *values[:2], *ends, gamma, 1)
 
 
 def bars(
     carried: jax.Array, trajectory: Trajectory, values: jax.Array, gamma: ArrayLike
 ) -> tuple[jax.Array, jax.Array]:
-    """The return that each step must beat, and what to carry into the next rollout.
+    """What to carry into the next rollout, and the return that each step must beat.
 
-    It is the task's value there, or what is left of a higher one from earlier in the episode.
+    That is the task's value there, or what is left of a higher one from earlier in the episode.
     Otherwise a scout could teach just by straying to where the critic knows nothing.
     """
 
@@ -45,55 +40,47 @@ def bars(
         bar = jnp.maximum(carried, value)
         # A slow find still counts, since the policy will learn to be quick.
         left = jnp.minimum(bar - reward, (bar - reward) / gamma)
-        return jnp.where(ends, LOWEST_BAR, jnp.maximum(left, LOWEST_BAR)), bar
+        return jnp.where(ends, NO_BAR, jnp.maximum(left, NO_BAR)), bar
 
     return jax.lax.scan(step, carried, (values, trajectory.rewards, trajectory.ends))
 
 
-def imitated(params: Params) -> Params:
-    """The weights that imitation moves."""
-    return Params(params.actor, None, None, params.torso)
+class Lessons(NamedTuple):
+    """Of all lessons so far, a sample in proportion to their squared sizes."""
 
+    steps: Steps
+    sizes: jax.Array
+    """By how much each beat its bar and luck, less wear. 0 marks a free place."""
+    targets: jax.Array
+    """The value at which the task's policy has learned it."""
+    odds: jax.Array
+    """A random factor. The largest products with the squared sizes are that sample."""
 
-@dataclass(frozen=True)
-class Imitation:
-    model: Model
-    plan: Plan
-    optimizer: Optimizer
+    def _stored_as(self) -> dict[str, Any]:
+        return {"steps": self.steps, "sizes": self.sizes, "targets": self.targets, "odds": self.odds}
 
-    def learn(
-        self,
-        key: jax.Array,
-        params: Params,
-        adam: AdamState,
-        trajectory: Trajectory,
-        lessons: jax.Array,
-    ) -> tuple[Params, AdamState]:
-        """Raise the chances of actions that are drawn in proportion to their `lessons` squared."""
-        chances = jnp.cumsum(lessons.ravel() ** K.get("pow", 2))
-        shares = jax.random.uniform(key, (K.get("isteps", 16), 128), jnp.float32)
-        drawn = jnp.searchsorted(chances, (1 - shares) * chances[-1])
+    @staticmethod
+    def start(like: Steps) -> "Lessons":
+        steps = jax.tree.map(lambda x: jnp.zeros((K.get("kept", _KEPT), *x.shape[1:]), x.dtype), like)
+        return Lessons(steps, *jnp.zeros((3, K.get("kept", _KEPT)), jnp.float32))
 
-        def loss(own: Params, steps: jax.Array) -> jax.Array:
-            outputs = self.model.actor.apply(own.actor, self._features(own, trajectory, steps))[0]
-            masks, actions = take((trajectory.masks, trajectory.actions), steps)
-            log_probs, _ = self.model.spaces.actions.log_prob_and_entropy(
-                params.distribution, masked(outputs, masks), actions
-            )
-            return -log_probs.mean()
+    def rescaled(self, ratio: jax.Array) -> "Lessons":
+        return self._replace(sizes=ratio * self.sizes, targets=ratio * self.targets)
 
-        def descend(carry: Any, steps: jax.Array) -> tuple[Any, None]:
-            own, state = carry
-            gradients = jax.grad(loss)(own, steps)
-            return self.optimizer.step(own, gradients, state, native=self.plan.native("adam")), None
+    def add(
+        self, key: jax.Array, trajectory: Trajectory, sizes: jax.Array, targets: jax.Array
+    ) -> "Lessons":
+        sizes = flat(sizes)
+        odds = 1 / (jax.random.exponential(key, sizes.shape, jnp.float32) + 1e-9)
+        best, chosen = jax.lax.top_k(odds * sizes**2, min(_MOST_NEW, len(sizes)))
+        worst, places = jax.lax.top_k(-self.odds * self.sizes**2, len(chosen))
+        places = jnp.where(best > -worst, places, len(self.sizes))
+        new = Lessons(trajectory.steps(chosen), sizes[chosen], flat(targets)[chosen], odds[chosen])
+        return jax.tree.map(lambda old, new: old.at[places].set(new, mode="drop"), self, new)
 
-        first = imitated(params), OptimizerState(adam, None)
-        (own, state), _ = jax.lax.scan(descend, first, drawn)
-        return params._replace(actor=own.actor, torso=own.torso), state.adam
+    def due(self, values: jax.Array, luck: jax.Array) -> jax.Array:
+        """How much of each is still to be learned, by the task's `values` of its observation."""
+        return jnp.clip(self.targets - values - luck, 0, self.sizes)
 
-    def _features(self, params: Params, trajectory: Trajectory, steps: jax.Array) -> Batch:
-        observations, native = trajectory.observations.ravel()[steps], self.plan.native("network")
-        if self.model.torso is None:
-            return observations
-        inputs = take(trajectory.memories, steps), observations.as_stored()
-        return Batch.of(self.model.perceive(params, *inputs, native=native)[0], native=native)
+    def worn(self, due: jax.Array) -> "Lessons":
+        return self._replace(sizes=self.sizes - (1 - K.get("wear", _WEAR)) * due)

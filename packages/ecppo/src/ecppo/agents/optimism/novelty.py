@@ -1,4 +1,7 @@
-"""Novelty: a network's error in copying a frozen random one (Burda et al., 2019)."""
+"""Novelty: a network's error in copying a frozen random one (Burda et al., 2019).
+
+It does not see features that are noise, and counts only an episode's first visit to a place.
+"""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -6,30 +9,51 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from ecppo.agents.optimism.noise import Predictability, visible_features
 from ecppo.agents.optimism.tuning import K
+from ecppo.agents.optimism.visits import Visits, cells_of
+from ecppo.config.settings import FilledConfig
 from ecppo.core.noise import normal_like
 from ecppo.kernels.adam import AdamState, adam_init
+from ecppo.kernels.permutation import permutations
 from ecppo.kernels.rows import Batch
+from ecppo.learning.model import Model
 from ecppo.learning.optimizers import Optimizer, OptimizerState
+from ecppo.learning.plan import Plan
+from ecppo.learning.tasks import take
+from ecppo.learning.trajectory import Trajectory
 from ecppo.networks.perceptron import Perceptron
 
 _BIAS_SCALE = 0.1
+_RATE = 0.001
+# The steps of each rollout that the test for noise counts.
+_TESTED = 128
 
 
 class NoveltyState(NamedTuple):
     target: Any
     predictor: Any
     adam: AdamState
+    visits: Visits
+    predictability: Predictability
+    visible: jax.Array
 
     def _stored_as(self) -> dict[str, Any]:
-        return {"target": self.target, "predictor": self.predictor, "adam": self.adam}
+        return {
+            "target": self.target,
+            "predictor": self.predictor,
+            "adam": self.adam,
+            "visits": self.visits,
+            "predictability": self.predictability,
+            "visible": self.visible,
+        }
 
 
 @dataclass(frozen=True)
 class Novelty:
-    features: int
-    native: bool
-    """Whether Adam runs on the kernel."""
+    config: FilledConfig
+    model: Model
+    plan: Plan
 
     def init(self, key: jax.Array) -> NoveltyState:
         target_key, bias_key, key = jax.random.split(key, 3)
@@ -38,16 +62,50 @@ class Novelty:
             layer | {"bias": _BIAS_SCALE * noise["bias"]}
             for layer, noise in zip(target, normal_like(bias_key, target), strict=True)
         ]
-        return NoveltyState(target, predictor, adam_init(predictor))
+        features, visits = self.model.spaces.features, Visits.start(self.config.num_envs)
+        tests = Predictability.start(features), jnp.ones(features, bool)
+        return NoveltyState(target, predictor, adam_init(predictor), visits, *tests)
 
-    def update(
-        self, state: NoveltyState, observations: Batch, visible: jax.Array, orders: jax.Array
+    def cells(self, state: NoveltyState, seen: jax.Array) -> jax.Array:
+        return cells_of(seen, state.visible)
+
+    def along(
+        self,
+        key: jax.Array,
+        state: NoveltyState,
+        trajectory: Trajectory,
+        cells: jax.Array,
+        last: jax.Array,
+        update: jax.Array,
     ) -> tuple[NoveltyState, jax.Array]:
-        """Each observation's novelty, before the predictor learns from the minibatches `orders`."""
-        optimizer = Optimizer(K.get("nlr", 0.001), K.get("neps", 1e-8), 1e9)
+        """The novelty of what follows each step, which is `last` after the last, and learn it."""
+        config, (before, after) = self.config, self._observations(trajectory, last)
+        order = permutations(key, 1, config.batch_size, native=self.plan.native("network"))[0]
+        state, errors = self._fit(state, after, order.reshape(config.minibatches, -1))
+        visits, is_first = state.visits.along(cells, trajectory.ends)
+        some = order[:_TESTED]
+        actions = take(trajectory.actions, some).reshape(len(some), -1)
+        sums = state.predictability.add(before[some].dense(), actions, after[some].dense())
+        visible = visible_features(sums, (update + 1.0) * len(some)) | (not K.get("hide", True))
+        state = state._replace(visits=visits, predictability=sums, visible=visible)
+        return state, errors.reshape(cells.shape) * (is_first | (not K.get("first", True)))
+
+    def _observations(self, trajectory: Trajectory, last: jax.Array) -> tuple[Batch, Batch]:
+        """Those that the steps acted on, and those that follow them."""
+        before = trajectory.features.acted_on().ravel()
+        store = before.store
+        if self.model.torso is not None:
+            store = Batch.of(jnp.concatenate([trajectory.torso_inputs, last])).store
+        return Batch(store, before.rows), Batch(store, before.rows + self.config.num_envs)
+
+    def _fit(
+        self, state: NoveltyState, observations: Batch, orders: jax.Array
+    ) -> tuple[NoveltyState, jax.Array]:
+        """The errors are from before the predictor learns from the minibatches `orders`."""
+        optimizer = Optimizer(K.get("nlr", _RATE), 1e-8, 1e9)
 
         def outputs(layers: Any, batch: Batch) -> jax.Array:
-            first = layers[0] | {"kernel": layers[0]["kernel"] * visible[:, None]}
+            first = layers[0] | {"kernel": layers[0]["kernel"] * state.visible[:, None]}
             return self._network.apply([first, *layers[1:]], batch)[0]
 
         targets = outputs(state.target, observations)
@@ -55,16 +113,16 @@ class Novelty:
         def errors(predictor: Any, rows: Any) -> jax.Array:
             return jnp.sum((outputs(predictor, observations[rows]) - targets[rows]) ** 2, axis=-1)
 
-        def descend(state: NoveltyState, rows: jax.Array) -> tuple[NoveltyState, None]:
-            gradients = jax.grad(lambda layers: errors(layers, rows).mean())(state.predictor)
-            predictor, after = optimizer.step(
-                state.predictor, gradients, OptimizerState(state.adam, None), native=self.native
-            )
-            return state._replace(predictor=predictor, adam=after.adam), None
+        def descend(carry: Any, rows: jax.Array) -> tuple[Any, None]:
+            predictor, adam = carry
+            gradients = jax.grad(lambda layers: errors(layers, rows).mean())(predictor)
+            return optimizer.step(predictor, gradients, adam, native=self.plan.native("adam")), None
 
+        first = state.predictor, OptimizerState(state.adam, None)
+        (predictor, after), _ = jax.lax.scan(descend, first, orders)
         novelty = jnp.sqrt(errors(state.predictor, slice(None)))
-        return jax.lax.scan(descend, state, orders)[0], novelty
+        return state._replace(predictor=predictor, adam=after.adam), novelty
 
     @property
     def _network(self) -> Perceptron:
-        return Perceptron((self.features, 64, 64, 8), K.get("nact", "leaky_relu"))
+        return Perceptron((self.model.spaces.features, 64, 64, 8), "leaky_relu")

@@ -9,37 +9,49 @@ from jax.typing import ArrayLike
 from ecppo.core.reductions import flat
 from ecppo.learning.episodes import Outcome
 
-# The two windows, as shares of the updates so far, and their least lengths.
-_WINDOWS, _SHORTEST = (1 / 12, 1 / 3), (2.0, 8.0)
-# In errors of the shorter window's mean. The windows overlap, so it is three of their difference.
-_SIGNIFICANT = 1.5
-_NEGLIGIBLE = 0.005
+# Returns are averaged over this share of the updates so far, so that slow progress shows too.
+_WINDOW, _SHORTEST_WINDOW = 0.05, 2
+# A record must beat the last by so many standard errors, and by this share of the returns' size.
+_SIGNIFICANT, _NEGLIGIBLE = 3, 0.02
+# Records come more slowly as a run goes on.
+_PATIENCE_PER_UPDATE = 0.5
 
 
 class Progress(NamedTuple):
     sums: jax.Array
-    """Of 1, the return and its square, over the episodes in a short and a long window: [2, 3]."""
+    """Of 1, the return and its square, over recent episodes."""
     largest: jax.Array
     """The size of the largest mean return so far."""
-    stuck_for: jax.Array
-    """Updates since the returns last rose."""
+    record: jax.Array
+    """The mean return to beat, or NaN before the first episode's end."""
+    record_update: jax.Array
+    """When it was set, or 0 if it is still the first."""
 
     def _stored_as(self) -> dict[str, jax.Array]:
-        return {"sums": self.sums, "largest": self.largest, "stuck_for": self.stuck_for}
+        return {
+            "sums": self.sums,
+            "largest": self.largest,
+            "record": self.record,
+            "record_update": self.record_update,
+        }
 
     @staticmethod
     def start() -> "Progress":
-        return Progress(jnp.zeros((2, 3), jnp.float32), jnp.float32(0), jnp.float32(2**24))
+        return Progress(jnp.zeros(3, "f4"), jnp.float32(0), jnp.float32(jnp.nan), jnp.int32(0))
 
-    def after(self, outcomes: Outcome, update: ArrayLike) -> "Progress":
+    def after(self, outcomes: Outcome, update: jax.Array) -> "Progress":
         done = flat(outcomes.done)
         returns = jnp.where(done, flat(outcomes.last_returns), 0.0)
-        windows = jnp.maximum(jnp.float32(_WINDOWS) * update, jnp.float32(_SHORTEST))
+        kept = 1 - done.any() / jnp.maximum(_WINDOW * update, _SHORTEST_WINDOW)
         added = jnp.stack([done.sum(dtype=jnp.float32), returns.sum(), (returns**2).sum()])
-        sums = jnp.where(done.any(), (1 - 1 / windows)[:, None] * self.sums + added, self.sums)
-        counts = jnp.maximum(sums[:, 0], 1)
-        (recent, earlier), squares = sums[:, 1] / counts, sums[0, 2] / counts[0]
-        error = jnp.sqrt(jnp.maximum(squares - recent**2, 0) / counts[0])
-        largest = jnp.maximum(self.largest, abs(recent))
-        rose = recent - earlier > jnp.maximum(_SIGNIFICANT * error, _NEGLIGIBLE * largest)
-        return Progress(sums, largest, jnp.where(rose, 0, self.stuck_for + 1))
+        count, total, squares = sums = kept * self.sums + added
+        mean = total / count
+        error = jnp.sqrt(jnp.maximum(squares / count - mean**2, 0) / count)
+        largest = jnp.fmax(self.largest, abs(mean))
+        rose = mean - self.record > jnp.maximum(_SIGNIFICANT * error, _NEGLIGIBLE * largest)
+        record = jnp.where(rose | jnp.isnan(self.record), mean, self.record)
+        return Progress(sums, largest, record, jnp.where(rose, update, self.record_update))
+
+    def is_stuck(self, update: jax.Array, patience: ArrayLike) -> jax.Array:
+        allowed = jnp.maximum(patience, _PATIENCE_PER_UPDATE * self.record_update)
+        return (self.record_update == 0) | (update - self.record_update >= allowed)

@@ -14,6 +14,17 @@ from ecppo.learning.state import State
 from ecppo.learning.trajectory import Trajectory
 
 
+class Roles(NamedTuple):
+    """For each copy, whether a scout plays it."""
+
+    now: jax.Array
+    next: jax.Array
+    """In its next episode."""
+
+    def _stored_as(self) -> dict[str, jax.Array]:
+        return {"now": self.now, "next": self.next}
+
+
 class Scouting(NamedTuple):
     """The `notes` of the task's trajectory."""
 
@@ -29,8 +40,7 @@ class Scouting(NamedTuple):
 class Team(Collector):
     scout: Collector
     as_scout: Callable[[State], State]
-    roles: Callable[[State], tuple[jax.Array, jax.Array]]
-    """The copies that scouts play now, and those whose next episodes they are to play."""
+    roles: Callable[[State], Roles]
     note: Callable[[State, jax.Array], Any]
     """What to keep of the observations that each step is followed by."""
 

@@ -1,0 +1,68 @@
+"""Raises the chances of the lessons' actions under the task's policy."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ecppo.agents.optimism.tuning import K
+from ecppo.kernels.adam import AdamState
+from ecppo.kernels.rows import Batch
+from ecppo.learning.model import Model, Params, Weights, masked, standardise
+from ecppo.learning.optimizers import Optimizer, OptimizerState
+from ecppo.learning.plan import Plan
+from ecppo.learning.trajectory import Steps
+
+_OPTIMISER_STEPS, _MINIBATCH = 16, 64
+
+
+def imitated(params: Params) -> Params:
+    """The weights that imitation moves."""
+    return Params(params.actor, None, None, params.torso)
+
+
+@dataclass(frozen=True)
+class Imitation:
+    model: Model
+    plan: Plan
+
+    def values(self, weights: Weights, steps: Steps) -> jax.Array:
+        return self.model.values(weights, self._features(weights, steps)).heads.mean(axis=-1)
+
+    def learn(
+        self,
+        key: jax.Array,
+        optimizer: Optimizer,
+        weights: Weights,
+        adam: AdamState,
+        steps: Steps,
+        due: jax.Array,
+    ) -> tuple[Params, AdamState]:
+        """From steps that are drawn in proportion to the squares of what is `due`."""
+        model, params = self.model, weights.params
+        drawn = jax.random.choice(key, len(due), (K.get("isteps", _OPTIMISER_STEPS), _MINIBATCH), p=due**2)
+
+        def loss(own: Params, some: Steps) -> jax.Array:
+            features = self._features(weights._replace(params=own), some)
+            outputs = masked(model.actor.apply(own.actor, features)[0], some.masks)
+            log_probs, _ = model.spaces.actions.log_prob_and_entropy(
+                params.distribution, outputs, some.actions
+            )
+            return -log_probs.mean()
+
+        def descend(carry: Any, rows: jax.Array) -> tuple[Any, None]:
+            own, state = carry
+            gradients = jax.grad(loss)(own, jax.tree.map(lambda x: x[rows], steps))
+            return optimizer.step(own, gradients, state, native=self.plan.native("adam")), None
+
+        (own, state), _ = jax.lax.scan(
+            descend, (imitated(params), OptimizerState(adam, None)), drawn
+        )
+        return params._replace(actor=own.actor, torso=own.torso), state.adam
+
+    def _features(self, weights: Weights, steps: Steps) -> Batch:
+        seen = standardise(weights.observation_moments, steps.observations)
+        native = self.plan.native("network")
+        features, _ = self.model.perceive(weights.params, steps.memories, seen, native=native)
+        return Batch.of(features, native=native)
