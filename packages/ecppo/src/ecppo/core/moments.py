@@ -1,6 +1,6 @@
 """Running mean and variance, for normalising observations and rewards."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -31,15 +31,16 @@ class Moments(NamedTuple):
         binary = jnp.ones(shape, bool) if spare_binary else None
         return Moments(jnp.float32(1e-4), zeros, zeros + 1, binary)
 
-    def add(self, batch: jax.Array) -> "Moments":
+    def add(self, batch: jax.Array, counted: jax.Array | None = None) -> "Moments":
+        """Take in the rows that are `counted`, by default all."""
         if (binary := self.binary) is None:
-            return self._merged(batch)
+            return self._merged(batch, counted)
         is_binary = (batch == 0) | (batch == 1)
         # Until some feature needs them, wide 0/1 observations are spared the cost of moments.
         return jax.lax.cond(
             binary.all() & is_binary.all(),
             lambda: self,
-            lambda: self._merged(batch)._replace(binary=binary & is_binary.all(axis=0)),
+            lambda: self._merged(batch, counted)._replace(binary=binary & is_binary.all(axis=0)),
         )
 
     def scale(self, values: jax.Array) -> jax.Array:
@@ -60,9 +61,16 @@ class Moments(NamedTuple):
             shift, scale = jnp.where(self.binary, 0.0, shift), jnp.where(self.binary, 1.0, scale)
         return shift, scale, jnp.full_like(scale, _LIMIT)
 
-    def _merged(self, batch: jax.Array) -> "Moments":
-        weight = self.weight + len(batch)
-        share = len(batch) / weight
-        shift = batch.mean(axis=0) - self.mean
-        variance = (1 - share) * (self.variance + share * shift**2) + share * batch.var(axis=0)
+    def _merged(self, batch: jax.Array, counted: jax.Array | None) -> "Moments":
+        count: Any
+        if counted is None:
+            count, mean, spread = len(batch), batch.mean(axis=0), batch.var(axis=0)
+        else:
+            count = counted.sum(dtype=jnp.float32)
+            shares = counted[:, None] / jnp.maximum(count, 1)
+            mean = (shares * batch).sum(axis=0)
+            spread = (shares * (batch - mean) ** 2).sum(axis=0)
+        weight = self.weight + count
+        share, shift = count / weight, mean - self.mean
+        variance = (1 - share) * (self.variance + share * shift**2) + share * spread
         return self._replace(weight=weight, mean=self.mean + share * shift, variance=variance)

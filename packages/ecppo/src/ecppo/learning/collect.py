@@ -56,6 +56,23 @@ class Recording(NamedTuple):
     steps: Step
 
 
+class Moment(NamedTuple):
+    """What `Collector.choose` knows of one step."""
+
+    moments: Moments | None
+    """From the step before."""
+    memory: Any
+    """Likewise, and cleared where an episode ended."""
+    observations: jax.Array
+    """Flat and raw."""
+    mask: Any
+    key: jax.Array
+    counted: Any
+    """Whether those moments have counted the observations already."""
+    restarted: jax.Array
+    """The copies in which an episode has ended since the rollout began."""
+
+
 class Chosen(NamedTuple):
     actions: jax.Array
     log_probs: jax.Array
@@ -119,27 +136,9 @@ class Collector:
         state, trajectory = self._play(state, lambda env, _, taken: (env, *taken), inputs, noise)
         return state, trajectory._replace(log_probs=recording.log_probs)
 
-    def choose(
-        self,
-        start: State,
-        moments: Moments | None,
-        memory: Any,
-        observations: jax.Array,
-        mask: Any,
-        key: jax.Array,
-        counted: Any,
-    ) -> Chosen:
-        """Draw one step's actions as `collect` does, in a rollout that began at `start`.
-
-        Args:
-            start: Only its weights and its number of updates are read.
-            moments: From the step before.
-            memory: Likewise, and cleared where an episode ended.
-            observations: Flat and raw.
-            mask: The actions that are allowed, or None.
-            key: A JAX key.
-            counted: Whether those moments have counted the observations already.
-        """
+    def choose(self, start: State, moment: Moment) -> Chosen:
+        """Draw one step's actions as `collect` does, in a rollout that began at `start`."""
+        moments, memory, observations, mask, key, counted, _ = moment
         params, distribution = start.weights.params, self.model.spaces.actions
         moments = _where(counted, moments, observe(moments, observations))
         inputs = standardise(self._moments_to_apply(start, moments), observations)
@@ -208,17 +207,20 @@ class Collector:
         return Carry(state.observations, episodes, response)
 
     def advance(
-        self, start: State, noise: jax.Array, now: Carry, time: Any, actions: jax.Array, step: Step
+        self, start: State, noise: jax.Array, now: Carry, time: Any, actions: jax.Array, step: Step, counted: jax.Array | None = None
     ) -> tuple[Carry, dict[str, Any]]:
-        """Record the `step` that `actions` brought, and draw the next ones."""
+        """Record the `step` that `actions` brought, and draw the next ones.
+
+        Only the copies that are `counted`, by default all, move the observations' statistics.
+        """
         before = now.response
         done = step.terminated | step.truncated
         ends = done if step.idle is None else done | step.idle
         kept = None if before.memory is None else jnp.where(ends[:, None], 0.0, before.memory)
         if self.plan.native("acting"):
-            response = self._respond_in_one_call(start, before, noise, time, step)
+            response = self._respond_in_one_call(start, before, noise, time, step, counted)
         else:
-            response = self._respond(start, before, noise, time, step, kept)
+            response = self._respond(start, before, noise, time, step, kept, counted)
         returns, outcome = now.episodes.returns.add(step)
         episodes = now.episodes._replace(mask=step.mask, memory=kept, returns=returns)
         finals = None
@@ -242,11 +244,11 @@ class Collector:
         return Carry(step.observation, episodes, response), record
 
     def _respond(
-        self, start: State, before: _Response, noise: jax.Array, time: Any, step: Step, kept: Any
+        self, start: State, before: _Response, noise: jax.Array, time: Any, step: Step, kept: Any, counted: Any
     ) -> _Response:
         """Standardise what `step` led to, store its features, and draw the next actions."""
         params, model = start.weights.params, self.model
-        moments = observe(before.moments, step.observation)
+        moments = observe(before.moments, step.observation, counted)
         applied = self._moments_to_apply(start, moments)
         seen, finals = (standardise(applied, x) for x in (step.observation, step.final_observation))
         perceived, memory = model.perceive(params, kept, seen, native=self.native)
@@ -268,7 +270,7 @@ class Collector:
         return _Response(moments, features, outputs, actions, memory, for_torso, reached)
 
     def _respond_in_one_call(
-        self, start: State, before: _Response, noise: jax.Array, time: jax.Array, step: Step
+        self, start: State, before: _Response, noise: jax.Array, time: jax.Array, step: Step, counted: Any
     ) -> _Response:
         weights, features, activation = start.weights, before.features, self.config.activation
         actor = Actor(
@@ -279,8 +281,9 @@ class Collector:
             noise,
         )
         seen, finals, own = step.observation, step.final_observation, None
-        if self.config.keep_sparse:  # The kernel would move the moments in each step.
-            own = observe(before.moments, seen)
+        # The kernel would move the moments in each step, and by every copy.
+        if self.config.keep_sparse or counted is not None:
+            own = observe(before.moments, seen, counted)
             applied = self._moments_to_apply(start, own)
             seen, finals = standardise(applied, seen), standardise(applied, finals)
         store, moments, outputs, actions = act(

@@ -126,8 +126,10 @@ def masked(outputs: jax.Array, mask: jax.Array | None) -> jax.Array:
     return outputs if mask is None else jnp.where(mask, outputs, -jnp.inf)
 
 
-def observe(moments: Moments | None, observations: jax.Array) -> Moments | None:
-    return None if moments is None else moments.add(observations)
+def observe(
+    moments: Moments | None, observations: jax.Array, counted: jax.Array | None = None
+) -> Moments | None:
+    return None if moments is None else moments.add(observations, counted)
 
 
 def standardise(moments: Moments | None, observations: jax.Array) -> jax.Array:

@@ -125,8 +125,9 @@ class Learner:
             mask = checked_rows("mask", flat, (count, spaces.actions.size))
         mask = checked_mask(spaces, mask, parts, (count,))
         ended = (buffer.terminated[time - 1] | buffer.truncated[time - 1]) & (time > 0)
+        ends = ended, (buffer.terminated[:time] | buffer.truncated[:time]).any(axis=0)
         flat, actions, chosen = jax.device_get(
-            self._stepwise.choose(self._state, self._carried, np.int32(time), ended, parts, mask)
+            self._stepwise.choose(self._state, self._carried, np.int32(time), ends, parts, mask)
         )
         if time > 0 and not self._warned and (flat != buffer.finals[time - 1])[~ended].any():
             warnings.warn(

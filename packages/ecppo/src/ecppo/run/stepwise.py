@@ -13,7 +13,7 @@ from ecppo.config.settings import FilledConfig
 from ecppo.core.spaces import Spaces
 from ecppo.envs.base import Environment, Step
 from ecppo.errors import UsageError
-from ecppo.learning.collect import Chosen, Recording
+from ecppo.learning.collect import Chosen, Moment, Recording
 from ecppo.learning.model import observe
 from ecppo.learning.state import Metrics, State
 from ecppo.run.compilation import compiled_for, with_quick_keys
@@ -110,15 +110,20 @@ class Stepwise:
         return state._replace(weights=state.weights._replace(observation_moments=fresh))
 
     def _choose(
-        self, state: State, carried: Any, time: Any, ended: Any, observations: Any, mask: Any
+        self, state: State, carried: Any, time: Any, ends: Any, observations: Any, mask: Any
     ) -> tuple[jax.Array, jax.Array, Chosen]:
-        """The flat observations, the environment's actions, and what the next step must carry."""
+        """The flat observations, the environment's actions, and what the next step must carry.
+
+        `ends` are the copies whose episodes ended in the step before, and in any of this rollout.
+        """
+        ended, restarted = ends
         flat, (moments, memory) = self.agent.spaces.flatten(observations), carried
         memory = None if memory is None else jnp.where(ended[:, None], 0.0, memory)
         key = jax.random.fold_in(Keys.of(state).rollout, time)
         # The last rollout has counted what it ended on.
         counted = (time == 0) & (state.update > 0)
-        chosen = self.agent._collector.choose(state, moments, memory, flat, mask, key, counted)
+        moment = Moment(moments, memory, flat, mask, key, counted, restarted)
+        chosen = self.agent._collector.choose(state, moment)
         return flat, self.agent.spaces.actions.to_env(chosen.actions), chosen
 
     def _learn(self, state: State, buffer: Buffer, budget: jax.Array) -> tuple[State, Metrics]:

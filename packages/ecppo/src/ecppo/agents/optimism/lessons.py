@@ -9,12 +9,14 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from ecppo.agents.optimism.tuning import K
 from ecppo.core.advantages import generalised_advantages
 from ecppo.core.reductions import flat
+from ecppo.learning.model import Model
 from ecppo.learning.trajectory import Along, Steps, Trajectory
 
 NO_BAR = -1e9
+FAINTEST = 0.001
+"""In the critic's unit. Smaller lessons are not worth their time."""
 _KEPT, _MOST_NEW = 256, 128
 # What is left of a lesson after an update that taught it. One that was luck must wear out.
 _WEAR = 0.9
@@ -60,9 +62,15 @@ class Lessons(NamedTuple):
         return {"steps": self.steps, "sizes": self.sizes, "targets": self.targets, "odds": self.odds}
 
     @staticmethod
-    def start(like: Steps) -> "Lessons":
-        steps = jax.tree.map(lambda x: jnp.zeros((K.get("kept", _KEPT), *x.shape[1:]), x.dtype), like)
-        return Lessons(steps, *jnp.zeros((3, K.get("kept", _KEPT)), jnp.float32))
+    def start(model: Model) -> "Lessons":
+        spaces, outputs = model.spaces, jnp.zeros((_KEPT, model.spaces.actions.size), jnp.float32)
+        steps = Steps(
+            jnp.zeros((_KEPT, spaces.features), "u1" if spaces.bytes_kept else "f4"),
+            model.initial_memory(_KEPT),
+            outputs == 0 if spaces.masked else None,
+            spaces.actions.sample(spaces.actions.init(), outputs, outputs),
+        )
+        return Lessons(steps, *(jnp.zeros(_KEPT, jnp.float32) for _ in range(3)))
 
     def rescaled(self, ratio: jax.Array) -> "Lessons":
         return self._replace(sizes=ratio * self.sizes, targets=ratio * self.targets)
@@ -70,12 +78,19 @@ class Lessons(NamedTuple):
     def add(
         self, key: jax.Array, trajectory: Trajectory, sizes: jax.Array, targets: jax.Array
     ) -> "Lessons":
+        """Take in the trajectory's steps, of which `sizes` and `targets` are [T, N]."""
         sizes = flat(sizes)
+        inputs = key, trajectory, sizes, flat(targets)
+        return jax.lax.cond(sizes.max() > FAINTEST, lambda: self._with(*inputs), lambda: self)
+
+    def _with(
+        self, key: jax.Array, trajectory: Trajectory, sizes: jax.Array, targets: jax.Array
+    ) -> "Lessons":
         odds = 1 / (jax.random.exponential(key, sizes.shape, jnp.float32) + 1e-9)
         best, chosen = jax.lax.top_k(odds * sizes**2, min(_MOST_NEW, len(sizes)))
         worst, places = jax.lax.top_k(-self.odds * self.sizes**2, len(chosen))
         places = jnp.where(best > -worst, places, len(self.sizes))
-        new = Lessons(trajectory.steps(chosen), sizes[chosen], flat(targets)[chosen], odds[chosen])
+        new = Lessons(trajectory.steps(chosen), sizes[chosen], targets[chosen], odds[chosen])
         return jax.tree.map(lambda old, new: old.at[places].set(new, mode="drop"), self, new)
 
     def due(self, values: jax.Array, luck: jax.Array) -> jax.Array:
@@ -83,4 +98,4 @@ class Lessons(NamedTuple):
         return jnp.clip(self.targets - values - luck, 0, self.sizes)
 
     def worn(self, due: jax.Array) -> "Lessons":
-        return self._replace(sizes=self.sizes - (1 - K.get("wear", _WEAR)) * due)
+        return self._replace(sizes=self.sizes - (1 - _WEAR) * due)

@@ -24,13 +24,14 @@ class Predictability(NamedTuple):
     xy: jax.Array
     powers: jax.Array
     """Of y² and y⁴."""
+    steps: jax.Array
 
     def _stored_as(self) -> dict[str, jax.Array]:
-        return {"xx": self.xx, "xy": self.xy, "powers": self.powers}
+        return {"xx": self.xx, "xy": self.xy, "powers": self.powers, "steps": self.steps}
 
     @staticmethod
     def start(features: int) -> "Predictability":
-        shapes = (_REGRESSORS, _REGRESSORS), (_REGRESSORS, features), (2, features)
+        shapes = (_REGRESSORS, _REGRESSORS), (_REGRESSORS, features), (2, features), ()
         return Predictability(*(jnp.zeros(shape, jnp.float32) for shape in shapes))
 
     def add(self, before: jax.Array, actions: jax.Array, after: jax.Array) -> "Predictability":
@@ -38,16 +39,16 @@ class Predictability(NamedTuple):
         x = jnp.tanh(_projected(before, 1) + _projected(jnp.float32(actions), 2))
         x, y = x - x.mean(axis=0), after - after.mean(axis=0)
         powers = jnp.stack([(y**2).sum(axis=0), (y**4).sum(axis=0)])
-        return Predictability(self.xx + x.T @ x, self.xy + x.T @ y, self.powers + powers)
+        return Predictability(self.xx + x.T @ x, self.xy + x.T @ y, self.powers + powers, self.steps + len(x))
 
 
-def visible_features(sums: Predictability, steps: jax.Array) -> jax.Array:
-    """False for the features that have proved to be noise in so many `steps`."""
+def visible_features(sums: Predictability) -> jax.Array:
+    """False for the features that have proved to be noise."""
     ridge = (1e-4 * jnp.trace(sums.xx) / _REGRESSORS + 1e-6) * jnp.eye(_REGRESSORS)
     explained = (sums.xy * (jnp.linalg.inv(sums.xx + ridge) @ sums.xy)).sum(axis=0)
     squares, fourths = sums.powers
     has_changed = squares**2 > _FEWEST_CHANGES * fourths
-    return ~(has_changed & (explained * steps < _CHANCE * squares))
+    return ~(has_changed & (explained * sums.steps < _CHANCE * squares))
 
 
 def _projected(rows: jax.Array, seed: int) -> jax.Array:

@@ -70,25 +70,21 @@ class Novelty:
         return cells_of(seen, state.visible)
 
     def along(
-        self,
-        key: jax.Array,
-        state: NoveltyState,
-        trajectory: Trajectory,
-        cells: jax.Array,
-        last: jax.Array,
-        update: jax.Array,
+        self, key: jax.Array, state: NoveltyState, trajectory: Trajectory, last: jax.Array
     ) -> tuple[NoveltyState, jax.Array]:
-        """The novelty of what follows each step, which is `last` after the last, and learn it."""
+        """The novelty of what follows each step, and learn it.
+
+        The trajectory's `notes` are the `cells` of that, and `last` is what follows its last step.
+        """
         config, (before, after) = self.config, self._observations(trajectory, last)
         order = permutations(key, 1, config.batch_size, native=self.plan.native("network"))[0]
         state, errors = self._fit(state, after, order.reshape(config.minibatches, -1))
-        visits, is_first = state.visits.along(cells, trajectory.ends)
+        visits, is_first = state.visits.along(trajectory.notes, trajectory.ends)
         some = order[:_TESTED]
         actions = take(trajectory.actions, some).reshape(len(some), -1)
         sums = state.predictability.add(before[some].dense(), actions, after[some].dense())
-        visible = visible_features(sums, (update + 1.0) * len(some)) | (not K.get("hide", True))
-        state = state._replace(visits=visits, predictability=sums, visible=visible)
-        return state, errors.reshape(cells.shape) * (is_first | (not K.get("first", True)))
+        state = state._replace(visits=visits, predictability=sums, visible=visible_features(sums))
+        return state, errors.reshape(is_first.shape) * is_first
 
     def _observations(self, trajectory: Trajectory, last: jax.Array) -> tuple[Batch, Batch]:
         """Those that the steps acted on, and those that follow them."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,13 @@ from ecppo.networks.base import Network
 _BONUS_UNIT = 0.1
 
 
+class Foreseen(NamedTuple):
+    """What the scout expects of its own play, as values [T, N]."""
+
+    bonus: Along
+    task: Along
+
+
 class _TwoValues(Critic):
     """Of the bonus, and of the task's rewards."""
 
@@ -40,6 +47,8 @@ class Scout(Ppo):
             config,
             **dict.fromkeys(("optimizer", "extra_loss", "intrinsic_reward", "memory")),
             target_kl=None,
+            keep_sparse=config.normalize_observations,
+            scale_values=False,
             critic="point",
             schedule="constant",
             hidden=(64,) if config.network == "cnn" else K.get("sh", (64, 64)),
@@ -59,16 +68,15 @@ class Scout(Ppo):
         network = {name: part for name, part in agent._parts.objects.items() if name == "network"}
         return Scout(config, Parts(network), agent.spaces, agent._plan)
 
-    def foresee(self, state: State, trajectory: Trajectory) -> tuple[Along, Along]:
-        """Its values of the bonus and of the task, each [T, N]."""
+    def foresee(self, state: State, trajectory: Trajectory) -> Foreseen:
         both = trajectory.along(lambda batch: self._model.values(state.weights, batch).heads)
-        return Along(*(part[..., 0] for part in both)), Along(*(part[..., 1] for part in both))
+        return Foreseen(*(Along(*(part[..., head] for part in both)) for head in range(2)))
 
     def learn(
         self,
         state: State,
         trajectory: Trajectory,
-        values: tuple[Along, Along],
+        values: Foreseen,
         novelty: jax.Array,
         lessons: jax.Array,
     ) -> State:

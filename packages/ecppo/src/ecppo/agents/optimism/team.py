@@ -8,8 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from ecppo.envs.base import Score, Step
-from ecppo.learning.collect import Carry, Collector, Move
-from ecppo.learning.model import Model
+from ecppo.learning.collect import Carry, Chosen, Collector, Moment, Move
 from ecppo.learning.state import State
 from ecppo.learning.trajectory import Trajectory
 
@@ -30,10 +29,12 @@ class Scouting(NamedTuple):
 
     steps: jax.Array
     """[T, N]: those that a scout played."""
-    trajectory: Trajectory
-    """The same steps as the scout saw them."""
     next: jax.Array
     """[N]: the copies that a scout plays next."""
+    state: State
+    """The scout's, after the rollout."""
+    trajectory: Trajectory
+    """All steps as the scout saw them, with the `note` of what followed each as its `notes`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,29 +43,40 @@ class Team(Collector):
     as_scout: Callable[[State], State]
     roles: Callable[[State], Roles]
     note: Callable[[State, jax.Array], Any]
-    """What to keep of the observations that each step is followed by."""
+    """From the state at the rollout's start, and raw observations."""
+
+    def choose(self, start: State, moment: Moment) -> Chosen:
+        other, roles = self.as_scout(start), self.roles(start)
+        own = super().choose(start, moment)
+        alone = moment._replace(moments=other.weights.observation_moments, memory=None)
+        scouting = jnp.where(moment.restarted, roles.next, roles.now)
+        theirs = self.scout.choose(other, alone).actions
+        return own._replace(actions=_by_copy(scouting, theirs, own.actions))
 
     def _play(
         self, state: State, move: Move, inputs: Any, noise: jax.Array
     ) -> tuple[State, Trajectory]:
-        other, (scouting, wanted) = self.as_scout(state), self.roles(state)
+        other, roles = self.as_scout(state), self.roles(state)
 
         def advance(carry: tuple[Any, Carry, Carry, jax.Array], each: Any) -> tuple[Any, Any]:
             (env, own, scouts, scouting), (time, for_move) = carry, each
             drawn = _by_copy(scouting, scouts.response.actions, own.response.actions)
             env, actions, step = move(env, drawn, for_move)
-            own, record = self.advance(state, noise, own, time, actions, _unscored(step, scouting))
+            following = jnp.where(step.score.over, roles.next, scouting)
+            # A scout that runs far off must not stretch the scale on which the policy sees.
+            own, record = self.advance(
+                state, noise, own, time, actions, _unscored(step, scouting), counted=~following
+            )
             scouts, theirs = self.scout.advance(other, noise, scouts, time, actions, step)
             theirs["notes"] = self.note(state, step.observation)
-            following = jnp.where(step.score.over, wanted, scouting)
             return (env, own, scouts, following), (record, theirs, scouting)
 
         times = jnp.arange(self.config.rollout_steps, dtype=jnp.int32)
-        first = state.env, self.begin(state, noise), self.scout.begin(other, noise), scouting
+        first = state.env, self.begin(state, noise), self.scout.begin(other, noise), roles.now
         (env, own, scouts, scouting), by_step = jax.lax.scan(advance, first, (times, inputs))
         state, trajectory = self.finish(state._replace(env=env), own, by_step[0])
-        notes = Scouting(by_step[2], self.scout.finish(other, scouts, by_step[1])[1], scouting)
-        return state, trajectory._replace(notes=notes)
+        notes = Scouting(by_step[2], scouting, *self.scout.finish(other, scouts, by_step[1]))
+        return _with_last_returns_filled(state, scouting), trajectory._replace(notes=notes)
 
 
 def _by_copy(scouting: jax.Array, scouts: jax.Array, own: jax.Array) -> jax.Array:
@@ -78,3 +90,11 @@ def _unscored(step: Step, scouting: jax.Array) -> Step:
     return step._replace(
         game=Score(jnp.where(scouting, 0.0, points), over & ~scouting), scalars=scalars
     )
+
+
+def _with_last_returns_filled(state: State, scouting: jax.Array) -> State:
+    """A copy that comes back from scouting starts from the others' mean, not from a stale return."""
+    last = state.episodes.returns.last
+    filled = jnp.where(scouting & ~scouting.all(), last.mean(where=~scouting), last)
+    returns = state.episodes.returns._replace(last=filled)
+    return state._replace(episodes=state.episodes._replace(returns=returns))

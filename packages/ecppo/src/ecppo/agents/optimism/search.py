@@ -1,0 +1,57 @@
+"""All that the search keeps between updates, and how it divides the copies."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from ecppo.agents.actor_critic import LearnerState
+from ecppo.agents.optimism.lessons import Lessons
+from ecppo.agents.optimism.novelty import NoveltyState
+from ecppo.agents.optimism.progress import Progress
+from ecppo.agents.optimism.team import Roles
+from ecppo.agents.optimism.tuning import K
+from ecppo.config.settings import FilledConfig
+from ecppo.kernels.adam import AdamState
+from ecppo.learning.model import Weights
+
+# The `optimism` that gives scouts half of the copies, while returns are stuck and while they rise.
+_EVEN_WHEN_STUCK, _EVEN_WHEN_RISING = 10, 150
+_GOLDEN = 0.618034
+
+
+class Search(NamedTuple):
+    roles: Roles
+    progress: Progress
+    scout: Weights
+    scout_learner: LearnerState
+    novelty: NoveltyState
+    bars: jax.Array
+    """For each copy: see `lessons.bars`."""
+    lessons: Lessons
+    imitation: AdamState
+
+    def _stored_as(self) -> dict[str, Any]:
+        return {
+            "roles": self.roles,
+            "progress": self.progress,
+            "scout": {"weights": self.scout, "learner": self.scout_learner},
+            "novelty": self.novelty,
+            "bars": self.bars,
+            "lessons": self.lessons,
+            "imitation": self.imitation,
+        }
+
+
+def for_scouts(
+    config: FilledConfig, progress: Progress, update: jax.Array, budget: ArrayLike
+) -> jax.Array:
+    """The copies whose next episodes scouts are to play."""
+    weight = jnp.asarray(config.optimism)
+    is_stuck = progress.is_stuck(update, config.optimism_patience)
+    is_wanted = is_stuck | (config.optimism_gate == "open")
+    share = weight / (weight + jnp.where(is_wanted, K.get("even", _EVEN_WHEN_STUCK), _EVEN_WHEN_RISING))
+    share *= update < config.optimism_until * budget
+    # Dithered, so that even one copy scouts for its share of the time.
+    return jnp.arange(config.num_envs) + (_GOLDEN * update + 0.5) % 1 < share * config.num_envs
