@@ -1,22 +1,8 @@
-"""Tasks that were written after the optimistic agent's defaults were fixed, to test them."""
+"""A corridor on which the optimistic agent was tuned, with a decoy and two kinds of noise."""
 
-import gymnax
 import jax
 import jax.numpy as jnp
 from gymnax.environments import spaces
-
-
-class Scaled:
-    """A gymnax environment whose rewards are multiplied by `factor`."""
-
-    def __init__(self, name: str, factor: float, **arguments: int) -> None:
-        self.env, self.default_params = gymnax.make(name, **arguments)
-        self.factor = factor
-        self.action_space, self.reset = self.env.action_space, self.env.reset
-
-    def step(self, key: jax.Array, state: object, action: jax.Array, params: object) -> tuple:
-        observation, state, reward, *rest = self.env.step(key, state, action, params)
-        return observation, state, self.factor * reward, *rest
 
 
 class Serpent:

@@ -297,21 +297,21 @@ class _Optimism:
 
     optimism: NonNegative | None = setting(
         None,
-        "κ: during a search, the weight of the bonus's advantage against the reward's. 10 for the "
-        "optimistic agent; the others do not search unless it is set.",
+        "κ: scouts play κ / (κ + 30) of the copies while returns are stuck, and κ / (κ + 150) "
+        "while they rise. 10 for the optimistic agent; the others have no scouts unless it is set.",
         role="rate",
     )
     optimism_gate: Literal["auto", "open"] = setting(
-        "auto", "auto searches while the returns are stuck, and open whatever they do."
+        "auto", "open gives scouts the larger share whatever the returns do."
     )
     optimism_until: Share = setting(
-        0.75, "The share of the budget after which there is no search.", role="rate"
+        0.75, "The share of the budget after which no scout begins an episode.", role="rate"
     )
     optimism_patience: Positive = setting(
-        20.0, "Updates without progress after which returns count as stuck.", role="rate"
+        20.0, "The fewest updates without progress after which returns count as stuck.", role="rate"
     )
     optimism_entropy: NonNegative = setting(
-        0.05, "What a search adds to the entropy weight.", role="rate"
+        0.05, "What is added to the scouts' entropy weight of 0.1.", role="rate"
     )
 
 

@@ -207,7 +207,14 @@ class Collector:
         return Carry(state.observations, episodes, response)
 
     def advance(
-        self, start: State, noise: jax.Array, now: Carry, time: Any, actions: jax.Array, step: Step, counted: jax.Array | None = None
+        self,
+        start: State,
+        noise: jax.Array,
+        now: Carry,
+        time: Any,
+        actions: jax.Array,
+        step: Step,
+        counted: jax.Array | None = None,
     ) -> tuple[Carry, dict[str, Any]]:
         """Record the `step` that `actions` brought, and draw the next ones.
 
@@ -244,7 +251,14 @@ class Collector:
         return Carry(step.observation, episodes, response), record
 
     def _respond(
-        self, start: State, before: _Response, noise: jax.Array, time: Any, step: Step, kept: Any, counted: Any
+        self,
+        start: State,
+        before: _Response,
+        noise: jax.Array,
+        time: Any,
+        step: Step,
+        kept: Any,
+        counted: Any,
     ) -> _Response:
         """Standardise what `step` led to, store its features, and draw the next actions."""
         params, model = start.weights.params, self.model
@@ -270,7 +284,13 @@ class Collector:
         return _Response(moments, features, outputs, actions, memory, for_torso, reached)
 
     def _respond_in_one_call(
-        self, start: State, before: _Response, noise: jax.Array, time: jax.Array, step: Step, counted: Any
+        self,
+        start: State,
+        before: _Response,
+        noise: jax.Array,
+        time: jax.Array,
+        step: Step,
+        counted: Any,
     ) -> _Response:
         weights, features, activation = start.weights, before.features, self.config.activation
         actor = Actor(

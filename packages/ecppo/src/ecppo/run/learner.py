@@ -24,6 +24,7 @@ from ecppo.run.arguments import (
     checked_rows,
     flat_mask,
 )
+from ecppo.run.old_search import with_scouts
 from ecppo.run.policy import Policy
 from ecppo.run.stepwise import Stepwise
 from ecppo.run.stored import passed_again
@@ -235,8 +236,10 @@ class Learner:
         )
         metrics = within("metrics", arrays)
         rest = {name: array for name, array in arrays.items() if not name.startswith("metrics/")}
+        state = with_scouts(learner._stepwise.agent, within("state", rest), None)
+        rest = {n: array for n, array in rest.items() if not n.startswith("state/")}
         try:
-            stored = from_arrays(rest, learner._stored())
+            stored = from_arrays(rest | under("state", state), learner._stored())
         except MismatchError as error:
             raise UsageError(
                 f"{path} does not fit: {error}. A part has changed since it was saved."

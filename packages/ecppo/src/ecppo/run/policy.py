@@ -160,7 +160,7 @@ class Policy:
         )
 
     def value(self, observation: Any, memory: Any = None, *, mask: Any = None) -> Value:
-        """The discounted return to expect, with an `intrinsic_reward` but without optimism's bonus.
+        """The discounted return to expect, with that of an `intrinsic_reward`.
 
         Args:
             observation: As for `act`.

@@ -37,7 +37,8 @@ class Curves:
         settings: The settings that decide a seed's results.
         agent_settings: Those of them that the agent's name stands for.
         records: For each seed: `seed`, `diverged_at`, `seconds`, `steps_per_second`, `versions`,
-            `env_versions`, `init_digest` and `backend`.
+            `env_versions`, `init_digest` and `backend`. With optimism since release 0.3, also
+            `search`.
         metrics: `recent_return`, `last_return`, `episode_return`, `clip_scale` and `uncertainty`,
             each float32 [seeds, updates]. NaN where there is no value, or the agent has no such
             metric.

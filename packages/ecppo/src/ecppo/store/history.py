@@ -11,7 +11,7 @@ from ecppo.store.arrays import Arrays, under, within
 _FIRST_COLUMNS = (
     *("episode_return", "last_return", "uncertainty", "clip_scale", "clip_fraction", "approx_kl"),
     *("entropy", "policy_loss", "value_loss", "explained_variance", "episodes", "bonus"),
-    *("bonus_gate", "optimizer_steps"),
+    *("bonus_gate", "imitation", "optimizer_steps"),
 )
 
 

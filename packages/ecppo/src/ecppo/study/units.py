@@ -127,6 +127,13 @@ def train_unit(unit: Unit, should_stop: Callable[[int], bool]) -> Curves | Failu
         return Failure(f"{type(error).__name__}: {error}", traceback.format_exc())
 
 
+def _search(result: Result) -> dict[str, str]:
+    """A run that began under the gate of release 0.2 has no imitation in its first update."""
+    if (imitation := result.metrics.get("imitation")) is None or result.config.optimism is None:
+        return {}
+    return {"search": "the gate, then scouts" if np.isnan(imitation[:, 0]).all() else "scouts"}
+
+
 def _curves(unit: Unit, result: Result, seconds: float) -> Curves:
     run, cell = read_record(unit.folder), unit.cell
     records = [
@@ -140,6 +147,7 @@ def _curves(unit: Unit, result: Result, seconds: float) -> Curves:
             "init_digest": run["init_digest"],
             "backend": run["backend"],
         }
+        | _search(result)
         for seed in result.seeds
     ]
     settings = defining_settings(cell.config)

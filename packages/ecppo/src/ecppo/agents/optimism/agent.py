@@ -13,7 +13,6 @@ from ecppo.agents.optimism.progress import Progress
 from ecppo.agents.optimism.scout import Scout
 from ecppo.agents.optimism.search import Search, for_scouts
 from ecppo.agents.optimism.team import Roles, Scouting, Team
-from ecppo.agents.optimism.tuning import K
 from ecppo.agents.ppo.agent import Ppo
 from ecppo.core.reductions import flat
 from ecppo.kernels.adam import adam_init
@@ -46,7 +45,7 @@ class Optimistic(Ppo):
         search, sizes, luck = self._draw_lessons(
             keys[1], search, state.weights, every, scouting.steps, values, foreseen.task
         )
-        search, novelty = self._novelty_along(keys[2], search, scouting, values)
+        search, novelty = self._novelty_along(keys[2], search, scouting)
         theirs = scouting.trajectory._replace(
             idle=~scouting.steps | ~every.real, rewards=every.rewards, notes=None
         )
@@ -62,14 +61,11 @@ class Optimistic(Ppo):
         state, loss_metrics = self._fit(_with_search(state, search), own, values, remaining)
         state, strength = self._imitate(keys[3], state, luck, remaining)
         played = ~flat(scouting.steps)
-        done = theirs.terminated | theirs.truncated
         return state, metrics | loss_metrics | {
             "last_return": flat(every.outcomes.last_returns).mean(where=played | ~played.any()),
             "bonus": flat(novelty).mean(),
             "bonus_gate": 1 - played.mean(dtype=jnp.float32),
             "imitation": strength,
-            "x_best": flat(trajectory.rewards).max(where=~played, initial=-9.),
-            "x_mean": flat(trajectory.rewards).sum(where=~played) / jnp.maximum((flat(done) & ~played).sum(),1),
         }
 
     def targets(self, trajectory: Trajectory, values: Along) -> Samples:
@@ -100,7 +96,7 @@ class Optimistic(Ppo):
         return search._replace(bars=carried, lessons=lessons), sizes, luck
 
     def _novelty_along(
-        self, key: jax.Array, search: Search, scouting: Scouting, values: Along
+        self, key: jax.Array, search: Search, scouting: Scouting
     ) -> tuple[Search, jax.Array]:
         last = standardise(scouting.state.weights.observation_moments, scouting.state.observations)
         known, novelty = self._novelty.along(key, search.novelty, scouting.trajectory, last)
@@ -117,8 +113,11 @@ class Optimistic(Ppo):
             lambda: lessons.due(imitation.values(weights, lessons.steps), luck),
             lambda: jnp.zeros_like(lessons.sizes),
         )
-        strength = jnp.minimum(due.max() / (1 + luck), 1) * (config.learning_rate > 0) * K.get("iw", 1)
+        strength = jnp.minimum(due.max() / (1 + luck), 1) * (config.learning_rate > 0)
         rate = strength * _IMITATION_RATE * (remaining if config.anneal_learning_rate else 1)
+        if "log_std" in (distribution := weights.params.distribution):
+            # A narrow Gaussian is undone by a move that a wide one would hardly feel.
+            rate *= jnp.minimum(jnp.exp(distribution["log_std"].mean()), 1)
         optimizer = Optimizer(rate, config.adam_eps, config.max_grad_norm)
         params, adam = jax.lax.cond(
             strength > FAINTEST,
@@ -126,7 +125,9 @@ class Optimistic(Ppo):
             lambda: (weights.params, search.imitation),
         )
         search = search._replace(lessons=lessons.worn(due), imitation=adam)
-        return _with_search(state._replace(weights=weights._replace(params=params)), search), strength
+        return _with_search(
+            state._replace(weights=weights._replace(params=params)), search
+        ), strength
 
     def _init_learner(self, weights: Weights, key: jax.Array) -> LearnerState:
         scout_key, novelty_key = jax.random.split(jax.random.fold_in(key, _SEARCH_STREAM))

@@ -4,9 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
-from ecppo.agents.optimism.tuning import K
 from ecppo.kernels.adam import AdamState
 from ecppo.kernels.rows import Batch
 from ecppo.learning.model import Model, Params, Weights, masked, standardise
@@ -41,7 +39,7 @@ class Imitation:
     ) -> tuple[Params, AdamState]:
         """From steps that are drawn in proportion to the squares of what is `due`."""
         model, params = self.model, weights.params
-        drawn = jax.random.choice(key, len(due), (K.get("isteps", _OPTIMISER_STEPS), _MINIBATCH), p=due**2)
+        drawn = jax.random.choice(key, len(due), (_OPTIMISER_STEPS, _MINIBATCH), p=due**2)
 
         def loss(own: Params, some: Steps) -> jax.Array:
             features = self._features(weights._replace(params=own), some)

@@ -59,7 +59,12 @@ class Lessons(NamedTuple):
     """A random factor. The largest products with the squared sizes are that sample."""
 
     def _stored_as(self) -> dict[str, Any]:
-        return {"steps": self.steps, "sizes": self.sizes, "targets": self.targets, "odds": self.odds}
+        return {
+            "steps": self.steps,
+            "sizes": self.sizes,
+            "targets": self.targets,
+            "odds": self.odds,
+        }
 
     @staticmethod
     def start(model: Model) -> "Lessons":

@@ -39,7 +39,9 @@ class Predictability(NamedTuple):
         x = jnp.tanh(_projected(before, 1) + _projected(jnp.float32(actions), 2))
         x, y = x - x.mean(axis=0), after - after.mean(axis=0)
         powers = jnp.stack([(y**2).sum(axis=0), (y**4).sum(axis=0)])
-        return Predictability(self.xx + x.T @ x, self.xy + x.T @ y, self.powers + powers, self.steps + len(x))
+        return Predictability(
+            self.xx + x.T @ x, self.xy + x.T @ y, self.powers + powers, self.steps + len(x)
+        )
 
 
 def visible_features(sums: Predictability) -> jax.Array:

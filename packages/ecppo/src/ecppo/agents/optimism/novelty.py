@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 
 from ecppo.agents.optimism.noise import Predictability, visible_features
-from ecppo.agents.optimism.tuning import K
 from ecppo.agents.optimism.visits import Visits, cells_of
 from ecppo.config.settings import FilledConfig
 from ecppo.core.noise import normal_like
@@ -98,7 +97,7 @@ class Novelty:
         self, state: NoveltyState, observations: Batch, orders: jax.Array
     ) -> tuple[NoveltyState, jax.Array]:
         """The errors are from before the predictor learns from the minibatches `orders`."""
-        optimizer = Optimizer(K.get("nlr", _RATE), 1e-8, 1e9)
+        optimizer = Optimizer(_RATE, 1e-8, 1e9)
 
         def outputs(layers: Any, batch: Batch) -> jax.Array:
             first = layers[0] | {"kernel": layers[0]["kernel"] * state.visible[:, None]}

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 
 from ecppo.agents.assembly import build_model
-from ecppo.agents.optimism.tuning import K
 from ecppo.agents.ppo.agent import Ppo
 from ecppo.config.parts import Parts
 from ecppo.core.advantages import generalised_advantages
@@ -22,6 +21,10 @@ from ecppo.networks.base import Network
 
 # The bonus of a step twice as novel as the mean. It keeps the bonus's value near 1.
 _BONUS_UNIT = 0.1
+# With less, a scout settles on one path, and tries no others from it.
+_ENTROPY_WEIGHT = 0.1
+# The weight of a lesson against the bonus. A find that is repeated is taught from further back.
+_REPEAT = 2.0
 
 
 class Foreseen(NamedTuple):
@@ -51,18 +54,17 @@ class Scout(Ppo):
             scale_values=False,
             critic="point",
             schedule="constant",
-            hidden=(64,) if config.network == "cnn" else K.get("sh", (64, 64)),
-            activation=K.get("sact", "leaky_relu"),
-            layer_norm=K.get("sln", False),
-            epochs=K.get("sep", 1),
-            minibatches=K.get("smb", config.minibatches),
-            learning_rate=K.get("slr", 0.003),
+            hidden=(64,) if config.network == "cnn" else (64, 64),
+            activation="leaky_relu",
+            layer_norm=False,
+            epochs=1,
+            learning_rate=0.003,
             anneal_learning_rate=False,
-            gae_lambda=K.get("slam", 0.95),
+            gae_lambda=0.95,
             clip=0.2,
             value_clip=False,
-            value_weight=K.get("svw", 1.0),
-            entropy_weight=config.optimism_entropy,
+            value_weight=1.0,
+            entropy_weight=_ENTROPY_WEIGHT + config.optimism_entropy,
             final_entropy_weight=None,
         )
         network = {name: part for name, part in agent._parts.objects.items() if name == "network"}
@@ -98,7 +100,7 @@ class Scout(Ppo):
         samples = Samples(
             old_values=jnp.stack([of_bonus.before, of_task.before], axis=-1),
             advantages=jnp.stack([for_bonus, for_task], axis=-1),
-            policy_advantages=(for_bonus + K.get("rep", 2.0) * lessons)[..., None],
+            policy_advantages=(for_bonus + _REPEAT * lessons)[..., None],
             policy_weights=jnp.float32(real),
             value_weights=jnp.float32(real),
         )

@@ -11,13 +11,12 @@ from ecppo.agents.optimism.lessons import Lessons
 from ecppo.agents.optimism.novelty import NoveltyState
 from ecppo.agents.optimism.progress import Progress
 from ecppo.agents.optimism.team import Roles
-from ecppo.agents.optimism.tuning import K
 from ecppo.config.settings import FilledConfig
 from ecppo.kernels.adam import AdamState
 from ecppo.learning.model import Weights
 
 # The `optimism` that gives scouts half of the copies, while returns are stuck and while they rise.
-_EVEN_WHEN_STUCK, _EVEN_WHEN_RISING = 10, 150
+_EVEN_WHEN_STUCK, _EVEN_WHEN_RISING = 30, 150
 _GOLDEN = 0.618034
 
 
@@ -51,7 +50,7 @@ def for_scouts(
     weight = jnp.asarray(config.optimism)
     is_stuck = progress.is_stuck(update, config.optimism_patience)
     is_wanted = is_stuck | (config.optimism_gate == "open")
-    share = weight / (weight + jnp.where(is_wanted, K.get("even", _EVEN_WHEN_STUCK), _EVEN_WHEN_RISING))
+    share = weight / (weight + jnp.where(is_wanted, _EVEN_WHEN_STUCK, _EVEN_WHEN_RISING))
     share *= update < config.optimism_until * budget
     # Dithered, so that even one copy scouts for its share of the time.
     return jnp.arange(config.num_envs) + (_GOLDEN * update + 0.5) % 1 < share * config.num_envs

@@ -93,7 +93,7 @@ def _unscored(step: Step, scouting: jax.Array) -> Step:
 
 
 def _with_last_returns_filled(state: State, scouting: jax.Array) -> State:
-    """A copy that comes back from scouting starts from the others' mean, not from a stale return."""
+    """A copy that comes back from scouting starts from the others' mean, not a stale return."""
     last = state.episodes.returns.last
     filled = jnp.where(scouting & ~scouting.all(), last.mean(where=~scouting), last)
     returns = state.episodes.returns._replace(last=filled)

@@ -6,8 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ecppo.agents.optimism.tuning import K
-
 _BITS = 12
 # Knuth's multiplier, 2³² over the golden ratio. It carries every bit into the high ones.
 _MIXER = np.uint32(2654435761)
@@ -17,7 +15,7 @@ def cells_of(observations: jax.Array, visible: jax.Array) -> jax.Array:
     """A hash of each standardised row. Rows that round to the same halves share a cell."""
     # RandomState, since NumPy keeps its stream the same in every version.
     direction = np.random.RandomState(0).uniform(1, 2, observations.shape[1]).astype(np.float32)
-    sums = jnp.round(K.get("grid", 2) * jnp.float32(observations)) @ (direction * visible)
+    sums = jnp.round(2 * jnp.float32(observations)) @ (direction * visible)
     return jnp.int32(jax.lax.bitcast_convert_type(sums, jnp.uint32) * _MIXER >> (32 - _BITS))
 
 
