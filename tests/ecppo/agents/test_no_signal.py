@@ -8,6 +8,7 @@ from ecppo.agents.ppo.agent import only_waited
 from ecppo.agents.ppo.diagnostics import no_signal_warning
 from ecppo.cli import main
 from ecppo.config.reading import make_config
+from ecppo.learning.episodes import Outcome
 
 FLAT = [np.nan, -200, np.nan, *[-200] * 9]
 LEARNING = np.linspace(-200, -100, 12)
@@ -49,7 +50,17 @@ def test_silence_if_there_was_a_signal_or_too_little_to_tell(curve):
 )
 def test_which_rollouts_teach_the_policy_nothing(rewards, terminated, idle, expected):
     flags = {"terminated": np.bool_(terminated), "idle": np.bool_(idle)}
+    flags["outcomes"] = Outcome(None, np.zeros_like(np.float32(rewards)), {})
     assert only_waited(trajectory_of(rewards=np.float32(rewards), **flags)) == expected
+
+
+@pytest.mark.parametrize(
+    ("latest", "expected"), [([-500, -500, 0], True), ([-500, -80, 0], False), ([0, 0, 0], True)]
+)
+def test_a_rollout_without_an_end_teaches_once_episodes_have_differed(latest, expected):
+    steps = {"rewards": -np.ones((1, 3), "f4"), "terminated": np.zeros((1, 3), bool)}
+    outcomes = Outcome(None, np.float32([latest]), {})
+    assert only_waited(trajectory_of(outcomes=outcomes, **steps)) == expected
 
 
 @pytest.mark.slow

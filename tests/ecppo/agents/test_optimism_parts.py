@@ -1,6 +1,4 @@
-"""The bonus, the visit counts and the gate, each on made-up rollouts."""
-
-import collections
+"""The search's parts, against loops, closed forms and stories whose answers are known."""
 
 import jax
 import jax.numpy as jnp
@@ -8,140 +6,170 @@ import numpy as np
 import pytest
 from probes import trajectory_of
 
-from ecppo.agents.optimism.bonus import bonus_advantages, mean_spread, mixed_advantages
-from ecppo.agents.optimism.gate import Gate
-from ecppo.agents.optimism.visits import cells_of, has_frontier, no_visits, visit
+from ecppo.agents.optimism.lessons import NO_BAR, Lessons, bars, returns_of
+from ecppo.agents.optimism.noise import Predictability, visible_features
+from ecppo.agents.optimism.progress import Progress
+from ecppo.agents.optimism.search import for_scouts
+from ecppo.agents.optimism.visits import Visits, cells_of
 from ecppo.config.reading import make_config
-from ecppo.kernels.rows import DenseRows
+from ecppo.core.moments import Moments
+from ecppo.kernels.rows import Batch
 from ecppo.learning.episodes import Outcome
-from ecppo.learning.trajectory import Features
+from ecppo.learning.trajectory import Along, Features, Steps
 
-T, N = 6, 4
-
-
-def made_up_steps(rng, time_limits, with_idle):
-    settings = {"env": "Catch-bsuite", "num_envs": N, "rollout_steps": T, "gamma": 0.9}
-    config = make_config(settings | {"gae_lambda": 0.5, "time_limits": time_limits}, stored=True)
-    terminated, truncated = rng.random((2, T, N)) < 0.25
-    idle = np.zeros((T, N), bool)
-    for t in range(1, T if with_idle else 0):
-        idle[t] = terminated[t - 1] | truncated[t - 1]
-        terminated[t, idle[t]] = truncated[t, idle[t]] = False
-    features = Features(DenseRows(jnp.zeros((1, 1))), T, N, time_limits == "bootstrap")
-    flags = {"terminated": terminated, "truncated": truncated, "idle": idle if with_idle else None}
-    return config, trajectory_of(features=features, **flags), idle
+KEY = jax.random.key(0)
 
 
-@pytest.mark.parametrize(("time_limits", "with_idle"), [("bootstrap", False), ("terminal", True)])
-def test_the_bonus_and_its_advantage_are_those_of_a_float64_loop(time_limits, with_idle):
-    rng = np.random.default_rng(0)
-    config, steps, idle = made_up_steps(rng, time_limits, with_idle)
-    spread, value = rng.exponential(size=(2, Features.capacity(config)))
-    done = steps.terminated | steps.truncated
-    starts = [(t + 1) * N + n for t, n in np.argwhere(idle if with_idle else done)]
+def one_copy(rewards, terminated=(), truncated=()):
+    times = np.arange(len(rewards))[:, None]
+    return trajectory_of(
+        rewards=np.float32(rewards)[:, None],
+        terminated=np.isin(times, terminated),
+        truncated=np.isin(times, truncated),
+        features=Features(None, len(rewards), 1, has_finals=True),
+    )
 
-    def rows_reached(t, n):
-        if steps.terminated[t, n] or (done[t, n] and time_limits == "terminal"):
-            return starts
-        return [(T + 1 + t if done[t, n] else t + 1) * N + n]
 
-    mean = np.mean([spread[rows_reached(t, n)].mean() for t, n in np.argwhere(~idle)])
-    expected = np.zeros((T + 1, N))
-    for t, n in np.argwhere(~idle)[::-1]:
-        rows = rows_reached(t, n)
-        bonus = 0.1 * (spread[rows].mean() - mean) / mean
-        error = bonus + 0.9 * value[rows].mean() - value[t * N + n]
-        expected[t, n] = error + (0 if done[t, n] else 0.45 * expected[t + 1, n])
+def test_a_return_takes_a_value_only_past_a_time_limit_or_the_rollout():
+    trajectory = one_copy([1, 2, 4, 8, 16, 32], terminated=[1], truncated=[3])
+    after = np.float32([[3], [9], [5], [100], [7], [1000]])
+    before = np.float32([[11], [3], [13], [5], [17], [7]])
+    returns = returns_of(trajectory, Along(before, after, None), 0.5)
+    np.testing.assert_allclose(returns[:, 0], [2, 2, 33, 58, 282, 532])
 
+
+@pytest.mark.parametrize(
+    ("rewards", "values", "expected"),
+    [
+        pytest.param([0, 0, 0, 0], [0.9, 0.1, 0, 0.2], [0.9, 0.9, 0.9, 0.2], id="straying"),
+        pytest.param([0.5, 0, 0, 0], [0.9, 0.1, 0.6, 0], [0.9, 0.4, 0.6, 0], id="collecting"),
+        pytest.param([-1, -1, -1, -1], [-2, -9, -9, -9], [-2, -2, -2, -9], id="paying for ever"),
+    ],
+)
+def test_the_bar_is_the_best_that_the_policy_could_have_made_of_the_episode(
+    rewards, values, expected
+):
+    trajectory, start = one_copy(rewards, terminated=[2]), jnp.full(1, NO_BAR)
+    _, found = bars(start, trajectory, np.float32(values)[:, None], 0.5)
+    np.testing.assert_allclose(found[:, 0], expected, rtol=1e-6)
+
+
+def no_lessons(size):
+    steps = Steps(jnp.zeros((size, 1)), None, None, jnp.zeros(size, jnp.int32))
+    return Lessons(steps, *jnp.zeros((3, size)))
+
+
+def numbered(first, count):
+    numbers = first + jnp.arange(count)[:, None]
+    observations = Batch.of(jnp.float32(numbers))
+    observations = Batch(observations.store, observations.rows[:, None])
+    return trajectory_of(observations=observations, actions=numbers, rewards=0.0 * numbers)
+
+
+def test_lessons_are_kept_by_their_squared_sizes_whenever_they_came():
     @jax.jit
-    def compute(spread, value):
-        spread, value = (steps.along(lambda batch, x=x: x[batch.rows]) for x in (spread, value))
-        return bonus_advantages(config, steps, spread, value), mean_spread(steps, spread)
+    def kept(key):
+        lessons = no_lessons(256)
+        for rollout, own in enumerate(jax.random.split(key, 20)):
+            sizes = jnp.tile(jnp.float32([0, 1, 2]), 200)[:, None]
+            lessons = lessons.add(own, numbered(600 * rollout, 600), sizes, 5 * sizes)
+        return lessons
 
-    advantages, logged = compute(spread, value)
-    np.testing.assert_allclose(advantages[~idle], expected[:T][~idle], atol=1e-5)
-    assert logged == pytest.approx(mean)
-    assert not compute(0 * spread, 0 * value)[0].any()  # Draws that agree give 0, not NaN.
-
-
-def test_the_mix_weighs_each_stream_by_its_own_deviation():
-    rng = np.random.default_rng(1)
-    rewards, bonus = 1e-4 * rng.normal(size=(50, 3)), 1e3 * rng.normal(size=50)
-    real = np.arange(50) > 4
-    bonus[~real] = 1e6
-    mix = jax.jit(mixed_advantages)
-    of_bonus = 7 * bonus[:, None] / bonus[real].std()
-    expected = rewards / rewards[real].mean(axis=1).std() + of_bonus
-    np.testing.assert_allclose(mix(rewards, bonus, 7, real), expected, rtol=1e-4, atol=1e-5)
-    np.testing.assert_allclose(mix(0 * rewards, bonus, 7, real)[:, :1], of_bonus, rtol=1e-4)
+    lessons = jax.device_get(jax.vmap(kept)(jax.random.split(KEY, 8)))
+    numbers = lessons.steps.actions
+    np.testing.assert_array_equal(lessons.steps.observations[..., 0], numbers)
+    np.testing.assert_array_equal(lessons.sizes, numbers % 3)
+    np.testing.assert_array_equal(lessons.targets, 5 * lessons.sizes)
+    assert (lessons.sizes == 2).mean() == pytest.approx(4 / 5, abs=0.03)
+    assert (numbers < 6000).mean() == pytest.approx(1 / 2, abs=0.04)
 
 
-def test_cells_tell_one_hot_observations_apart_and_keep_equal_ones_together():
-    shown = np.random.default_rng(2).integers(0, 400, 2048)
-    cells = np.asarray(jax.jit(cells_of)(np.eye(400, dtype=np.float32)[shown]))
-    assert len(set(zip(shown, cells, strict=True))) == len(set(shown))
-    assert len(set(cells)) > 0.98 * len(set(shown))
-    counts = np.asarray(jax.jit(visit)(no_visits(), cells))
-    assert {cell: counts[cell] for cell in np.flatnonzero(counts)} == collections.Counter(cells)
+def test_a_lesson_rests_while_it_is_known_and_wears_out_while_it_is_not():
+    lessons = no_lessons(3)._replace(sizes=jnp.full(3, 0.5), targets=jnp.ones(3))
+    values, luck = jnp.float32([0.95, 0.7, -3]), jnp.float32(0.1)
+    np.testing.assert_allclose(lessons.due(values, luck), [0, 0.2, 0.5], atol=1e-6)
+    for _ in range(100):
+        lessons = lessons.worn(lessons.due(values, luck))
+    np.testing.assert_allclose(lessons.due(jnp.zeros(3), luck), [0.5, 0, 0], atol=1e-3)
 
 
-def test_a_frontier_lasts_until_every_observation_seen_is_common():
-    def frontier(cells):
-        return has_frontier(visit(no_visits(), np.array(cells)))
-
-    assert frontier([3] * 900 + [5] * 31)
-    assert not frontier([3] * 900 + [5] * 32)
-    assert has_frontier(no_visits() + 32)  # A full sketch cannot rule one out.
-
-
-@jax.jit
-def watch(gate, returns, done, frontier):
-    """A rollout in which each copy shows `returns` as its latest, and those `done` finish."""
-    running = jnp.where(done, returns, 0.0)
-    gate = gate.after(Outcome(done[None], returns[None], {}), running, patience=3)
-    return gate, gate.is_open(running, frontier)
+def test_only_features_that_nothing_predicts_are_hidden():
+    random, sums = np.random.default_rng(0), Predictability.start(5)
+    for _ in range(40):
+        place, actions = random.normal(size=128), random.integers(2, size=128)
+        noise, rare = random.normal(size=(3, 128)), random.random(128) < 0.002
+        before = np.stack([place, 0 * place, noise[0], noise[0] * (place > 1), 0 * place], axis=1)
+        after = [place + 0.5 * noise[2], actions, noise[1], noise[1] * (place > 1), rare]
+        sums = sums.add(np.float32(before), actions[:, None], np.float32(after).T)
+    assert visible_features(sums).tolist() == [True, True, False, False, True]
 
 
-def decisions(history, scale, frontier=True):
-    gate, opened = Gate.start(N), ""
-    for returns in history:
-        returns = scale * np.float32(np.broadcast_to(returns, N))
-        gate, is_open = watch(gate, np.nan_to_num(returns), np.isfinite(returns), frontier)
-        opened += "o" if is_open else "-"
-    return opened
+def test_first_visits_are_those_of_a_set_for_each_episode():
+    random = np.random.default_rng(0)
+    cells, ends = random.integers(6, size=(60, 3)), random.random((60, 3)) < 0.1
+    visits, early = Visits.start(3).along(cells[:25], ends[:25])
+    found = np.concatenate([early, visits.along(cells[25:], ends[25:])[1]])
+    for copy in range(3):
+        met = set()
+        for time in range(60):
+            met = set() if ends[time, copy] else met
+            assert found[time, copy] == (cells[time, copy] not in met)
+            met.add(cells[time, copy])
 
 
-COSTS, DECOY, NAN = [-3, -4, -5, -6], [0, 0, 0, 1], np.nan
+def test_cells_tell_places_apart_and_ignore_hidden_features():
+    noise, visible = np.random.default_rng(0).normal(size=(2, 200, 1)), np.arange(201) < 200
+    first, second = (cells_of(np.hstack([np.eye(200), 3 * own]), visible) for own in noise)
+    np.testing.assert_array_equal(first, second)
+    assert len(set(first.tolist())) > 185  # 200 draws from 4,096 give about 195.
+
+
+UPDATES = np.arange(200)
 STORIES = {
-    "no episode has ended, and all is alike": ([NAN, NAN], "oo"),
-    "constant returns, until one is better": ([-200, -200, [-200, -200, -200, -150]], "oo-"),
-    "costs are dodged, then paid to search": ([COSTS, [0, 0, 0, -1], 0, COSTS, COSTS], "--ooo"),
-    "a treasure is found and kept": ([COSTS, 0, [-5, -5, -5, 900], 900, 900], "-o---"),
-    "a treasure is found and lost": ([0, 0, [-8, 0, 0, 9], 0, 0, 0], "oo---o"),
-    "and only costs are shaved": ([-3, -3, [-9e3, -3, -3, 9e3], -3, -2, -1], "oo---o"),
-    "and is found again": ([0, 0, [-8, 0, 0, 9], 0, 0, 0, [0, 0, 0, 9], 0], "oo---o--"),
-    "a mastered task is forgotten": ([0, 0, *[9] * 5, 0, [0, 0, 0, 9]], "oo-----o-"),
-    "a decoy that chance finds": ([DECOY, [0, 1, 1, 1], 1, DECOY], "--oo"),
-    "a task is mastered": ([[10, 20, 30, 60], [90, 200, 300, 500], *[500] * 5], "-------"),
-    "noisy returns level off": ([*[[0, 2, 4, 6]] * 2, *[[4, 6, 8, 10]] * 6], "--------"),
-    "noisy returns never rise": ([[0, 2, 4, 6]] * 6, "----oo"),
+    "nothing ever happens": (0 * UPDATES - 200.0, 0, True),
+    "a decoy is learned at once": (1 - 0.7**UPDATES, 0, True),
+    "noise alone": (0 * UPDATES, 1, True),
+    "slow progress under noise": (UPDATES / 200, 1, False),
+    "a late find": (1.0 * (UPDATES > 170), 0, False),
 }
 
 
-@pytest.mark.parametrize("scale", [1, 1e-25, 1e25])
 @pytest.mark.parametrize("story", STORIES)
-def test_the_gate_opens_while_returns_are_stuck(story, scale):
-    history, expected = STORIES[story]
-    assert decisions(history, scale) == expected
+@pytest.mark.parametrize("scale", [1e-3, 1e3])
+def test_returns_count_as_stuck_unless_they_rise(story, scale):
+    means, noise, is_stuck = STORIES[story]
+    returns = scale * (means[:, None] + noise * np.random.default_rng(0).normal(size=(200, 16)))
+
+    def update(progress, each):
+        return progress.after(Outcome(jnp.ones(16, bool), each[0], {}), each[1]), None
+
+    progress, _ = jax.lax.scan(update, Progress.start(), (np.float32(returns), UPDATES))
+    assert progress.is_stuck(200, 20) == is_stuck
 
 
-def test_only_a_prize_is_kept_for_want_of_a_frontier():
-    assert decisions([DECOY, 1, 1], 1, frontier=False) == "---"
-    assert decisions([COSTS, 0, 0], 1, frontier=False) == "-oo"
+@pytest.mark.parametrize("copies", [1, 64])
+@pytest.mark.parametrize(
+    ("settings", "is_rising", "share"),
+    [
+        ({}, False, 1 / 4),
+        ({}, True, 1 / 16),
+        ({"optimism_gate": "open"}, True, 1 / 4),
+        ({"optimism": 30, "optimism_until": 0.25}, False, 1 / 4),
+        ({"optimism": 0}, False, 0),
+    ],
+)
+def test_the_scouts_share(copies, settings, is_rising, share):
+    config = make_config({"env": "x:y", "agent": "optimistic", "num_envs": copies, **settings})
+    progress = Progress.start()._replace(record_update=jnp.int32(500 * is_rising))
+    chosen = jax.vmap(lambda update: for_scouts(config, progress, update, 1000))(jnp.arange(500))
+    assert chosen.mean() == pytest.approx(share, abs=0.005)
 
 
-def test_the_first_episodes_to_end_do_not_speak_for_the_rest():
-    gate = Gate.start(N)
-    for _ in range(3):  # One copy keeps reaching the goal, and the others have found nothing yet.
-        gate, is_open = watch(gate, np.float32([1, 0, 0, 0]), np.arange(N) == 0, True)
-        assert not is_open
+def test_statistics_leave_out_the_rows_that_do_not_count():
+    rows = np.float32(np.random.default_rng(0).normal(size=(3, 8, 2)))
+    counted, moments = np.arange(8) < np.array([[5], [0], [8]]), Moments.start((2,))
+    rows[~counted] = 1e6
+    for batch, own in zip(rows, counted, strict=True):
+        moments = moments.add(batch, own)
+    np.testing.assert_allclose(moments.mean, rows[counted].mean(axis=0), rtol=1e-3)
+    np.testing.assert_allclose(moments.variance, rows[counted].var(axis=0), rtol=1e-3)

@@ -59,7 +59,6 @@ def test_a_task_has_the_same_defaults_under_any_name():
     [
         {"defaults": "0.2"},
         {"preset": "paper", "steps": 1e6},
-        {"agent": "optimistic"},
         {"agent": "pqn"},
         {"network": "cnn", "observations": FRAMES},
     ],

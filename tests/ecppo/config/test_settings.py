@@ -63,7 +63,7 @@ def test_loose_names(name):
         ({"hidden": [16384] * 50, "ensemble_size": 1000}, "GB of memory.*lower hidden"),
         ({"num_envs": 2**17, "steps": 2**24, "epochs": 10**5}, "GB of memory.*lower epochs"),
         ({"defaults": "0.1"}, "defaults '0.1' is unknown"),
-        ({"recompute_advantages": True, "memory": "gru"}, "without cnn, memory and optimism"),
+        ({"recompute_advantages": True, "memory": "gru"}, "without cnn and memory"),
         ({"memory": "lstm"}, "memory 'lstm' is unknown"),
         ({"memory": "gru", "num_envs": 4}, "minibatches must divide num_envs"),
         ({"network": "cnn"}, "cnn needs an image"),

@@ -17,6 +17,7 @@ from ecppo.run.stored import StoredRun
 from ecppo.store.history import History
 from ecppo.store.migrations import migrate
 from ecppo.store.tables import read_metrics
+from ecppo.study.units import _search
 
 RELEASED = Path(__file__).parents[1] / "released"
 RUNS = ["v1-ensemble", "v1-laplace", "v1-gymnasium", "v1-own-optimizer"]
@@ -34,7 +35,7 @@ def assert_acts_as_released(policy, name):
 
 
 @pytest.mark.filterwarnings("ignore:.*may round differently")
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize("name", [name for name in RUNS if name != "v2-optimistic"])
 @pytest.mark.slow
 def test_runs_of_released_formats_open_and_resume(name, tmp_path):
     folder = shutil.copytree(RELEASED / name, tmp_path / name)
@@ -46,6 +47,22 @@ def test_runs_of_released_formats_open_and_resume(name, tmp_path):
     np.testing.assert_allclose(result.metrics["value_loss"][0], expected["value_loss"], rtol=1e-3)
     if result.config.critic != "point":
         assert np.isfinite(result.policy().familiarity(expected["observations"])).all()
+
+
+@pytest.mark.filterwarnings("ignore:.*may round differently")
+@pytest.mark.slow
+def test_a_run_that_began_with_the_gate_goes_on_with_scouts(tmp_path):
+    folder = shutil.copytree(RELEASED / "v2-optimistic", tmp_path / "run")
+    assert_acts_as_released(ecppo.load(folder), "v2-optimistic")
+    done = json.loads((folder / "run.json").read_text())["updates_done"]
+    with pytest.warns(UserWarning, match="began with the gate .* goes on with scouts"):
+        result = ecppo.resume(folder, progress=False)
+    expected = json.loads((RELEASED / "v2-optimistic.json").read_text())["value_loss"]
+    # No scout has begun an episode yet, so the critic's next update is still the same.
+    losses = result.metrics["value_loss"][0]
+    np.testing.assert_allclose(losses[: done + 1], expected[: done + 1], rtol=1e-3)
+    assert result.status == "finished" and np.isfinite(result.metrics["imitation"][0, done:]).all()
+    assert _search(result) == {"search": "the gate, then scouts"}
 
 
 @pytest.mark.slow

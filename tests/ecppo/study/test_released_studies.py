@@ -4,6 +4,7 @@ Each .json holds what the released code gave on finishing its sample. Never rege
 """
 
 import csv
+import dataclasses
 import json
 import shutil
 from pathlib import Path
@@ -13,6 +14,7 @@ import pytest
 
 import ecppo
 from ecppo.cli import main
+from ecppo.report.mixtures import mixtures
 from ecppo.store.study_folder import StudyFolder
 from ecppo.study import local
 from ecppo.study.backlog import pending_units
@@ -87,6 +89,22 @@ def test_a_study_of_0_3_opens_and_is_finished(tmp_path):
     assert cell.settings["prior_scale"] == 0.1 and cell.metrics["recent_return"].shape == (1, 2)
     plan = {"envs": ["CartPole-v1"], "agents": ["ensemble"], "seeds": 1, "steps": 4096}
     assert pending_units(make_plan(plan), StudyFolder(copied("v3-study", tmp_path)), 1) == []
+
+
+@pytest.mark.parametrize(
+    ("searches", "said"),
+    [
+        ([None, None], None),
+        (["scouts", "scouts"], None),
+        ([None, "scouts"], "with scouts on CartPole-v1; the gate on CartPole-v1."),
+        (["the gate, then scouts"], "with the gate, then scouts on CartPole-v1."),
+    ],
+)
+def test_seeds_of_the_gate_and_of_scouts_are_never_mixed_in_silence(searches, said):
+    [cell] = ecppo.read_study(RELEASED / "v2-study-in-progress")
+    records = [cell.records[0] | ({"search": search} if search else {}) for search in searches]
+    cell = dataclasses.replace(cell, settings=cell.settings | {"optimism": 10}, records=records)
+    assert [found.endswith(said) for found in mixtures([cell])] == ([True] if said else [])
 
 
 def test_asking_for_a_new_default_by_name_is_a_contradiction(tmp_path):

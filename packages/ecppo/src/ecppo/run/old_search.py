@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from ecppo.store.arrays import Arrays, to_arrays, under, within
@@ -22,16 +21,8 @@ def with_scouts(agent: Any, state: Arrays, seeds: Sequence[int] | None) -> Array
         "critic are kept, and its search starts anew.",
         stacklevel=1,
     )
-    fresh = [to_arrays(_new_search(agent, seed)) for seed in seeds or [agent.config.seed]]
+    init = jax.jit(lambda key: agent._init_learner(agent.init_weights(key), key).search)
+    fresh = [to_arrays(init(jax.random.key(seed))) for seed in seeds or [agent.config.seed]]
     search = {name: np.stack([each[name] for each in fresh]) for name in fresh[0]}
     kept = {name: array for name, array in state.items() if not name.startswith(f"{_SEARCH}/")}
     return kept | under(_SEARCH, search if seeds else fresh[0])
-
-
-def _new_search(agent: Any, seed: int) -> Any:
-    def init(key: jax.Array) -> Any:
-        search = agent._init_learner(agent.init_weights(key), key).search
-        # The policy began the unfinished episodes, and ends them.
-        return search._replace(roles=search.roles._replace(now=jnp.zeros_like(search.roles.now)))
-
-    return jax.jit(init)(jax.random.key(seed))

@@ -131,11 +131,10 @@ class Optimistic(Ppo):
 
     def _init_learner(self, weights: Weights, key: jax.Array) -> LearnerState:
         scout_key, novelty_key = jax.random.split(jax.random.fold_in(key, _SEARCH_STREAM))
-        scout, progress = self._scout.init_weights(scout_key), Progress.start()
-        first = for_scouts(self.config, progress, jnp.int32(0), 1)
+        scout = self._scout.init_weights(scout_key)
         search = Search(
-            Roles(first, first),
-            progress,
+            Roles(*(jnp.zeros(self.config.num_envs, bool) for _ in range(2))),
+            Progress.start(),
             scout,
             self._scout._init_learner(scout, scout_key),
             self._novelty.init(novelty_key),
@@ -158,9 +157,15 @@ class Optimistic(Ppo):
             self._plan,
             scout=self._scout._collector,
             as_scout=_as_scout,
-            roles=lambda state: state.learner.search.roles,
+            roles=self._roles,
             note=note,
         )
+
+    def _roles(self, state: State) -> Roles:
+        """The first are not drawn in `init`, since an update may have other rates."""
+        search = state.learner.search
+        first = for_scouts(self.config, search.progress, state.update, 1)
+        return Roles(*(jnp.where(state.update == 0, first, stored) for stored in search.roles))
 
     @functools.cached_property
     def _scout(self) -> Scout:
