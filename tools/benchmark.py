@@ -219,15 +219,11 @@ def navix() -> None:
 
 
 def cost_of_searching() -> None:
-    header("One core", "`ensemble`, steps/s", "`optimistic` over it", "Always searching")
+    header("One core", "`ensemble`, steps/s", "`optimistic` over it")
     for env in ("CartPole-v1", "MountainCar-v0", "Breakout-MinAtar"):
         run = {"env": env, "preset": None, **TIMED}
         base = measure("ours", CORES[:1], agent="ensemble", **run)
-        own = (
-            measure("ours", CORES[:1], agent="optimistic", **gate, **run)
-            for gate in ({}, {"optimism_gate": "open"})
-        )
-        row(env, speed(base), *(ratio(figures, base) for figures in own))
+        row(env, speed(base), ratio(measure("ours", CORES[:1], agent="optimistic", **run), base))
 
 
 def kernel(envs: tuple[str, ...]) -> None:

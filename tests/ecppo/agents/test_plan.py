@@ -115,7 +115,9 @@ def test_the_plan_is_what_the_program_calls(settings, plain, reason):
     native = {op for op in OPS if report[op] == "native"}
     assert native == OPS - set(plain.split())
     assert native == {op for op in OPS if HANDLERS[op] & called}
-    assert ("ecppo_mlp_backward" in called) == ("network" in native and "update" not in native)
+    # Novelty and imitation train beside the update kernel.
+    by_parts = "update" not in native or settings.get("agent") == "optimistic"
+    assert ("ecppo_mlp_backward" in called) == ("network" in native and by_parts)
     has_torso = "network" in native and ("memory" in settings or "network" in settings)
     assert ("ecppo_torso_forward" in called) == has_torso
     assert ("ecppo_torso_backward" in called) == (has_torso and "update" not in native)

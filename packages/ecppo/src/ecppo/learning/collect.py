@@ -67,8 +67,8 @@ class Moment(NamedTuple):
     """Flat and raw."""
     mask: Any
     key: jax.Array
-    counted: Any
-    """Whether those moments have counted the observations already."""
+    time: Any
+    """The steps of this rollout so far."""
     restarted: jax.Array
     """The copies in which an episode has ended since the rollout began."""
 
@@ -136,11 +136,12 @@ class Collector:
         state, trajectory = self._play(state, lambda env, _, taken: (env, *taken), inputs, noise)
         return state, trajectory._replace(log_probs=recording.log_probs)
 
-    def choose(self, start: State, moment: Moment) -> Chosen:
+    def choose(self, start: State, moment: Moment, counted: jax.Array | None = None) -> Chosen:
         """Draw one step's actions as `collect` does, in a rollout that began at `start`."""
-        moments, memory, observations, mask, key, counted, _ = moment
+        moments, memory, observations, mask, key, time, _ = moment
         params, distribution = start.weights.params, self.model.spaces.actions
-        moments = _where(counted, moments, observe(moments, observations))
+        is_known = (time == 0) & (start.update > 0)  # The last rollout counted what it ended on.
+        moments = _where(is_known, moments, observe(moments, observations, counted))
         inputs = standardise(self._moments_to_apply(start, moments), observations)
         features, memory = self.model.perceive(params, memory, inputs, native=self.native)
         outputs = self.model.policy_outputs(start.weights, Batch.of(features), mask)

@@ -120,9 +120,7 @@ class Stepwise:
         flat, (moments, memory) = self.agent.spaces.flatten(observations), carried
         memory = None if memory is None else jnp.where(ended[:, None], 0.0, memory)
         key = jax.random.fold_in(Keys.of(state).rollout, time)
-        # The last rollout has counted what it ended on.
-        counted = (time == 0) & (state.update > 0)
-        moment = Moment(moments, memory, flat, mask, key, counted, restarted)
+        moment = Moment(moments, memory, flat, mask, key, time, restarted)
         chosen = self.agent._collector.choose(state, moment)
         return flat, self.agent.spaces.actions.to_env(chosen.actions), chosen
 

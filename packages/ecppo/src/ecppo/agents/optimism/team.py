@@ -45,11 +45,11 @@ class Team(Collector):
     note: Callable[[State, jax.Array], Any]
     """From the state at the rollout's start, and raw observations."""
 
-    def choose(self, start: State, moment: Moment) -> Chosen:
+    def choose(self, start: State, moment: Moment, counted: jax.Array | None = None) -> Chosen:
         other, roles = self.as_scout(start), self.roles(start)
-        own = super().choose(start, moment)
         alone = moment._replace(moments=other.weights.observation_moments, memory=None)
         scouting = jnp.where(moment.restarted, roles.next, roles.now)
+        own = super().choose(start, moment, ~scouting | (moment.time == 0))
         theirs = self.scout.choose(other, alone).actions
         return own._replace(actions=_by_copy(scouting, theirs, own.actions))
 
