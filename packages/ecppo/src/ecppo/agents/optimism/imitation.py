@@ -54,9 +54,8 @@ class Imitation:
             gradients = jax.grad(loss)(own, jax.tree.map(lambda x: x[rows], steps))
             return optimizer.step(own, gradients, state, native=self.plan.native("adam")), None
 
-        (own, state), _ = jax.lax.scan(
-            descend, (imitated(params), OptimizerState(adam, None)), drawn
-        )
+        first: Any = imitated(params), OptimizerState(adam, None)
+        (own, state), _ = jax.lax.scan(descend, first, drawn)
         return params._replace(actor=own.actor, torso=own.torso), state.adam
 
     def _features(self, weights: Weights, steps: Steps) -> Batch:

@@ -113,7 +113,7 @@ class Novelty:
             gradients = jax.grad(lambda layers: errors(layers, rows).mean())(predictor)
             return optimizer.step(predictor, gradients, adam, native=self.plan.native("adam")), None
 
-        first = state.predictor, OptimizerState(state.adam, None)
+        first: Any = state.predictor, OptimizerState(state.adam, None)
         (predictor, after), _ = jax.lax.scan(descend, first, orders)
         novelty = jnp.sqrt(errors(state.predictor, slice(None)))
         return state._replace(predictor=predictor, adam=after.adam), novelty

@@ -48,7 +48,10 @@ class Scout(Ppo):
         config = agent.config
         config = dataclasses.replace(
             config,
-            **dict.fromkeys(("optimizer", "extra_loss", "intrinsic_reward", "memory")),
+            optimizer=None,
+            extra_loss=None,
+            intrinsic_reward=None,
+            memory=None,
             target_kl=None,
             keep_sparse=config.normalize_observations,
             scale_values=False,
@@ -96,7 +99,8 @@ class Scout(Ppo):
             self.config.gamma,
             self.config.gae_lambda,
         )
-        for_task = trajectory.gae(*(part[..., None] for part in of_task[:2]), self.config)[..., 0]
+        before, after = of_task.before[..., None], of_task.after[..., None]
+        for_task = trajectory.gae(before, after, self.config)[..., 0]
         samples = Samples(
             old_values=jnp.stack([of_bonus.before, of_task.before], axis=-1),
             advantages=jnp.stack([for_bonus, for_task], axis=-1),
