@@ -90,7 +90,8 @@ class Novelty:
         before = trajectory.features.acted_on().ravel()
         store = before.store
         if self.model.torso is not None:
-            store = Batch.of(jnp.concatenate([trajectory.torso_inputs, last])).store
+            seen = jnp.concatenate([trajectory.torso_inputs, last])
+            store = Batch.of(seen / 255 if self.model.spaces.bytes_kept else seen).store
         return Batch(store, before.rows), Batch(store, before.rows + self.config.num_envs)
 
     def _fit(
