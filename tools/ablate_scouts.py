@@ -22,6 +22,7 @@ TASKS: dict[str, dict[str, Any]] = {
     "DeepSea 20": {"env": "DeepSea-bsuite", "env_args": {"size": 20}},
     "Decoy": {"env": SERPENT, "env_args": {"decoy": 0.1}},
     "Television": {"env": SERPENT, "env_args": {"television": True}},
+    "DeepSea 30": {"env": "DeepSea-bsuite", "env_args": {"size": 30}, "steps": 2e6},
 }
 SOLVED = 0.9
 
@@ -81,6 +82,10 @@ def mean_returns(task: str, change: str, seeds: int) -> list[list[float]]:
     ).tolist()
 
 
+def _has_failed(results: dict[str, list[list[float]]]) -> bool:
+    return any(min(finals) < SOLVED for _, finals in results.values())
+
+
 def main(seeds: int = 5) -> None:
     """Run what the stored results lack. Print the seeds that solve each task, and the mean return.
 
@@ -93,6 +98,9 @@ def main(seeds: int = 5) -> None:
     for change in CHANGES:
         own, cells = results.setdefault(change, {}), []
         for task in TASKS:
+            if task not in own and task == "DeepSea 30" and _has_failed(own):
+                cells.append("")  # It is slow, and the part has shown its use.
+                continue
             if task not in own:
                 own[task] = mean_returns(task, change, seeds)
                 RESULTS.write_text(json.dumps(results) + "\n")
