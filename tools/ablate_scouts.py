@@ -1,4 +1,4 @@
-"""The optimistic agent without each of its parts, for the table in docs/exploration.md."""
+"""The optimistic agent without each of its parts, for docs/results/exploration.md."""
 
 import contextlib
 import json

@@ -283,7 +283,7 @@ def main(
     earlier_python: str | None = None,
     sb3_python: str = sys.executable,
 ) -> None:
-    """Print the tables of docs/performance.md.
+    """Print the tables of docs/results/speed.md.
 
     Args:
         parts: Which tables.

@@ -1,4 +1,4 @@
-"""Speed and learning on other libraries' environments: the figures of docs/environments.md.
+"""Speed and learning on other libraries' environments, for docs/results.
 
 All but `learn` measure time, so they need an idle machine.
 """

@@ -1,4 +1,4 @@
-"""The figure of docs/exploration.md: the tasks that the optimistic agent was not tuned on."""
+"""The figure of the tasks that the optimistic agent was not tuned on."""
 
 import sys
 from pathlib import Path

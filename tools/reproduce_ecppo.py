@@ -57,7 +57,7 @@ AGENTS: dict[str, dict[str, Any]] = {
     "ensemble-no-value-clip": {"agent": "ensemble", "value_clip": False, "envs": LARGE_VALUES},
     # With its own defaults, on the same tasks and budgets.
     "optimistic": {"preset": None},
-    # Its returns fall for millions of steps on these two. Is that its search?
+    # What its search costs where rewards are dense.
     "optimistic-no-search": {
         "agent": "optimistic",
         "preset": None,

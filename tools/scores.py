@@ -1,4 +1,4 @@
-"""The tables of final returns in docs/defaults.md, from the study of examples/scores/plan.toml."""
+"""The tables of final returns in docs/results, from a study such as examples/scores/plan.toml."""
 
 import sys
 from pathlib import Path

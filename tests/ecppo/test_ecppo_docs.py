@@ -21,7 +21,7 @@ METHODS = {
     if inspect.isfunction(function) and not method.startswith("_") and method != "replace"
 }
 FUNCTIONS = {name: f for name, f in PUBLIC.items() if inspect.isfunction(f)} | METHODS
-PAPER_MAP = (ROOT / "docs/paper-map.md").read_text(encoding="utf-8")
+PAPER_MAP = (ROOT / "docs/results/paper-map.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)

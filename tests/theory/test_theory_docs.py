@@ -20,7 +20,9 @@ def code_blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [README, ROOT / "docs/theory.md", ROOT / "docs/double-q.md"])
+@pytest.mark.parametrize(
+    "page", [README, ROOT / "docs/theory.md", ROOT / "docs/results/double-q.md"]
+)
 def test_examples_print_what_their_comments_say(page, capsys):
     source = "\n".join(code_blocks(page, "python"))
     exec(source, {})
@@ -68,7 +70,8 @@ def test_exact_and_normal_models_have_the_same_moments_after_a_step():
 def test_the_script_draws_the_docs_figures_and_overwrites_none(tmp_path):
     main = runpy.run_path(str(ROOT / "tools/reproduce_theory.py"))["main"]
     assert main(tmp_path) == 0
-    shown = re.findall(r"\(figures/(.*?)\)", (ROOT / "docs/theory.md").read_text(encoding="utf-8"))
+    page = (ROOT / "docs/results/tabular.md").read_text(encoding="utf-8")
+    shown = re.findall(r"/figures/(theory-.*?)\)", page)
     assert sorted(path.name for path in tmp_path.iterdir()) == sorted(shown)
     (tmp_path / shown[0]).write_text("mine")
     assert main(tmp_path) == 2

@@ -9,7 +9,7 @@ import tyro
 import ecppo
 from ecppo.cli.flags import Settings, given_settings
 from ecppo.config.reading import make_config, read_toml
-from ecppo.config.reference import page
+from ecppo.config.reference import renewed
 from ecppo.config.settings import SETTINGS
 
 
@@ -138,7 +138,7 @@ def test_bad_toml_names_the_line(tmp_path):
 
 def test_the_reference_page_is_the_declaration():
     stored = (Path(__file__).parents[3] / "docs" / "settings.md").read_text()
-    assert stored == page(), "run: python -m ecppo.config.reference > docs/settings.md"
+    assert stored == renewed(stored), "run: python -m ecppo.config.reference docs/settings.md"
     assert re.findall(r"^\| `(\w+)`", stored, re.MULTILINE) == list(SETTINGS)
 
 

@@ -1,6 +1,6 @@
 """The defaults of PPO and ECPPO, which depend on a task's spaces and never on its name.
 
-docs/defaults.md says what each was chosen for. What no recipe names is as in `settings.py`.
+docs/results/returns.md says what each was chosen for. All else is as in `settings.py`.
 """
 
 import math

@@ -1,31 +1,34 @@
-"""The reference page of the settings. `python -m ecppo.config.reference` prints it."""
+"""The settings' reference. `python -m ecppo.config.reference PAGE` renews it at a page's end."""
 
 import dataclasses
 import json
+import sys
 import typing
+from pathlib import Path
 from typing import Literal
 
 from ecppo.config.declaration import bare, bounds
 from ecppo.config.presets import AGENTS
 from ecppo.config.settings import SECTIONS
 
-_INTRODUCTION = """\
-# Settings
+_START = "<!-- The rest is written by `python -m ecppo.config.reference docs/settings.md`. -->"
+_INTRODUCTION = f"""\
+{_START}
 
-<!-- Written by `python -m ecppo.config.reference` from config/settings.py. -->
+## Reference
 
-[configuration.md](configuration.md) shows how to give a setting. Those marked † are rates: runs
-that differ only in rates share a compilation, and rates can be [swept](runs.md#sweeps) or
-[traced](pure-core.md). Those marked ‡ change nothing that a seed learns, beyond rounding.
+Settings marked † are rates: runs that differ only in rates share a compilation, and rates can be
+[swept](runs.md#sweeps-and-optuna) or [traced](loops.md). Those marked ‡ change nothing that a seed
+learns, beyond rounding.
 The defaults here are those that [a recipe](defaults.md) or [`pqn`](q-learning.md#settings) leaves.
 """
 _MARKS = {"rate": " †", "incidental": " ‡"}
 
 
-def page() -> str:
-    lines = [_INTRODUCTION]
+def renewed(page: str) -> str:
+    lines = [page.partition(_START)[0] + _INTRODUCTION]
     for section in SECTIONS:
-        lines += [f"## {section.__doc__}", "", "| Setting | Default | Values | Meaning |"]
+        lines += [f"### {section.__doc__}", "", "| Setting | Default | Values | Meaning |"]
         lines += ["|---|---|---|---|", *map(_row, dataclasses.fields(section)), ""]
     return "\n".join(lines)
 
@@ -46,4 +49,5 @@ def _row(field: dataclasses.Field) -> str:
 
 
 if __name__ == "__main__":
-    print(page(), end="")
+    path = Path(sys.argv[1])
+    path.write_text(renewed(path.read_text(encoding="utf-8")), encoding="utf-8")

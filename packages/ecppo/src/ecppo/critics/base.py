@@ -17,7 +17,8 @@ class Critic:
     observations is opaque: hand it to `network`, whose outputs are [members, B, 1].
 
     `network.init(key, members)` makes the parameters of a stack of networks, and
-    `network.apply(params, batch)` evaluates them. `check_critic` says what is wrong with a
+    `network.apply(params, batch)` evaluates them. `network.mean_squared_gradients(params, batch)`
+    gives the outputs and the Gauss-Newton diagonal. `check_critic` says what is wrong with a
     subclass.
 
     Example:
