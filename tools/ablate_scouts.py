@@ -10,7 +10,7 @@ from unittest import mock
 import jax
 import jax.numpy as jnp
 import numpy as np
-from script_support import run_script, table
+from script_support import figure, run_script, table
 
 import ecppo
 from ecppo.agents.optimism import agent, lessons, novelty, scout, visits
@@ -22,7 +22,13 @@ TASKS: dict[str, dict[str, Any]] = {
     "DeepSea 20": {"env": "DeepSea-bsuite", "env_args": {"size": 20}},
     "Decoy": {"env": SERPENT, "env_args": {"decoy": 0.1}},
     "Television": {"env": SERPENT, "env_args": {"television": True}},
+}
+# Only for the parts that the tasks above can do without.
+FURTHER: dict[str, dict[str, Any]] = {
     "DeepSea 30": {"env": "DeepSea-bsuite", "env_args": {"size": 30}, "steps": 2e6},
+    "MountainCar": {"env": "MountainCar-v0"},
+    "Continuous": {"env": "MountainCarContinuous-v0"},
+    "MetaMaze": {"env": "MetaMaze-misc"},
 }
 SOLVED = 0.9
 
@@ -66,7 +72,7 @@ CHANGES: dict[str, Any] = {
 def mean_returns(task: str, change: str, seeds: int) -> list[list[float]]:
     """Each seed's over the whole run, and over its last tenth. `train` would reuse a program."""
     with CHANGES[change]:
-        pure = ecppo.make(agent="optimistic", **TASKS[task])
+        pure = ecppo.make(agent="optimistic", **(TASKS | FURTHER)[task])
 
         @jax.jit
         def run(key: jax.Array) -> jax.Array:
@@ -82,32 +88,26 @@ def mean_returns(task: str, change: str, seeds: int) -> list[list[float]]:
     ).tolist()
 
 
-def _has_failed(results: dict[str, list[list[float]]]) -> bool:
-    return any(min(finals) < SOLVED for _, finals in results.values())
-
-
 def main(seeds: int = 5) -> None:
-    """Run what the stored results lack. Print the seeds that solve each task, and the mean return.
+    """Run what the stored results lack. Print the mean return of the whole run, and at its end.
 
     Args:
         seeds: For each task and change.
     """
     sys.path.insert(0, str(ROOT / "examples/exploration"))
     results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
-    rows = []
-    for change in CHANGES:
-        own, cells = results.setdefault(change, {}), []
-        for task in TASKS:
-            if task not in own and task == "DeepSea 30" and _has_failed(own):
-                cells.append("")  # It is slow, and the part has shown its use.
-                continue
-            if task not in own:
-                own[task] = mean_returns(task, change, seeds)
-                RESULTS.write_text(json.dumps(results) + "\n")
-            whole, final = np.array(own[task])
-            cells.append(f"{(final > SOLVED).sum()} of {len(final)}; {whole.mean():.2f}")
-        rows.append([change, *cells])
-    print(table(["Change", *TASKS], rows))
+
+    def cell(task: str, change: str) -> str:
+        own = results.setdefault(change, {})
+        if task not in own:
+            own[task] = mean_returns(task, change, seeds)
+            RESULTS.write_text(json.dumps(results) + "\n")
+        return "; ".join(figure(round(mean, 2) + 0) for mean in np.mean(own[task], axis=1))
+
+    print(table(["Change", *TASKS], [[c, *(cell(task, c) for task in TASKS)] for c in CHANGES]))
+    harmless = [c for c in CHANGES if all(min(results[c][task][1]) > SOLVED for task in TASKS)]
+    print()
+    print(table(["Change", *FURTHER], [[c, *(cell(t, c) for t in FURTHER)] for c in harmless]))
 
 
 if __name__ == "__main__":

@@ -22,8 +22,8 @@ def plan(mnist_dir: Path | None) -> dict[str, Any]:
         settings["seeds"] = 3 if env == MNIST or env.endswith("MinAtar") else 5
         if settings["steps"] == PAPER_LONGEST:
             settings["steps"] = LONGEST
-    agents = {name: {"preset": "paper"} for name in BASELINES} | {"optimistic": {}}
-    return {"seed": FIRST_SEED, "envs": envs, "agents": agents}
+    baselines = {name: {"preset": "paper"} for name in BASELINES}
+    return {"seed": FIRST_SEED, "envs": envs, "agents": {**baselines, "optimistic": {}}}
 
 
 def scored(cell: ecppo.Curves) -> Scored:

@@ -22,7 +22,7 @@ from ecppo.study.units import _search
 RELEASED = Path(__file__).parents[1] / "released"
 RUNS = ["v1-ensemble", "v1-laplace", "v1-gymnasium", "v1-own-optimizer"]
 RUNS += ["v2-optimistic", "v2-ensemble", "v2-laplace", "v2-gru", "v2-cnn", "v2-gymnasium"]
-RUNS += ["v3-additions", "v3-gymnasium", "v4-ensemble", "v4-pqn"]
+RUNS += ["v3-additions", "v3-gymnasium", "v4-ensemble", "v4-pqn", "v4-optimistic"]
 PAPER = json.loads((RELEASED / "v2-paper-preset.json").read_text())
 
 

@@ -19,6 +19,8 @@ _RIDGE, _PENALTY = 0.1, 3e-4
 _LINEAR_SHARE = 1e-4
 # The members share much of their error, so their differences count up to this many times more.
 _DISAGREEMENT = 3
+# As in a table, errors of first order alone cover a little too rarely.
+_MARGIN = 1.08
 _BLOCK_ROWS = 512
 
 
@@ -126,7 +128,9 @@ def _together(draws: list[NDArray], axis: int) -> NDArray:
     systematic = between / np.maximum(between + within, np.finfo(float).tiny)
     for each, mean in zip(draws, means, strict=True):
         each += _DISAGREEMENT * systematic**2 * (mean - centre)
-    return np.concatenate(draws, axis=axis)
+    together = np.concatenate(draws, axis=axis)
+    together += (_MARGIN - 1) * (together - together.mean(axis=axis, keepdims=True))
+    return together
 
 
 def _members(
