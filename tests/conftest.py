@@ -1,6 +1,9 @@
+import gzip
 import os
+import struct
 
 import jax
+import numpy as np
 import pytest
 
 jax.config.update("jax_num_cpu_devices", 2)
@@ -29,3 +32,16 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("CI"):
         report.outcome = "failed"
     return report
+
+
+@pytest.fixture
+def digits(tmp_path):
+    """Digit d is an image whose pixel d is 255."""
+    from ecppo.envs import mnist
+
+    labels = np.arange(20, dtype=np.uint8) % 10
+    images = 255 * np.eye(16, dtype=np.uint8)[labels]
+    header = struct.pack(">4I", 0x803, 20, 4, 4)
+    (tmp_path / f"{mnist.IMAGES}.gz").write_bytes(gzip.compress(header + images.tobytes()))
+    (tmp_path / f"{mnist.LABELS}.gz").write_bytes(struct.pack(">2I", 0x801, 20) + labels.tobytes())
+    return tmp_path

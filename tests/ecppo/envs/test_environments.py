@@ -1,7 +1,6 @@
 import functools
 import gzip
 import http.server
-import struct
 import threading
 
 import gymnasium
@@ -179,17 +178,6 @@ def test_check_env_says_what_is_wrong(env, message):
 @pytest.mark.slow
 def test_check_env_accepts_sound_environments(env):
     assert ecppo.check_env(env, steps=10) is None
-
-
-@pytest.fixture
-def digits(tmp_path):
-    """Digit d is an image whose pixel d is 255."""
-    labels = np.arange(20, dtype=np.uint8) % 10
-    images = 255 * np.eye(16, dtype=np.uint8)[labels]
-    header = struct.pack(">4I", 0x803, 20, 4, 4)
-    (tmp_path / f"{mnist.IMAGES}.gz").write_bytes(gzip.compress(header + images.tobytes()))
-    (tmp_path / f"{mnist.LABELS}.gz").write_bytes(struct.pack(">2I", 0x801, 20) + labels.tobytes())
-    return tmp_path
 
 
 @pytest.mark.slow

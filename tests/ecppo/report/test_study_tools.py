@@ -35,9 +35,9 @@ def tool(monkeypatch):
 
 @pytest.fixture
 def planned(tool):
-    def cells(profile):
+    def cells(profile, mnist_dir=None):
         script = tool("reproduce_ecppo")
-        return select(make_plan(script.paper_plan(profile)), script.PROFILES[profile])
+        return select(make_plan(script.paper_plan(profile, mnist_dir)), script.PROFILES[profile])
 
     return cells
 
@@ -84,8 +84,8 @@ def test_the_profiles_of_the_papers_plan(planned):
     assert complete[CARTPOLE, "optimistic"] == own.config
 
 
-def test_the_complete_profile_keeps_the_committed_seeds_and_adds_the_rest(planned):
-    cells = planned("complete")
+def test_the_complete_profile_keeps_the_committed_seeds_and_adds_the_rest(planned, digits):
+    cells = planned("complete", digits)
     wanted = {(c.env, c.agent, seed) for c in cells for seed in c.config.seed_ids}
     stored = {(c.env, c.agent, seed) for c in ecppo.read_study(RESULTS) for seed in c.seeds}
     units = pending_units(cells, StudyFolder(RESULTS), block=1)
