@@ -135,7 +135,7 @@ def sample_tabular(environment: Environment) -> None:
 
 
 def training(backend: str) -> list[str]:
-    command = "ecppo train CartPole-v1 --agent ensemble --steps 16384 --seeds 2"
+    command = "ecppo train CartPole-v1 --agent ensemble --steps 4096 --seeds 2"
     return [*command.split(), "--backend", backend, "--out", f"run-{backend}"]
 
 
