@@ -12,6 +12,8 @@ theme:
 hooks: [tools/site_hooks.py]
 watch: [README.md, examples, packages]
 not_in_nav: /source/
+# A study's runs in progress.
+exclude_docs: /*/runs/
 
 plugins:
   - search
