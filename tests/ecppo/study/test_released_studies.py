@@ -159,5 +159,10 @@ def test_a_study_of_format_2_ends_as_it_would_have(tmp_path):
     for metric, by_agent in expected.items():
         curves = {cell.agent: cell.metrics[metric] for cell in ecppo.read_study(out)}
         assert curves.keys() == by_agent.keys()
+        # The stored values of this cell, which had not started, are the gate's.
+        assert curves["optimistic"].shape == np.shape(by_agent.pop("optimistic"))
         for agent, values in by_agent.items():
             np.testing.assert_allclose(curves[agent], values, rtol=1e-2, err_msg=agent)
+    [scouted] = [cell for cell in ecppo.read_study(out) if cell.agent == "optimistic"]
+    assert [record["search"] for record in scouted.records] == ["scouts", "scouts"]
+    assert np.isfinite(scouted.metrics["last_return"]).all()

@@ -173,7 +173,7 @@ class Optimistic(Ppo):
 
     @property
     def _novelty(self) -> Novelty:
-        return Novelty(self.config, self._model, self._plan)
+        return Novelty(self.config, self._scout._model, self._plan)
 
 
 def _as_scout(state: State) -> State:
