@@ -1,6 +1,7 @@
 """Tell whether a Navix task can be solved, by a breadth-first search of its true states."""
 
 import sys
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
 
@@ -13,18 +14,13 @@ from script_support import run_script
 _BATCH = 64
 
 
-def shortest_solution(env: Any, seed: int, actions: list[int]) -> tuple[int | None, int]:
+def shortest_solution(start: Any, successors: Callable[[Any], Any]) -> tuple[int | None, int]:
     """The steps to the first reward, or None if no state has one, and the states searched."""
-
-    @jax.jit
-    def successors(timesteps: Any) -> Any:
-        each = jax.vmap(jax.vmap(env.step, (None, 0)), (0, None))(timesteps, jnp.array(actions))
-        return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), each)
 
     def pick(tree: Any, index: Any) -> Any:
         return jax.tree.map(lambda leaf: leaf[index], tree)
 
-    frontier, depth = [jax.device_get(env.reset(jax.random.PRNGKey(seed)))], 0
+    frontier, depth = [jax.device_get(start)], 0
     seen: set[bytes] = set()
     while frontier:
         depth, current, frontier = depth + 1, frontier, []
@@ -52,8 +48,14 @@ def main(task: str, /, layouts: int = 4, drop: bool = True) -> None:
     """
     env = navix.make(task, max_steps=10**6, observation_fn=navix.observations.none)
     actions = [i for i, action in enumerate(env.action_set) if drop or action.__name__ != "drop"]
+
+    @jax.jit
+    def successors(timesteps: Any) -> Any:
+        each = jax.vmap(jax.vmap(env.step, (None, 0)), (0, None))(timesteps, jnp.array(actions))
+        return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), each)
+
     for seed in range(layouts):
-        steps, states = shortest_solution(env, seed, actions)
+        steps, states = shortest_solution(env.reset(jax.random.PRNGKey(seed)), successors)
         found = "no solution" if steps is None else f"solved in {steps} steps"
         print(f"navix {version('navix')}, layout {seed}: {found}, after {states:,} states")
 

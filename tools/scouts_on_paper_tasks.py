@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from compare_published import BASELINES, Scored, difference
 from reproduce_ecppo import MNIST, STEPS_PER_UPDATE, paper_plan
+from scores import finals
 from script_support import figure, report_failures, run_script, table
 
 import ecppo
@@ -27,9 +28,8 @@ def plan(mnist_dir: Path | None) -> dict[str, Any]:
 
 
 def scored(cell: ecppo.Curves) -> Scored:
-    curves = cell.healthy("recent_return")
-    last = curves[:, -max(curves.shape[1] // 10, 1) :]
-    scores = {"curve_mean": np.nanmean(curves, axis=1), "final": last.mean(axis=1)}
+    means = np.nanmean(cell.healthy("recent_return"), axis=1)
+    scores = {"curve_mean": means, "final": finals(cell)}
     return Scored([seed for seed in cell.seeds if seed not in cell.diverged], scores, None)
 
 
@@ -42,8 +42,8 @@ def comparison(study: Path) -> str:
         ours = agents.pop("optimistic")
         best = max(agents.values(), key=lambda each: each.ours["curve_mean"].mean())
         scores = [figure(each.ours["curve_mean"].mean()) for each in (ours, best)]
-        finals = [figure(each.ours["final"].mean()) for each in (ours, best)]
-        rows.append([env, *scores, str(difference(ours, best, "curve_mean")), *finals])
+        ends = [figure(each.ours["final"].mean()) for each in (ours, best)]
+        rows.append([env, *scores, str(difference(ours, best, "curve_mean")), *ends])
     return table(["Task", "Score", "The best PPO's", "Difference", "Final return", "Its"], rows)
 
 
