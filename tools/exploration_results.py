@@ -10,7 +10,7 @@ from script_support import run_script
 import ecppo
 
 STUDY = Path(__file__).parents[1] / "docs/exploration"
-UNSEEN = ("Switchback", "Errands", "Hanoi")
+UNSEEN = ("Tugboat", "Gaps", "Tiles")
 DRAWN = {
     "ppo": ("ppo", "#7f7f7f", "-"),
     "rnd": ("ppo with RND", "#0072b2", "--"),

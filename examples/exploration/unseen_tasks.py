@@ -1,120 +1,90 @@
 """Tasks that were written after the optimistic agent's defaults were fixed. Each pays 1, once."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from gymnax.environments import spaces
+from quests import Quest
+
+_MOVES = ((0, 1), (1, 0), (0, -1), (-1, 0))
 
 
-class _Quest:
-    """An episode ends when `move` says that it is won, or after `STEPS`."""
+class Tugboat(Quest):
+    """A boat steers to a barge in the far corner of a unit square, and tows it home at half speed.
 
-    STEPS: int
-
-    def start(self, key: jax.Array) -> Any:
-        raise NotImplementedError
-
-    def move(self, world: Any, action: jax.Array) -> tuple[Any, jax.Array]:
-        raise NotImplementedError
-
-    def show(self, world: Any) -> jax.Array:
-        raise NotImplementedError
-
-    def reset(self, key: jax.Array, params: None) -> tuple:
-        world = self.start(key)
-        return self.show(world), (world, jnp.int32(0))
-
-    def step(self, key: jax.Array, state: tuple, action: jax.Array, params: None) -> tuple:
-        (world, won), time = self.move(state[0], action), state[1] + 1
-        cut_off, info = time == self.STEPS, {"final_observation": self.show(world)}
-        observation, state = jax.tree.map(
-            lambda new, old: jnp.where(won | cut_off, new, old),
-            self.reset(key, params),
-            (self.show(world), (world, time)),
-        )
-        return observation, state, jnp.float32(won), won, cut_off, info
-
-
-class Switchback(_Quest):
-    """A puck with momentum is pushed through a unit square, around two walls, to the far corner.
-
-    It sees its place and velocity. A wall stops it dead.
+    It sees its own place and heading, and the barge's place.
     """
 
     STEPS = 200
 
     def action_space(self, params: None) -> spaces.Box:
-        return spaces.Box(-1, 1, (2,))
+        return spaces.Box(-1, 1, (1,))
 
-    def start(self, key: jax.Array) -> jax.Array:
-        return jnp.concatenate([jax.random.uniform(key, (2,), maxval=0.1), jnp.zeros(2)])
+    def start(self, key: jax.Array) -> tuple:
+        return jnp.full(2, 0.1), 2 * jnp.pi * jax.random.uniform(key), jnp.full(2, 0.85)
 
-    def move(self, world: jax.Array, action: jax.Array) -> tuple[jax.Array, jax.Array]:
-        velocity = 0.8 * world[2:] + 0.01 * action
-        x, y = place = world[:2] + velocity
-        in_wall = (abs(y - 1 / 3) < 0.04) & (x < 0.8) | (abs(y - 2 / 3) < 0.04) & (x > 0.2)
-        is_blocked = in_wall | (place.min() < 0) | (place.max() > 1)
-        world = jnp.where(is_blocked, world.at[2:].set(0), jnp.concatenate([place, velocity]))
-        return world, world[:2].min() > 0.85
+    def move(self, world: tuple, action: jax.Array) -> tuple[tuple, jax.Array]:
+        boat, heading, barge = world
+        heading += 0.6 * action[0]
+        is_towing = jnp.linalg.norm(boat - barge) < 0.08
+        way = jnp.where(is_towing, 0.01, 0.02) * jnp.stack([jnp.cos(heading), jnp.sin(heading)])
+        boat = jnp.clip(boat + way, 0, 1)
+        barge = jnp.where(is_towing, boat, barge)
+        return (boat, heading, barge), barge.max() < 0.2
 
-    def show(self, world: jax.Array) -> jax.Array:
-        return world
+    def show(self, world: tuple) -> jax.Array:
+        boat, heading, barge = world
+        return jnp.concatenate([boat, jnp.stack([jnp.cos(heading), jnp.sin(heading)]), barge])
 
 
-class Errands(_Quest):
-    """Four places on an 8 × 8 grid, drawn anew in each episode, must be visited in order.
+class Gaps(Quest):
+    """Eight walls cross a grid of nine rows. Each has one gap, drawn anew in each episode.
 
-    The agent sees the way to each, and how many it has visited.
+    The agent sees its place, and the 5 × 5 cells around it.
     """
 
-    STEPS, SIZE, PLACES = 60, 8, 4
+    STEPS, ROWS, WALLS = 120, 9, 8
 
     def action_space(self, params: None) -> spaces.Discrete:
         return spaces.Discrete(4)
 
     def start(self, key: jax.Array) -> tuple:
-        cells = jax.random.choice(key, self.SIZE**2, (self.PLACES + 1,), replace=False)
-        places = jnp.stack(jnp.divmod(cells, self.SIZE), axis=-1)
-        return places[0], places[1:], jnp.int32(0)
+        return jnp.array([self.ROWS // 2, 0]), jax.random.randint(key, (self.WALLS,), 0, self.ROWS)
 
     def move(self, world: tuple, action: jax.Array) -> tuple[tuple, jax.Array]:
-        own, places, visited = world
-        own += jnp.array([[0, 1], [1, 0], [0, -1], [-1, 0]])[action]
-        own = jnp.clip(own, 0, self.SIZE - 1)
-        visited += (own == places[visited]).all()
-        return (own, places, visited), visited == self.PLACES
+        place, gaps = world
+        wanted = place + jnp.array(_MOVES)[action]
+        place = jnp.where(self._is_wall(*wanted, gaps), place, wanted)
+        return (place, gaps), place[1] == 2 * self.WALLS
 
     def show(self, world: tuple) -> jax.Array:
-        own, places, visited = world
-        return jnp.concatenate([(places - own).ravel(), jax.nn.one_hot(visited, self.PLACES)])
+        (row, column), gaps = world
+        near = jnp.arange(-2, 3)
+        view = self._is_wall(row + near[:, None], column + near, gaps)
+        return jnp.float32(jnp.concatenate([world[0], view.ravel()]))
+
+    def _is_wall(self, row: jax.Array, column: jax.Array, gaps: jax.Array) -> jax.Array:
+        is_outside = (row < 0) | (row >= self.ROWS) | (column < 0) | (column > 2 * self.WALLS)
+        gap = gaps[jnp.clip(column // 2, 0, self.WALLS - 1)]
+        return is_outside | (column % 2 == 1) & (row != gap)
 
 
-class Hanoi(_Quest):
-    """The tower of six discs, which takes 63 moves. Only legal moves are allowed."""
+class Tiles(Quest):
+    """A 2 × 4 sliding puzzle, with 20,160 positions. It takes 20 moves, and 0 is the hole."""
 
-    STEPS, DISCS = 150, 6
-    FROM, TO = (0, 0, 1, 1, 2, 2), (1, 2, 0, 2, 0, 1)
+    STEPS, FIRST = 80, (0, 2, 1, 3, 6, 5, 4, 7)
 
     def action_space(self, params: None) -> spaces.Discrete:
-        return spaces.Discrete(6)
-
-    def action_masks(self, state: tuple, params: None) -> jax.Array:
-        tops = self._tops(state[0])
-        return tops[jnp.array(self.FROM)] < tops[jnp.array(self.TO)]
+        return spaces.Discrete(4)
 
     def start(self, key: jax.Array) -> jax.Array:
-        return jnp.zeros(self.DISCS, jnp.int32)
+        return jnp.array(self.FIRST)
 
     def move(self, world: jax.Array, action: jax.Array) -> tuple[jax.Array, jax.Array]:
-        disc = self._tops(world)[jnp.array(self.FROM)[action]]
-        world = world.at[disc].set(jnp.array(self.TO)[action])
-        return world, (world == 2).all()
+        hole = world.argmin()
+        wanted = jnp.stack(jnp.divmod(hole, 4)) + jnp.array(_MOVES)[action]
+        row, column = jnp.clip(wanted, 0, jnp.array([1, 3]))
+        world = world.at[hole].set(world[4 * row + column]).at[4 * row + column].set(0)
+        return world, (world == jnp.arange(8)).all()
 
     def show(self, world: jax.Array) -> jax.Array:
-        return jax.nn.one_hot(world, 3).ravel()
-
-    def _tops(self, pegs: jax.Array) -> jax.Array:
-        """The smallest disc on each peg, or `DISCS` if it is empty."""
-        is_on = pegs == jnp.arange(3)[:, None]
-        return jnp.where(is_on, jnp.arange(self.DISCS), self.DISCS).min(axis=1)
+        return jax.nn.one_hot(world, 8).ravel()

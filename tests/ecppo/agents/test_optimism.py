@@ -88,6 +88,21 @@ def test_returns_and_values_are_the_policys_while_scouts_do_worse():
 
 
 @pytest.mark.slow
+def test_a_path_is_learned_though_it_is_many_rollouts_long():
+    result = train(Lock(), num_envs=128, rollout_steps=2, steps=256 * 1500)
+    assert result.recent_return() > 0.95
+
+
+@pytest.mark.slow
+def test_until_a_reward_is_seen_the_policy_stays_as_it_began():
+    pure = ecppo.make(Lock(prize=0.0), agent="optimistic", **SMALL)
+    state = pure.init(jax.random.key(0))
+    before, after = state.weights.params, pure.update(state)[0].weights.params
+    for old, new in zip(*map(jax.tree.leaves, (before.actor, after.actor)), strict=True):
+        np.testing.assert_allclose(new, old, atol=1e-6)
+
+
+@pytest.mark.slow
 def test_without_scouts_it_is_the_ensemble_without_phi():
     shared = {**TINY, "steps": 4 * TINY_BATCH}
     closed = ecppo.make("MountainCar-v0", agent="optimistic", **shared)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from probes import trajectory_of
 
+from ecppo.agents.optimism.history import History
 from ecppo.agents.optimism.lessons import NO_BAR, Lessons, bars, returns_of
 from ecppo.agents.optimism.noise import Predictability, visible_features
 from ecppo.agents.optimism.progress import Progress
@@ -13,11 +14,8 @@ from ecppo.agents.optimism.search import for_scouts
 from ecppo.agents.optimism.visits import Visits, cells_of
 from ecppo.config.reading import make_config
 from ecppo.core.moments import Moments
-from ecppo.kernels.rows import Batch
 from ecppo.learning.episodes import Outcome
 from ecppo.learning.trajectory import Along, Features, Steps
-
-KEY = jax.random.key(0)
 
 
 def one_copy(rewards, terminated=(), truncated=()):
@@ -54,42 +52,56 @@ def test_the_bar_is_the_best_that_the_policy_could_have_made_of_the_episode(
     np.testing.assert_allclose(found[:, 0], expected, rtol=1e-6)
 
 
-def no_lessons(size):
-    steps = Steps(jnp.zeros((size, 1)), None, None, jnp.zeros(size, jnp.int32))
-    return Lessons(steps, *jnp.zeros((3, size)))
+def numbered_steps(numbers):
+    return Steps(jnp.float32(numbers)[..., None], None, None, jnp.int32(numbers))
 
 
-def numbered(first, count):
-    numbers = first + jnp.arange(count)[:, None]
-    observations = Batch.of(jnp.float32(numbers))
-    observations = Batch(observations.store, observations.rows[:, None])
-    return trajectory_of(observations=observations, actions=numbers, rewards=0.0 * numbers)
+@pytest.mark.parametrize(("kept", "length"), [(256, 32), (50, 32), (1, 16), (428, 300), (20, 300)])
+def test_a_path_goes_back_through_its_episode_as_far_as_the_history_does(kept, length):
+    random, total = np.random.default_rng(kept), 12 * length
+    numbers, ends = np.arange(3 * total).reshape(total, 3), random.random((total, 3)) < 0.01
+    history = History(numbered_steps(np.full((kept, 3), -1)), jnp.ones((kept, 3), bool))
+    add, follow = jax.jit(History.after), jax.jit(History.path)
+    for update, first in enumerate(range(0, total, length)):
+        rollout = History(numbered_steps(numbers[first:][:length]), ends[first:][:length])
+        sizes = np.float32(0.1 * (random.random((length, 3)) < 0.1))
+        time, copy = first + random.integers(length), random.integers(3)
+        sizes[time - first, copy] = 2
+        history = add(history, rollout, update)
+        steps, found = jax.device_get(follow(history, rollout, update, sizes, 0.99))
+        np.testing.assert_array_equal(steps.observations[:, 0], steps.actions)
+
+        expected = {first + t: size for t, size in enumerate(sizes[:, copy]) if size}
+        for earlier in range(time - 1, max(min(first, first + length - kept), 0) - 1, -1):
+            if ends[earlier, copy]:
+                break
+            expected[earlier] = max(expected.get(earlier, 0), 2 * 0.99 ** (time - earlier))
+        taught = dict(zip(steps.actions[found > 0].tolist(), found[found > 0], strict=True))
+        assert taught == pytest.approx({n: expected[n // 3] for n in taught}, rel=1e-4)
+        reach = 127 if max(kept, length) > 256 else total
+        assert {3 * t + copy for t in expected if abs(t - time) <= reach} <= taught.keys()
+        assert all(number % 3 == copy for number in taught)
 
 
-def test_lessons_are_kept_by_their_squared_sizes_whenever_they_came():
-    @jax.jit
-    def kept(key):
-        lessons = no_lessons(256)
-        for rollout, own in enumerate(jax.random.split(key, 20)):
-            sizes = jnp.tile(jnp.float32([0, 1, 2]), 200)[:, None]
-            lessons = lessons.add(own, numbered(600 * rollout, 600), sizes, 5 * sizes)
-        return lessons
+def no_lessons(*shape):
+    return Lessons(numbered_steps(np.zeros(shape)), *jnp.zeros((2, *shape)))
 
-    lessons = jax.device_get(jax.vmap(kept)(jax.random.split(KEY, 8)))
-    numbers = lessons.steps.actions
-    np.testing.assert_array_equal(lessons.steps.observations[..., 0], numbers)
-    np.testing.assert_array_equal(lessons.sizes, numbers % 3)
-    np.testing.assert_array_equal(lessons.targets, 5 * lessons.sizes)
-    assert (lessons.sizes == 2).mean() == pytest.approx(4 / 5, abs=0.03)
-    assert (numbers < 6000).mean() == pytest.approx(1 / 2, abs=0.04)
+
+def test_the_paths_with_the_largest_lessons_are_kept_whenever_they_came():
+    lessons = no_lessons(3, 2)
+    assert not lessons.would_keep(jnp.full(2, 0.001))
+    for number in [5, 1, 9, 2, 7, 3, 4]:
+        if lessons.would_keep(sizes := jnp.float32([0, number])):
+            lessons = lessons.with_path(numbered_steps(np.full(2, number)), sizes, 2 * sizes)
+    assert sorted(lessons.steps.actions[:, 0].tolist()) == [5, 7, 9]
+    np.testing.assert_array_equal(lessons.targets[:, 1], 2 * lessons.steps.actions[:, 1])
 
 
 def test_a_lesson_rests_while_it_is_known_and_wears_out_while_it_is_not():
     lessons = no_lessons(3)._replace(sizes=jnp.full(3, 0.5), targets=jnp.ones(3))
     values, luck = jnp.float32([0.95, 0.7, -3]), jnp.float32(0.1)
     np.testing.assert_allclose(lessons.due(values, luck), [0, 0.2, 0.5], atol=1e-6)
-    for _ in range(100):
-        lessons = lessons.worn(lessons.due(values, luck))
+    lessons = jax.lax.fori_loop(0, 500, lambda _, old: old.worn(old.due(values, luck)), lessons)
     np.testing.assert_allclose(lessons.due(jnp.zeros(3), luck), [0.5, 0, 0], atol=1e-3)
 
 
@@ -104,24 +116,39 @@ def test_only_features_that_nothing_predicts_are_hidden():
     assert visible_features(sums).tolist() == [True, True, False, False, True]
 
 
-def test_first_visits_are_those_of_a_set_for_each_episode():
-    random = np.random.default_rng(0)
-    cells, ends = random.integers(6, size=(60, 3)), random.random((60, 3)) < 0.1
-    visits, early = Visits.start(3).along(cells[:25], ends[:25])
-    found = np.concatenate([early, visits.along(cells[25:], ends[25:])[1]])
+@pytest.mark.parametrize("length", [25, 32, 256])
+def test_first_visits_are_those_of_a_set_for_each_episode_and_are_counted(length):
+    random, shape = np.random.default_rng(0), (2 * length, 3)
+    cells, ends = random.integers(20, size=shape), random.random(shape) < 0.05
+    visits, early = Visits.start(3).along(cells[:length], ends[:length])
+    visits, late = visits.along(cells[length:], ends[length:])
+    found = np.concatenate([early, late])
     for copy in range(3):
         met = set()
-        for time in range(60):
+        for time in range(2 * length):
             met = set() if ends[time, copy] else met
             assert found[time, copy] == (cells[time, copy] not in met)
             met.add(cells[time, copy])
+    counts = np.bincount(cells[found], minlength=21)
+    np.testing.assert_allclose(visits.rarity(np.arange(21)), 1 / np.maximum(counts, 1))
 
 
 def test_cells_tell_places_apart_and_ignore_hidden_features():
     noise, visible = np.random.default_rng(0).normal(size=(2, 200, 1)), np.arange(201) < 200
-    first, second = (cells_of(np.hstack([np.eye(200), 3 * own]), visible) for own in noise)
+    first, second = (cells_of(np.hstack([np.eye(200), 3 * own]), None, visible) for own in noise)
     np.testing.assert_array_equal(first, second)
-    assert len(set(first.tolist())) > 185  # 200 draws from 4,096 give about 195.
+    assert len(set(first.tolist())) > 195
+
+
+def test_cells_follow_a_features_scale_but_not_the_drift_of_its_moments():
+    def cells(places, mean, deviation):
+        moments = Moments(1.0, jnp.full(1, mean), jnp.full(1, deviation**2))
+        return cells_of(places[:, None], moments, np.ones(1, bool)).tolist()
+
+    places = np.linspace(0, 1 / 16, 100)
+    assert cells(places, 0.0, 1 / 64) == cells(places, 0.3, 1.2 / 64)
+    assert len(set(cells(places, 0.0, 1 / 64))) == 9
+    assert cells(np.arange(9), 0.0, 2.0) == cells(np.arange(9), 5.0, 0.1)
 
 
 UPDATES = np.arange(200)
@@ -130,6 +157,7 @@ STORIES = {
     "a decoy is learned at once": (1 - 0.7**UPDATES, 0, True),
     "noise alone": (0 * UPDATES, 1, True),
     "slow progress under noise": (UPDATES / 200, 1, False),
+    "slow progress after a lucky start": (np.where(UPDATES == 0, 9, UPDATES / 200), 0, False),
     "a late find": (1.0 * (UPDATES > 170), 0, False),
 }
 
@@ -149,18 +177,19 @@ def test_returns_count_as_stuck_unless_they_rise(story, scale):
 
 @pytest.mark.parametrize("copies", [1, 64])
 @pytest.mark.parametrize(
-    ("settings", "is_rising", "share"),
+    ("settings", "record_update", "share"),
     [
-        ({}, False, 1 / 4),
-        ({}, True, 1 / 16),
-        ({"optimism_gate": "open"}, True, 1 / 4),
-        ({"optimism": 30, "optimism_until": 0.25}, False, 1 / 4),
-        ({"optimism": 0}, False, 0),
+        ({}, -500, 1 / 4),
+        ({}, 500, 1 / 16),
+        ({"optimism_patience": 100}, 0, (100 / 4 + 400 * 3 / 4) / 500),
+        ({"optimism_gate": "open"}, 500, 1 / 4),
+        ({"optimism": 30, "optimism_until": 0.25}, -500, 1 / 4),
+        ({"optimism": 0}, 0, 0),
     ],
 )
-def test_the_scouts_share(copies, settings, is_rising, share):
+def test_the_scouts_share(copies, settings, record_update, share):
     config = make_config({"env": "x:y", "agent": "optimistic", "num_envs": copies, **settings})
-    progress = Progress.start()._replace(record_update=jnp.int32(500 * is_rising))
+    progress = Progress.start()._replace(record_update=jnp.int32(record_update))
     chosen = jax.vmap(lambda update: for_scouts(config, progress, update, 1000))(jnp.arange(500))
     assert chosen.mean() == pytest.approx(share, abs=0.005)
 

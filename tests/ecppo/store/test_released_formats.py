@@ -22,7 +22,7 @@ from ecppo.study.units import _search
 RELEASED = Path(__file__).parents[1] / "released"
 RUNS = ["v1-ensemble", "v1-laplace", "v1-gymnasium", "v1-own-optimizer"]
 RUNS += ["v2-optimistic", "v2-ensemble", "v2-laplace", "v2-gru", "v2-cnn", "v2-gymnasium"]
-RUNS += ["v3-additions", "v3-gymnasium", "v4-ensemble", "v4-pqn", "v4-optimistic"]
+RUNS += ["v3-additions", "v3-gymnasium", "v4-ensemble", "v4-pqn", "v4-optimistic", "v4-paths"]
 PAPER = json.loads((RELEASED / "v2-paper-preset.json").read_text())
 
 
@@ -35,7 +35,7 @@ def assert_acts_as_released(policy, name):
 
 
 @pytest.mark.filterwarnings("ignore:.*may round differently")
-@pytest.mark.parametrize("name", [name for name in RUNS if name != "v2-optimistic"])
+@pytest.mark.parametrize("name", [name for name in RUNS if "optimistic" not in name])
 @pytest.mark.slow
 def test_runs_of_released_formats_open_and_resume(name, tmp_path):
     folder = shutil.copytree(RELEASED / name, tmp_path / name)
@@ -50,19 +50,26 @@ def test_runs_of_released_formats_open_and_resume(name, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:.*may round differently")
+@pytest.mark.parametrize(
+    ("name", "notice", "search"),
+    [
+        ("v2-optimistic", "began with the gate .* goes on with scouts", "the gate, then scouts"),
+        ("v4-optimistic", "goes on with whole paths", "scouts"),
+    ],
+)
 @pytest.mark.slow
-def test_a_run_that_began_with_the_gate_goes_on_with_scouts(tmp_path):
-    folder = shutil.copytree(RELEASED / "v2-optimistic", tmp_path / "run")
-    assert_acts_as_released(ecppo.load(folder), "v2-optimistic")
+def test_a_run_that_began_with_an_earlier_search_goes_on(name, notice, search, tmp_path):
+    folder = shutil.copytree(RELEASED / name, tmp_path / "run")
+    assert_acts_as_released(ecppo.load(folder), name)
     done = json.loads((folder / "run.json").read_text())["updates_done"]
-    with pytest.warns(UserWarning, match="began with the gate .* goes on with scouts"):
+    with pytest.warns(UserWarning, match=notice):
         result = ecppo.resume(folder, progress=False)
-    expected = json.loads((RELEASED / "v2-optimistic.json").read_text())["value_loss"]
-    # No scout has begun an episode yet, so the critic's next update is still the same.
+    expected = json.loads((RELEASED / f"{name}.json").read_text())["value_loss"]
+    # The new search has changed no action yet, so the critic's next update is still the same.
     losses = result.metrics["value_loss"][0]
     np.testing.assert_allclose(losses[: done + 1], expected[: done + 1], rtol=1e-3)
     assert result.status == "finished" and np.isfinite(result.metrics["imitation"][0, done:]).all()
-    assert _search(result) == {"search": "the gate, then scouts"}
+    assert _search(result) == {"search": search}
 
 
 @pytest.mark.slow

@@ -297,8 +297,9 @@ class _Optimism:
 
     optimism: NonNegative | None = setting(
         None,
-        "κ: scouts play κ / (κ + 30) of the copies while returns are stuck, and κ / (κ + 150) "
-        "while they rise. 10 for the optimistic agent; the others have no scouts unless it is set.",
+        "κ: scouts play κ / (κ + 150) of the copies while returns rise, κ / (κ + 30) while they "
+        "are stuck, and κ / (κ + 10/3) if they have never risen. 10 for the optimistic agent; the "
+        "others have no scouts unless it is set.",
         role="rate",
     )
     optimism_gate: Literal["auto", "open"] = setting(
@@ -311,7 +312,7 @@ class _Optimism:
         20.0, "The fewest updates without progress after which returns count as stuck.", role="rate"
     )
     optimism_entropy: NonNegative = setting(
-        0.05, "What is added to the scouts' entropy weight of 0.1.", role="rate"
+        0.05, "What is added to the scouts' entropy weight of 0.05.", role="rate"
     )
 
 

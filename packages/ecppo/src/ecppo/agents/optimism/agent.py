@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from ecppo.agents.actor_critic import Keys, LearnerState
+from ecppo.agents.optimism.history import History
 from ecppo.agents.optimism.imitation import Imitation, imitated
 from ecppo.agents.optimism.lessons import FAINTEST, NO_BAR, Lessons, bars, returns_of
 from ecppo.agents.optimism.novelty import Novelty
@@ -13,19 +14,22 @@ from ecppo.agents.optimism.progress import Progress
 from ecppo.agents.optimism.scout import Scout
 from ecppo.agents.optimism.search import Search, for_scouts
 from ecppo.agents.optimism.team import Roles, Scouting, Team
+from ecppo.agents.optimism.visits import cells_of
 from ecppo.agents.ppo.agent import Ppo
 from ecppo.core.reductions import flat
 from ecppo.kernels.adam import adam_init
-from ecppo.learning.model import Weights, standardise
+from ecppo.learning.model import Params, Weights, standardise
 from ecppo.learning.optimizers import Optimizer
 from ecppo.learning.rewards import usable
 from ecppo.learning.state import Metrics, State
 from ecppo.learning.tasks import Samples
-from ecppo.learning.trajectory import Along, Trajectory
+from ecppo.learning.trajectory import Along, Steps, Trajectory
 
 # Folded into a key, so that the search leaves PPO's own random numbers as they are.
 _SEARCH_STREAM = 2**31
 _IMITATION_RATE = 0.003
+# The strength of imitation at which PPO's step is taken back whole.
+_PRECEDENCE = 1 / 3
 
 
 class Optimistic(Ppo):
@@ -33,7 +37,7 @@ class Optimistic(Ppo):
         self, state: State, trajectory: Trajectory, budget: jax.Array
     ) -> tuple[State, Metrics]:
         remaining, old_unit = jnp.maximum(1 - state.update / budget, 0), state.weights.value_unit
-        keys = jax.random.split(jax.random.fold_in(Keys.of(state).shuffle, _SEARCH_STREAM), 4)
+        keys = jax.random.split(jax.random.fold_in(Keys.of(state).shuffle, _SEARCH_STREAM), 3)
         scouting: Scouting = trajectory.notes
         own = trajectory._replace(idle=scouting.steps | ~trajectory.real, notes=None)
         state, own, values, metrics = self._appraise(state, own, remaining)
@@ -42,10 +46,12 @@ class Optimistic(Ppo):
         foreseen = self._scout.foresee(scout, scouting.trajectory)
 
         search = _in_new_unit(state.learner.search, old_unit, state.weights.value_unit)
-        search, sizes, luck = self._draw_lessons(
-            keys[1], search, state.weights, every, scouting.steps, values, foreseen.task
+        search, sizes, luck = self._size_lessons(
+            search, state.weights, every, scouting.steps, values, foreseen.task
         )
-        search, novelty = self._novelty_along(keys[2], search, scouting)
+        rollout = Steps(scouting.observations, own.memories, own.masks, own.actions)
+        search = self._keep_best_path(search, state, History(rollout, every.ends), sizes, luck)
+        search, novelty = self._novelty_along(keys[1], search, scouting)
         theirs = scouting.trajectory._replace(
             idle=~scouting.steps | ~every.real, rewards=every.rewards, notes=None
         )
@@ -58,12 +64,13 @@ class Optimistic(Ppo):
             scout_learner=scout.learner,
         )
 
+        unfitted = state.weights.params
         state, loss_metrics = self._fit(_with_search(state, search), own, values, remaining)
-        state, strength = self._imitate(keys[3], state, luck, remaining)
+        state, strength = self._imitate(keys[2], state, unfitted, own, luck, remaining)
         played = ~flat(scouting.steps)
         return state, metrics | loss_metrics | {
             "last_return": flat(every.outcomes.last_returns).mean(where=played | ~played.any()),
-            "bonus": flat(novelty).mean(),
+            "bonus": flat(novelty[0]).mean(),
             "bonus_gate": 1 - played.mean(dtype=jnp.float32),
             "imitation": strength,
         }
@@ -73,9 +80,8 @@ class Optimistic(Ppo):
         own = jnp.float32(trajectory.real)
         return super().targets(trajectory, values)._replace(policy_weights=own, value_weights=own)
 
-    def _draw_lessons(
+    def _size_lessons(
         self,
-        key: jax.Array,
         search: Search,
         weights: Weights,
         trajectory: Trajectory,
@@ -92,8 +98,23 @@ class Optimistic(Ppo):
         sizes = jnp.where(trajectory.real & scouted, jnp.maximum(returns - to_beat - luck, 0), 0.0)
         if weights.value_unit is not None:  # Until a reward is seen, values are only errors.
             sizes *= weights.value_unit > 0
-        lessons = search.lessons.add(key, trajectory, sizes, of_task.before + luck + sizes)
-        return search._replace(bars=carried, lessons=lessons), sizes, luck
+        return search._replace(bars=carried), sizes, luck
+
+    def _keep_best_path(
+        self, search: Search, state: State, rollout: History, sizes: jax.Array, luck: jax.Array
+    ) -> Search:
+        # Were the read first, XLA would copy the history.
+        history = search.history.after(rollout, state.update)
+        steps, along = history.path(rollout, state.update, sizes, self.config.gamma)
+        old, imitation = search.lessons, Imitation(self._model, self._plan)
+
+        def with_it() -> Lessons:
+            return old.with_path(
+                steps, along, imitation.values(state.weights, steps) + luck + along
+            )
+
+        lessons = jax.lax.cond(old.would_keep(sizes), with_it, lambda: old)
+        return search._replace(history=history, lessons=lessons)
 
     def _novelty_along(
         self, key: jax.Array, search: Search, scouting: Scouting
@@ -103,17 +124,27 @@ class Optimistic(Ppo):
         return search._replace(novelty=known), novelty
 
     def _imitate(
-        self, key: jax.Array, state: State, luck: jax.Array, remaining: jax.Array
+        self,
+        key: jax.Array,
+        state: State,
+        unfitted: Params,
+        own: Trajectory,
+        luck: jax.Array,
+        remaining: jax.Array,
     ) -> tuple[State, jax.Array]:
-        """With the share of its full rate at which it did."""
+        """With the share of its full rate at which it did. `unfitted` is from before PPO's step."""
         config, weights, search = self.config, state.weights, state.learner.search
         imitation, lessons = Imitation(self._model, self._plan), search.lessons
+        steps = jax.tree.map(lambda by_path: jax.lax.collapse(by_path, 0, 2), lessons.steps)
         due = jax.lax.cond(
             lessons.sizes.max() > FAINTEST,
-            lambda: lessons.due(imitation.values(weights, lessons.steps), luck),
+            lambda: lessons.due(
+                imitation.values(weights, steps).reshape(lessons.sizes.shape), luck
+            ),
             lambda: jnp.zeros_like(lessons.sizes),
         )
         strength = jnp.minimum(due.max() / (1 + luck), 1) * (config.learning_rate > 0)
+        weights = weights._replace(params=_giving_way(unfitted, weights, own, strength))
         rate = strength * _IMITATION_RATE * (remaining if config.anneal_learning_rate else 1)
         if "log_std" in (distribution := weights.params.distribution):
             # A narrow Gaussian is undone by a move that a wide one would hardly feel.
@@ -121,7 +152,7 @@ class Optimistic(Ppo):
         optimizer = Optimizer(rate, config.adam_eps, config.max_grad_norm)
         params, adam = jax.lax.cond(
             strength > FAINTEST,
-            lambda: imitation.learn(key, optimizer, weights, search.imitation, lessons.steps, due),
+            lambda: imitation.learn(key, optimizer, weights, search.imitation, steps, due.ravel()),
             lambda: (weights.params, search.imitation),
         )
         search = search._replace(lessons=lessons.worn(due), imitation=adam)
@@ -132,6 +163,7 @@ class Optimistic(Ppo):
     def _init_learner(self, weights: Weights, key: jax.Array) -> LearnerState:
         scout_key, novelty_key = jax.random.split(jax.random.fold_in(key, _SEARCH_STREAM))
         scout = self._scout.init_weights(scout_key)
+        history = History.start(self.config, self._model)
         search = Search(
             Roles(*(jnp.zeros(self.config.num_envs, bool) for _ in range(2))),
             Progress.start(),
@@ -139,7 +171,8 @@ class Optimistic(Ppo):
             self._scout._init_learner(scout, scout_key),
             self._novelty.init(novelty_key),
             jnp.full(self.config.num_envs, NO_BAR, jnp.float32),
-            Lessons.start(self._model),
+            history,
+            Lessons.start(self._model, history.path_length(self.config.rollout_steps)),
             adam_init(imitated(weights.params)),
         )
         return super()._init_learner(weights, key)._replace(search=search)
@@ -148,8 +181,7 @@ class Optimistic(Ppo):
     def _collector(self) -> Team:
         def note(state: State, observations: jax.Array) -> jax.Array:
             search = state.learner.search
-            seen = standardise(search.scout.observation_moments, observations)
-            return self._novelty.cells(search.novelty, seen)
+            return cells_of(observations, search.scout.observation_moments, search.novelty.visible)
 
         return Team(
             self.config,
@@ -174,6 +206,24 @@ class Optimistic(Ppo):
     @property
     def _novelty(self) -> Novelty:
         return Novelty(self.config, self._scout._model, self._plan)
+
+
+def _giving_way(before: Params, after: Weights, own: Trajectory, strength: jax.Array) -> Params:
+    """The policy, with some of PPO's step taken back if its `own` rewards were all the same.
+
+    It then follows its critic's errors, at Adam's full rate. That would undo what it imitates, and
+    narrow it before there is anything to imitate.
+    """
+    rewards, real = flat(own.rewards), flat(own.real)
+    has_signal = rewards.min(where=real, initial=jnp.inf) < rewards.max(
+        where=real, initial=-jnp.inf
+    )
+    share = jnp.minimum(strength / _PRECEDENCE, 1)
+    if after.value_unit is not None:
+        share = jnp.where((after.value_unit == 0) & ~real.all(), 1.0, share)
+    share *= ~has_signal
+    between = jax.tree.map(lambda old, new: new + share * (old - new), before, after.params)
+    return between._replace(critic=after.params.critic)
 
 
 def _as_scout(state: State) -> State:

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
+from ecppo.core.distributions import Distribution, Gaussian
 from ecppo.kernels.adam import AdamState
 from ecppo.kernels.rows import Batch
 from ecppo.learning.model import Model, Params, Weights, masked, standardise
@@ -37,15 +39,15 @@ class Imitation:
         steps: Steps,
         due: jax.Array,
     ) -> tuple[Params, AdamState]:
-        """From steps that are drawn in proportion to the squares of what is `due`."""
+        """From steps that are drawn in proportion to what is `due`."""
         model, params = self.model, weights.params
-        drawn = jax.random.choice(key, len(due), (_OPTIMISER_STEPS, _MINIBATCH), p=due**2)
+        drawn = jax.random.choice(key, len(due), (_OPTIMISER_STEPS, _MINIBATCH), p=due)
 
         def loss(own: Params, some: Steps) -> jax.Array:
             features = self._features(weights._replace(params=own), some)
             outputs = masked(model.actor.apply(own.actor, features)[0], some.masks)
             log_probs, _ = model.spaces.actions.log_prob_and_entropy(
-                params.distribution, outputs, some.actions
+                params.distribution, outputs, _as_felt(model.spaces.actions, some.actions)
             )
             return -log_probs.mean()
 
@@ -63,3 +65,12 @@ class Imitation:
         native = self.plan.native("network")
         features, _ = self.model.perceive(weights.params, steps.memories, seen, native=native)
         return Batch.of(features, native=native)
+
+
+def _as_felt(distribution: Distribution, actions: jax.Array) -> jax.Array:
+    """A scout draws far beyond the bounds, and the environment clips that."""
+    if not isinstance(distribution, Gaussian):
+        return actions
+    centre, radius = distribution.affine()
+    felt = distribution.to_env(actions).reshape(actions.shape)
+    return (felt - centre) / jnp.where(radius > 0, radius, 1.0)

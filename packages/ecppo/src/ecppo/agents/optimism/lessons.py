@@ -1,6 +1,6 @@
-"""Which of the scouts' steps beat the task's policy and its luck, and a sample of the best.
+"""Which of the scouts' steps beat the task's policy and its luck, and the paths to the best.
 
-The sample outlasts the rollout. So one find can be learned, and taught again if it is forgotten.
+Those outlast the rollout. So one find can be learned, and taught again if it is forgotten.
 """
 
 from typing import Any, NamedTuple
@@ -9,17 +9,17 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from ecppo.agents.optimism.history import blank_steps
 from ecppo.core.advantages import generalised_advantages
-from ecppo.core.reductions import flat
 from ecppo.learning.model import Model
 from ecppo.learning.trajectory import Along, Steps, Trajectory
 
 NO_BAR = -1e9
-FAINTEST = 0.001
+FAINTEST = 0.01
 """In the critic's unit. Smaller lessons are not worth their time."""
-_KEPT, _MOST_NEW = 256, 128
+_PATHS = 4
 # What is left of a lesson after an update that taught it. One that was luck must wear out.
-_WEAR = 0.9
+_WEAR = 0.98
 
 
 def returns_of(trajectory: Trajectory, values: Along, gamma: ArrayLike) -> jax.Array:
@@ -48,55 +48,32 @@ def bars(
 
 
 class Lessons(NamedTuple):
-    """Of all lessons so far, a sample in proportion to their squared sizes."""
+    """A few paths. Arrays are [paths, steps, ...]."""
 
     steps: Steps
     sizes: jax.Array
-    """By how much each beat its bar and luck, less wear. 0 marks a free place."""
+    """By how much each beat its bar and luck, less wear. 0 marks a step that teaches nothing."""
     targets: jax.Array
     """The value at which the task's policy has learned it."""
-    odds: jax.Array
-    """A random factor. The largest products with the squared sizes are that sample."""
 
     def _stored_as(self) -> dict[str, Any]:
-        return {
-            "steps": self.steps,
-            "sizes": self.sizes,
-            "targets": self.targets,
-            "odds": self.odds,
-        }
+        return {"steps": self.steps, "sizes": self.sizes, "targets": self.targets}
 
     @staticmethod
-    def start(model: Model) -> "Lessons":
-        spaces, outputs = model.spaces, jnp.zeros((_KEPT, model.spaces.actions.size), jnp.float32)
-        steps = Steps(
-            jnp.zeros((_KEPT, spaces.features), "u1" if spaces.bytes_kept else "f4"),
-            model.initial_memory(_KEPT),
-            outputs == 0 if spaces.masked else None,
-            spaces.actions.sample(spaces.actions.init(), outputs, outputs),
-        )
-        return Lessons(steps, *(jnp.zeros(_KEPT, jnp.float32) for _ in range(3)))
+    def start(model: Model, length: int) -> "Lessons":
+        shape = _PATHS, length
+        return Lessons(blank_steps(model, shape), *(jnp.zeros(shape, "f4") for _ in range(2)))
 
     def rescaled(self, ratio: jax.Array) -> "Lessons":
         return self._replace(sizes=ratio * self.sizes, targets=ratio * self.targets)
 
-    def add(
-        self, key: jax.Array, trajectory: Trajectory, sizes: jax.Array, targets: jax.Array
-    ) -> "Lessons":
-        """Take in the trajectory's steps, of which `sizes` and `targets` are [T, N]."""
-        sizes = flat(sizes)
-        inputs = key, trajectory, sizes, flat(targets)
-        return jax.lax.cond(sizes.max() > FAINTEST, lambda: self._with(*inputs), lambda: self)
+    def would_keep(self, sizes: jax.Array) -> jax.Array:
+        return sizes.max() > jnp.maximum(self.sizes.max(axis=1).min(), FAINTEST)
 
-    def _with(
-        self, key: jax.Array, trajectory: Trajectory, sizes: jax.Array, targets: jax.Array
-    ) -> "Lessons":
-        odds = 1 / (jax.random.exponential(key, sizes.shape, jnp.float32) + 1e-9)
-        best, chosen = jax.lax.top_k(odds * sizes**2, min(_MOST_NEW, len(sizes)))
-        worst, places = jax.lax.top_k(-self.odds * self.sizes**2, len(chosen))
-        places = jnp.where(best > -worst, places, len(self.sizes))
-        new = Lessons(trajectory.steps(chosen), sizes[chosen], targets[chosen], odds[chosen])
-        return jax.tree.map(lambda old, new: old.at[places].set(new, mode="drop"), self, new)
+    def with_path(self, steps: Steps, sizes: jax.Array, targets: jax.Array) -> "Lessons":
+        """It takes the place of the one whose largest lesson is smallest."""
+        place, new = self.sizes.max(axis=1).argmin(), Lessons(steps, sizes, targets)
+        return jax.tree.map(lambda old, own: old.at[place].set(own), self, new)
 
     def due(self, values: jax.Array, luck: jax.Array) -> jax.Array:
         """How much of each is still to be learned, by the task's `values` of its observation."""

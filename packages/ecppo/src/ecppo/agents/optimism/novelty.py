@@ -1,6 +1,7 @@
-"""Novelty: a network's error in copying a frozen random one (Burda et al., 2019).
+"""Novelty: how seldom a place was met, and a network's error in copying a frozen random one there.
 
-It does not see features that are noise, and counts only an episode's first visit to a place.
+Counts tell apart places that look alike. The error (Burda et al., 2019) still works where no place
+is met twice. Neither sees features that are noise, and only an episode's first visit counts.
 """
 
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from ecppo.agents.optimism.noise import Predictability, visible_features
-from ecppo.agents.optimism.visits import Visits, cells_of
+from ecppo.agents.optimism.visits import Visits
 from ecppo.config.settings import FilledConfig
 from ecppo.core.noise import normal_like
 from ecppo.kernels.adam import AdamState, adam_init
@@ -65,15 +66,12 @@ class Novelty:
         tests = Predictability.start(features), jnp.ones(features, bool)
         return NoveltyState(target, predictor, adam_init(predictor), visits, *tests)
 
-    def cells(self, state: NoveltyState, seen: jax.Array) -> jax.Array:
-        return cells_of(seen, state.visible)
-
     def along(
         self, key: jax.Array, state: NoveltyState, trajectory: Trajectory, last: jax.Array
     ) -> tuple[NoveltyState, jax.Array]:
-        """The novelty of what follows each step, and learn it.
+        """The two measures [2, T, N] of the novelty of what follows each step, and learn it.
 
-        The trajectory's `notes` are the `cells` of that, and `last` is what follows its last step.
+        The trajectory's `notes` are the cells of that, and `last` is what follows its last step.
         """
         config, (before, after) = self.config, self._observations(trajectory, last)
         order = permutations(key, 1, config.batch_size, native=self.plan.native("network"))[0]
@@ -83,7 +81,8 @@ class Novelty:
         actions = take(trajectory.actions, some).reshape(len(some), -1)
         sums = state.predictability.add(before[some].dense(), actions, after[some].dense())
         state = state._replace(visits=visits, predictability=sums, visible=visible_features(sums))
-        return state, errors.reshape(is_first.shape) * is_first
+        measures = errors.reshape(is_first.shape), visits.rarity(trajectory.notes)
+        return state, jnp.stack(measures) * is_first
 
     def _observations(self, trajectory: Trajectory, last: jax.Array) -> tuple[Batch, Batch]:
         """Those that the steps acted on, and those that follow them."""

@@ -49,7 +49,9 @@ class Progress(NamedTuple):
         error = jnp.sqrt(jnp.maximum(squares / count - mean**2, 0) / count)
         largest = jnp.fmax(self.largest, abs(mean))
         rose = mean - self.record > jnp.maximum(_SIGNIFICANT * error, _NEGLIGIBLE * largest)
-        record = jnp.where(rose | jnp.isnan(self.record), mean, self.record)
+        # The first episodes to end may be the lucky ones, so a first record can still fall.
+        record = jnp.where(self.record_update == 0, jnp.fmin(self.record, mean), self.record)
+        record = jnp.where(rose, mean, record)
         return Progress(sums, largest, record, jnp.where(rose, update, self.record_update))
 
     def is_stuck(self, update: jax.Array, patience: ArrayLike) -> jax.Array:

@@ -22,7 +22,7 @@ from ecppo.networks.base import Network
 # The bonus of a step twice as novel as the mean. It keeps the bonus's value near 1.
 _BONUS_UNIT = 0.1
 # With less, a scout settles on one path, and tries no others from it.
-_ENTROPY_WEIGHT = 0.1
+_ENTROPY_WEIGHT = 0.05
 # The weight of a lesson against the bonus. A find that is repeated is taught from further back.
 _REPEAT = 2.0
 
@@ -85,13 +85,14 @@ class Scout(Ppo):
         novelty: jax.Array,
         lessons: jax.Array,
     ) -> State:
-        """From the `novelty` of what each step led to. It repeats what makes `lessons`."""
+        """From each measure of the `novelty` that its steps led to. It repeats `lessons`."""
         (of_bonus, of_task), real = values, trajectory.real
-        mean = _mean(novelty, real)
+        means = jax.vmap(_mean, (0, None))(novelty, real)[:, None, None]
+        bonus = _BONUS_UNIT * jnp.where(means > 0, novelty / means - 1, 0.0).mean(axis=0)
         # The end of an episode leads to the mean start: it is no escape from familiar ground.
         start = _mean(of_bonus.following, trajectory.terminated | trajectory.truncated, real)
         for_bonus = generalised_advantages(
-            jnp.where(mean > 0, _BONUS_UNIT * (novelty / mean - 1), 0.0),
+            bonus,
             of_bonus.before,
             jnp.where(trajectory.terminal, start, of_bonus.after),
             jnp.zeros_like(real),

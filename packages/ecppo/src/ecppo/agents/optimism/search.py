@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from ecppo.agents.actor_critic import LearnerState
+from ecppo.agents.optimism.history import History
 from ecppo.agents.optimism.lessons import Lessons
 from ecppo.agents.optimism.novelty import NoveltyState
 from ecppo.agents.optimism.progress import Progress
@@ -15,8 +16,8 @@ from ecppo.config.settings import FilledConfig
 from ecppo.kernels.adam import AdamState
 from ecppo.learning.model import Weights
 
-# The `optimism` that gives scouts half of the copies, while returns are stuck and while they rise.
-_EVEN_WHEN_STUCK, _EVEN_WHEN_RISING = 30, 150
+# The `optimism` that gives scouts half of the copies.
+_EVEN_WHEN_RISING, _EVEN_WHEN_STUCK, _EVEN_WHEN_NEVER_RISEN = 150, 30, 10 / 3
 _GOLDEN = 0.618034
 
 
@@ -28,6 +29,7 @@ class Search(NamedTuple):
     novelty: NoveltyState
     bars: jax.Array
     """For each copy: see `lessons.bars`."""
+    history: History
     lessons: Lessons
     imitation: AdamState
 
@@ -38,6 +40,7 @@ class Search(NamedTuple):
             "scout": {"weights": self.scout, "learner": self.scout_learner},
             "novelty": self.novelty,
             "bars": self.bars,
+            "history": self.history,
             "lessons": self.lessons,
             "imitation": self.imitation,
         }
@@ -50,7 +53,9 @@ def for_scouts(
     weight = jnp.asarray(config.optimism)
     is_stuck = progress.is_stuck(update, config.optimism_patience)
     is_wanted = is_stuck | (config.optimism_gate == "open")
-    share = weight / (weight + jnp.where(is_wanted, _EVEN_WHEN_STUCK, _EVEN_WHEN_RISING))
+    has_never_risen = (progress.record_update == 0) & (update >= config.optimism_patience)
+    even = jnp.where(is_wanted, _EVEN_WHEN_STUCK, _EVEN_WHEN_RISING)
+    share = weight / (weight + jnp.where(has_never_risen, _EVEN_WHEN_NEVER_RISEN, even))
     share *= update < config.optimism_until * budget
     # Dithered, so that even one copy scouts for its share of the time.
     return jnp.arange(config.num_envs) + (_GOLDEN * update + 0.5) % 1 < share * config.num_envs

@@ -31,6 +31,8 @@ class Scouting(NamedTuple):
     """[T, N]: those that a scout played."""
     next: jax.Array
     """[N]: the copies that a scout plays next."""
+    observations: jax.Array
+    """[T, N, features]: what each step acted on, raw."""
     state: State
     """The scout's, after the rollout."""
     trajectory: Trajectory
@@ -63,19 +65,21 @@ class Team(Collector):
             drawn = _by_copy(scouting, scouts.response.actions, own.response.actions)
             env, actions, step = move(env, drawn, for_move)
             following = jnp.where(step.score.over, roles.next, scouting)
+            acted_on = own.observations
             # A scout that runs far off must not stretch the scale on which the policy sees.
             own, record = self.advance(
                 state, noise, own, time, actions, _unscored(step, scouting), counted=~following
             )
             scouts, theirs = self.scout.advance(other, noise, scouts, time, actions, step)
             theirs["notes"] = self.note(state, step.observation)
-            return (env, own, scouts, following), (record, theirs, scouting)
+            return (env, own, scouts, following), (record, theirs, scouting, acted_on)
 
         times = jnp.arange(self.config.rollout_steps, dtype=jnp.int32)
         first = state.env, self.begin(state, noise), self.scout.begin(other, noise), roles.now
         (env, own, scouts, scouting), by_step = jax.lax.scan(advance, first, (times, inputs))
-        state, trajectory = self.finish(state._replace(env=env), own, by_step[0])
-        notes = Scouting(by_step[2], scouting, *self.scout.finish(other, scouts, by_step[1]))
+        record, theirs, scouted, raw = by_step
+        state, trajectory = self.finish(state._replace(env=env), own, record)
+        notes = Scouting(scouted, scouting, raw, *self.scout.finish(other, scouts, theirs))
         return _with_last_returns_filled(state, scouting), trajectory._replace(notes=notes)
 
 

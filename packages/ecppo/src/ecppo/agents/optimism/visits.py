@@ -1,21 +1,31 @@
-"""Tells whether an episode meets an observation for the first time."""
+"""Counts visits to places: in each copy's episode, and in the whole run."""
 
+import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-_BITS = 12
+from ecppo.core.moments import Moments
+
+# An episode meets far fewer places than a run, and each copy has a table of its own.
+_BITS, _BITS_IN_EPISODE = 16, 12
+_LONGEST_BLOCK = 128
 # Knuth's multiplier, 2³² over the golden ratio. It carries every bit into the high ones.
 _MIXER = np.uint32(2654435761)
 
 
-def cells_of(observations: jax.Array, visible: jax.Array) -> jax.Array:
-    """A hash of each standardised row. Rows that round to the same halves share a cell."""
+def cells_of(observations: jax.Array, moments: Moments | None, visible: jax.Array) -> jax.Array:
+    """A hash of each raw row, rounded to about half of each feature's standard deviation.
+
+    The grid's step is a power of two, so that places keep their cells while the moments drift.
+    """
+    deviation = 1.0 if moments is None else 1 / moments.as_affine()[1]
+    step = jnp.ldexp(jnp.float32(0.5), jnp.int32(jnp.round(jnp.log2(deviation))))
     # RandomState, since NumPy keeps its stream the same in every version.
     direction = np.random.RandomState(0).uniform(1, 2, observations.shape[1]).astype(np.float32)
-    sums = jnp.round(2 * jnp.float32(observations)) @ (direction * visible)
+    sums = jnp.round(jnp.float32(observations) / step) @ (step * direction * visible)
     return jnp.int32(jax.lax.bitcast_convert_type(sums, jnp.uint32) * _MIXER >> (32 - _BITS))
 
 
@@ -23,24 +33,37 @@ class Visits(NamedTuple):
     episode: jax.Array
     """The number of each copy's episode, which wraps around."""
     last_met: jax.Array
-    """[N, cells]: the episode in which each copy last met each cell."""
+    """[N, fewer cells]: the number of the copy's episode, at those that it has met."""
+    counts: jax.Array
+    """[cells]: the episodes that have met each."""
 
     def _stored_as(self) -> dict[str, jax.Array]:
-        return {"episode": self.episode, "last_met": self.last_met}
+        return {"episode": self.episode, "last_met": self.last_met, "counts": self.counts}
 
     @staticmethod
     def start(count: int) -> "Visits":
-        return Visits(jnp.ones(count, jnp.uint16), jnp.zeros((count, 2**_BITS), jnp.uint16))
+        last_met = jnp.zeros((count, 2**_BITS_IN_EPISODE), jnp.uint16)
+        return Visits(jnp.ones(count, jnp.uint16), last_met, jnp.zeros(2**_BITS, jnp.float32))
 
     def along(self, cells: jax.Array, ends: jax.Array) -> tuple["Visits", jax.Array]:
         """Whether each of the following observations' `cells` [T, N] is new to its episode."""
-        copies = jnp.arange(len(self.episode))
+        block = math.gcd(len(cells), _LONGEST_BLOCK)
+        blocks = tuple(each.reshape(-1, block, each.shape[1]) for each in (cells, ends))
+        visits, is_first = jax.lax.scan(lambda own, each: own._along_block(*each), self, blocks)
+        return visits, is_first.reshape(cells.shape)
 
-        def step(visits: Visits, each: tuple[jax.Array, jax.Array]) -> tuple[Visits, jax.Array]:
-            cell, episode = each[0], visits.episode + each[1]
-            is_first = visits.last_met[copies, cell] != episode
-            # The write waits for the read, or XLA would copy the table.
-            is_first, table = jax.lax.optimization_barrier((is_first, visits.last_met))
-            return Visits(episode, table.at[copies, cell].set(episode)), is_first
+    def _along_block(self, cells: jax.Array, ends: jax.Array) -> tuple["Visits", jax.Array]:
+        """Compares all pairs of steps. In a loop over them, XLA would copy the table in each."""
+        (length, count), short = cells.shape, cells % 2**_BITS_IN_EPISODE
+        copies, episodes = jnp.arange(count), self.episode + jnp.cumsum(ends, 0, dtype=jnp.uint16)
+        places = jnp.uint32(episodes) << _BITS_IN_EPISODE | jnp.uint32(short)
+        is_earlier = jnp.tri(length, k=-1, dtype=bool)[..., None]
+        is_repeated = ((places[:, None] == places) & is_earlier).any(axis=1)
+        is_first = ~is_repeated & (self.last_met[copies, short] != episodes)
+        of_latest = jnp.where(episodes == episodes[-1], short, 2**_BITS_IN_EPISODE)
+        last_met = self.last_met.at[copies, of_latest].set(episodes, mode="drop")
+        counts = self.counts.at[cells].add(jnp.float32(is_first))
+        return Visits(episodes[-1], last_met, counts), is_first
 
-        return jax.lax.scan(step, self, (cells, ends))
+    def rarity(self, cells: jax.Array) -> jax.Array:
+        return 1 / jnp.maximum(self.counts[cells], 1)
