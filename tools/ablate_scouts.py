@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -13,7 +14,7 @@ import numpy as np
 from script_support import figure, run_script, table
 
 import ecppo
-from ecppo.agents.optimism import agent, lessons, novelty, scout, visits
+from ecppo.agents.optimism import agent, history, lessons, novelty, scout, search, visits
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "docs/exploration/ablation.json"
@@ -22,57 +23,82 @@ TASKS: dict[str, dict[str, Any]] = {
     "DeepSea 20": {"env": "DeepSea-bsuite", "env_args": {"size": 20}},
     "Decoy": {"env": SERPENT, "env_args": {"decoy": 0.1}},
     "Television": {"env": SERPENT, "env_args": {"television": True}},
+    "Hanoi": {"env": "quests:Hanoi", "action_mask": True},
+    "Switchback": {"env": "quests:Switchback", "steps": 4e5},
+    "MountainCarContinuous": {"env": "MountainCarContinuous-v0", "steps": 4e5},
 }
-# Only for the parts that the tasks above can do without.
-FURTHER: dict[str, dict[str, Any]] = {
-    "DeepSea 30": {"env": "DeepSea-bsuite", "env_args": {"size": 30}, "steps": 2e6},
-    "MountainCar": {"env": "MountainCar-v0"},
-    "Continuous": {"env": "MountainCarContinuous-v0"},
-    "MetaMaze": {"env": "MetaMaze-misc"},
-}
-SOLVED = 0.9
 
 
-def _by_the_critics_spread() -> Any:
-    """First visits count as before, but by the heads' standard deviation."""
-    draw_lessons, novelty_along = agent.Optimistic._draw_lessons, agent.Optimistic._novelty_along
+def _with_novelty(changed: Callable[[jax.Array, jax.Array], jax.Array]) -> Any:
+    """`changed` gets both measures of novelty, and the standard deviation of the critics."""
+    size_lessons, novelty_along = agent.Optimistic._size_lessons, agent.Optimistic._novelty_along
     spreads = []
 
     def noting(*arguments: Any) -> Any:
         spreads.append(arguments[-2].following.heads.std(axis=-1))
-        return draw_lessons(*arguments)
+        return size_lessons(*arguments)
 
     def replacing(*arguments: Any) -> Any:
-        search, errors = novelty_along(*arguments)
-        return search, spreads.pop() * (errors > 0)
+        after, measures = novelty_along(*arguments)
+        return after, changed(measures, spreads.pop())
 
-    return mock.patch.multiple(agent.Optimistic, _draw_lessons=noting, _novelty_along=replacing)
+    return mock.patch.multiple(agent.Optimistic, _size_lessons=noting, _novelty_along=replacing)
 
 
-CHANGES: dict[str, Any] = {
-    "none": contextlib.nullcontext(),
-    "the critics' spread as novelty": _by_the_critics_spread(),
-    "every visit counts": mock.patch.object(
-        visits.Visits, "along", lambda self, cells, ends: (self, jnp.ones_like(ends))
+def _every_visit_first() -> Any:
+    along = visits.Visits.along
+    return mock.patch.object(
+        visits.Visits, "along", lambda *given: (along(*given)[0], jnp.ones_like(given[-1]))
+    )
+
+
+# Each with the tasks on which it should matter most.
+CHANGES: dict[str, tuple[Any, list[str]]] = {
+    "none": (contextlib.nullcontext(), []),
+    "the critics' spread as novelty": (
+        _with_novelty(lambda both, spread: spread * (both[1:] > 0)),
+        ["DeepSea 20"],
     ),
-    "noise is not hidden": mock.patch.object(
-        novelty, "visible_features", lambda sums: jnp.ones(sums.xy.shape[1], bool)
+    "no counts": (_with_novelty(lambda both, _: both[:1]), ["DeepSea 20", "Hanoi"]),
+    "only counts": (_with_novelty(lambda both, _: both[1:]), ["Switchback", "Television"]),
+    "every visit is rewarded": (_every_visit_first(), ["Decoy"]),
+    "noise is not hidden": (
+        mock.patch.object(
+            novelty, "visible_features", lambda sums: jnp.ones(sums.xy.shape[1], bool)
+        ),
+        ["Television"],
     ),
-    "no imitation": mock.patch.object(agent, "_IMITATION_RATE", 0.0),
-    "lessons are not kept": mock.patch.object(
-        lessons.Lessons, "worn", lambda self, due: self._replace(sizes=0 * self.sizes)
+    "the share is at most a quarter": (
+        mock.patch.object(search, "_EVEN_WHEN_NEVER_RISEN", search._EVEN_WHEN_STUCK),
+        ["Hanoi"],
     ),
-    "the bar is the value": mock.patch.object(
-        agent, "bars", lambda carried, trajectory, values, gamma: (carried, values)
+    "scouts do not repeat a find": (
+        mock.patch.object(scout, "_REPEAT", 0.0),
+        ["Hanoi", "Switchback"],
     ),
-    "scouts do not repeat a find": mock.patch.object(scout, "_REPEAT", 0.0),
+    "the bar is the value": (
+        mock.patch.object(agent, "bars", lambda carried, _, values, gamma: (carried, values)),
+        ["MountainCarContinuous"],
+    ),
+    "paths begin with their rollout": (mock.patch.object(history, "_MOST_BYTES", 0), ["Hanoi"]),
+    "lessons are not kept": (
+        mock.patch.object(
+            lessons.Lessons, "worn", lambda self, _: self._replace(sizes=0 * self.sizes)
+        ),
+        ["Hanoi"],
+    ),
+    "no imitation": (mock.patch.object(agent, "_IMITATION_RATE", 0.0), ["Decoy"]),
+    "PPO does not give way": (
+        mock.patch.object(agent, "_giving_way", lambda before, after, *_: after.params),
+        ["Hanoi"],
+    ),
 }
 
 
 def mean_returns(task: str, change: str, seeds: int) -> list[list[float]]:
     """Each seed's over the whole run, and over its last tenth. `train` would reuse a program."""
-    with CHANGES[change]:
-        pure = ecppo.make(agent="optimistic", **(TASKS | FURTHER)[task])
+    with CHANGES[change][0]:
+        pure = ecppo.make(agent="optimistic", **TASKS[task])
 
         @jax.jit
         def run(key: jax.Array) -> jax.Array:
@@ -104,10 +130,12 @@ def main(seeds: int = 5) -> None:
             RESULTS.write_text(json.dumps(results) + "\n")
         return "; ".join(figure(round(mean, 2) + 0) for mean in np.mean(own[task], axis=1))
 
-    print(table(["Change", *TASKS], [[c, *(cell(task, c) for task in TASKS)] for c in CHANGES]))
-    harmless = [c for c in CHANGES if all(min(results[c][task][1]) > SOLVED for task in TASKS)]
-    print()
-    print(table(["Change", *FURTHER], [[c, *(cell(t, c) for t in FURTHER)] for c in harmless]))
+    rows = [
+        [change, task, cell(task, change), cell(task, "none")]
+        for change, (_, tasks) in CHANGES.items()
+        for task in tasks
+    ]
+    print(table(["Change", "Task", "With the change", "Without it"], rows))
 
 
 if __name__ == "__main__":

@@ -303,7 +303,7 @@ class _Optimism:
         role="rate",
     )
     optimism_gate: Literal["auto", "open"] = setting(
-        "auto", "open gives scouts the larger share whatever the returns do."
+        "auto", "open counts returns as stuck even while they rise."
     )
     optimism_until: Share = setting(
         0.75, "The share of the budget after which no scout begins an episode.", role="rate"
