@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from probes import trajectory_of
 
-from ecppo.agents.optimism.history import History
+from ecppo.agents.optimism.history import History, Steps
 from ecppo.agents.optimism.lessons import NO_BAR, Lessons, bars, returns_of
 from ecppo.agents.optimism.noise import Predictability, visible_features
 from ecppo.agents.optimism.progress import Progress
@@ -15,7 +15,7 @@ from ecppo.agents.optimism.visits import Visits, cells_of
 from ecppo.config.reading import make_config
 from ecppo.core.moments import Moments
 from ecppo.learning.episodes import Outcome
-from ecppo.learning.trajectory import Along, Features, Steps
+from ecppo.learning.trajectory import Along, Features
 
 
 def one_copy(rewards, terminated=(), truncated=()):

@@ -65,7 +65,7 @@ class LateStates(NamedTuple):
         observations, memories = jax.tree.map(
             lambda old, new: old.at[slots].set(new, mode="drop"),
             (self.observations, self.memories),
-            trajectory.steps(chosen)[:2],
+            trajectory.raw_inputs(chosen),
         )
         filled, position = jnp.minimum(self.filled + added, size), (self.position + added) % size
         return LateStates(observations, memories, jnp.int32(filled), jnp.int32(position))

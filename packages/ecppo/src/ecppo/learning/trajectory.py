@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from ecppo.config.settings import FilledConfig
 from ecppo.core.advantages import generalised_advantages
 from ecppo.core.moments import Moments
+from ecppo.core.reductions import flat
 from ecppo.kernels.rows import Batch, DenseRows, Rows, create_store
 from ecppo.learning.episodes import Outcome
 
@@ -87,24 +88,6 @@ class Features:
         return dataclasses.replace(self, store=self.store.write(time * self.count, features, keep))
 
 
-class Steps(NamedTuple):
-    """Some steps, taken out of their trajectory."""
-
-    observations: jax.Array
-    """Flat and raw."""
-    memories: Any
-    masks: Any
-    actions: jax.Array
-
-    def _stored_as(self) -> dict[str, Any]:
-        return {
-            "observations": self.observations,
-            "memories": self.memories,
-            "masks": self.masks,
-            "actions": self.actions,
-        }
-
-
 class Trajectory(NamedTuple):
     """T steps of N copies of the environment. Arrays are [T, N, ...]."""
 
@@ -151,15 +134,20 @@ class Trajectory(NamedTuple):
         """With a torso, `observations` as a matrix, without the copy that reading them makes."""
         return cast(DenseRows, self.observations.store).matrix
 
-    def steps(self, chosen: jax.Array) -> Steps:
-        """Those numbered t·N + n."""
+    def raw_inputs(self, chosen: jax.Array) -> tuple[jax.Array, Any]:
+        """The raw observations and the memories of the steps numbered t·N + n."""
         observations = self.observations.ravel()[chosen].as_stored()
         if self.moments is not None:
             times = chosen // self.rewards.shape[1]
             moments = jax.tree.map(lambda by_time: by_time[times], self.moments)
             observations = moments.unstandardise(observations)
-        rest = self.memories, self.masks, self.actions
-        return Steps(observations, *jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[chosen], rest))
+        memories = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[chosen], self.memories)
+        return observations, memories
+
+    def reward_range(self) -> tuple[jax.Array, jax.Array]:
+        """The lowest and the highest reward of the real steps, or inf and -inf if there is none."""
+        rewards, real = flat(self.rewards), flat(self.real)
+        return rewards.min(where=real, initial=jnp.inf), rewards.max(where=real, initial=-jnp.inf)
 
     def gae(
         self, before: jax.Array, after: jax.Array, config: FilledConfig, decay: Any = None

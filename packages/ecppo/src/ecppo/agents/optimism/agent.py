@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from ecppo.agents.actor_critic import Keys, LearnerState
-from ecppo.agents.optimism.history import History
+from ecppo.agents.optimism.history import History, Steps
 from ecppo.agents.optimism.imitation import Imitation, imitated
 from ecppo.agents.optimism.lessons import FAINTEST, NO_BAR, Lessons, bars, returns_of
 from ecppo.agents.optimism.novelty import Novelty
@@ -23,7 +23,7 @@ from ecppo.learning.optimizers import Optimizer
 from ecppo.learning.rewards import usable
 from ecppo.learning.state import Metrics, State
 from ecppo.learning.tasks import Samples
-from ecppo.learning.trajectory import Along, Steps, Trajectory
+from ecppo.learning.trajectory import Along, Trajectory
 
 # Folded into a key, so that the search leaves PPO's own random numbers as they are.
 _SEARCH_STREAM = 2**31
@@ -214,14 +214,11 @@ def _giving_way(before: Params, after: Weights, own: Trajectory, strength: jax.A
     It then follows its critic's errors, at Adam's full rate. That would undo what it imitates, and
     narrow it before there is anything to imitate.
     """
-    rewards, real = flat(own.rewards), flat(own.real)
-    has_signal = rewards.min(where=real, initial=jnp.inf) < rewards.max(
-        where=real, initial=-jnp.inf
-    )
+    lowest, highest = own.reward_range()
     share = jnp.minimum(strength / _PRECEDENCE, 1)
     if after.value_unit is not None:
-        share = jnp.where((after.value_unit == 0) & ~real.all(), 1.0, share)
-    share *= ~has_signal
+        share = jnp.where((after.value_unit == 0) & ~flat(own.real).all(), 1.0, share)
+    share *= ~(lowest < highest)
     between = jax.tree.map(lambda old, new: new + share * (old - new), before, after.params)
     return between._replace(critic=after.params.critic)
 

@@ -8,11 +8,28 @@ from jax.typing import ArrayLike
 
 from ecppo.config.settings import FilledConfig
 from ecppo.learning.model import Model
-from ecppo.learning.trajectory import Steps
 
 _LONGEST_PATH = 256
 # The history is part of every checkpoint, so wide observations get a shorter one.
 _MOST_BYTES = 48 * 2**20
+
+
+class Steps(NamedTuple):
+    """Some steps, taken out of their trajectory."""
+
+    observations: jax.Array
+    """Flat and raw."""
+    memories: Any
+    masks: Any
+    actions: jax.Array
+
+    def _stored_as(self) -> dict[str, Any]:
+        return {
+            "observations": self.observations,
+            "memories": self.memories,
+            "masks": self.masks,
+            "actions": self.actions,
+        }
 
 
 class History(NamedTuple):

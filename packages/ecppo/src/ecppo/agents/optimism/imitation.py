@@ -6,13 +6,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from ecppo.agents.optimism.history import Steps
 from ecppo.core.distributions import Distribution, Gaussian
 from ecppo.kernels.adam import AdamState
 from ecppo.kernels.rows import Batch
 from ecppo.learning.model import Model, Params, Weights, masked, standardise
 from ecppo.learning.optimizers import Optimizer, OptimizerState
 from ecppo.learning.plan import Plan
-from ecppo.learning.trajectory import Steps
 
 _OPTIMISER_STEPS, _MINIBATCH = 16, 64
 

@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from ecppo.agents.optimism.history import blank_steps
+from ecppo.agents.optimism.history import Steps, blank_steps
 from ecppo.core.advantages import generalised_advantages
 from ecppo.learning.model import Model
-from ecppo.learning.trajectory import Along, Steps, Trajectory
+from ecppo.learning.trajectory import Along, Trajectory
 
 NO_BAR = -1e9
 FAINTEST = 0.01

@@ -213,12 +213,10 @@ def only_waited(trajectory: Trajectory) -> jax.Array:
     The advantages are then the critic's errors and nothing else. A policy that follows them can
     lose its randomness before it has ever met the goal.
     """
-    rewards, real = flat(trajectory.rewards), flat(trajectory.real)
-    dearest = rewards.min(where=real, initial=jnp.inf)
-    cheapest = rewards.max(where=real, initial=-jnp.inf)
+    dearest, cheapest = trajectory.reward_range()
     # A short rollout may hold no end, though the episodes before it did differ.
     returns = flat(trajectory.outcomes.last_returns)
-    known = real & (returns != 0)
+    known = flat(trajectory.real) & (returns != 0)
     worst, best = returns.min(where=known, initial=0), returns.max(where=known, initial=-jnp.inf)
     are_alike = best - worst <= -1e-4 * worst
     return (dearest == cheapest) & (cheapest < 0) & are_alike & ~flat(trajectory.terminated).any()
