@@ -25,7 +25,9 @@ TASKS: dict[str, dict[str, Any]] = {
     "Television": {"env": SERPENT, "env_args": {"television": True}},
     "Hanoi": {"env": "quests:Hanoi", "action_mask": True},
     "Switchback": {"env": "quests:Switchback", "steps": 4e5},
+    "Sensors": {"env": "quests:Sensors", "steps": 4e5},
     "MountainCarContinuous": {"env": "MountainCarContinuous-v0", "steps": 4e5},
+    "Pendulum": {"env": "Pendulum-v1", "steps": 4e5},
 }
 
 
@@ -60,7 +62,7 @@ CHANGES: dict[str, tuple[Any, list[str]]] = {
         ["DeepSea 20"],
     ),
     "no counts": (_with_novelty(lambda both, _: both[:1]), ["DeepSea 20", "Hanoi"]),
-    "only counts": (_with_novelty(lambda both, _: both[1:]), ["Switchback", "Television"]),
+    "only counts": (_with_novelty(lambda both, _: both[1:]), ["Switchback", "Sensors"]),
     "every visit is rewarded": (_every_visit_first(), ["Decoy"]),
     "noise is not hidden": (
         mock.patch.object(
@@ -78,7 +80,7 @@ CHANGES: dict[str, tuple[Any, list[str]]] = {
     ),
     "the bar is the value": (
         mock.patch.object(agent, "bars", lambda carried, _, values, gamma: (carried, values)),
-        ["MountainCarContinuous"],
+        ["MountainCarContinuous", "Pendulum"],
     ),
     "paths begin with their rollout": (mock.patch.object(history, "_MOST_BYTES", 0), ["Hanoi"]),
     "lessons are not kept": (

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from gymnax.environments import spaces
 
 
@@ -60,6 +61,14 @@ class Switchback(Quest):
 
     def show(self, world: jax.Array) -> jax.Array:
         return world
+
+
+class Sensors(Switchback):
+    """The same puck sees only 64 smooth functions of its state, so no reading is met twice."""
+
+    def show(self, world: jax.Array) -> jax.Array:
+        weights = np.random.RandomState(0).normal(size=(5, 64))
+        return jnp.sin(world * jnp.array([3, 3, 30, 30]) @ weights[:4] + weights[4])
 
 
 class Hanoi(Quest):

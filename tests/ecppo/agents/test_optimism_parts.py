@@ -95,6 +95,7 @@ def test_the_paths_with_the_largest_lessons_are_kept_whenever_they_came():
             lessons = lessons.with_path(numbered_steps(np.full(2, number)), sizes, 2 * sizes)
     assert sorted(lessons.steps.actions[:, 0].tolist()) == [5, 7, 9]
     np.testing.assert_array_equal(lessons.targets[:, 1], 2 * lessons.steps.actions[:, 1])
+    np.testing.assert_array_equal(lessons.steps.observations[..., 0], lessons.sizes)
 
 
 def test_a_lesson_rests_while_it_is_known_and_wears_out_while_it_is_not():

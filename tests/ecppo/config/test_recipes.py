@@ -76,6 +76,18 @@ def test_a_given_setting_wins_and_takes_no_follower_of_the_recipes():
     assert config_of(PLANES, learning_rate=None) == config_of(PLANES)
 
 
+@pytest.mark.parametrize("scouts", [{"agent": "optimistic"}, {"optimism": 10}])
+def test_scouts_look_further_ahead_in_a_maze_and_nowhere_else(scouts):
+    def sight(config):
+        return config.rollout_steps, config.gae_lambda, config.value_lambda
+
+    maze = spaces.Box(0, 255, (7, 7, 3), np.uint8)
+    assert sight(config_of(maze, **scouts)) == (128, 0.98, None)
+    assert sight(config_of(maze)) == (32, 0.9, 0.95)
+    assert sight(config_of(maze, rollout_steps=3, gae_lambda=0.5, **scouts)) == (3, 0.5, None)
+    assert sight(config_of(PLANES, **scouts)) == sight(config_of(PLANES))
+
+
 def test_a_whole_recipe_of_the_users_gains_nothing():
     settings = {"config": EXAMPLES / "hopper.toml", "env": "Reacher-misc"}
     old = ecppo.make(defaults="0.2", **settings).config

@@ -95,6 +95,17 @@ def test_a_containers_limits_hold_for_a_run_and_for_a_studys_workers_together(in
         workers(3, hidden=[4000, 4000])
 
 
+def test_the_estimate_counts_the_history_that_scouts_keep():
+    spaces = make_environment("Breakout-MinAtar", EnvOptions()).spaces
+
+    def estimate(agent):
+        config = make_config({"env": "object:", "agent": agent, "num_envs": 64, "rollout_steps": 8})
+        return sum(bytes_needed(build_agent(config, Parts(), spaces)).values())
+
+    history = 256 * 64 * 400 * 4
+    assert history < estimate("optimistic") - estimate("ensemble") < 1.3 * history
+
+
 def test_the_estimate_of_laplaces_draws_is_near_what_xla_plans():
     sizes = {"num_envs": 64, "rollout_steps": 32, "hidden": (32, 32), "time_limits": "terminal"}
     settings = {"agent": "laplace", "laplace_draws": 500, "backend": "reference"}

@@ -1,5 +1,7 @@
 """The memory that one seed of PPO needs, from shapes alone."""
 
+from typing import Any
+
 import jax
 
 from ecppo.config.settings import FilledConfig
@@ -12,10 +14,7 @@ _FLOAT = 4
 
 def bytes_needed(config: FilledConfig, model: Model, weights: Weights) -> dict[str, int]:
     """A low estimate, so that no run is refused that would have fitted."""
-    trained, frozen = (
-        sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(part))
-        for part in (weights.params, weights.critic_state)
-    )
+    trained, frozen = bytes_of(weights.params), bytes_of(weights.critic_state)
     members = config.ensemble_size if config.critic == "ensemble" else 1
     units = (1 + members) * sum(config.hidden)
     # The kernel's store touches only the non-zeros, so only a torso's inputs are certain.
@@ -33,6 +32,10 @@ def bytes_needed(config: FilledConfig, model: Model, weights: Weights) -> dict[s
         "a rollout (lower num_envs or rollout_steps)": Features.capacity(config) * row,
         "the shuffles (lower epochs)": 2 * _FLOAT * config.epochs * config.batch_size,
     }
+
+
+def bytes_of(tree: Any) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
 def _bytes_of_draws(config: FilledConfig, weights: Weights) -> int:

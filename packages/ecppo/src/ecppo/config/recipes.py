@@ -49,6 +49,10 @@ RECIPES: dict[str, dict[str, Any]] = {
     },
 }
 
+# Many places of a maze look alike from within. A critic confuses them, and a policy that trusts it
+# over a far reward learns to stare at what looks promising.
+_FAR_SIGHTED = {"epochs": 4, "minibatches": 16, "gae_lambda": 0.98, "value_lambda": None}
+
 _STEPS_PER_UPDATE = 2048
 _SHORTEST_ROLLOUT = 32
 # From this side on, an image is a picture and no board.
@@ -110,7 +114,9 @@ def _recipe(config: FilledConfig, spaces: Spaces) -> dict[str, Any]:
     recipe = dict(RECIPES[kind := kind_of(spaces)])
     if kind == "discrete" and config.critic != "point":
         del recipe["layer_norm"]  # It makes far states look like near ones, to an uncertainty.
-    if not isinstance(spaces.actions, Gaussian):
+    if kind == "codes" and config.optimism is not None:
+        recipe |= _FAR_SIGHTED
+    elif not isinstance(spaces.actions, Gaussian):
         # A power of two, so that the minibatches divide it.
         length = 2 ** int(math.log2(_STEPS_PER_UPDATE / config.num_envs))
         recipe["rollout_steps"] = min(max(length, _SHORTEST_ROLLOUT), config.rollout_steps)

@@ -8,6 +8,7 @@ import proclimits
 import psutil
 
 from ecppo.agents.base import Agent
+from ecppo.agents.footprint import bytes_of
 from ecppo.errors import UsageError
 from ecppo.kernels.backend import usable_devices
 
@@ -16,8 +17,7 @@ def bytes_needed(agent: Agent) -> dict[str, int]:
     """Every seed's state is held at once, but only the larger part of it is counted per seed."""
     needs, seeds = agent._bytes_needed(), agent.config.seeds
     if seeds > 1:
-        weights = jax.tree.leaves(agent._weight_shapes)
-        each = sum(leaf.size * leaf.dtype.itemsize for leaf in weights)
+        each = bytes_of(agent._weight_shapes)
         needs["the other seeds (lower seeds)"] = 2 * (seeds - 1) * each
     return needs
 

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from ecppo.agents.actor_critic import Keys, LearnerState
-from ecppo.agents.optimism.history import History, Steps
+from ecppo.agents.footprint import bytes_of
+from ecppo.agents.optimism.history import History, Steps, blank_steps
 from ecppo.agents.optimism.imitation import Imitation, imitated
 from ecppo.agents.optimism.lessons import FAINTEST, NO_BAR, Lessons, bars, returns_of
 from ecppo.agents.optimism.novelty import Novelty
@@ -176,6 +177,16 @@ class Optimistic(Ppo):
             adam_init(imitated(weights.params)),
         )
         return super()._init_learner(weights, key)._replace(search=search)
+
+    def _bytes_needed(self) -> dict[str, int]:
+        def search(key: jax.Array) -> Search:
+            return self._init_learner(self.init_weights(key), key).search
+
+        kept = jax.eval_shape(search, jax.random.key(0))
+        rollout = jax.eval_shape(lambda: blank_steps(self._model, (1, self.config.batch_size)))
+        return super()._bytes_needed() | {
+            "the scouts (lower num_envs or rollout_steps)": bytes_of((kept, rollout))
+        }
 
     @property
     def _collector(self) -> Team:

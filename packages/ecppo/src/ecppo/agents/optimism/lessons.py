@@ -72,6 +72,8 @@ class Lessons(NamedTuple):
 
     def with_path(self, steps: Steps, sizes: jax.Array, targets: jax.Array) -> "Lessons":
         """It takes the place of the one whose largest lesson is smallest."""
+        # Blank steps are alike, so valuing them costs nothing.
+        steps = steps._replace(observations=jnp.where(sizes[:, None] > 0, steps.observations, 0))
         place, new = self.sizes.max(axis=1).argmin(), Lessons(steps, sizes, targets)
         return jax.tree.map(lambda old, own: old.at[place].set(own), self, new)
 
