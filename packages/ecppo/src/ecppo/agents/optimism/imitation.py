@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from ecppo.agents.optimism.history import Steps
 from ecppo.core.distributions import Distribution, Gaussian
 from ecppo.kernels.adam import AdamState
-from ecppo.kernels.rows import Batch, PackedRows
+from ecppo.kernels.rows import Batch, ComputedRows, PackedRows
 from ecppo.learning.model import Model, Params, Weights, masked, standardise
 from ecppo.learning.optimizers import Optimizer, OptimizerState
 from ecppo.learning.plan import Plan
@@ -30,7 +30,7 @@ class Imitation:
     def values(self, weights: Weights, steps: Steps) -> jax.Array:
         batch = self._features(weights, steps)
         # Packed, the kernel skips zeros, and values equal rows once.
-        if batch.is_native and self.model.torso is None:
+        if isinstance(batch.store, ComputedRows) and self.model.torso is None:
             batch = Batch(PackedRows.create(batch.store.matrix, len(batch)), batch.rows)
         return self.model.values(weights, batch).heads.mean(axis=-1)
 
