@@ -71,7 +71,7 @@ CHANGES: dict[str, tuple[Any, list[str]]] = {
         ["Television"],
     ),
     "the share is at most a quarter": (
-        mock.patch.object(search, "_EVEN_WHEN_NEVER_RISEN", search._EVEN_WHEN_STUCK),
+        mock.patch.object(search, "_EVEN_WHEN_BARREN", search._EVEN_WHEN_STUCK),
         ["Hanoi"],
     ),
     "scouts do not repeat a find": (

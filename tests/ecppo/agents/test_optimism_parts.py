@@ -176,6 +176,26 @@ def test_returns_count_as_stuck_unless_they_rise(story, scale):
     assert progress.is_stuck(200, 20) == is_stuck
 
 
+@pytest.mark.parametrize("scale", [1e-3, 1e3])
+@pytest.mark.parametrize(
+    ("returns", "is_barren"),
+    [
+        pytest.param([0] * 16, True, id="no reward"),
+        pytest.param([-200] * 16, True, id="a cost until the time limit"),
+        pytest.param([1] + [0] * 15, True, id="one lucky episode"),
+        pytest.param([-1, 1.2] * 8, True, id="noise"),
+        pytest.param([9, 15] * 8, False, id="a slow starter"),
+        pytest.param([-900, -1500] * 8, False, id="a slow starter with costs"),
+        pytest.param([], False, id="a long first episode"),
+    ],
+)
+def test_returns_are_barren_only_if_they_show_nothing_to_learn_from(returns, is_barren, scale):
+    ended = Outcome(jnp.ones(len(returns), bool), scale * jnp.float32(returns), {})
+    progress = Progress.start().after(ended, jnp.int32(50))
+    assert progress.is_barren() == is_barren
+    assert not progress._replace(record_update=jnp.int32(30)).is_barren()
+
+
 @pytest.mark.parametrize("copies", [1, 64])
 @pytest.mark.parametrize(
     ("settings", "record_update", "share"),
@@ -190,7 +210,8 @@ def test_returns_count_as_stuck_unless_they_rise(story, scale):
 )
 def test_the_scouts_share(copies, settings, record_update, share):
     config = make_config({"env": "x:y", "agent": "optimistic", "num_envs": copies, **settings})
-    progress = Progress.start()._replace(record_update=jnp.int32(record_update))
+    unrewarded = Progress.start().after(Outcome(jnp.ones(1, bool), jnp.zeros(1), {}), jnp.int32(0))
+    progress = unrewarded._replace(record_update=jnp.int32(record_update))
     chosen = jax.vmap(lambda update: for_scouts(config, progress, update, 1000))(jnp.arange(500))
     assert chosen.mean() == pytest.approx(share, abs=0.005)
 

@@ -44,9 +44,8 @@ class Progress(NamedTuple):
         returns = jnp.where(done, flat(outcomes.last_returns), 0.0)
         kept = 1 - done.any() / jnp.maximum(_WINDOW * update, _SHORTEST_WINDOW)
         added = jnp.stack([done.sum(dtype=jnp.float32), returns.sum(), (returns**2).sum()])
-        count, total, squares = sums = kept * self.sums + added
-        mean = total / count
-        error = jnp.sqrt(jnp.maximum(squares / count - mean**2, 0) / count)
+        sums = kept * self.sums + added
+        mean, _, error = _mean_deviation_and_error(sums)
         largest = jnp.fmax(self.largest, abs(mean))
         rose = mean - self.record > jnp.maximum(_SIGNIFICANT * error, _NEGLIGIBLE * largest)
         # The first episodes to end may be the lucky ones, so a first record can still fall.
@@ -57,3 +56,20 @@ class Progress(NamedTuple):
     def is_stuck(self, update: jax.Array, patience: ArrayLike) -> jax.Array:
         allowed = jnp.maximum(patience, _PATIENCE_PER_UPDATE * self.record_update)
         return (self.record_update == 0) | (update - self.record_update >= allowed)
+
+    def is_barren(self) -> jax.Array:
+        """Whether returns have never risen, and are all alike or cannot be told from 0.
+
+        Other returns may still teach a slow starter, which needs its copies to learn from them.
+        """
+        mean, deviation, error = _mean_deviation_and_error(self.sums)
+        # Both are false before the first episode's end, when the mean is NaN.
+        are_alike, are_nil = deviation <= _NEGLIGIBLE * abs(mean), abs(mean) <= _SIGNIFICANT * error
+        return (self.record_update == 0) & (are_alike | are_nil)
+
+
+def _mean_deviation_and_error(sums: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    count, total, squares = sums
+    mean = total / count
+    variance = jnp.maximum(squares / count - mean**2, 0)
+    return mean, jnp.sqrt(variance), jnp.sqrt(variance / count)

@@ -17,7 +17,7 @@ from ecppo.kernels.adam import AdamState
 from ecppo.learning.model import Weights
 
 # The `optimism` that gives scouts half of the copies.
-_EVEN_WHEN_RISING, _EVEN_WHEN_STUCK, _EVEN_WHEN_NEVER_RISEN = 150, 30, 10 / 3
+_EVEN_WHEN_RISING, _EVEN_WHEN_STUCK, _EVEN_WHEN_BARREN = 150, 30, 10 / 3
 _GOLDEN = 0.618034
 
 
@@ -53,9 +53,9 @@ def for_scouts(
     weight = jnp.asarray(config.optimism)
     is_stuck = progress.is_stuck(update, config.optimism_patience)
     is_wanted = is_stuck | (config.optimism_gate == "open")
-    has_never_risen = (progress.record_update == 0) & (update >= config.optimism_patience)
+    is_barren = progress.is_barren() & (update >= config.optimism_patience)
     even = jnp.where(is_wanted, _EVEN_WHEN_STUCK, _EVEN_WHEN_RISING)
-    share = weight / (weight + jnp.where(has_never_risen, _EVEN_WHEN_NEVER_RISEN, even))
+    share = weight / (weight + jnp.where(is_barren, _EVEN_WHEN_BARREN, even))
     share *= update < config.optimism_until * budget
     # Dithered, so that even one copy scouts for its share of the time.
     return jnp.arange(config.num_envs) + (_GOLDEN * update + 0.5) % 1 < share * config.num_envs
