@@ -298,7 +298,7 @@ class _Optimism:
     optimism: NonNegative | None = setting(
         None,
         "κ: scouts play κ / (κ + 150) of the copies while returns rise, κ / (κ + 30) while they "
-        "are stuck, and κ / (κ + 10/3) if they have never risen. 10 for the optimistic agent; the "
+        "are stuck, and κ / (κ + 10/3) while they show nothing. 10 for the optimistic agent; the "
         "others have no scouts unless it is set.",
         role="rate",
     )
