@@ -116,13 +116,16 @@ def test_asking_for_a_new_default_by_name_is_a_contradiction(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("clips", [[0.1, 0.2, 0.3], [0.3]])
-def test_a_half_finished_sweep_ends_as_it_would_have(tmp_path, clips):
+@pytest.mark.parametrize(
+    ("name", "clips"),
+    [("v1-sweep", [0.1, 0.2, 0.3]), ("v1-sweep", [0.3]), ("v4-sweep", [0.1, 0.2, 0.3])],
+)
+def test_a_half_finished_sweep_ends_as_it_would_have(tmp_path, name, clips):
     """0.1 is finished, 0.2 half-way, and 0.3 not started."""
-    out, config = copied("v1-sweep", tmp_path), RELEASED / "v1-sweep.toml"
+    out, config = copied(name, tmp_path), RELEASED / f"{name}.toml"
     results = ecppo.sweep(over={"clip": clips}, out=out, config=config, progress=False)
     for clip, result in zip(clips, results, strict=True):
-        assert_as_released(result, released_losses("v1-sweep")[f"clip={clip}"])
+        assert_as_released(result, released_losses(name)[f"clip={clip}"])
 
 
 @pytest.mark.slow
@@ -166,3 +169,16 @@ def test_a_study_of_format_2_ends_as_it_would_have(tmp_path):
     [scouted] = [cell for cell in ecppo.read_study(out) if cell.agent == "optimistic"]
     assert [record["search"] for record in scouted.records] == ["scouts", "scouts"]
     assert np.isfinite(scouted.metrics["last_return"]).all()
+
+
+@pytest.mark.slow
+def test_a_study_of_0_3_ends_as_it_would_have(tmp_path):
+    """Its cells are finished, half-way and not started, and each gets one seed more."""
+    name = "v3-study-in-progress"
+    out, expected = copied(name, tmp_path), json.loads((RELEASED / f"{name}.json").read_text())
+    assert ecppo.run_study(RELEASED / f"{name}.toml", out, seeds=2) == []
+    cells = {cell.agent: cell for cell in ecppo.read_study(out)}
+    for metric, by_agent in expected.items():
+        assert cells.keys() == by_agent.keys()
+        for agent, values in by_agent.items():
+            np.testing.assert_allclose(cells[agent].metrics[metric], values, 1e-2, err_msg=agent)
