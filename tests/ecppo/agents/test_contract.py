@@ -26,9 +26,9 @@ from ecppo.config.presets import AGENTS
 from ecppo.config.reading import make_config
 from ecppo.config.settings import env_options
 from ecppo.envs.make import make_environment
+from ecppo.learning.state import must_be_finite
 from ecppo.plugins import require_same_arrays
 from ecppo.store.arrays import from_arrays, to_arrays
-from ecppo.store.history import must_be_finite
 
 KEY = jax.random.key(0)
 COUNT = itertools.count()

@@ -2,7 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from ecppo.core.spaces import Spaces
 from ecppo.envs.base import Environment
 from ecppo.errors import UsageError
 from ecppo.learning.plan import Plan
-from ecppo.learning.state import Metrics, State
+from ecppo.learning.state import Metrics, State, must_be_finite
 
 Layer = dict[str, np.ndarray]
 Stack = list[Layer]
@@ -224,6 +224,19 @@ class Agent(ABC):
     def _bytes_needed(self) -> dict[str, int]:
         """Roughly the memory that one seed takes in training, by the settings that ask for it."""
         return {}
+
+    def _blame(self, metrics: Mapping[str, Any]) -> str:
+        """Say where a NaN or an infinity came from, by the metrics of the update that met it."""
+        broken = {
+            name for name, x in metrics.items() if must_be_finite(name) and not np.isfinite(x)
+        }
+        if broken and broken <= {"extra_loss", "intrinsic_reward"}:
+            part = max(broken)  # An extra loss reads the rewards, so those come first.
+            gradient = " or its gradient" if part == "extra_loss" else ""
+            return f"It came from the {part} {getattr(self.config, part)}{gradient}."
+        if "last_return" in broken:
+            return "It was in the environment's rewards."
+        return "ecppo.check_env tests the environment for them; otherwise lower the learning rate."
 
     def _advice(self, metrics: dict[str, np.ndarray], ending: Ending) -> list[str]:
         """Warnings about a run, from its metrics [seeds, updates]."""

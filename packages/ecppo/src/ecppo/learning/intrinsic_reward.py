@@ -35,6 +35,8 @@ def with_intrinsic_reward(
     require_same_arrays(state, following, "the intrinsic_reward's state", "init", "update")
     rewards = checked_array("the intrinsic_reward", result[1], trajectory.rewards.shape)
     metrics = checked_metrics("intrinsic_reward", result[2] if result[2:] else {}, "intrinsic/")
-    metrics["intrinsic_reward"] = flat(rewards).mean(where=flat(trajectory.real))
-    total = trajectory.rewards + jnp.where(trajectory.real, rewards, 0.0)
+    real = flat(trajectory.real)
+    metrics["intrinsic_reward"] = flat(rewards).sum(where=real) / jnp.maximum(real.sum(), 1)
+    # A NaN stays in its own metric, which ends the seed and tells whose it was.
+    total = trajectory.rewards + jnp.where(trajectory.real & jnp.isfinite(rewards), rewards, 0.0)
     return following, trajectory._replace(rewards=total), metrics

@@ -79,6 +79,8 @@ class Trainer:
             return sum(loss for loss, _ in results), (metrics, features)
 
         gradients, (metrics, features) = jax.grad(total_loss, has_aux=True)(learning.params)
+        if "extra_loss" in metrics:
+            gradients, metrics = _contained(gradients, metrics)
         params, optimizer_state = self.optimizer.step(
             learning.params, gradients, learning.optimizer, native=self.plan.native("adam")
         )
@@ -88,6 +90,13 @@ class Trainer:
             if critic is not None and network is not None
         }
         return Learning(params, optimizer_state, states | stepped), metrics
+
+
+def _contained(gradients: Any, metrics: Metrics) -> tuple[Any, Metrics]:
+    """Move a NaN from the gradients to the extra loss's metric, so that it tells whose it was."""
+    is_finite = jnp.isfinite(sum(leaf.sum() for leaf in jax.tree.leaves(gradients)))
+    kept = jax.tree.map(lambda leaf: jnp.where(is_finite, leaf, 0.0), gradients)
+    return kept, metrics | {"extra_loss": jnp.where(is_finite, metrics["extra_loss"], jnp.nan)}
 
 
 def _until_kl_limit(

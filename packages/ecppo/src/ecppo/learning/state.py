@@ -7,6 +7,12 @@ import jax
 Metrics = dict[str, jax.Array]
 
 
+def must_be_finite(name: str) -> bool:
+    """Whether a seed has failed once this metric is not finite."""
+    is_loss = name == "loss" or (name.endswith("_loss") and "/" not in name)
+    return is_loss or name in ("last_return", "intrinsic_reward")
+
+
 class State(NamedTuple):
     """All that one seed carries from update to update. Every field is a pytree of arrays."""
 

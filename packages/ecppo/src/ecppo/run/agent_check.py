@@ -15,10 +15,9 @@ from ecppo.config.settings import env_options
 from ecppo.envs.base import Environment
 from ecppo.envs.make import make_environment
 from ecppo.errors import UsageError
-from ecppo.learning.state import State
+from ecppo.learning.state import State, must_be_finite
 from ecppo.plugins import blame
 from ecppo.store.arrays import Arrays, from_arrays, to_arrays
-from ecppo.store.history import must_be_finite
 
 _SMALL = {"num_envs": 8, "rollout_steps": 16}
 

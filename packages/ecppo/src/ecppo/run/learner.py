@@ -16,6 +16,7 @@ from ecppo.config.settings import INCIDENTAL, FilledConfig
 from ecppo.core.spaces import Spaces
 from ecppo.envs.host.pool import require_numbers
 from ecppo.errors import UsageError
+from ecppo.learning.state import must_be_finite
 from ecppo.plugins import OBJECT_PREFIX
 from ecppo.run.arguments import (
     checked_flags,
@@ -24,14 +25,14 @@ from ecppo.run.arguments import (
     checked_rows,
     flat_mask,
 )
-from ecppo.run.old_search import with_scouts
+from ecppo.run.old_states import completed
 from ecppo.run.policy import Policy
 from ecppo.run.stepwise import Stepwise
 from ecppo.run.stored import passed_again
 from ecppo.run.training import extended
 from ecppo.run.warm_start import options_for, with_inherited
 from ecppo.store.arrays import MismatchError, from_arrays, to_arrays, under, within
-from ecppo.store.history import in_column_order, must_be_finite
+from ecppo.store.history import in_column_order
 from ecppo.store.learner_file import StoredLearner, read_learner, write_learner
 
 _OF_THE_LOOP = {"env", "env_args", "env_params", "env_processes", "log_info", "curriculum"}
@@ -236,7 +237,7 @@ class Learner:
         )
         metrics = within("metrics", arrays)
         rest = {name: array for name, array in arrays.items() if not name.startswith("metrics/")}
-        state = with_scouts(learner._stepwise.agent, within("state", rest), None)
+        state = completed(learner._stepwise.agent, within("state", rest), learner._state, None)
         rest = {n: array for n, array in rest.items() if not n.startswith("state/")}
         try:
             stored = from_arrays(rest | under("state", state), learner._stored())

@@ -13,7 +13,7 @@ from ecppo.kernels.backend import threads_per_call
 from ecppo.learning.state import State
 from ecppo.run.compilation import MAX_CHUNK, Program, rates_of
 from ecppo.run.layout import Layout
-from ecppo.run.old_search import with_scouts
+from ecppo.run.old_states import completed
 from ecppo.run.policy import policy_arrays
 from ecppo.store.arrays import (
     Arrays,
@@ -23,7 +23,6 @@ from ecppo.store.arrays import (
     to_arrays,
     under,
     within,
-    zeros_for,
 )
 
 _Stage = tuple[float, dict[str, Any]]
@@ -57,9 +56,9 @@ class Seeds:
         first = self._agent.config.seed
         for group, executables in zip(self._layout.groups, self._executables, strict=True):
             own = within("state", arrays, slice(group.positions.start, group.positions.stop))
-            if not within("late_states", own):  # Formats 1 and 2 kept none.
-                own |= under("late_states", zeros_for(executables.state_shapes.late_states))
-            own = with_scouts(self._agent, own, [first + n for n in group.positions])
+            own = completed(
+                self._agent, own, executables.state_shapes, [first + n for n in group.positions]
+            )
             try:
                 state = from_arrays(own, executables.state_shapes)
             except MismatchError as error:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ecppo.config.settings import Config
+from ecppo.learning.state import must_be_finite
 from ecppo.store.arrays import Arrays, under, within
 
 _FIRST_COLUMNS = (
@@ -19,11 +20,6 @@ def in_column_order(names: Iterable[str], config: Config) -> tuple[str, ...]:
     """The built-in metrics in their fixed order, then those of `log_info`, and then a user's."""
     known, names = [*_FIRST_COLUMNS, *(f"info/{name}" for name in config.log_info)], set(names)
     return *(name for name in known if name in names), *sorted(names.difference(known))
-
-
-def must_be_finite(name: str) -> bool:
-    """Whether a seed has failed once this metric is not finite."""
-    return name in ("last_return", "loss") or (name.endswith("_loss") and "/" not in name)
 
 
 class Best(NamedTuple):

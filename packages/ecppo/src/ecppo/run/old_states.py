@@ -1,4 +1,4 @@
-"""Lets a run go on that began with an earlier kind of search."""
+"""Fills in what the state of an earlier release lacks, so that its run can go on."""
 
 import warnings
 from collections.abc import Sequence
@@ -7,7 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from ecppo.store.arrays import Arrays, to_arrays, under, within
+from ecppo.learning.state import State
+from ecppo.store.arrays import Arrays, to_arrays, under, within, zeros_for
 
 _SEARCH = "learner/search"
 # By a part of the state that only that kind has: what starts anew, and the notice.
@@ -24,8 +25,14 @@ _EARLIER = {
 }
 
 
-def with_scouts(agent: Any, state: Arrays, seeds: Sequence[int] | None) -> Arrays:
-    """The arrays of a `state`, with an axis of these `seeds` if given, and a new search if due."""
+def completed(agent: Any, state: Arrays, shapes: State, seeds: Sequence[int] | None) -> Arrays:
+    """The arrays of a `state` of today's `shapes`, with an axis of these `seeds` if given."""
+    if not within("late_states", state):  # Formats 1 and 2 kept none.
+        state = state | under("late_states", zeros_for(shapes.late_states))
+    return _with_scouts(agent, state, seeds)
+
+
+def _with_scouts(agent: Any, state: Arrays, seeds: Sequence[int] | None) -> Arrays:
     found = [kind for part, kind in _EARLIER.items() if within(f"{_SEARCH}/{part}", state)]
     if not found:
         return state
