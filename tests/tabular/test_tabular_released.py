@@ -1,4 +1,4 @@
-"""The files in released/ are from 0.1.0, and those in 0.2/ from 0.2.0. They still come back."""
+"""The files in released/ are from 0.1.0, and those in its folders from the release so named."""
 
 import csv
 import json
@@ -69,6 +69,35 @@ def test_the_sampler_posterior_writes_the_files_of_the_default_of_0_2(tmp_path):
     assert_holds(*(json.loads((folder / "fit.json").read_text()) for folder in folders))
     for name in ("fit.csv", "value.csv"):
         assert_holds(*(cells(folder / name) for folder in folders))
+
+
+def fields(record, path=""):
+    """The path of every field of a JSON value."""
+    if isinstance(record, list):
+        return set().union(*(fields(item, f"{path}[]") for item in record)) | {path}
+    if isinstance(record, dict):
+        return set().union(*(fields(item, f"{path}.{name}") for name, item in record.items()))
+    return {path}
+
+
+FIT = ["fit", str(RELEASED / "log.csv"), "--gamma", "0.9", "--samples", "100"]
+FIT += ["--policy", str(RELEASED / "0.2/policy.csv")]
+LEARN = ["learn", "river-swim", "--episodes", "3", "--seeds", "2", "--agents", "frozen"]
+
+
+@pytest.mark.parametrize(
+    ("folder", "command"),
+    [("0.3", FIT), ("0.3/features", [*FIT, "--features"]), ("0.3/learn", LEARN)],
+)
+def test_every_field_of_0_3_is_still_written(folder, command, tmp_path):
+    assert main([*command, "--out", str(tmp_path)]) == 0
+    (record,) = (RELEASED / folder).glob("*.json")
+    found, released = (json.loads(path.read_text()) for path in (tmp_path / record.name, record))
+    assert fields(released) <= fields(found)
+    for table in (RELEASED / folder).glob("*.csv"):
+        found, released = cells(tmp_path / table.name), cells(table)
+        assert found[0] == released[0]
+        assert [row[:2] for row in found] == [row[:2] for row in released]
 
 
 @pytest.mark.parametrize("name", ["mdp.json", "mdp.npz"])
