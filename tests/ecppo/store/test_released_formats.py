@@ -23,6 +23,9 @@ RELEASED = Path(__file__).parents[1] / "released"
 RUNS = ["v1-ensemble", "v1-laplace", "v1-gymnasium", "v1-own-optimizer"]
 RUNS += ["v2-optimistic", "v2-ensemble", "v2-laplace", "v2-gru", "v2-cnn", "v2-gymnasium"]
 RUNS += ["v3-additions", "v3-gymnasium", "v4-ensemble", "v4-pqn", "v4-optimistic", "v4-paths"]
+RUNS += ["v4-ppo"]
+# They name modules of the tests.
+NAME_CODE = ["v1-own-optimizer", "v2-gymnasium", "v3-additions", "v3-gymnasium"]
 PAPER = json.loads((RELEASED / "v2-paper-preset.json").read_text())
 
 
@@ -42,7 +45,7 @@ def test_runs_of_released_formats_open_and_resume(name, tmp_path):
     expected = json.loads((RELEASED / f"{name}.json").read_text())
     assert_acts_as_released(ecppo.load(folder), name)
     before = (folder / "metrics.csv").read_text()
-    result = ecppo.resume(folder, progress=False)
+    result = ecppo.resume(folder, progress=False, trust=name in NAME_CODE)
     assert result.status == "finished" and (folder / "metrics.csv").read_text().startswith(before)
     np.testing.assert_allclose(result.metrics["value_loss"][0], expected["value_loss"], rtol=1e-3)
     if result.config.critic != "point":
@@ -118,6 +121,11 @@ def test_familiarity_is_stored_from_0_3_on():
 
 def test_a_policy_file_of_format_3_opens():
     assert_acts_as_released(ecppo.load(RELEASED / "policy-v3.npz"), "v4-pqn")
+    policy = ecppo.load(RELEASED / "policy-v3-ensemble.npz")
+    assert_acts_as_released(policy, "policy-v3-ensemble")
+    expected = json.loads((RELEASED / "policy-v3-ensemble.json").read_text())
+    familiarity = policy.familiarity(expected["observations"])
+    np.testing.assert_allclose(familiarity, expected["familiarity"], atol=0.01)
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import contextlib
 import pkgutil
+import sys
 import sysconfig
 import traceback
 from collections.abc import Iterator
@@ -30,6 +31,12 @@ def find(setting: str, name: str) -> Any:
             f"cannot find {setting} {name!r}: {error}. Write module:name, with the module "
             "installed or in the current folder."
         ) from error
+
+
+def import_from_current_folder() -> None:
+    """Let `module:name` be a file here. It comes last, so that it shadows no library."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
 
 
 def name_of_object(part: Any) -> str:

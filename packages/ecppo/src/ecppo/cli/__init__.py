@@ -2,9 +2,9 @@
 
 import pkgutil
 import sys
-from pathlib import Path
 
 from ecppo.errors import UsageError, suggest
+from ecppo.plugins import import_from_current_folder
 from ecppo.run.commands import INTERRUPTED, exit_status, leave_at_once, take_over_process
 from ecppo.store.records import versions
 
@@ -20,6 +20,8 @@ _COMMANDS = {
     "report": ("study:report", "write a study's tables and figures"),
     "info": ("inspection:info", "show devices, kernels and the choice of backend"),
 }
+# The others take their parts from a file, which may lie beside a stranger's modules.
+_TYPED_PARTS = ("train", "sweep", "study")
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -33,7 +35,8 @@ def main(argv: list[str] | None = None) -> int:
         print("ecppo", versions().get("ecppo", "(not installed)"))
         return 0
     if argv is None:  # The process is ours.
-        sys.path.append(str(Path.cwd()))  # For module:name. Last, so that it shadows no library.
+        if name in _TYPED_PARTS:
+            import_from_current_folder()
         take_over_process()
     status = exit_status(lambda: _dispatch(name, arguments), arguments)
     if argv is None and status == INTERRUPTED:

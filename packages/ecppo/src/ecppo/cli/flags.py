@@ -4,15 +4,20 @@ import dataclasses
 import tomllib
 import typing
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Annotated, Any
 
 import tyro
 
 from ecppo.config.declaration import bare
+from ecppo.config.parts import Parts
 from ecppo.config.presets import AGENTS
 from ecppo.config.settings import SETTINGS
 from ecppo.errors import UsageError
+from ecppo.plugins import import_from_current_folder
 from ecppo.run.commands import flags_in
+from ecppo.run.stored import StoredRun, is_policy_file
+from ecppo.store.policy_file import read_policy
 
 _OptionalPositional = Annotated[str | None, tyro.conf.Positional]
 Pairs = Annotated[list[str], tyro.conf.arg(metavar="NAME=VALUE ...")]
@@ -26,6 +31,8 @@ class _Files:
     """A file of settings, which flags override."""
     out: Annotated[str | None, tyro.conf.arg(metavar="DIR")] = None
     """A new or empty folder for the results; by default a new one in runs/."""
+    trust: bool = False
+    """Import the parts that --init names, although you did not store it yourself."""
 
 
 def _flag(setting: dataclasses.Field) -> tuple[str, Any, Any]:
@@ -50,6 +57,13 @@ def _flag(setting: dataclasses.Field) -> tuple[str, Any, Any]:
 Settings: Any = dataclasses.make_dataclass(
     "Settings", list(map(_flag, SETTINGS.values())), bases=(_Files,), frozen=True, kw_only=True
 )
+
+
+def find_parts_here_if_trusted(path: Path, *, trust: bool) -> None:
+    """Let a stored run or policy name modules in the current folder, if it is the user's own."""
+    stored = read_policy(path) if is_policy_file(path) else StoredRun(path, {})
+    if Parts.of_file(path, stored.config, stored.signature, {}, trust=trust).untrusted_file is None:
+        import_from_current_folder()
 
 
 def given_settings(parsed: Any, argv: list[str]) -> dict[str, Any]:

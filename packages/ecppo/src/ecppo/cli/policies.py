@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import numpy as np
 import tyro
 
-from ecppo.cli.flags import Pairs, parse_table
+from ecppo.cli.flags import Pairs, find_parts_here_if_trusted, parse_table
 from ecppo.core.intervals import mean_interval
 from ecppo.run.evaluation import Arena, Evaluation, ValueCheck, evaluate_with
 from ecppo.run.policy import Policy
@@ -26,6 +26,8 @@ class _Source:
     """One of the run's seeds."""
     best: bool = False
     """Take the policy with the seed's highest evaluation, not its latest."""
+    trust: bool = False
+    """Run the code that it names, although you did not store it yourself."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +60,8 @@ class _Export(_Source):
 
 def export(argv: list[str]) -> int:
     options = tyro.cli(_Export, args=argv, prog="ecppo export")
-    policy = load(options.folder, options.seed, best=options.best)
+    find_parts_here_if_trusted(options.folder.expanduser(), trust=options.trust)
+    policy = load(options.folder, options.seed, best=options.best, trust=options.trust)
     policy.save(options.out, with_value=options.with_value)
     print(f"Wrote {options.out}: seed {policy._seed} at update {policy._updates_done:,}")
     return 0
@@ -81,9 +84,10 @@ def evaluate(argv: list[str]) -> int:
 def _policies(options: _Source) -> tuple[list[Policy], list[int]]:
     """The policies to play, and the seeds that have none."""
     path = options.folder.expanduser()
+    find_parts_here_if_trusted(path, trust=options.trust)
     if is_policy_file(path) or options.seed is not None:
-        return [load(path, options.seed, best=options.best)], []
-    run = StoredRun(path, {}).result()
+        return [load(path, options.seed, best=options.best, trust=options.trust)], []
+    run = StoredRun(path, {}, trust=options.trust).result()
     seeds = seeds_with_policy(run, best=options.best) or run.seeds  # Then `policy` says why not.
     return [run.policy(s, best=options.best) for s in seeds], sorted({*run.seeds} - {*seeds})
 

@@ -37,6 +37,7 @@ def _study(
     scheduler: str | None = None,
     block: int | None = None,
     keep_runs: bool = False,
+    trust: bool = False,
 ) -> int:
     """Train a grid of environments, agents and seeds. Run it again to continue or to add seeds.
 
@@ -54,6 +55,7 @@ def _study(
         scheduler: The address of a Dask scheduler, whose workers then do the training.
         block: Seeds per run: by default 1, or a whole cell on a local GPU.
         keep_runs: Keep each run folder, with its weights and all its metrics.
+        trust: Import the parts that the plan's init names, although you did not store it yourself.
     """
     flags = {"seeds": seeds, "steps": steps, "preset": preset, "backend": backend}
     given: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
@@ -71,6 +73,7 @@ def _study(
         scheduler=scheduler,
         block=block,
         keep_runs=keep_runs,
+        trust=trust,
         **given,
     )
     for failure in failures:

@@ -13,7 +13,13 @@ from typing import Annotated, Any
 
 import tyro
 
-from ecppo.cli.flags import Settings, given_settings, parse_value, split_pairs
+from ecppo.cli.flags import (
+    Settings,
+    find_parts_here_if_trusted,
+    given_settings,
+    parse_value,
+    split_pairs,
+)
 from ecppo.report.run_figures import plot_runs
 from ecppo.run import training
 from ecppo.run.results import Result
@@ -40,6 +46,8 @@ class _Resume:
     """The run folder."""
     steps: float | None = None
     """A larger total budget per seed. The learning rate goes on as in a run of that budget."""
+    trust: bool = False
+    """Run the code that it names, although you did not store it yourself."""
 
 
 def train(argv: list[str]) -> int:
@@ -47,7 +55,11 @@ def train(argv: list[str]) -> int:
     out = _folder_for(parsed)
     with _resume_hint(out):
         result = training.train(
-            parsed.env, out=out, config=parsed.config, **given_settings(parsed, argv)
+            parsed.env,
+            out=out,
+            config=parsed.config,
+            trust=parsed.trust,
+            **given_settings(parsed, argv),
         )
     return _conclude([result], out)
 
@@ -55,8 +67,9 @@ def train(argv: list[str]) -> int:
 def resume(argv: list[str]) -> int:
     options = tyro.cli(_Resume, args=argv, prog="ecppo resume")
     folder = options.folder.expanduser()
+    find_parts_here_if_trusted(folder, trust=options.trust)
     with _resume_hint(folder, options.steps):
-        result = training.resume(folder, steps=options.steps)
+        result = training.resume(folder, steps=options.steps, trust=options.trust)
     return _conclude([result], folder)
 
 
@@ -66,7 +79,9 @@ def sweep(argv: list[str]) -> int:
     over = {name: [parse_value(value) for value in text.split(",")] for name, text in pairs.items()}
     out, settings = _folder_for(parsed), given_settings(parsed, argv)
     try:
-        results = sweeps.sweep(parsed.env, over=over, out=out, config=parsed.config, **settings)
+        results = sweeps.sweep(
+            parsed.env, over=over, out=out, config=parsed.config, trust=parsed.trust, **settings
+        )
     except KeyboardInterrupt:
         again = [*argv, "--out", str(out)] if parsed.out is None else argv
         print(f"Continue with: ecppo sweep {shlex.join(again)}", file=sys.stderr)

@@ -28,7 +28,6 @@ from ecppo.run.arguments import (
 from ecppo.run.old_states import completed
 from ecppo.run.policy import Policy
 from ecppo.run.stepwise import Stepwise
-from ecppo.run.stored import passed_again
 from ecppo.run.training import extended
 from ecppo.run.warm_start import options_for, with_inherited
 from ecppo.store.arrays import MismatchError, from_arrays, to_arrays, under, within
@@ -48,6 +47,7 @@ class Learner:
         observation_space: The Gymnasium space of one copy's observation.
         action_space: That of its action.
         config: A TOML file of settings, which those given here override.
+        trust: As for `train`.
         **settings: Those of `train`, but for the ones about its environment and host loop.
             `num_envs` is the number of copies that act at once.
 
@@ -82,6 +82,7 @@ class Learner:
         action_space: Any,
         *,
         config: str | Path | None = None,
+        trust: bool = False,
         **settings: Any,
     ) -> None:
         given = gather(None, config, settings)
@@ -89,7 +90,7 @@ class Learner:
             raise UsageError(f"a Learner has no use for {refused[0]}, since the loop is yours.")
         # A file may be one that `train` reads too.
         given = {name: value for name, value in given.items() if name not in _REFUSED}
-        labelled, parts = split_parts(with_inherited(given))
+        labelled, parts = split_parts(with_inherited(given, trust=trust))
         labelled["env"] = f"{OBJECT_PREFIX}Learner"
         draft = make_config(labelled, draft=True)
         spaces = _described(draft, observation_space, action_space)
@@ -211,15 +212,20 @@ class Learner:
             UsageError: For a place that cannot be written, or a file that holds something else.
         """
         arrays = to_arrays(self._stored()) | under("metrics", self.metrics)
-        write_learner(Path(path).expanduser(), StoredLearner(self.config, self._spaces, arrays))
+        signature = self._stepwise.agent._parts.signature(self.config)
+        stored = StoredLearner(self.config, self._spaces, arrays, signature)
+        write_learner(Path(path).expanduser(), stored)
 
     @classmethod
-    def load(cls, path: str | Path, *, steps: float | None = None, **parts: Any) -> "Learner":
+    def load(
+        cls, path: str | Path, *, steps: float | None = None, trust: bool = False, **parts: Any
+    ) -> "Learner":
         """Continue from a file, to the same bits as if it had never stopped.
 
         Args:
             path: What `save` wrote. Unless the copies are still where they were, call `restart`.
             steps: A larger total budget, as for `resume`.
+            trust: As for `ecppo.load`.
             **parts: Parts that were given as objects must be passed again, under the same names.
 
         Returns:
@@ -228,11 +234,11 @@ class Learner:
         Raises:
             UsageError: For a missing, damaged or newer file, or a part that has changed.
         """
-        config, spaces, arrays = read_learner(Path(path).expanduser())
+        config, spaces, arrays, signature = read_learner(Path(path).expanduser())
         learner = cls.__new__(cls)
         learner._begin(
             config if steps is None else extended(config, steps),
-            passed_again(config, parts),
+            Parts.of_file(path, config, signature, parts, trust=trust),
             spaces,
         )
         metrics = within("metrics", arrays)

@@ -1,5 +1,6 @@
 """A trained agent, ready to act and to value observations."""
 
+import dataclasses
 import functools
 import pickle
 import warnings
@@ -80,7 +81,7 @@ class Policy:
             The action. Outside JAX's transformations it is a NumPy value in the action space.
 
         Raises:
-            UsageError: For a wrong shape, a missing or empty mask, or a policy with a memory.
+            UsageError: For a wrong shape, a NaN, a bad mask, or a policy with a memory.
         """
         if self.initial_memory() is not None:
             raise UsageError(
@@ -230,7 +231,8 @@ class Policy:
         path = Path(path).expanduser()
         try:
             if path.suffix.lower() == ".npz":
-                write_policy(path, self._stored())
+                signature = self._agent._parts.signature(self.config)
+                write_policy(path, self._stored()._replace(signature=signature))
             elif path.suffix.lower() == ".onnx":
                 self._export(path, with_value)
             else:
@@ -286,6 +288,8 @@ class Policy:
     def _features(self, observation: Any) -> jax.Array:
         features = self._agent.spaces.flatten(observation)
         require_in_range(self._agent.spaces, observation)
+        if not isinstance(features, jax.core.Tracer) and not np.isfinite(features).all():
+            raise UsageError("an observation must be finite, but this holds a NaN or an infinity.")
         return features
 
     def _known_mask(self, observation: Any, mask: Any) -> Any:
@@ -358,7 +362,8 @@ def portable(parts: Parts) -> Parts:
         except Exception:  # Each kind of object refuses in its own way.
             return False
 
-    return Parts({name: part for name, part in parts.objects.items() if travels(name)})
+    kept = {name: part for name, part in parts.objects.items() if travels(name)}
+    return dataclasses.replace(parts, objects=kept)
 
 
 def _as_rows(tree: Any, leading: tuple[int, ...]) -> Any:

@@ -102,12 +102,15 @@ class PureAgent:
         return Policy(agent, state.weights, updates_done=state.update, late=state.late_states)
 
 
-def make(env: Any = None, *, config: str | Path | None = None, **settings: Any) -> PureAgent:
+def make(
+    env: Any = None, *, config: str | Path | None = None, trust: bool = False, **settings: Any
+) -> PureAgent:
     """An agent as pure functions, with no host loop, files or threads.
 
     Args:
         env: A JAX environment, in any form that `train` takes.
         config: A TOML file of settings, which those given here override.
+        trust: As for `train`.
         **settings: Those of `train`, but for the ones that steer its host loop, such as `seeds`.
 
     Returns:
@@ -131,7 +134,7 @@ def make(env: Any = None, *, config: str | Path | None = None, **settings: Any) 
             f"{for_host[0]} steers train's host loop, and make has none. For seeds, vmap init over "
             "keys."
         )
-    labelled, parts = split_parts(with_inherited(gather(env, config, settings)))
+    labelled, parts = split_parts(with_inherited(gather(env, config, settings), trust=trust))
     checked = make_config(labelled, draft=True)
     if checked.curriculum is not None:
         raise UsageError(

@@ -6,27 +6,29 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ecppo.config.parts import PARTS, Parts, is_own
+from ecppo.config.parts import Parts
 from ecppo.config.reading import make_config
-from ecppo.config.settings import Config
 from ecppo.core.spaces import Spaces
 from ecppo.errors import UsageError
 from ecppo.run.policy import Policy, revive
-from ecppo.run.results import Policies, Result, result_of, stored_policy
+from ecppo.run.results import Policies, Result, result_of
 from ecppo.store import checkpoint, records
 from ecppo.store.arrays import Arrays, within
 from ecppo.store.history import History
-from ecppo.store.policy_file import StoredPolicy, read_policy
+from ecppo.store.policy_file import read_policy
 
 
 class StoredRun:
-    def __init__(self, folder: str | Path, parts: Mapping[str, Any]) -> None:
+    def __init__(
+        self, folder: str | Path, parts: Mapping[str, Any], *, trust: bool = False
+    ) -> None:
         self.folder = Path(folder).expanduser()
         self.record = records.read_record(self.folder)
         with records.naming_damage(self.folder / records.RUN_FILE):
             self.config = make_config(self.record["config"], stored=True)
             self.spaces = Spaces.from_json(self.record["spaces"])
-        self.parts = passed_again(self.config, parts)
+        self.signature = self.record["signature"]
+        self.parts = Parts.of_file(self.folder, self.config, self.signature, parts, trust=trust)
 
     def read_checkpoint(self, *, set_aside_damaged: bool = False) -> Arrays | None:
         path = self.folder / checkpoint.LATEST
@@ -79,7 +81,12 @@ class StoredRun:
 
 
 def load(
-    folder: str | Path, seed: int | None = None, *, best: bool = False, **parts: Any
+    folder: str | Path,
+    seed: int | None = None,
+    *,
+    best: bool = False,
+    trust: bool = False,
+    **parts: Any,
 ) -> Policy:
     """Load a policy.
 
@@ -87,13 +94,16 @@ def load(
         folder: A run's folder, or a file that `Policy.save` wrote.
         seed: Which of a run's seeds; by default the first that has a policy.
         best: Take the policy with the seed's highest evaluation, not that of the last checkpoint.
+        trust: Import the parts that it names as `module:name`, and make any environment that it
+            names, although you did not store it yourself.
         **parts: An `agent`, `network` or `critic` that was an object must be passed again.
 
     Returns:
         The policy.
 
     Raises:
-        UsageError: For a missing, damaged or newer file, or a seed that has no such policy.
+        UsageError: For a missing, damaged or newer file, a seed that has no such policy, or a part
+            that needs `trust`.
 
     Example:
         >>> _ = ecppo.train("Catch-bsuite", agent="ppo", seeds=2, steps=8192, out="runs/catch")
@@ -101,33 +111,19 @@ def load(
         >>> load("policy.npz").config.env
         'Catch-bsuite'
     """
-    stored = read_stored_policy(Path(folder).expanduser(), seed, best=best)
-    return revive(stored, passed_again(stored.config, parts))
-
-
-def read_stored_policy(path: Path, seed: int | None, *, best: bool) -> StoredPolicy:
+    path = Path(folder).expanduser()
     if not is_policy_file(path):
-        return stored_policy(StoredRun(path, {}).result(), seed, best=best)
+        return StoredRun(path, parts, trust=trust).result().policy(seed, best=best)
     stored = read_policy(path)
     if best or seed not in (None, stored.seed):
         raise UsageError(
             f"{path} holds one policy, of seed {stored.seed}; seed and best choose among those of "
             "a run's folder."
         )
-    return stored
+    return revive(stored, Parts.of_file(path, stored.config, stored.signature, parts, trust=trust))
 
 
 def is_policy_file(path: Path) -> bool:
-    if path.suffix.lower() == ".npz" and not path.exists():
-        raise UsageError(f"there is no file {path}.")
+    if not path.exists():
+        raise UsageError(f"{path} is missing: there is no such run folder or policy file.")
     return path.is_file()
-
-
-def passed_again(config: Config, parts: Mapping[str, Any]) -> Parts:
-    for name in parts:
-        if name not in PARTS or not is_own(config, name):
-            raise UsageError(
-                f"this run's {name} cannot be replaced. A run keeps its settings, and takes again "
-                "only the parts that were your own; for others, train a new one with init=..."
-            )
-    return Parts(parts)

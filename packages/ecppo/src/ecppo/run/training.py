@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ecppo.config.parts import split_parts
+from ecppo.config.parts import PARTS, Parts, split_parts
 from ecppo.config.reading import config_for, gather, make_config
 from ecppo.config.settings import Config, FilledConfig
 from ecppo.errors import UsageError
@@ -28,6 +28,7 @@ def train(
     config: str | Path | None = None,
     progress: bool = True,
     callback: Callback | None = None,
+    trust: bool = False,
     **settings: Any,
 ) -> Result:
     """Train an agent.
@@ -39,7 +40,9 @@ def train(
         config: A TOML file of settings, which those given here override.
         progress: Whether to show progress on stderr.
         callback: Gets the `Result` so far about once a second. Returning True stops the run.
-        **settings: Fields of `Config`. Those that take `module:name` take the object too.
+        trust: Import the parts that `init` names, although you did not store it yourself.
+        **settings: Fields of `Config`. Those that take `module:name` take the object too, and
+            `init` takes a `Policy`.
 
     Returns:
         The metrics and policies of all seeds.
@@ -56,7 +59,7 @@ def train(
         True
     """
     keep_cpu_backend()
-    labelled, parts = split_parts(with_inherited(gather(env, config, settings)))
+    labelled, parts = split_parts(with_inherited(gather(env, config, settings), trust=trust))
     draft = make_config(labelled, draft=True)
     path = None if out is None else Path(out).expanduser()
     require_startable(draft, path)
@@ -71,6 +74,7 @@ def resume(
     steps: float | None = None,
     progress: bool = True,
     callback: Callback | None = None,
+    trust: bool = False,
     **parts: Any,
 ) -> Result:
     """Continue a run from its checkpoint, to the same bits as if it had never stopped.
@@ -81,6 +85,7 @@ def resume(
             weight are those that a run with this budget would have had at the same update.
         progress: As for `train`.
         callback: As for `train`.
+        trust: As for `load`. From then on the run carries your signature.
         **parts: Parts that `train` got as objects must be passed again, under the same names.
 
     Returns:
@@ -97,7 +102,7 @@ def resume(
         >>> resume("runs/short", steps=32_768).updates_done
         16
     """
-    return carry_on(StoredRun(folder, parts), None, progress, callback, steps)
+    return carry_on(StoredRun(folder, parts, trust=trust), None, progress, callback, steps)
 
 
 def require_startable(config: Config, path: Path | None) -> None:
@@ -116,7 +121,8 @@ def start(
     callback: Callback | None,
 ) -> Result:
     digest = None if path is None else init_digest(config)
-    driver = Driver(config, program, path, origin=_origin(program, digest))
+    signature = None if path is None else Parts().signature(config)
+    driver = Driver(config, program, path, origin=_origin(program, digest, signature))
     if path is None:
         return driver.run(progress=progress, callback=callback)
     with locked(path):
@@ -142,10 +148,12 @@ def carry_on(
                 tables.rewrite_tables(run.folder, config, history)
                 return run.result_from(saved)
         require_tensorboard(config)
+        run.parts.require_trust(config, *PARTS)
         if program is None:
             program = program_for(config, run.parts, environment_for(config, run.parts, run.spaces))
         digest = init_digest(config) if saved is None else run.record["init_digest"]
-        driver = Driver(config, program, run.folder, saved, earlier_steps, _origin(program, digest))
+        origin = _origin(program, digest, run.parts.signature(config) or run.record["signature"])
+        driver = Driver(config, program, run.folder, saved, earlier_steps, origin)
         _warn_of_other_libraries(run.record["env_versions"], program.env.versions)
         _warn_of_changes(run.record, driver.backend)
         return driver.run(progress=progress, callback=callback)
@@ -161,8 +169,12 @@ def extended(config: Config, steps: float) -> FilledConfig:
     return longer
 
 
-def _origin(program: Program, digest: str | None) -> dict[str, Any]:
-    return {"env_versions": dict(program.env.versions), "init_digest": digest}
+def _origin(program: Program, digest: str | None, signature: str | None) -> dict[str, Any]:
+    return {
+        "env_versions": dict(program.env.versions),
+        "init_digest": digest,
+        "signature": signature,
+    }
 
 
 def _warn_of_other_libraries(before: Mapping[str, str], now: Mapping[str, str]) -> None:

@@ -1,7 +1,9 @@
 """Starts a new run from the weights of an earlier one."""
 
+import dataclasses
 import hashlib
 import warnings
+import weakref
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,11 +12,15 @@ import numpy as np
 
 from ecppo.agents.base import Agent
 from ecppo.config.declaration import convert
+from ecppo.config.parts import PARTS, Parts
 from ecppo.config.settings import SETTINGS, Config, FilledConfig, env_options
+from ecppo.core.distributions import Gaussian
 from ecppo.core.naming import leaf_names
 from ecppo.core.spaces import Spaces
 from ecppo.envs.base import EnvOptions
 from ecppo.errors import UsageError
+from ecppo.plugins import OBJECT_PREFIX
+from ecppo.run.policy import Policy
 from ecppo.run.results import seeds_with_policy, stored_policy
 from ecppo.run.stored import StoredRun, is_policy_file
 from ecppo.store.arrays import Arrays, MismatchError, from_arrays, within
@@ -24,18 +30,30 @@ _SHAPING = [name for name, field in SETTINGS.items() if field.metadata["shapes_p
 _RESCALINGS = ("normalize_rewards", "scale_values")
 
 
-def with_inherited(settings: Mapping[str, Any]) -> dict[str, Any]:
+# A Config holds only a label for a Policy that was passed as `init`. Its caller keeps it alive.
+_passed: weakref.WeakValueDictionary[str, Policy] = weakref.WeakValueDictionary()
+
+
+def with_inherited(settings: Mapping[str, Any], *, trust: bool = False) -> dict[str, Any]:
     """Where `settings` are silent, take those that give the weights of `init` their meaning."""
-    if settings.get("init") is None:
+    if (init := settings.get("init")) is None:
         return dict(settings)
-    source = _source(convert("init", SETTINGS["init"].type, settings["init"])).config
-    inherited = {name: getattr(source, name) for name in _SHAPING}
-    if settings.get("agent", source.agent) != source.agent:
+    if isinstance(init, Policy):
+        source, parts = init.config, init._agent._parts
+        init = f"{OBJECT_PREFIX}Policy {_digest([init._stored()])}"
+        _passed[init] = settings["init"]
+    else:
+        stored = _source(init := convert("init", SETTINGS["init"].type, init))
+        source = stored.config
+        parts = Parts.of_file(init, source, stored.signature, {}, trust=trust)
+    inherited = {name: parts.objects.get(name, getattr(source, name)) for name in _SHAPING}
+    if settings.get("agent", source.agent) not in (source.agent, inherited["agent"]):
         del inherited["critic"]
     for given, other in (_RESCALINGS, _RESCALINGS[::-1]):  # They exclude each other.
         if settings.get(given):
             del inherited[other]
-    return inherited | dict(settings)
+    parts.require_trust(source, *(inherited.keys() - settings.keys()) & set(PARTS))
+    return inherited | dict(settings) | {"init": init}
 
 
 def options_for(config: FilledConfig, stored: Spaces | None = None) -> EnvOptions:
@@ -47,13 +65,7 @@ def options_for(config: FilledConfig, stored: Spaces | None = None) -> EnvOption
 
 def init_digest(config: Config) -> str | None:
     """It changes with the weights of `init`, as when that run is extended."""
-    if config.init is None:
-        return None
-    digest = hashlib.sha256()
-    for source in _policies(Path(config.init).expanduser()):
-        for _, array in sorted(within("weights", source.arrays).items()):
-            digest.update(array.tobytes())
-    return digest.hexdigest()[:16]
+    return None if config.init is None else _digest(_policies(config.init))
 
 
 def require_first_weights(config: Config, digests: Iterable[str | None]) -> None:
@@ -70,7 +82,7 @@ def require_first_weights(config: Config, digests: Iterable[str | None]) -> None
 def first_weights(agent: Agent) -> list[Any]:
     """For each seed, the weights of `init`'s seed of that number, or else of its seeds in turn."""
     config = agent.config
-    sources, shapes = _policies(Path(str(config.init)).expanduser()), agent._weight_shapes
+    sources, shapes = _policies(str(config.init)), agent._weight_shapes
     try:
         weights = {
             source.seed: from_arrays(_weights_for(source, shapes), shapes) for source in sources
@@ -81,6 +93,7 @@ def first_weights(agent: Agent) -> list[Any]:
             f"the weights of {config.init} do not fit this run: {error}. They were trained with "
             f"{causes}."
         ) from None
+    _require_same_meaning(sources[0], agent)
     if differences := _differences(sources[0], agent):
         warnings.warn(
             f"{config.init} was trained with {differences}, so its weights may act otherwise here.",
@@ -97,7 +110,40 @@ def first_weights(agent: Agent) -> list[Any]:
     return [weights.get(seed, pool[seed % len(pool)]) for seed in config.seed_ids]
 
 
+def _require_same_meaning(source: StoredPolicy, agent: Agent) -> None:
+    """Weights of the right shapes still act otherwise if, say, the actions' bounds have moved."""
+    old, new = source.spaces, agent.spaces
+    # The settings choose these, and `_differences` reports them.
+    chosen = ["masked", "bytes_kept", "byte_parts"]
+    chosen += ["one_hot"] * (source.config.one_hot_parts != agent.config.one_hot_parts)
+    harmless = ["dtype"]
+    if isinstance(old.actions, Gaussian) and isinstance(new.actions, Gaussian):
+        harmless += ["shape", "scaled"] + ["low", "high"] * (not old.actions.scaled)
+    actions = dataclasses.replace(old.actions, **{n: getattr(new.actions, n) for n in harmless})
+    old = dataclasses.replace(old, actions=actions, **{n: getattr(new, n) for n in chosen})
+    if old != new:
+        raise UsageError(
+            f"the environment does not fit the policy {agent.config.init}, which was trained for "
+            f"{old.differences(new)}."
+        )
+
+
+def _digest(policies: Iterable[StoredPolicy]) -> str:
+    digest = hashlib.sha256()
+    for source in policies:
+        for _, array in sorted(within("weights", source.arrays).items()):
+            digest.update(array.tobytes())
+    return digest.hexdigest()[:16]
+
+
 def _source(init: str) -> StoredPolicy | StoredRun:
+    if init.startswith(OBJECT_PREFIX):
+        if (policy := _passed.get(init)) is None:
+            raise UsageError(
+                "init was a Policy object, which another process cannot reach. Save it with "
+                "policy.save, and start from that file."
+            )
+        return policy._stored()
     path = Path(init).expanduser()
     return read_policy(path) if is_policy_file(path) else StoredRun(path, {})
 
@@ -109,10 +155,10 @@ def _weights_for(source: StoredPolicy, shapes: Any) -> Arrays:
     return arrays | ({"value_unit": unit} if "value_unit" in leaf_names(shapes) else {})
 
 
-def _policies(path: Path) -> list[StoredPolicy]:
-    if is_policy_file(path):
-        return [read_policy(path)]
-    run = StoredRun(path, {}).result()
+def _policies(init: str) -> list[StoredPolicy]:
+    if not isinstance(source := _source(init), StoredRun):
+        return [source]
+    run = source.result()
     return [stored_policy(run, seed) for seed in seeds_with_policy(run, best=False) or run.seeds]
 
 

@@ -16,18 +16,23 @@ from ecppo.store.arrays import Arrays, read_archive, under, within, write_archiv
 from ecppo.store.migrations import migrate, upgrade_settings
 from ecppo.store.records import naming_damage, whole_settings
 
-LEARNER_FORMAT = 2
-"""Format 2 adds the byte_parts of spaces."""
+LEARNER_FORMAT = 3
+"""Format 2 adds the byte_parts of spaces, and format 3 a signature."""
 
 
 class StoredLearner(NamedTuple):
     config: FilledConfig
     spaces: Spaces
     arrays: Arrays
+    signature: str | None
 
 
 def write_learner(path: Path, learner: StoredLearner) -> None:
-    header = {"config": dataclasses.asdict(learner.config), "spaces": learner.spaces.to_json()}
+    header = {
+        "config": dataclasses.asdict(learner.config),
+        "spaces": learner.spaces.to_json(),
+        "signature": learner.signature,
+    }
     arrays = {"learner": np.array(json.dumps(header).encode())} | under("arrays", learner.arrays)
     try:
         if path.exists() and "learner" not in (read_archive(path) or {}):
@@ -45,8 +50,13 @@ def read_learner(path: Path) -> StoredLearner:
         raise UsageError(f"cannot read {path}: {error.strerror}.") from None
     if "learner" not in arrays:
         raise UsageError(f"{path} is damaged, or is not a file that Learner.save wrote.")
-    arrays = migrate(arrays, arrays["format_version"].tolist(), {1: dict}, path)
+    arrays = migrate(arrays, arrays["format_version"].tolist(), {1: dict, 2: dict}, path)
     with naming_damage(path):
         header = json.loads(arrays["learner"].item())
         config = make_config(upgrade_settings(whole_settings(header["config"])), stored=True)
-        return StoredLearner(config, Spaces.from_json(header["spaces"]), within("arrays", arrays))
+        return StoredLearner(
+            config,
+            Spaces.from_json(header["spaces"]),
+            within("arrays", arrays),
+            header.get("signature"),
+        )

@@ -11,7 +11,7 @@ from ecppo.envs.names import canonical_name
 from ecppo.errors import UsageError
 from ecppo.store.arrays import Arrays
 
-RUN_FORMAT = 4
+RUN_FORMAT = 5
 """Of run.json and of checkpoints."""
 
 Data = TypeVar("Data")
@@ -70,7 +70,7 @@ def inherit(requested: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str
 
 
 def upgrade_record(record: dict[str, Any], path: Path) -> dict[str, Any]:
-    steps = {1: _record_1_to_2, 2: _record_2_to_3, 3: _record_3_to_4}
+    steps = {1: _record_1_to_2, 2: _record_2_to_3, 3: _record_3_to_4, 4: _record_4_to_5}
     return migrate(record, record["format_version"], steps, path)
 
 
@@ -80,6 +80,7 @@ def upgrade_checkpoint(arrays: Arrays, settings: Mapping[str, Any], path: Path) 
         1: functools.partial(_checkpoint_1_to_2, own_optimizer=bool(settings["optimizer"])),
         2: dict,  # Format 3 only adds arrays, and a run can go on without them.
         3: dict,  # So does format 4, for ALE's emulators.
+        4: dict,  # And format 5, for outliers.
     }
     return migrate(arrays, arrays["format_version"].tolist(), steps, path)
 
@@ -96,6 +97,10 @@ def _record_2_to_3(record: dict[str, Any]) -> dict[str, Any]:
 def _record_3_to_4(record: dict[str, Any]) -> dict[str, Any]:
     """What format 3 did not record stays unknown. Its spaces rightly have no `byte_parts`."""
     return record | {"format_version": 4, "env_versions": {}, "init_digest": None}
+
+
+def _record_4_to_5(record: dict[str, Any]) -> dict[str, Any]:
+    return record | {"format_version": 5, "signature": None}
 
 
 def _checkpoint_1_to_2(arrays: Arrays, *, own_optimizer: bool) -> Arrays:

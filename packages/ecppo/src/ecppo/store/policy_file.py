@@ -18,9 +18,9 @@ from ecppo.store.arrays import Arrays, read_archive, write_archive
 from ecppo.store.migrations import migrate, upgrade_settings
 from ecppo.store.records import naming_damage, whole_settings
 
-POLICY_FORMAT = 3
-# Format 2 adds late_uncertainties, and format 3 the byte_parts of spaces. Neither is needed.
-_MIGRATIONS: dict[int, Callable[[Arrays], Arrays]] = {1: dict, 2: dict}
+POLICY_FORMAT = 4
+# Format 2 adds late_uncertainties, 3 the byte_parts of spaces, and 4 a signature. None is needed.
+_MIGRATIONS: dict[int, Callable[[Arrays], Arrays]] = {1: dict, 2: dict, 3: dict}
 
 
 class StoredPolicy(NamedTuple):
@@ -30,6 +30,7 @@ class StoredPolicy(NamedTuple):
     updates_done: int
     arrays: Arrays
     """weights/..., and for familiarity either late_states/... or their late_uncertainties."""
+    signature: str | None = None
 
 
 def write_policy(path: Path, policy: StoredPolicy) -> None:
@@ -40,6 +41,7 @@ def write_policy(path: Path, policy: StoredPolicy) -> None:
         "spaces": policy.spaces.to_json(),
         "seed": policy.seed,
         "updates_done": policy.updates_done,
+        "signature": policy.signature,
     }
     arrays = {"policy": np.array(json.dumps(header).encode())} | policy.arrays
     with write_atomically(path) as file:
@@ -66,4 +68,5 @@ def read_policy(path: Path) -> StoredPolicy:
                 for name, array in arrays.items()
                 if name.startswith(("weights", "late_"))
             },
+            header.get("signature"),
         )

@@ -36,6 +36,7 @@ class _Record(pydantic.BaseModel, defer_build=True, strict=True):
     versions: dict[str, str]
     env_versions: dict[str, str]
     init_digest: str | None
+    signature: str | None
     config: dict[str, Any]
     spaces: dict[str, Any]
 

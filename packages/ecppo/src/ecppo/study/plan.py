@@ -13,6 +13,7 @@ from ecppo.config.settings import INCIDENTAL, OF_PQN, SETTINGS, Config, FilledCo
 from ecppo.envs.base import Environment
 from ecppo.envs.names import canonical_name
 from ecppo.errors import UsageError, shown, suggest
+from ecppo.run.policy import Policy
 from ecppo.run.warm_start import with_inherited
 from ecppo.store.migrations import inherit, upgrade_settings
 
@@ -48,7 +49,9 @@ class Cell:
         return self.asking_for(inherit(self.requested, stored))
 
 
-def make_plan(table: Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> list[Cell]:
+def make_plan(
+    table: Mapping[str, Any], overrides: Mapping[str, Any] | None = None, *, trust: bool = False
+) -> list[Cell]:
     """The cells of a plan, environment by environment. Raises UsageError on any mistake.
 
     An environment's settings win over the shared ones, an agent's over both, `overrides` over all.
@@ -63,7 +66,13 @@ def make_plan(table: Mapping[str, Any], overrides: Mapping[str, Any] | None = No
     limits = {name: _limit(name, own.pop("envs", None), envs) for name, own in agents.items()}
     agents = {name: _agent_settings(name, own) for name, own in agents.items()}
     return [
-        _cell(env, agent, merge(shared, {"env": env, **env_settings}, own, overrides or {}), own)
+        _cell(
+            env,
+            agent,
+            merge(shared, {"env": env, **env_settings}, own, overrides or {}),
+            own,
+            trust,
+        )
         for env, env_settings in envs.items()
         for agent, own in agents.items()
         if env in limits[agent]
@@ -100,9 +109,11 @@ def defining_settings(settings: Config | Mapping[str, Any]) -> dict[str, Any]:
     return json.loads(json.dumps(defining))
 
 
-def _cell(env: str, agent: str, settings: dict[str, Any], own: dict[str, Any]) -> Cell:
+def _cell(env: str, agent: str, settings: dict[str, Any], own: dict[str, Any], trust: bool) -> Cell:
     try:
-        settings = with_inherited(settings)
+        if isinstance(settings.get("init"), Policy):
+            raise UsageError("a study's workers read init from a file; write one with policy.save.")
+        settings = with_inherited(settings, trust=trust)
         return Cell(env, agent, make_config(settings, draft=True), own, settings)
     except UsageError as error:
         raise UsageError(f"{agent} on {env}: {error}") from None

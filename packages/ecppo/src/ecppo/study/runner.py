@@ -34,6 +34,7 @@ def run_study(
     block: int | None = None,
     keep_runs: bool = False,
     progress: bool = True,
+    trust: bool = False,
     **settings: Any,
 ) -> list[str]:
     """Train a grid of environments, agents and seeds, as `ecppo study` does.
@@ -53,6 +54,7 @@ def run_study(
         block: Seeds per run: by default 1, or a whole cell on a local GPU.
         keep_runs: Keep each run folder, with its weights and all its metrics.
         progress: Whether to show progress on stderr.
+        trust: As for `train`.
         **settings: Fields of `Config`, which override the plan in every cell.
 
     Returns:
@@ -78,7 +80,7 @@ def run_study(
             raise UsageError(f"{name} must be a list of names, such as [{names!r}].")
     keep_cpu_backend()
     table = plan if isinstance(plan, Mapping) else read_toml(plan)
-    cells = select(make_plan(table, settings), envs, agents)
+    cells = select(make_plan(table, settings, trust=trust), envs, agents)
     for name, value in (("workers", workers), ("block", block)):
         if value is not None and value < 1:
             raise UsageError(f"{name} must be 1 or more, not {value}.")

@@ -37,6 +37,7 @@ def sweep(
     config: str | Path | None = None,
     progress: bool = True,
     callback: Callback | None = None,
+    trust: bool = False,
     **settings: Any,
 ) -> list[Result]:
     """Train once for each combination of the rates in `over`, with one compilation for all.
@@ -51,6 +52,7 @@ def sweep(
         config: A TOML file of settings, which those given here override.
         progress: Whether to show progress on stderr.
         callback: Gets each run's `Result` so far. Returning True stops that run.
+        trust: As for `train`.
         **settings: Fields of `Config`, as for `train`.
 
     Returns:
@@ -67,7 +69,7 @@ def sweep(
         [0.1, 0.2]
     """
     keep_cpu_backend()
-    labelled, parts = split_parts(with_inherited(gather(env, config, settings)))
+    labelled, parts = split_parts(with_inherited(gather(env, config, settings), trust=trust))
     root = None if out is None else Path(out).expanduser()
     if root is not None and (holds_run(root) or not any(root.glob("*=*/"))):
         require_unused(root)

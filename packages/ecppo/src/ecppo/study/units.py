@@ -10,7 +10,7 @@ from pathlib import Path
 import filelock
 import numpy as np
 
-from ecppo.config.parts import Parts
+from ecppo.config.parts import Parts, code_settings
 from ecppo.config.settings import FilledConfig
 from ecppo.errors import UsageError
 from ecppo.run.compilation import Program, program_for, program_key
@@ -96,7 +96,10 @@ def train_or_resume(
 ) -> Result:
     """Bring the run in `folder` to its end, starting it with `config` if there is none yet."""
     if folder is not None and holds_run(folder):
-        return carry_on(StoredRun(folder, parts.objects), program, progress, callback)
+        # The caller has named the same code itself, whoever began the run.
+        is_as_asked = code_settings(StoredRun(folder, {}).config) == code_settings(config)
+        run = StoredRun(folder, parts.objects, trust=is_as_asked)
+        return carry_on(run, program, progress, callback)
     require_startable(config, folder)
     return start(config, program or program_for(config, parts), folder, progress, callback)
 

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 
 from ecppo.agents.assembly import build_model
 from ecppo.agents.ppo.agent import Ppo
-from ecppo.config.parts import Parts
 from ecppo.core.advantages import generalised_advantages
 from ecppo.core.reductions import flat
 from ecppo.critics.base import Critic
@@ -71,7 +70,8 @@ class Scout(Ppo):
             final_entropy_weight=None,
         )
         network = {name: part for name, part in agent._parts.objects.items() if name == "network"}
-        return Scout(config, Parts(network), agent.spaces, agent._plan)
+        parts = dataclasses.replace(agent._parts, objects=network)
+        return Scout(config, parts, agent.spaces, agent._plan)
 
     def foresee(self, state: State, trajectory: Trajectory) -> Foreseen:
         both = trajectory.along(lambda batch: self._model.values(state.weights, batch).heads)
