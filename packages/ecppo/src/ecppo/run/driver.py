@@ -136,10 +136,11 @@ class Driver:
         if self._folder:
             self._folder.append(first)
         for seed in sorted(history.failures.keys() - known_failures):
+            update, position = history.failures[seed], config.seed_ids.index(seed)
+            metrics = {name: rows[position, update] for name, rows in history.metrics.items()}
             warnings.warn(
-                f"seed {seed} met a NaN or an infinity at update {history.failures[seed]} and is "
-                "left out from there on. ecppo.check_env tests the environment for them; otherwise "
-                "lower the learning rate.",
+                f"seed {seed} met a NaN or an infinity at update {update} and is left out from "
+                f"there on. {self._agent._blame(metrics)}",
                 stacklevel=1,
             )
         return max(1, min(4 * wanted, int(count * _CHUNK_SECONDS / seconds)))
