@@ -29,20 +29,22 @@ def test_each_head_backs_up_its_own_values(double_q):
     terminated, truncated = random.random((2, *shape)) < 0.2
     ended, rewards = terminated | truncated, np.float32(random.normal(size=shape))
     along, finals, priors = np.float32(random.normal(size=(3, 10, 4, 5, 3)))
-    masks = random.random((10, 4, 5)) < 0.6
-    masks[..., 2] = True
+    masks, final_masks = random.random((2, 10, 4, 5)) < 0.6
+    masks[..., 2] = final_masks[..., 1] = True
+    final_masks = np.where(ended[..., None], final_masks[1:], masks[1:])
     after, actions = np.where(ended[..., None, None], finals[1:], along[1:]), np.full(shape, 2)
     trajectory = Trajectory(
         **dict.fromkeys(Trajectory._fields)
         | {"rewards": rewards, "terminated": terminated, "truncated": truncated}
         | {"actions": actions, "masks": masks[:-1], "features": Features(None, *shape, True)}
+        | {"final_masks": final_masks}
     )
     before = Values(along[:-1] - priors[:-1], along[:-1], None)
-    samples = agent._targets(trajectory, Along(before, Values(after, after, None), None), masks[-1])
+    samples = agent._targets(trajectory, Along(before, Values(after, after, None), None))
 
     expected = np.zeros((*shape, 3))
     for time, copy, head in reversed(list(np.ndindex(expected.shape))):
-        allowed = np.flatnonzero(masks[time + (not ended[time, copy]), copy])
+        allowed = np.flatnonzero(final_masks[time, copy])
         values = np.float64(after[time, copy, allowed])
         later = values[values[:, (head + double_q) % 3].argmax(), head]
         if time < 8 and not ended[time, copy]:

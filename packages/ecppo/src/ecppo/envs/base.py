@@ -84,6 +84,12 @@ class Step(NamedTuple):
     """Float32 [N] for each name in `log_info`; NaN where `info` lacked it."""
     game: Score | None = None
     """None where the rewards and the episodes are the game's own."""
+    final_mask: jax.Array | None = None
+    """The actions allowed at `final_observation`; None unless masked.
+
+    It is `mask` where the episode goes on, and means nothing where it terminated. Where a time
+    limit cut it off and the environment does not tell, no action is allowed.
+    """
 
     @property
     def score(self) -> Score:

@@ -35,6 +35,8 @@ class Transition(NamedTuple):
     info: Mapping[str, Any]
     final_observation: Any = None
     """From before the reset, if the step resets a finished episode itself."""
+    final_mask: Any = None
+    """Likewise, if it is masked and can be known."""
 
 
 class JaxEnvironment(Environment):
@@ -94,8 +96,10 @@ class JaxEnvironment(Environment):
             moved = jax.vmap(self._advance)(keys, before, actions)
         ended = moved.terminated | moved.truncated
         state, observations, finals = moved.state, moved.observation, moved.final_observation
+        last = moved.final_mask
         if not self.resets_itself:
             finals = observations
+            last = jax.vmap(self.allowed)(state, finals) if self.spaces.masked else None
             state, observations = self._restart(keys, ended, (_cast_like(state, before), finals))
         self._watch_ranges(observations)
         state, mask = self._masked(state, observations, jnp.where(ended, 0, ages + 1))
@@ -103,7 +107,11 @@ class JaxEnvironment(Environment):
         if self.wants_barriers:
             observations, finals = jax.lax.optimization_barrier((observations, finals))
         outcome = moved.reward, moved.terminated, moved.truncated
-        return state, Step(observations, *outcome, finals, mask, None, dict(moved.info))
+        step = Step(observations, *outcome, finals, mask, None, dict(moved.info))
+        if mask is not None:
+            last = False if last is None else self._flat_masks(last, len(keys))
+            step = step._replace(final_mask=jnp.where(ended[:, None], last, mask))
+        return state, step
 
     def render(self, state: Any) -> np.ndarray:
         first = jax.tree.map(lambda leaf: leaf[0], state[0] if self._counts_steps else state)
@@ -192,16 +200,20 @@ class JaxEnvironment(Environment):
     def _masked(self, state: Any, observations: Any, ages: jax.Array) -> tuple[Any, Any]:
         if not self.spaces.masked:
             return state, None
-        parts = jax.tree.leaves(jax.vmap(self.allowed)(state, observations))
-        mask = jnp.concatenate([part.reshape(len(ages), -1) for part in parts], axis=-1) != 0
-        require_size(mask.shape[-1], self.spaces.actions.size)
-        choices = choices_of(self.spaces.actions)
-        empty = ~(mask @ choices)
+        mask = self._flat_masks(jax.vmap(self.allowed)(state, observations), len(ages))
         if self.dead_ends:
-            return state, mask | (empty @ choices.T)
+            return state, mask
+        empty = ~(mask @ choices_of(self.spaces.actions))
         step = _highest(jnp.where(empty.any(axis=-1), ages, -1))
         self._report_if(step >= 0, lambda step: empty_mask_error(int(step)), step)
         return (state, ages), mask
+
+    def _flat_masks(self, masks: Any, count: int) -> jax.Array:
+        parts = [part.reshape(count, -1) for part in jax.tree.leaves(masks)]
+        mask = jnp.concatenate(parts, axis=-1) != 0
+        require_size(mask.shape[-1], self.spaces.actions.size)
+        choices = choices_of(self.spaces.actions)
+        return mask | (~(mask @ choices) @ choices.T) if self.dead_ends else mask
 
     def _watch_ranges(self, observations: Any) -> None:
         if self.spaces.integer_ranges():

@@ -240,6 +240,7 @@ class Collector:
             "torso_inputs": before.seen,
             "memories": now.episodes.memory,
             "masks": now.episodes.mask,
+            "final_masks": step.final_mask,
             "outputs": before.outputs,
             "actions": actions,
             "rewards": step.reward,

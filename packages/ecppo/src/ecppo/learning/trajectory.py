@@ -112,6 +112,8 @@ class Trajectory(NamedTuple):
     """Whatever else a collector kept."""
     moments: Moments | None = None
     """Those that standardised each step's `observations`, [T, ...]."""
+    final_masks: jax.Array | None = None
+    """The actions allowed at what each step led to, before any reset: `Step.final_mask`."""
 
     @property
     def terminal(self) -> jax.Array:

@@ -142,7 +142,16 @@ class _EpisodeLoop:
             config, before = self.agent.config, now.play
             starting = real & (now.ages == 0)
             cut_off = step.truncated & ~step.terminated & (config.time_limits == "bootstrap")
-            rest, _ = self._values(cut_off, weights, memory, step.final_observation, before.mask)
+            rest, _ = self._values(
+                cut_off, weights, memory, step.final_observation, step.final_mask
+            )
+            if (
+                step.final_mask is not None
+            ):  # As in training, where no action is known to be allowed.
+                last, _ = self._values(
+                    cut_off, weights, before.memory, before.observations, before.mask
+                )
+                rest = jnp.where(jnp.isneginf(rest), last, rest)
             gains = Played(
                 points,
                 now.first_life * config.gamma**now.ages * (step.reward + config.gamma * rest),

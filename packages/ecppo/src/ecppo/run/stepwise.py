@@ -64,7 +64,7 @@ class _Blank(Environment):
     def step(self, keys: jax.Array, state: None, actions: jax.Array) -> tuple[None, Step]:
         _, blank, mask = self.reset(keys)
         no = jnp.zeros(len(keys), bool)
-        return None, Step(blank, jnp.float32(no), no, no, blank, mask, None, {})
+        return None, Step(blank, jnp.float32(no), no, no, blank, mask, None, {}, final_mask=mask)
 
 
 class Stepwise:
@@ -129,7 +129,8 @@ class Stepwise:
         following = jnp.concatenate([buffer.observations[1:], buffer.finals[-1:]])
         masks = jax.tree.map(lambda masks: jnp.concatenate([masks[1:], masks[-1:]]), buffer.masks)
         ends = buffer.terminated, buffer.truncated
-        steps = Step(following, buffer.rewards, *ends, buffer.finals, masks, None, {})
+        known = jax.tree.map(lambda masks: masks & ~buffer.truncated[..., None], masks)
+        steps = Step(following, buffer.rewards, *ends, buffer.finals, masks, None, {}, None, known)
         moments = state.weights.observation_moments
         moments = jax.lax.cond(
             state.update == 0, observe, lambda same, _: same, moments, buffer.observations[0]

@@ -47,23 +47,21 @@ class Pqn(ActorCritic):
     ) -> tuple[State, Metrics]:
         remaining = jnp.maximum(1 - state.update / budget, 0)
         state, trajectory, values, metrics = self._appraise(state, trajectory, remaining)
-        samples = self._targets(trajectory, values, state.episodes.mask)
+        samples = self._targets(trajectory, values)
         taken = of_actions(values.before.heads, trajectory.actions[..., None])
         spread = usable(state.weights.value_unit) * flat(taken.std(axis=-1)).mean()
         metrics |= {"epsilon": self._epsilon(state.update, budget), "value_spread": spread}
         state, loss_metrics = self._train(state, trajectory, samples, remaining)
         return state, metrics | loss_metrics
 
-    def _targets(self, trajectory: Trajectory, values: Along, last_mask: Any) -> Samples:
+    def _targets(self, trajectory: Trajectory, values: Along) -> Samples:
         """G = r + γ·((1 - λ)·V(s') + λ·G'), which is V(s) plus GAE on V, for V = max Q."""
-        config, masks = self.config, trajectory.masks
-        later_masks = None
-        if masks is not None:
-            # Environments give no mask for a final observation, so the one before stands in.
-            following = jnp.concatenate([masks[1:], last_mask[None]])
-            later_masks = jnp.where(trajectory.ends[..., None], masks, following)
-        before = greedy_values(values.before.heads, masks, double=config.double_q)
-        after = greedy_values(values.after.heads, later_masks, double=config.double_q)
+        config, final_masks = self.config, trajectory.final_masks
+        before = greedy_values(values.before.heads, trajectory.masks, double=config.double_q)
+        after = greedy_values(values.after.heads, final_masks, double=config.double_q)
+        if final_masks is not None:
+            # Barred actions' values are never trained, so without a mask V(s) stands in for V(s').
+            after = jnp.where(final_masks.any(axis=-1, keepdims=True), after, before)
         returns = before + trajectory.gae(before, after, config)
         trained, heads = (of_actions(q, trajectory.actions[..., None]) for q in values.before[:2])
         return Samples(old_values=trained, advantages=returns - heads)

@@ -144,6 +144,8 @@ class Copies(Pool):
             if terminated or truncated:
                 outcome.terminated[row], outcome.truncated[row] = bool(terminated), bool(truncated)
                 ended.append(row)
+                if outcome.final_masks is not None and not terminated:
+                    self._write_final_mask(outcome.final_masks, row, final, info)
             else:
                 self._write_mask(outcome.view, row, observation, info)
         for part, final in zip(outcome.view.parts, outcome.finals, strict=True):
@@ -208,11 +210,16 @@ class Copies(Pool):
 
     def _write_mask(self, view: View, row: int, observation: Any, info: Mapping[str, Any]) -> None:
         if view.masks is not None:
-            env = self._envs[row]
-            mask = self._reader.find_mask(
-                observation, info, lambda: env.get_wrapper_attr(MASK_METHOD)()
-            )
+            mask = self._reader.find_mask(observation, info, self._mask_method(row))
             view.masks[row] = self._reader.flat_mask(mask)
+
+    def _write_final_mask(self, masks: np.ndarray, row: int, final: Any, info: Any) -> None:
+        method = None if self._is_gymnax else self._mask_method(row)
+        if (mask := self._reader.find_final_mask(final, info, method)) is not None:
+            masks[row] = self._reader.flat_mask(mask)
+
+    def _mask_method(self, row: int) -> Callable[[], Any]:
+        return lambda: self._envs[row].get_wrapper_attr(MASK_METHOD)()
 
 
 def is_gymnax(env: Any) -> bool:

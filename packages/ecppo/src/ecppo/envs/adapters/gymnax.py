@@ -12,9 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from ecppo.envs.base import EnvOptions
+from ecppo.envs.copying import layers_of, renewed
 from ecppo.envs.jax_env import JaxEnvironment, Transition
 
 _barrier = jax.lax.optimization_barrier
+_FINAL_MASK = "final_action_mask"
 
 
 def factory(name: str) -> Callable[..., Any]:
@@ -66,6 +68,28 @@ def _quick_step(env: Any, shapes: Any) -> Callable[..., Any]:
     return step
 
 
+def _without_resets(env: Any) -> Any:
+    """Return a copy of `env` that keeps an episode's last state, or None if its step is its own."""
+    outer = renewed(env)
+    core = next((layer for layer in layers_of(outer) if _has_stock_step(layer)), None)
+    if core is None or any(core is layer for layer in layers_of(env)):
+        return None
+    stock, twin = inspect.unwrap(type(core).step), copy.copy(core)
+
+    def step(*arguments: Any, **named: Any) -> Any:
+        reached = []
+
+        def step_env(*arguments: Any) -> Any:
+            reached.append(core.step_env(*arguments))
+            return reached[0]
+
+        vars(twin).update(step_env=step_env, reset_env=lambda *_: reached[0][:2])
+        return stock(twin, *arguments, **named)
+
+    vars(core)["step"] = step
+    return outer
+
+
 class Gymnax(JaxEnvironment):
     resets_itself = True
 
@@ -87,7 +111,7 @@ class Gymnax(JaxEnvironment):
     def advance(self, key: jax.Array, state: Any, action: jax.Array) -> Transition:
         is_quick = self.wants_barriers and _has_stock_step(self.env)
         step = _quick_step(self.env, self._shapes) if is_quick else self.env.step
-        observation, state, reward, *flags, info = step(key, state, action, self.params)
+        observation, following, reward, *flags, info = step(key, state, action, self.params)
         if len(flags) == 2:
             (terminated, truncated), final = flags, info["final_observation"]
         elif {"terminated", "truncated", "final_observation"} <= set(info):
@@ -101,7 +125,22 @@ class Gymnax(JaxEnvironment):
                 stacklevel=1,
             )
             terminated, truncated, final = flags[0], False, observation
-        return Transition(state, observation, reward, terminated, truncated, info, final)
+        moved = Transition(following, observation, reward, terminated, truncated, info, final)
+        if not self.spaces.masked:
+            return moved
+        return moved._replace(final_mask=self._final_mask(key, state, action, moved))
+
+    def _final_mask(self, key: jax.Array, before: Any, action: jax.Array, moved: Transition) -> Any:
+        """Return the mask from before the step's own reset, or None if nothing shows it."""
+        if (mask := self.spaces.mask_of(moved.final_observation)) is not None:
+            return mask
+        if _FINAL_MASK in moved.info:
+            return moved.info[_FINAL_MASK]
+        if (endless := _without_resets(self.env)) is None:
+            return None
+        # The compiler merges the two steps, and drops this one unless the agent reads the mask.
+        state = endless.step(key, before, action, self.params)[1]
+        return self.allowed(state, moved.final_observation)
 
     def allowed(self, state: Any, observation: Any) -> Any:
         if self.spaces.mask_of(observation) is None and hasattr(self.env, "action_masks"):

@@ -14,6 +14,7 @@ import jax
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
+from ecppo.core.spaces import MASK
 from ecppo.envs.adapters.gymnasium import draw, is_gymnax, warn_of_hidden_finals
 from ecppo.envs.base import EnvOptions
 from ecppo.envs.copying import deep_copy
@@ -128,6 +129,11 @@ class VectorPool(Pool):
         self._waiting = ended = outcome.terminated | outcome.truncated
         same_step = self._mode == AutoresetMode.SAME_STEP
         self._write_masks(view, ~ended | same_step, observations, info)
+        if outcome.final_masks is not None:
+            cut_off = outcome.truncated & ~outcome.terminated
+            for row in np.flatnonzero(cut_off):
+                if (mask := self._final_mask(row, observations, info)) is not None:
+                    outcome.final_masks[row] = reader.flat_mask(mask)
         if ended.any() and same_step:
             self._write_finals(outcome, ended, info)
         elif ended.any() and not self.idles:
@@ -209,8 +215,19 @@ class VectorPool(Pool):
             return
         masks = self._reader.find_mask(observations, info, self._call_mask_method)
         for row in np.flatnonzero(rows):
-            own = _rows(masks, row) if isinstance(masks, tuple) else masks[row]
-            view.masks[row] = self._reader.flat_mask(own)
+            view.masks[row] = self._reader.flat_mask(_mask_in(masks, row))
+
+    def _final_mask(self, row: Any, observations: Any, info: Any) -> Any:
+        """Return the mask at which one environment was cut off, or None if nothing shows it."""
+        find = self._reader.find_final_mask
+        if self._mode != AutoresetMode.SAME_STEP:
+            return _mask_in(find(observations, info, self._call_mask_method), row)
+        if "final_obs" not in info:
+            return None
+        # The method would speak of the next episode already.
+        last = info.get("final_info", {})
+        own = {MASK: _mask_in(last.get(MASK), row)}
+        return find(info["final_obs"][row], own, None)
 
     def _call_mask_method(self) -> list[Any]:
         if holder := _with_attribute(self.vector, MASK_METHOD):
@@ -304,6 +321,12 @@ def _with_attribute(vector: Any, name: str) -> Any:
             return None
         vector = vector.env
     return vector
+
+
+def _mask_in(masks: Any, row: Any) -> Any:
+    if masks is None:
+        return None
+    return _rows(masks, row) if isinstance(masks, tuple) else masks[row]
 
 
 def _rows(batch: Any, rows: Any) -> Any:

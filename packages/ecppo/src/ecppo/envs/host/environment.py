@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ecppo.envs.base import Environment, Step
@@ -77,6 +78,10 @@ class HostEnvironment(Environment):
         state, outcome = self._call(
             self._advance, (np.zeros(state.shape, "u4"), blank), state, _seeds(keys), actions
         )
+        final_masks = outcome.final_masks
+        if final_masks is not None:
+            ended = outcome.terminated | outcome.truncated
+            final_masks = jnp.where(ended[:, None], final_masks, outcome.view.masks)
         return state, Step(
             self._flatten(outcome.view.parts),
             outcome.rewards,
@@ -87,6 +92,7 @@ class HostEnvironment(Environment):
             outcome.idle if self.idles else None,
             dict(zip(self.reader.log_info, outcome.scalars.T, strict=True)),
             outcome.game,
+            final_masks,
         )
 
     def follow(self, curriculum: Callable[[float], Mapping[str, Any]]) -> None:

@@ -37,6 +37,8 @@ class Outcome(NamedTuple):
     idle: np.ndarray
     scalars: np.ndarray
     game: Score | None
+    final_masks: np.ndarray | None
+    """A pool fills in only the rows that a time limit cut off, and only if it can tell."""
 
 
 Stages = Sequence[tuple[int, Mapping[str, Any]]]
@@ -138,7 +140,8 @@ class Reader:
         scalars = np.full((count, len(self.log_info)), np.nan, np.float32)
         game = Score(np.zeros(count, "f4"), np.zeros(count, bool)) if self.reads_scores else None
         rewards = np.zeros(count, "f4")
-        return Outcome(view, rewards, terminated, truncated, finals, idle, scalars, game)
+        barred = None if view.masks is None else ~view.masks
+        return Outcome(view, rewards, terminated, truncated, finals, idle, scalars, game, barred)
 
     def write(self, parts: list[np.ndarray], rows: Any, observations: Any) -> None:
         """Copy observations into `rows` of `parts`, since environments may reuse their buffers."""
@@ -158,6 +161,12 @@ class Reader:
         if MASK not in holder:
             raise UsageError(f"the environment's info had {MASK!r} at first, but not at each step.")
         return holder[MASK]
+
+    def find_final_mask(self, observation: Any, info: Mapping[str, Any], method: Any) -> Any:
+        """Find the mask at an episode's end, where it may be missing. `method` may be None too."""
+        if self._mask_source == "method":
+            return method and method()
+        return (info if self._mask_source == "info" else observation).get(MASK)
 
     def flat_mask(self, mask: Any) -> np.ndarray:
         """One copy's mask, which may come as one array for each choice."""
