@@ -111,8 +111,10 @@ def _draw_curve(axes: Axes, cell: Curves, metric: str, colour: ColorType) -> Non
     curves = smoothed(cell.healthy(metric))
     mean, error = mean_of_present(curves, axis=0), standard_error(curves)
     shown = np.flatnonzero(np.isfinite(mean))
-    shown = shown[:: max(1, len(shown) // _POINTS_PER_CURVE)]
-    steps, mean, error = shown * cell.batch_size, mean[shown], error[shown]
+    shown = shown[:: -max(1, len(shown) // _POINTS_PER_CURVE)][::-1]  # This keeps the last point.
+    # A point stands where the last of the updates that it averages ends.
+    window = cell.metrics[metric].shape[1] - len(mean) + 1
+    steps, mean, error = (shown + window) * cell.batch_size, mean[shown], error[shown]
     axes.plot(steps, mean, color=colour, linewidth=1.2, marker="o" if len(shown) == 1 else "")
     axes.fill_between(steps, mean - error, mean + error, color=colour, alpha=0.18, linewidth=0)
 
