@@ -89,7 +89,7 @@ def paper_plan(profile: str, mnist_dir: Path | None = None) -> dict[str, Any]:
     tables[MNIST]["env_args"] = {"signed_pixels": True}
     if mnist_dir is not None:
         tables[MNIST]["env_args"]["data_dir"] = mnist_dir.expanduser().absolute()
-    return {"preset": "paper", "envs": tables, "agents": AGENTS}
+    return {"preset": "paper", "keep_policies": False, "envs": tables, "agents": AGENTS}
 
 
 def main(

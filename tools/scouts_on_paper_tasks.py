@@ -24,7 +24,8 @@ def plan(mnist_dir: Path | None) -> dict[str, Any]:
         if settings["steps"] == PAPER_LONGEST:
             settings["steps"] = LONGEST
     baselines = {name: {"preset": "paper"} for name in BASELINES}
-    return {"seed": FIRST_SEED, "envs": envs, "agents": {**baselines, "optimistic": {}}}
+    agents = {**baselines, "optimistic": {}}
+    return {"seed": FIRST_SEED, "keep_policies": False, "envs": envs, "agents": agents}
 
 
 def scored(cell: ecppo.Curves) -> Scored:

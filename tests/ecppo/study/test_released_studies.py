@@ -178,6 +178,10 @@ def test_a_study_of_0_3_ends_as_it_would_have(tmp_path):
     out, expected = copied(name, tmp_path), json.loads((RELEASED / f"{name}.json").read_text())
     assert ecppo.run_study(RELEASED / f"{name}.toml", out, seeds=2) == []
     cells = {cell.agent: cell for cell in ecppo.read_study(out)}
+    finished = {cell.agent: set(cell.seeds) for cell in ecppo.read_study(RELEASED / name)}
+    for agent, cell in cells.items():
+        assert cell.policies.keys() == {0, 1} - finished.get(agent, set())
+        assert all(ecppo.load(path).config.env == cell.env for path in cell.policies.values())
     for metric, by_agent in expected.items():
         assert cells.keys() == by_agent.keys()
         for agent, values in by_agent.items():

@@ -179,6 +179,7 @@ def test_a_dask_cluster_survives_a_killed_worker(tmp_path, trained):
     assert len(here) == len(CLIPS)
     for theirs, ours in zip(remote, here, strict=True):
         np.testing.assert_equal(theirs.metrics, ours.metrics)
+        assert list(theirs.policies) == theirs.seeds
 
 
 @pytest.mark.slow
@@ -258,6 +259,64 @@ def test_curves_alone_skip_finished_seeds_and_take_more(tmp_path, direct, traine
     assert record["backend"] == direct["ppo-c0.4"].backend
 
 
+def test_each_seed_leaves_the_policy_that_it_ended_with(tmp_path, direct, trained):
+    study(tmp_path / "first", {"seeds": 3}, block=2)
+    out = (tmp_path / "first").rename(tmp_path / "moved")
+    assert not list(out.glob("runs/*/*/*"))
+    boards, seen = np.eye(50).reshape(50, 10, 5), set()
+    for cell in ecppo.read_study(out):
+        place = out / "policies" / ENV / cell.agent
+        assert cell.policies == {seed: place / f"seed-{seed}.npz" for seed in range(3)}
+        for seed, path in cell.policies.items():
+            kept, expected = ecppo.load(path), direct[cell.agent].policy(seed)
+            np.testing.assert_array_equal(kept.log_prob(boards, 0), expected.log_prob(boards, 0))
+            seen.add(float(kept.log_prob(boards, 0).sum()))
+    assert len(seen) == 6
+
+
+def test_an_evaluated_seed_leaves_its_best_policy_too(tmp_path, trained):
+    study(tmp_path, {"agents": ["ppo"], "seeds": 6, "eval_every": 1}, block=6, keep_runs=True)
+    run, place = tmp_path / "runs" / ENV / "ppo/seeds-0-5", tmp_path / "policies" / ENV / "ppo"
+
+    def chances(policy):
+        return policy.log_prob(np.eye(50).reshape(50, 10, 5), 0).tolist()
+
+    kept = [chances(ecppo.load(place / f"seed-{seed}-best.npz")) for seed in range(6)]
+    assert kept == [chances(ecppo.load(run, seed, best=True)) for seed in range(6)]
+    assert any(kept[s] != chances(ecppo.load(place / f"seed-{s}.npz")) for s in range(6))
+
+
+def test_a_plan_or_a_flag_declines_the_policies(tmp_path, trained):
+    def kept():
+        return [list(cell.policies) for cell in ecppo.read_study(out)]
+
+    out, plan = tmp_path / "study", tmp_path / "plan.toml"
+    study(out, {"seeds": 1, "agents": {"ppo-c0.01": {}, "ppo-c0.4": {"keep_policies": False}}})
+    assert kept() == [[0], []]
+    plan.write_text(AS_TOML)
+    assert main(["study", str(plan), "--out", str(out), "--no-keep-policies"]) == 0
+    plan.write_text(AS_TOML + "keep_policies = false")
+    assert main(["study", str(plan), "--out", str(out), "--seeds", "3"]) == 0
+    assert kept() == [[0], []]
+    study(out, {"seeds": 4, "keep_policies": False}, keep_policies=True)
+    assert kept() == [[0, 3], [3]]
+
+    shutil.rmtree(out / "curves")
+    study(out, {"seeds": 1, "gamma": 0.5}, keep_policies=False)
+    assert kept() == [[], []]  # The earlier seed 0 does not pass for this one.
+
+
+def test_a_run_stays_until_its_policy_is_saved(tmp_path, trained):
+    plan = {"agents": ["ppo"], "seeds": 1}
+    with StudyFolder(tmp_path).writing():
+        (tmp_path / "policies").write_text("in the way")
+    [failure] = study(tmp_path, plan)
+    assert "policies" in failure and list(tmp_path.glob("runs/*/*/*/checkpoint.npz"))
+    (tmp_path / "policies").unlink()
+    assert study(tmp_path, plan) == []
+    assert ecppo.load(ecppo.read_study(tmp_path)[0].policies[0]).config.env == ENV
+
+
 def test_a_run_in_progress_guards_its_settings_too(tmp_path, trained):
     study(tmp_path, {"seeds": 1}, keep_runs=True)
     shutil.rmtree(tmp_path / "curves")
@@ -299,6 +358,7 @@ def test_diverged_seeds_are_named_and_not_trained_again(tmp_path, trained):
     failures = study(tmp_path, plan)
     assert len(failures) == SEEDS and all("non-finite at update" in line for line in failures)
     assert StudyFolder(tmp_path).read(ENV, "ppo").metrics["last_return"].shape == (SEEDS, UPDATES)
+    assert not list(tmp_path.glob("policies/*/*/*"))
     trained.clear()
     assert study(tmp_path, plan) == failures
     assert trained == []
@@ -364,6 +424,7 @@ def test_bad_flags_exit_with_2_and_write_nothing(tmp_path, capsys, flags, messag
     [
         ([ENV], {}, "plan must be"),
         (PLAN, {"envs": ENV}, "envs must be a list"),
+        (PLAN | {"keep_policies": "no"}, {}, "keep_policies must be true or false"),
         (PLAN, {"sedes": 2}, "Did you mean seeds"),
     ],
 )

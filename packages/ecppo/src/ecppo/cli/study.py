@@ -36,6 +36,7 @@ def _study(
     workers: int | None = None,
     scheduler: str | None = None,
     block: int | None = None,
+    keep_policies: bool = True,
     keep_runs: bool = False,
     trust: bool = False,
 ) -> int:
@@ -54,7 +55,9 @@ def _study(
         workers: Local worker processes, by default one per core, or as many as fit in memory.
         scheduler: The address of a Dask scheduler, whose workers then do the training.
         block: Seeds per run: by default 1, or a whole cell on a local GPU.
-        keep_runs: Keep each run folder, with its weights and all its metrics.
+        keep_policies: Save each seed's policy in OUT/policies/ENV/AGENT/seed-N.npz, unless the
+            plan has keep_policies = false.
+        keep_runs: Also keep each run folder, with its checkpoint and all its metrics.
         trust: Import the parts that the plan's init names, although you did not store it yourself.
     """
     flags = {"seeds": seeds, "steps": steps, "preset": preset, "backend": backend}
@@ -72,6 +75,7 @@ def _study(
         workers=workers,
         scheduler=scheduler,
         block=block,
+        keep_policies=None if keep_policies else False,
         keep_runs=keep_runs,
         trust=trust,
         **given,

@@ -42,6 +42,8 @@ class Curves:
         metrics: `recent_return`, `last_return`, `episode_return`, `clip_scale` and `uncertainty`,
             each float32 [seeds, updates]. NaN where there is no value, or the agent has no such
             metric.
+        policies: By seed, the file of its last policy, for `load`. A seed has none if it diverged,
+            or if the study did not keep it.
     """
 
     env: str
@@ -50,6 +52,7 @@ class Curves:
     agent_settings: dict[str, Any]
     records: list[dict[str, Any]]
     metrics: dict[str, np.ndarray]
+    policies: dict[int, Path] = dataclasses.field(default_factory=dict)
 
     @property
     def seeds(self) -> list[int]:
@@ -133,6 +136,7 @@ def compact(metrics: Mapping[str, np.ndarray], num_envs: int = 1) -> dict[str, n
 def write_curves(path: Path, curves: Curves) -> None:
     header = {"format_version": FORMAT_VERSION, **vars(curves)}
     arrays = header.pop("metrics")
+    del header["policies"]  # They are looked up when the study is read, so that it can be moved.
     path.parent.mkdir(parents=True, exist_ok=True)
     with write_atomically(path) as file:
         np.savez_compressed(file, header=np.bytes_(json.dumps(header).encode()), **arrays)

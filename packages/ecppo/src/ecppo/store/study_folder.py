@@ -5,7 +5,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -36,9 +36,14 @@ def read_study(folder: str | Path) -> list[Curves]:
     return StudyFolder(Path(folder).expanduser()).read_all()
 
 
+def policy_path(policies: Path, seed: int, *, best: bool = False) -> Path:
+    """Name a seed's policy file in its cell's folder of policies."""
+    return policies / (f"seed-{seed}-best.npz" if best else f"seed-{seed}.npz")
+
+
 @dataclass(frozen=True)
 class StudyFolder:
-    """study.json orders the names, curves/ holds the results, and runs/ the work in progress."""
+    """study.json orders the names, curves/ and policies/ hold results, and runs/ is unfinished."""
 
     root: Path
 
@@ -47,6 +52,9 @@ class StudyFolder:
 
     def runs_path(self, env: str, agent: str) -> Path:
         return self.root / "runs" / _file_name(env) / _file_name(agent)
+
+    def policies_path(self, env: str, agent: str) -> Path:
+        return self.root / "policies" / _file_name(env) / _file_name(agent)
 
     def read(self, env: str, agent: str) -> Curves | None:
         path = self.curves_path(env, agent)
@@ -57,7 +65,7 @@ class StudyFolder:
             raise UsageError(
                 f"{path} holds {curves.agent} on {curves.env}, not {agent} on {env}; move it away."
             )
-        return curves
+        return self._with_policies(curves)
 
     def read_all(self) -> list[Curves]:
         """Every stored cell, in the order in which plans first named environments and agents."""
@@ -78,10 +86,11 @@ class StudyFolder:
     def writing(self) -> Iterator[None]:
         """Create the folder if need be, and keep other writers out."""
         runs = self.root / "runs"
-        if not self._index.exists() and (runs.exists() or (self.root / "curves").exists()):
-            raise UsageError(
-                f"{self.root} has runs/ or curves/ but no study.json; choose another folder."
-            )
+        for name in ("runs", "curves", "policies"):
+            if not self._index.exists() and (self.root / name).exists():
+                raise UsageError(
+                    f"{self.root} has {name}/ but no study.json; choose another folder."
+                )
         lock = filelock.FileLock(runs / ".lock", blocking=False)
         try:
             self.root.mkdir(parents=True, exist_ok=True)
@@ -127,7 +136,12 @@ class StudyFolder:
                 f"{path} holds {curves.agent} on {curves.env}, whose place is {place}; move it "
                 "there, or out of the study."
             )
-        return curves
+        return self._with_policies(curves)
+
+    def _with_policies(self, curves: Curves) -> Curves:
+        policies = self.policies_path(curves.env, curves.agent)
+        paths = {seed: policy_path(policies, seed) for seed in curves.seeds}
+        return replace(curves, policies={s: path for s, path in paths.items() if path.is_file()})
 
     @property
     def _index(self) -> Path:

@@ -40,9 +40,9 @@ def pending_units(
         _check_same_agent(cell, everything)
         # Runs in progress keep their seeds, whatever the block size is now.
         for path, (_, seeds) in runs.items():
-            units.append(Unit(cell, seeds, path))
+            units.append(Unit(cell, seeds, path, folder.policies_path(cell.env, cell.agent)))
             missing -= set(seeds)
-        units += _new_units(cell, missing, folder.runs_path(cell.env, cell.agent), block)
+        units += _new_units(cell, missing, folder, block)
     groups: dict[tuple[str, str], list[Unit]] = {}
     for unit in units:
         groups.setdefault((unit.cell.env, unit.program), []).append(unit)
@@ -100,13 +100,15 @@ def require_same_start(units: Sequence[Unit], folder: StudyFolder) -> None:
         require_first_weights(config, [digest for source, digest in started if source == init])
 
 
-def _new_units(cell: Cell, missing: set[int], runs: Path, block: int) -> list[Unit]:
+def _new_units(cell: Cell, missing: set[int], folder: StudyFolder, block: int) -> list[Unit]:
+    runs = folder.runs_path(cell.env, cell.agent)
+    policies = folder.policies_path(cell.env, cell.agent)
     units = []
     for _, stretch in itertools.groupby(enumerate(sorted(missing)), lambda pair: pair[1] - pair[0]):
         ids = [seed for _, seed in stretch]
         for first in ids[::block]:
             seeds = range(first, min(first + block, ids[-1] + 1))
-            units.append(Unit(cell, seeds, runs / f"seeds-{seeds[0]}-{seeds[-1]}"))
+            units.append(Unit(cell, seeds, runs / f"seeds-{seeds[0]}-{seeds[-1]}", policies))
     return units
 
 

@@ -34,6 +34,8 @@ class Cell:
     """What the agent's name stands for on every environment."""
     requested: dict[str, Any]
     """The settings that the plan gives. The rest of `config` are defaults."""
+    keep_policies: bool = True
+    """Whether the study saves each finished seed's policy."""
 
     def asking_for(self, settings: Mapping[str, Any]) -> "Cell":
         """With a draft of its config, which `on` completes."""
@@ -113,8 +115,10 @@ def _cell(env: str, agent: str, settings: dict[str, Any], own: dict[str, Any], t
     try:
         if isinstance(settings.get("init"), Policy):
             raise UsageError("a study's workers read init from a file; write one with policy.save.")
+        if not isinstance(keep := settings.pop("keep_policies", True), bool):
+            raise UsageError(f"keep_policies must be true or false, not {shown(keep)}.")
         settings = with_inherited(settings, trust=trust)
-        return Cell(env, agent, make_config(settings, draft=True), own, settings)
+        return Cell(env, agent, make_config(settings, draft=True), own, settings, keep)
     except UsageError as error:
         raise UsageError(f"{agent} on {env}: {error}") from None
 

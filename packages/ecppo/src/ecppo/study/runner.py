@@ -32,6 +32,7 @@ def run_study(
     workers: int | None = None,
     scheduler: str | None = None,
     block: int | None = None,
+    keep_policies: bool | None = None,
     keep_runs: bool = False,
     progress: bool = True,
     trust: bool = False,
@@ -52,7 +53,9 @@ def run_study(
         scheduler: The address of a Dask scheduler, whose workers then do the training. Set
             `JAX_PLATFORMS=cpu` for this process to keep it off their GPU.
         block: Seeds per run: by default 1, or a whole cell on a local GPU.
-        keep_runs: Keep each run folder, with its weights and all its metrics.
+        keep_policies: Whether to save each seed's policy in `policies/ENV/AGENT/seed-N.npz`.
+            They are saved unless this or the plan says otherwise.
+        keep_runs: Also keep each run folder, with its checkpoint and all its metrics.
         progress: Whether to show progress on stderr.
         trust: As for `train`.
         **settings: Fields of `Config`, which override the plan in every cell.
@@ -80,6 +83,8 @@ def run_study(
             raise UsageError(f"{name} must be a list of names, such as [{names!r}].")
     keep_cpu_backend()
     table = plan if isinstance(plan, Mapping) else read_toml(plan)
+    if keep_policies is not None:
+        settings["keep_policies"] = keep_policies
     cells = select(make_plan(table, settings, trust=trust), envs, agents)
     for name, value in (("workers", workers), ("block", block)):
         if value is not None and value < 1:

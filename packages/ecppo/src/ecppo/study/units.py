@@ -14,11 +14,12 @@ from ecppo.config.parts import Parts, code_settings
 from ecppo.config.settings import FilledConfig
 from ecppo.errors import UsageError
 from ecppo.run.compilation import Program, program_for, program_key
-from ecppo.run.results import Callback, Result
+from ecppo.run.results import Callback, Result, seeds_with_policy
 from ecppo.run.stored import StoredRun
 from ecppo.run.training import carry_on, require_startable, start
 from ecppo.store.curves import Curves, compact
 from ecppo.store.records import RUN_FILE, read_record
+from ecppo.store.study_folder import policy_path
 from ecppo.study.plan import Cell, defining_settings
 
 # A worker that is leaving may first have to finish a compilation.
@@ -30,6 +31,8 @@ class Unit:
     cell: Cell
     seeds: range
     folder: Path
+    policies: Path
+    """The folder of the cell's policy files."""
 
     @property
     def config(self) -> FilledConfig:
@@ -121,13 +124,28 @@ def train_unit(unit: Unit, should_stop: Callable[[int], bool]) -> Curves | Failu
             result = train_or_resume(unit.config, Parts(), unit.folder, callback=callback)
             if result.status != "finished":
                 return STOPPED
-            return _curves(unit, result, time.perf_counter() - started)
+            seconds = time.perf_counter() - started
+            _save_policies(unit, result)
+            return _curves(unit, result, seconds)
     except filelock.Timeout:
         return Failure(f"another process is still training in {unit.folder}; stop it")
     except UsageError as error:
         return Failure(str(error))
     except Exception as error:  # Whatever a cell's code raises, the other cells must go on.
         return Failure(f"{type(error).__name__}: {error}", traceback.format_exc())
+
+
+def _save_policies(unit: Unit, result: Result) -> None:
+    """Save each seed's last policy, and its best one if it was evaluated."""
+    for best in (False, True):
+        kept = seeds_with_policy(result, best=best) if unit.cell.keep_policies else []
+        for seed in unit.seeds:
+            path = policy_path(unit.policies, seed, best=best)
+            # A file from before the cell's curves were deleted would pass for this run's.
+            path.unlink(missing_ok=True)
+            if seed in kept:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                result.policy(seed, best=best).save(path)
 
 
 def _search(result: Result) -> dict[str, str]:
