@@ -82,10 +82,10 @@ def measure(policy: ecppo.Policy, task: Task) -> Iterator[list[float]]:
     far = np.quantile(distance(fitted), 1 - THRESHOLD)
     for changes in ({}, *task.changes):
         states, mean_return = play(1003, **changes)
-        spreads = (np.asarray(policy.value(x).uncertainty) for x in (states, familiar))
+        novelties = (-np.asarray(policy.familiarity(x)) for x in (states, familiar))
         flagged = np.mean(np.asarray(policy.familiarity(states)) < THRESHOLD)
         by_distance = np.mean(distance(states) > far), auc(distance(states), distance(familiar))
-        yield [mean_return, float(flagged), auc(*spreads), *map(float, by_distance)]
+        yield [mean_return, float(flagged), auc(*novelties), *map(float, by_distance)]
 
 
 def summary(figures: np.ndarray) -> list[str]:
@@ -111,21 +111,18 @@ def main(
     seeds: int = 5,
     seed: int = 10,
     steps: float = 1e6,
-    defaults: str = "0.3",
 ) -> None:
     """Print two tables: of detection on each task, and of the shop's profit with a fallback.
 
     Args:
-        agent: One whose critic has several draws.
+        agent: Which one to train.
         seeds: Policies per task.
         seed: The first of them.
         steps: Of training, with standardised observations.
-        defaults: The release whose defaults to train with.
     """
     rows, policies = [], {}
     for name, task in TASKS.items():
         settings: dict[str, Any] = {"agent": agent, "seeds": seeds, "seed": seed, "steps": steps}
-        settings["defaults"] = defaults
         result = ecppo.train(task.make, normalize_observations=True, progress=False, **settings)
         policies[name] = [result.policy(number) for number in result.seeds]
         figures = np.array([list(measure(policy, task)) for policy in policies[name]])

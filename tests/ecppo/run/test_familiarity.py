@@ -9,11 +9,12 @@ import numpy as np
 import onnxruntime
 import pytest
 from gymnasium import spaces
-from probes import TINY, TINY_BATCH, Counter, random_policy, trajectory_of
+from probes import TINY, Counter, random_policy, trajectory_of
 from scipy import stats
 
 import ecppo
 from ecppo.cli import main
+from ecppo.core.familiarity import Familiarity
 from ecppo.kernels.rows import Batch
 from ecppo.learning.late_states import LateStates
 
@@ -100,7 +101,7 @@ class Cloud(Counter):
 POINTS = np.float32(np.random.default_rng(0).normal(50, 10, (20_000, 2)))
 
 
-@pytest.fixture(scope="module", params=["ensemble", "laplace"])
+@pytest.fixture(scope="module", params=["ensemble", "laplace", "ppo"])
 def run(request, tmp_path_factory):
     out, sizes = (
         tmp_path_factory.mktemp("run"),
@@ -116,8 +117,6 @@ def test_familiarity_is_uniform_on_new_familiar_states_and_0_far_away(run):
     familiarity = np.asarray(policy.familiarity(POINTS))
     assert 0.005 < np.mean(familiarity < 0.01) < 0.02
     assert stats.kstest(familiarity, "uniform").statistic < 0.04
-    order = np.argsort(policy.value(POINTS).uncertainty)
-    assert (np.diff(familiarity[order]) <= 0).all()
     assert np.mean(policy.familiarity(30 * (POINTS - 50)) < 0.01) > 0.95
     assert policy.familiarity([np.nan, 0.0]) == 0
 
@@ -177,20 +176,49 @@ def test_a_state_that_repeats_ranks_with_all_its_copies(settings):
     np.testing.assert_allclose(shares(state), [1 / 3, 2 / 3, 1], atol=0.06)
 
 
+def test_without_a_spread_it_is_the_tail_of_the_chi_square_law():
+    rng = np.random.default_rng(0)
+    mixing = rng.normal(size=(5, 5)) * [1e-3, 1, 1, 1, 1e3]
+    late, new = rng.normal(size=(2048, 5)), 1.5 * rng.normal(size=(500, 5))
+    familiarity = Familiarity.fit(late @ mixing, np.zeros((2048, 1)), 2048)
+    actual = familiarity(jnp.float32(new @ mixing), jnp.zeros((500, 1)))
+    np.testing.assert_allclose(actual, stats.chi2(5).sf((new**2).sum(axis=1)), atol=0.06)
+
+
+def test_a_spread_flags_a_state_that_no_distance_does():
+    rng = np.random.default_rng(0)
+    familiarity = Familiarity.fit(rng.normal(size=(512, 2)), rng.normal(size=(512, 5)), 512)
+    usual, wide = familiarity(jnp.zeros((2, 2)), jnp.array([[1.0], [5.0]]) * jnp.linspace(-1, 1, 5))
+    assert usual > 0.5 and wide == 0
+
+
+@pytest.mark.parametrize(("size", "features"), [(2048, 400), (256, 3000)])
+def test_wide_inputs_keep_their_false_alarms_rare(size, features):
+    rng = np.random.default_rng(0)
+    chances = rng.beta(0.2, 3, features)
+    late, new = (np.float32(rng.random((count, features)) < chances) for count in (size, 4000))
+    familiarity, draws = Familiarity.fit(late, np.zeros((size, 1)), size), jnp.zeros((4000, 1))
+    assert np.mean(familiarity(new, draws) < 0.01) < 0.02
+    assert np.mean(familiarity(np.roll(new, 1, axis=1), draws) < 0.01) > 0.99
+
+
 @pytest.mark.slow
-def test_one_critic_has_no_familiarity_but_exports_its_value(tmp_path):
-    policy = ecppo.train(
-        "CartPole-v1", agent="ppo", steps=TINY_BATCH, progress=False, **TINY
-    ).policy()
-    with pytest.raises(ecppo.UsageError, match=r"one draw.*agent ensemble"):
-        policy.familiarity(np.zeros(4))
-    with pytest.warns(UserWarning, match="gets no output familiarity"):
-        policy.save(tmp_path / "policy.onnx", with_value=True)
-    points = np.float32(np.random.default_rng(0).normal(size=(5, 4)))
-    _, *values = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(
-        None, {"observation": points}
-    )
-    np.testing.assert_allclose(values, policy.value(points), atol=1e-4)
+@pytest.mark.parametrize("agent", ["ensemble", "ppo", "pqn"])
+def test_far_states_are_flagged_behind_layer_norm(agent, tmp_path):
+    pure = ecppo.make("Breakout-MinAtar", agent=agent, steps=1e5, hidden=(32,), epochs=1)
+    state, seen = pure.init(KEY), []
+    for _ in range(12):
+        state, _ = pure.update(state)
+        seen.append(state.observations.reshape(-1, 10, 10, 4))
+    policy, seen = pure.policy(state), np.concatenate(seen[-5:])
+    assert policy.config.layer_norm
+    policy.save(tmp_path / "policy.onnx", with_value=True)
+    session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+    for factor, least, most in ((1, 0, 0.04), (255, 0.99, 1)):
+        familiarity = policy.familiarity(factor * seen)
+        assert least <= np.mean(familiarity < 0.01) <= most
+        inputs = {"observation": factor * seen.reshape(len(seen), -1)}
+        np.testing.assert_allclose(session.run(["familiarity"], inputs)[0], familiarity, atol=0.01)
 
 
 def test_the_values_of_a_critic_of_ones_own_are_not_exported(tmp_path):

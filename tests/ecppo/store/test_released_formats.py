@@ -48,8 +48,7 @@ def test_runs_of_released_formats_open_and_resume(name, tmp_path):
     result = ecppo.resume(folder, progress=False, trust=name in NAME_CODE)
     assert result.status == "finished" and (folder / "metrics.csv").read_text().startswith(before)
     np.testing.assert_allclose(result.metrics["value_loss"][0], expected["value_loss"], rtol=1e-3)
-    if result.config.critic != "point":
-        assert np.isfinite(result.policy().familiarity(expected["observations"])).all()
+    assert np.isfinite(result.policy().familiarity(expected["observations"])).all()
 
 
 @pytest.mark.filterwarnings("ignore:.*may round differently")
@@ -109,11 +108,16 @@ def test_the_policy_files_of_0_2_open(name):
 
 def test_familiarity_is_stored_from_0_3_on():
     expected = json.loads((RELEASED / "v3-additions.json").read_text())
-    for name in ("v3-additions", "policy-v2.npz"):
-        policy = ecppo.load(RELEASED / name)
-        assert_acts_as_released(policy, "v3-additions")
-        familiarity = policy.familiarity(expected["observations"])
-        np.testing.assert_allclose(familiarity, expected["familiarity"], atol=0.01)
+    policy, run = (ecppo.load(RELEASED / name) for name in ("policy-v2.npz", "v3-additions"))
+    for each in (policy, run):
+        assert_acts_as_released(each, "v3-additions")
+    familiarity = policy.familiarity(expected["observations"])
+    np.testing.assert_allclose(familiarity, expected["familiarity"], atol=0.01)
+    # A run holds the late states themselves, to which today's familiarity is fitted.
+    late = StoredRun(RELEASED / "v3-additions", {}).read_checkpoint()
+    met = late["state/late_states/observations"][0, : late["state/late_states/filled"][0]]
+    assert run.familiarity(met).mean() == pytest.approx(0.5, abs=0.1)
+    assert run.familiarity(met[0] + 100) == 0
     for name in ("v2-ensemble", "policy-v1-ensemble.npz"):
         with pytest.raises(ecppo.UsageError, match="Train it a little more"):
             ecppo.load(RELEASED / name).familiarity([0.0, 0.0, 0.0])
@@ -126,6 +130,19 @@ def test_a_policy_file_of_format_3_opens():
     expected = json.loads((RELEASED / "policy-v3-ensemble.json").read_text())
     familiarity = policy.familiarity(expected["observations"])
     np.testing.assert_allclose(familiarity, expected["familiarity"], atol=0.01)
+
+
+def test_an_export_with_values_is_that_of_0_3(tmp_path):
+    ecppo.load(RELEASED / "policy-v3-ensemble.npz").save(tmp_path / "new.onnx", with_value=True)
+    seen = np.float32(
+        json.loads((RELEASED / "policy-v3-ensemble.json").read_text())["observations"]
+    )
+    old, new = (
+        onnxruntime.InferenceSession(path).run(None, {"observation": seen.reshape(len(seen), -1)})
+        for path in (RELEASED / "policy-v3-ensemble.onnx", tmp_path / "new.onnx")
+    )
+    for released, today in zip(old, new, strict=True):
+        np.testing.assert_allclose(today, released, atol=2e-3)
 
 
 @pytest.mark.slow

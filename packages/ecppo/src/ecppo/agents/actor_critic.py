@@ -89,7 +89,6 @@ class ActorCritic(Agent):
         env_state, observations, mask = env.reset(jax.random.split(env_key, count))
         moments = observe(weights.observation_moments, observations)
         episodes = Episodes.start(model, count, mask)
-        has_spread = self.config.critic != "point"
         return State(
             weights=weights._replace(observation_moments=moments),
             env=env_state,
@@ -98,7 +97,7 @@ class ActorCritic(Agent):
             learner=self._init_learner(weights, key),
             key=key,
             update=jnp.int32(0),
-            late_states=LateStates.start(observations, episodes.memory) if has_spread else None,
+            late_states=LateStates.start(observations, episodes.memory),
         )
 
     def restart_episodes(self, state: State, observations: jax.Array, mask: Any) -> State:
@@ -173,8 +172,7 @@ class ActorCritic(Agent):
     ) -> tuple[State, Trajectory, Along, Metrics]:
         """The rewards to learn from and the critic's values, both in the critic's unit."""
         model, keys, metrics = self._model, Keys.of(state), trajectory.outcomes.metrics()
-        if (late := state.late_states) is not None:
-            late = late.add(trajectory, state.update)
+        late = state.late_states.add(trajectory, state.update)
         if (reward := self._intrinsic_reward) is not None:
             key = jax.random.fold_in(keys.critic, _REWARD_STREAM)
             own, trajectory, of_reward = with_intrinsic_reward(
@@ -220,9 +218,12 @@ class ActorCritic(Agent):
     def _perceive(
         self, weights: Weights, memory: Any, observations: jax.Array
     ) -> tuple[Batch, Any]:
-        inputs = standardise(weights.observation_moments, observations)
+        inputs = self._network_inputs(weights, observations)
         features, memory = self._model.perceive(weights.params, memory, inputs)
         return Batch.of(features), memory
+
+    def _network_inputs(self, weights: Weights, observations: jax.Array) -> jax.Array:
+        return standardise(weights.observation_moments, observations)
 
     @property
     def _values_are_returns(self) -> bool:

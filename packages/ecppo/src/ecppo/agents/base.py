@@ -212,6 +212,10 @@ class Agent(ABC):
         """`values`, where it is known which actions are allowed. A critic of states has no need."""
         return self.values(weights, memory, observations)
 
+    def _network_inputs(self, weights: Any, observations: jax.Array) -> jax.Array:
+        """Give the observations as the networks get them."""
+        return observations
+
     def _check(self) -> None:
         """Raise a UsageError if a user's own part is unfit. It compiles nothing large."""
         for name in ("extra_loss", "intrinsic_reward"):

@@ -1,4 +1,4 @@
-"""A sample of the states that training met last, against which a policy ranks its uncertainty."""
+"""A sample of the states that training met last, to which a policy fits its familiarity."""
 
 from typing import Any, NamedTuple
 

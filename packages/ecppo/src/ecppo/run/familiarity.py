@@ -1,40 +1,38 @@
-"""Ranks an uncertainty among those of the states that training met last."""
+"""Fits a policy's familiarity to the states that its training met last."""
 
 import functools
 from typing import Any
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 
 from ecppo.agents.base import Agent
+from ecppo.core.familiarity import Familiarity
 from ecppo.learning.late_states import LateStates
 
-# Of the largest value. Another batch rounds a state's spread differently, and a state that ranked
-# just above itself would lose its whole share, which is large where states repeat.
-_ROUNDING = 1e-5
 
-
-def late_uncertainties(agent: Agent, weights: Any, late: LateStates) -> jax.Array:
-    """Under these weights, in rising order, with a NaN for each place that is not filled yet."""
-    compute = jax.jit(functools.partial(_late_uncertainties, agent))
+def fit_familiarity(agent: Agent, weights: Any, late: LateStates) -> Familiarity:
+    perceive = jax.jit(functools.partial(inputs_and_draws, agent))
+    arguments = weights, late.memories, late.observations
     if any(
         isinstance(leaf, jax.core.Tracer)
         for leaf in jax.tree.leaves((weights, late, vars(agent.config)))
     ):
-        return compute(weights, late)
+        shapes = Familiarity.shapes(*late.observations.shape)
+        return jax.pure_callback(
+            _fit, shapes, *perceive(*arguments), late.filled, vmap_method="sequential"
+        )
     # A compiled function runs at once even inside a trace, whose program then need not repeat it.
-    return compute.lower(weights, late).compile()(weights, late)
+    return _fit(*perceive.lower(*arguments).compile()(*arguments), late.filled)
 
 
-def _late_uncertainties(agent: Agent, weights: Any, late: LateStates) -> jax.Array:
-    _, draws = agent.values(weights, late.memories, late.observations)
-    filled = jnp.arange(len(draws)) < late.filled
-    slack = _ROUNDING * abs(draws).max(where=filled[:, None], initial=0)
-    return jnp.sort(jnp.where(filled, draws.std(axis=-1) + slack, jnp.nan))
+def inputs_and_draws(
+    agent: Agent, weights: Any, memory: Any, observations: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Give what familiarity reads of a state. It knows no mask, as the late states have none."""
+    inputs = agent._network_inputs(weights, observations)
+    return inputs.astype(np.float32), agent.values(weights, memory, observations)[1]
 
 
-@jax.jit
-def share_at_least(late: jax.Array, uncertainties: jax.Array) -> jax.Array:
-    """The share of `late` that is no smaller than each of `uncertainties`; 0 for a NaN."""
-    count = jnp.sum(~jnp.isnan(late))
-    return jnp.float32(jnp.maximum(count - jnp.searchsorted(late, uncertainties), 0) / count)
+def _fit(*arrays: Any) -> Familiarity:
+    return Familiarity.fit(*map(np.asarray, arrays))

@@ -14,16 +14,22 @@ import numpy as np
 from ecppo.agents.base import Agent
 from ecppo.agents.registry import build_agent
 from ecppo.config.parts import Parts
+from ecppo.core.familiarity import Distance, Familiarity
 from ecppo.envs.copying import loses_edits_in_pickle
 from ecppo.envs.ranges import require_in_range
 from ecppo.errors import UsageError
 from ecppo.learning.late_states import LateStates
 from ecppo.run.arguments import checked_mask, spread
-from ecppo.run.familiarity import late_uncertainties, share_at_least
+from ecppo.run.familiarity import fit_familiarity, inputs_and_draws
 from ecppo.runtime import ForkError, guard_forks, require_unforked
 from ecppo.store.arrays import Arrays, MismatchError, from_arrays, to_arrays, under, within
 from ecppo.store.onnx_export import write_onnx
 from ecppo.store.policy_file import StoredPolicy, write_policy
+
+_NO_LATE_STATES = (
+    "it holds none of training's states, as before its first update or from an earlier release. "
+    "Train it a little more, with resume or init."
+)
 
 
 class Value(NamedTuple):
@@ -58,15 +64,16 @@ class Policy:
         weights: Any,
         seed: int = 0,
         updates_done: Any = 0,
-        late: LateStates | jax.Array | None = None,
+        late: LateStates | Familiarity | None = None,
     ) -> None:
         guard_forks()
         self.config = agent.config
         self._agent, self._weights = agent, jax.device_put(weights)
         self._seed, self._updates_done = seed, updates_done
-        self._late = late  # Training's late states, until their uncertainties are needed.
+        self._late = late  # Training's late states, until a familiarity is fitted to them.
         self._step = jax.jit(functools.partial(_step, agent))
         self._estimate = jax.jit(functools.partial(_estimate, agent))
+        self._rank = jax.jit(functools.partial(_rank, agent))
         self._log_prob = jax.jit(functools.partial(_log_prob, agent))
 
     def act(self, observation: Any, key: jax.Array | None = None, *, mask: Any = None) -> Any:
@@ -195,26 +202,28 @@ class Policy:
         return self._estimates(observation, memory, self._known_mask(observation, mask))[1]
 
     def familiarity(self, observation: Any, memory: Any = None) -> jax.Array:
-        """The share of training's late states at which the critic is at least as uncertain.
+        """The share of training's late states that are at least as novel.
 
-        About 1% of states like those are below 0.01. If far more are, the policy is outside what it
-        knows. A high familiarity does not prove the opposite: docs/policies.md says where it fails.
+        A state's novelty is its distance from those states plus the critic's variance there. About
+        1% of states like them are below 0.01. If far more are, the policy is outside what it knows.
+        A high familiarity does not prove the opposite: docs/policies.md says where it fails.
 
         Args:
             observation: As for `value`.
             memory: As for `value`.
 
         Returns:
-            A number in [0, 1] for each observation.
+            A number in [0, 1] for each observation. It is 0 for one that holds a NaN.
 
         Raises:
-            UsageError: For a wrong shape, a critic with one draw, or a policy from before 0.3.
+            UsageError: For a wrong shape, or a policy that has kept none of training's states.
         """
-        # Without a mask, as the late states are kept.
-        draws = self._estimates(observation, memory, None)[1]
-        if (fault := self._why_no_familiarity(draws.shape[-1])) is not None:
-            raise UsageError(f"this policy has no familiarity: {fault}")
-        return share_at_least(self._late_uncertainties(), draws.std(axis=-1))
+        if (familiarity := self._familiarity()) is None:
+            raise UsageError(f"this policy has no familiarity: {_NO_LATE_STATES}")
+        features = self._agent.spaces.flatten(observation)
+        require_in_range(self._agent.spaces, observation)
+        memory = self._checked_memory(self.initial_memory() if memory is None else memory, features)
+        return self._rank(self._weights, familiarity, memory, features)
 
     def save(self, path: str | Path, *, with_value: bool = False) -> None:
         """Write the policy as one file.
@@ -252,38 +261,26 @@ class Policy:
     def _stored(self) -> StoredPolicy:
         origin = self._seed, int(self._updates_done)
         arrays = policy_arrays(self._weights, None)
-        if (late := self._late_uncertainties()) is not None:
-            arrays["late_uncertainties"] = np.array(late)
+        arrays |= under("familiarity", to_arrays(self._familiarity()))
         return StoredPolicy(self.config, self._agent.spaces, *origin, arrays)
 
     def _export(self, path: Path, with_value: bool) -> None:
-        policy, late = self._agent._plain_policy(self._weights, with_value=with_value), None
-        if with_value:
-            draws = len((policy.draws or policy.heads)[0][0]["bias"])
-            if (fault := self._why_no_familiarity(draws)) is None:
-                late = np.asarray(self._late_uncertainties())
-            else:
-                warnings.warn(f"{path.name} gets no output familiarity: {fault}", stacklevel=1)
-        write_onnx(path, policy, self._agent.spaces, late)
-
-    def _late_uncertainties(self) -> jax.Array | None:
-        if not isinstance(self._late, LateStates):
-            return self._late
-        late = late_uncertainties(self._agent, self._weights, self._late)
-        if not isinstance(late, jax.core.Tracer):
-            self._late = late
-        return late
-
-    def _why_no_familiarity(self, draws: int) -> str | None:
-        if draws < 2:
-            return "its critic has one draw, and so no uncertainty. Train with agent ensemble."
-        late = self._late_uncertainties()
-        if late is None or (not isinstance(late, jax.core.Tracer) and np.isnan(late).all()):
-            return (
-                "it holds none of training's states, as before its first update or from ecppo 0.2. "
-                "Train it a little more, with resume or init."
+        policy = self._agent._plain_policy(self._weights, with_value=with_value)
+        familiarity = self._familiarity() if with_value else None
+        if with_value and familiarity is None:
+            warnings.warn(
+                f"{path.name} gets no output familiarity: {_NO_LATE_STATES}", stacklevel=1
             )
-        return None
+        write_onnx(path, policy, self._agent.spaces, familiarity)
+
+    def _familiarity(self) -> Familiarity | None:
+        fitted = self._late
+        if isinstance(fitted, LateStates):
+            fitted = fit_familiarity(self._agent, self._weights, fitted)
+            if isinstance(fitted.late_novelties, jax.core.Tracer):
+                return fitted
+            self._late = fitted
+        return None if fitted is None or np.isnan(fitted.late_novelties).all() else fitted
 
     def _features(self, observation: Any) -> jax.Array:
         features = self._agent.spaces.flatten(observation)
@@ -326,9 +323,16 @@ def revive(stored: StoredPolicy, parts: Parts) -> Policy:
         raise UsageError(
             f"{error}; its agent, network or critic has changed since the policy was trained."
         ) from None
-    late: Any = stored.arrays.get("late_uncertainties")
+    late: Any = None
     if states := within("late_states", stored.arrays):
         late = LateStates.from_stored(states)
+    elif fitted := within("familiarity", stored.arrays):
+        distance = within("distance", fitted)
+        late = Familiarity(
+            Distance(**distance) if distance else None,
+            fitted["variance_weight"],
+            fitted["late_novelties"],
+        )
     return Policy(agent, weights, stored.seed, stored.updates_done, late)
 
 
@@ -384,6 +388,14 @@ def _estimate(agent: Agent, weights: Any, memory: Any, features: jax.Array, mask
     leading = features.shape[:-1]
     rows = _as_rows((memory, features, mask), leading)
     return _as_given(agent._masked_values(weights, *rows), leading)
+
+
+def _rank(
+    agent: Agent, weights: Any, familiarity: Familiarity, memory: Any, features: jax.Array
+) -> Any:
+    leading = features.shape[:-1]
+    perceived = inputs_and_draws(agent, weights, *_as_rows((memory, features), leading))
+    return _as_given(familiarity(*perceived), leading)
 
 
 def _log_prob(

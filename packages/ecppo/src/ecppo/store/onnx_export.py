@@ -9,6 +9,7 @@ import numpy as np
 
 from ecppo.agents.base import PlainPolicy, Stack
 from ecppo.core.distributions import Categorical, Distribution, Gaussian
+from ecppo.core.familiarity import Distance, Familiarity
 from ecppo.core.spaces import Spaces
 from ecppo.errors import UsageError
 from ecppo.files import write_atomically
@@ -20,8 +21,9 @@ _OPSET, _IR_VERSION = 17, 8
 _FLOAT, _INT64 = 1, 7
 
 
-def write_onnx(path: Path, policy: PlainPolicy, spaces: Spaces, late: np.ndarray | None) -> None:
-    """Any values come with familiarity if there are `late` uncertainties."""
+def write_onnx(
+    path: Path, policy: PlainPolicy, spaces: Spaces, familiarity: Familiarity | None
+) -> None:
     try:
         import onnx
     except ImportError:
@@ -29,7 +31,7 @@ def write_onnx(path: Path, policy: PlainPolicy, spaces: Spaces, late: np.ndarray
     helper, graph = onnx.helper, Graph(onnx)
     raw_size, features = _one_hot(graph, spaces)
     inputs = [helper.make_tensor_value_info("observation", _FLOAT, ["batch", raw_size])]
-    features = _standardise(graph, policy, _scale_bytes(graph, spaces, features))
+    standardised = features = _standardise(graph, policy, _scale_bytes(graph, spaces, features))
     if policy.encoder is not None:
         features = encode(graph, policy.encoder, features)
     if policy.gru is not None:
@@ -47,7 +49,9 @@ def write_onnx(path: Path, policy: PlainPolicy, spaces: Spaces, late: np.ndarray
     graph.add("Reshape", actions, [-1, *action_shape], name="action")
     results = [helper.make_tensor_value_info("action", kind, ["batch", *action_shape])]
     if policy.with_value:
-        names = _estimate(graph, policy, features, late, spaces.masked)
+        names, variance = _estimate(graph, policy, features, spaces.masked)
+        if familiarity is not None:
+            names.append(_rank(graph, familiarity, standardised, variance))
         results += [helper.make_tensor_value_info(name, _FLOAT, ["batch"]) for name in names]
     if policy.gru is not None:
         size = len(policy.gru["recurrent"])
@@ -119,9 +123,9 @@ def _members(graph: Graph, stacks: list[Stack], activation: str, features: str) 
 
 
 def _estimate(
-    graph: Graph, policy: PlainPolicy, features: str, late: np.ndarray | None, has_mask: bool
-) -> list[str]:
-    """Adds the outputs about values, and gives their names."""
+    graph: Graph, policy: PlainPolicy, features: str, has_mask: bool
+) -> tuple[list[str], str]:
+    """Add the outputs about values. Give their names, and the variance without a mask."""
 
     def columns(stacks: list[Stack], masked: bool) -> str:
         members = _members(graph, stacks, policy.activation, features)
@@ -134,20 +138,38 @@ def _estimate(
     def mean(rows: str, name: str = "") -> str:
         return graph.add("ReduceMean", rows, axes=[1], keepdims=0, name=name)
 
-    def deviation(draws: str, name: str = "") -> str:
+    def variance(draws: str) -> str:
         centred = graph.add("Sub", draws, graph.add("ReduceMean", draws, axes=[1]))
-        return graph.add("Sqrt", mean(graph.add("Mul", centred, centred)), name=name)
+        return mean(graph.add("Mul", centred, centred))
 
     masked = has_mask and policy.actor is None
     heads = columns(policy.heads, masked)
-    draws = columns(policy.draws, False) if policy.draws else heads
-    names = [mean(heads, "value"), deviation(draws, "uncertainty")]
-    if late is None:
-        return names
-    ranked = deviation(columns(policy.heads, False)) if masked else "uncertainty"
-    column = graph.add("Unsqueeze", ranked, [1])
-    at_least = graph.add("GreaterOrEqual", late[~np.isnan(late)], column)
-    return [*names, mean(graph.add("Cast", at_least, to=_FLOAT), "familiarity")]
+    spread = variance(columns(policy.draws, False) if policy.draws else heads)
+    names = [mean(heads, "value"), graph.add("Sqrt", spread, name="uncertainty")]
+    return names, variance(columns(policy.heads, False)) if masked else spread
+
+
+def _rank(graph: Graph, familiarity: Familiarity, inputs: str, variance: str) -> str:
+    novelty, late = (
+        graph.add("Mul", variance, familiarity.variance_weight),
+        familiarity.late_novelties,
+    )
+    if familiarity.distance is not None:
+        novelty = graph.add("Add", novelty, _distance(graph, familiarity.distance, inputs))
+    column = graph.add("Unsqueeze", novelty, [1])
+    at_least = graph.add(
+        "Cast", graph.add("GreaterOrEqual", late[~np.isnan(late)], column), to=_FLOAT
+    )
+    return graph.add("ReduceMean", at_least, axes=[1], keepdims=0, name="familiarity")
+
+
+def _distance(graph: Graph, distance: Distance, inputs: str) -> str:
+    standardised = graph.add("Mul", graph.add("Sub", inputs, distance.centre), distance.scale)
+    along = graph.add("MatMul", standardised, distance.axes)
+    residual = graph.add("Sub", standardised, graph.add("MatMul", along, distance.axes.T))
+    within = graph.add("MatMul", graph.add("Mul", along, along), distance.precisions)
+    beyond = graph.add("ReduceSumSquare", residual, axes=[1], keepdims=0)
+    return graph.add("Add", within, graph.add("Mul", beyond, distance.residual_precision))
 
 
 def _choose(graph: Graph, actions: Distribution, outputs: str) -> tuple[str, int, tuple[int, ...]]:

@@ -14,13 +14,23 @@ from ecppo.config.settings import FilledConfig
 from ecppo.core.spaces import Spaces
 from ecppo.errors import UsageError
 from ecppo.files import write_atomically
-from ecppo.store.arrays import Arrays, read_archive, write_archive
+from ecppo.store.arrays import Arrays, read_archive, under, write_archive
 from ecppo.store.migrations import migrate, upgrade_settings
 from ecppo.store.records import naming_damage, whole_settings
 
 POLICY_FORMAT = 4
-# Format 2 adds late_uncertainties, 3 the byte_parts of spaces, and 4 a signature. None is needed.
-_MIGRATIONS: dict[int, Callable[[Arrays], Arrays]] = {1: dict, 2: dict, 3: dict}
+
+
+def _format_3_to_4(arrays: Arrays) -> Arrays:
+    """Format 3 ranked a state by the critic's spread alone. Format 4 also has a signature."""
+    if (uncertainties := arrays.get("late_uncertainties")) is None:
+        return arrays
+    fitted = {"variance_weight": np.array(1, np.float32), "late_novelties": uncertainties**2}
+    return arrays | under("familiarity", fitted)
+
+
+# Format 2 adds late_uncertainties, and 3 the byte_parts of spaces. Neither is needed.
+_MIGRATIONS: dict[int, Callable[[Arrays], Arrays]] = {1: dict, 2: dict, 3: _format_3_to_4}
 
 
 class StoredPolicy(NamedTuple):
@@ -29,7 +39,7 @@ class StoredPolicy(NamedTuple):
     seed: int
     updates_done: int
     arrays: Arrays
-    """weights/..., and for familiarity either late_states/... or their late_uncertainties."""
+    """weights/..., and either late_states/... or the familiarity/... that is fitted to them."""
     signature: str | None = None
 
 
@@ -66,7 +76,7 @@ def read_policy(path: Path) -> StoredPolicy:
             {
                 name: array
                 for name, array in arrays.items()
-                if name.startswith(("weights", "late_"))
+                if name.startswith(("weights", "familiarity/"))
             },
             header.get("signature"),
         )
