@@ -100,11 +100,15 @@ def test_seeded_randomness_raises_no_warning():
         env.for_evaluation()
 
 
-@pytest.mark.parametrize(
-    "wrap", [gymnasium.wrappers.NormalizeObservation, gymnasium.wrappers.NormalizeReward]
-)
-def test_evaluation_warns_that_a_stateful_wrapper_restarts(wrap):
-    with opened(lambda: wrap(Walk())) as env, pytest.warns(UserWarning, match="restarts in eval"):
+def test_evaluation_warns_of_state_that_outlasts_an_episode_but_not_of_noise():
+    def count(env):
+        env.steps = getattr(env, "steps", 0) + 1
+        return env.steps
+
+    with opened(drawing(count)) as env, pytest.warns(UserWarning, match="keeps state from one"):
+        env.for_evaluation()
+    noise = np.random.default_rng(0)
+    with warnings.catch_warnings(action="error"), opened(drawing(lambda _: noise.random())) as env:
         env.for_evaluation()
 
 

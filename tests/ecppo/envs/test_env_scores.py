@@ -84,6 +84,11 @@ def test_evaluation_plays_whole_games_and_checks_the_value_of_the_first_life():
     assert 0 < evaluation.value.observed < clipped[0]
 
 
+def frozen(normaliser):
+    normaliser.update_running_mean = False
+    return normaliser
+
+
 def ale_vector(**args):
     factory("ALE/Pong-v5")  # It registers the games.
     return gymnasium.make_vec("ALE/Pong-v5", 1, **args)
@@ -96,8 +101,11 @@ def ale_vector(**args):
         (functools.partial(ale_vector, reward_clipping=False, episodic_life=True), "single lives"),
         (functools.partial(ale_vector, reward_clipping=False), None),
         (lambda: gymnasium.wrappers.ClipReward(Walk(), 0, 1), "clipped.*ClipReward"),
-        (lambda: SyncVectorEnv([lambda: gymnasium.wrappers.NormalizeReward(Walk())]), "normalised"),
-        (lambda: vector_wrappers.NormalizeReward(SyncVectorEnv([Walk])), "normalised"),
+        (
+            lambda: SyncVectorEnv([lambda: frozen(gymnasium.wrappers.NormalizeReward(Walk()))]),
+            "normalised",
+        ),
+        (lambda: frozen(vector_wrappers.NormalizeReward(SyncVectorEnv([Walk]))), "normalised"),
     ],
     ids=["ale", "ale-lives", "ale-unclipped", "clip", "inside-a-vector", "around-a-vector"],
 )

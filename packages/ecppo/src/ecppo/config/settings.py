@@ -425,6 +425,7 @@ def env_options(config: FilledConfig) -> EnvOptions:
         params=config.env_params,
         num_envs=config.num_envs,
         action_mask=config.action_mask,
+        instances=config.num_envs * config.seeds,
         processes=config.env_processes,
         log_info=config.log_info,
         keep_bytes=config.network == "cnn" and not config.normalize_observations,

@@ -1,5 +1,6 @@
 """The contract: the batched interface that agents step."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -12,6 +13,9 @@ from ecppo.core.spaces import Spaces
 from ecppo.envs.origin import gymnax_name, library_versions
 from ecppo.errors import UsageError
 
+Restart = tuple[jax.Array, jax.Array | None]
+"""The observations and the mask at the start of fresh episodes."""
+
 
 @dataclass(frozen=True)
 class EnvOptions:
@@ -21,6 +25,8 @@ class EnvOptions:
     params: Mapping[str, Any] = field(default_factory=dict)
     num_envs: int | None = 64
     """The size that a vector must have; None accepts any."""
+    instances: int | None = None
+    """How many copies all seeds need together, if that is known. With 1, no other is ever made."""
     action_mask: bool = False
     processes: int = 1
     log_info: tuple[str, ...] = ()
@@ -109,6 +115,8 @@ class Environment(ABC):
     """Its name in gymnax, if it is or wraps one of those."""
     versions: Mapping[str, str] = {}
     """Of the libraries that define it."""
+    unsaved_state: str | None = None
+    """Why a policy trained here would not work elsewhere, and the remedy. New runs refuse it."""
 
     def of(self, made: Any) -> Self:
         """This, with `task` and `versions` read from the library's own object."""
@@ -146,10 +154,30 @@ class Environment(ABC):
     def for_evaluation(self) -> "Environment":
         """An environment whose `reset` leaves training's copies alone. It may be this one.
 
+        Where only one instance may exist it borrows that, and training must then `reclaim` it.
+
         Raises:
             UsageError: If there can be no other copies than training's.
         """
         return self
+
+    @property
+    def can_pause(self) -> bool:
+        """False while an evaluation would cost training its second episode in a row."""
+        return True
+
+    @property
+    def was_interrupted(self) -> bool:
+        """Whether another has played in training's one instance since its last step."""
+        return False
+
+    def reclaim(self, state: Any, observations: np.ndarray) -> Restart | None:
+        """After an interruption, do as `restore` does, but without a warning."""
+        return None
+
+    def lending(self) -> contextlib.AbstractContextManager[None]:
+        """Enclose a callback, whose evaluations then borrow training's one instance."""
+        return contextlib.nullcontext()
 
     def render(self, state: Any) -> np.ndarray:
         """The first copy as uint8 [height, width, 3]. It is called outside `jit`.
@@ -165,7 +193,7 @@ class Environment(ABC):
 
     def restore(
         self, state: Any, snapshot: dict[str, np.ndarray], observations: np.ndarray
-    ) -> tuple[jax.Array, jax.Array | None] | None:
+    ) -> Restart | None:
         """Bring the copies back to where they gave `observations`.
 
         Returns:

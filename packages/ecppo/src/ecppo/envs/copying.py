@@ -12,7 +12,10 @@ from gymnasium.utils.env_checker import data_equivalence
 from ecppo.errors import UsageError
 
 _COMPARED_STEPS = 50
-_USE_A_FACTORY = "Pass a function that constructs and edits a new one each time it is called."
+_USE_A_FACTORY = (
+    "Pass a function that constructs and edits a new one each time it is called. Or pass one "
+    "environment with num_envs=1 and one seed, to train on that very object."
+)
 
 
 def renewed(env: Any) -> Any:
@@ -44,6 +47,17 @@ def layers_of(env: Any, seen: set[int] | None = None) -> Iterator[Any]:
         yield env
         for value in list(vars(env).values()):
             yield from layers_of(value, seen)
+
+
+def attributes_of(env: Any) -> dict[tuple[int, str], Any]:
+    """Give the attributes of an environment and of those that it wraps, by depth and name."""
+    layers = enumerate(layers_of(env))
+    return {(depth, name): value for depth, layer in layers for name, value in vars(layer).items()}
+
+
+def changed_since(before: dict[Any, Any], now: dict[Any, Any]) -> set[tuple[int, str]]:
+    """Name the attributes that were assigned between two results of `attributes_of`."""
+    return {key for key, value in now.items() if before.get(key) is not value}
 
 
 def deep_copy(env: Any, stand_ins: dict[int, Any] | None = None) -> Any:

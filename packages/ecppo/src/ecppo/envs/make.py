@@ -11,6 +11,7 @@ import jax
 from ecppo.envs.adapters import gymnax
 from ecppo.envs.adapters.gymnasium import Gymnasium
 from ecppo.envs.adapters.gymnasium import factory as gymnasium_factory
+from ecppo.envs.adapters.one_instance import Instance, OneInstance, on_loan
 from ecppo.envs.adapters.vector import Vector, VectorPool
 from ecppo.envs.base import Environment, EnvOptions
 from ecppo.envs.check import checked_environment, replace_params
@@ -36,6 +37,9 @@ def make_environment(source: Any, options: EnvOptions) -> Environment:
         UsageError: If there is no such environment, or it cannot be trained on with `options`.
     """
     keep_cpu_backend()
+    if options.instances == 1 and (lent := on_loan(source, options.args)):
+        return OneInstance.like(lent, options, is_guest=True)
+    origin = source, dict(options.args)
     construct: Callable[[], Any] | None
     if isinstance(source, str):
         library, _, name = source.partition(":")
@@ -51,7 +55,11 @@ def make_environment(source: Any, options: EnvOptions) -> Environment:
         raise UsageError("env_args need a name or a factory, but env is already constructed.")
     else:
         made, construct = source, None
-    return _adapt(made, construct, options).of(made[0] if isinstance(made, tuple) else made)
+    if vector_size(made) is not None:  # First, since an EnvPool is a gymnasium.Env too.
+        return _adapt_vector(made, construct, options)
+    if isinstance(made, gymnasium.Env):
+        return _adapt_gymnasium(made, construct, options, origin)
+    return _adapt_jax(made, options).of(made[0] if isinstance(made, tuple) else made)
 
 
 def vector_size(source: Any) -> int | None:
@@ -74,22 +82,32 @@ def _adapter(library: str) -> Any:
     return importlib.import_module(f"ecppo.envs.adapters.{library}")
 
 
-def _adapt(made: Any, construct: Callable[[], Any] | None, options: EnvOptions) -> Environment:
+def _adapt_vector(
+    made: Any, construct: Callable[[], Any] | None, options: EnvOptions
+) -> Environment:
     """`construct` makes more like `made`. It is None if `made` is the user's own object."""
-    if vector_size(made) is not None:  # First, since an EnvPool is a gymnasium.Env too.
-        _refuse_processes(options, "a vector steps its own copies")
-        is_pool = library_of(made.unwrapped) == "envpool"
-        return Vector.like(
-            made, construct, options, _adapter("envpool").EnvPoolPool if is_pool else VectorPool
-        )
-    if isinstance(made, gymnasium.Env):
-        if construct is None:
-            _refuse_processes(options, "an object cannot be sent to other processes as it is")
-            with blame("copying the environment"):
-                require_faithful_copies(made)
-                construct = functools.partial(deep_copy, made)
-                made = construct()
-        return Gymnasium.like(made, construct, options)
+    _refuse_processes(options, "a vector steps its own copies")
+    is_pool = library_of(made.unwrapped) == "envpool"
+    kind = _adapter("envpool").EnvPoolPool if is_pool else VectorPool
+    return Vector.like(made, construct, options, kind)
+
+
+def _adapt_gymnasium(
+    made: Any, construct: Callable[[], Any] | None, options: EnvOptions, origin: tuple[Any, Any]
+) -> Environment:
+    if construct is None:
+        _refuse_processes(options, "an object cannot be sent to other processes as it is")
+    if options.instances == 1:
+        return OneInstance.like(Instance(made, construct, origin), options)
+    if construct is None:
+        with blame("copying the environment"):
+            require_faithful_copies(made)
+            construct = functools.partial(deep_copy, made)
+            made = construct()
+    return Gymnasium.like(made, construct, options)
+
+
+def _adapt_jax(made: Any, options: EnvOptions) -> Environment:
     _refuse_processes(options, "a JAX environment runs inside the compiled program")
     env, params = made if isinstance(made, tuple) else (made, getattr(made, "default_params", None))
     env, library = renewed(env), library_of(env)

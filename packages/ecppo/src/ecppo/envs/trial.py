@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ecppo.envs.adapters.vector import Vector
 from ecppo.envs.base import Environment, EnvOptions
 from ecppo.envs.make import make_environment
 from ecppo.errors import UsageError
 from ecppo.plugins import blame
 
-_COPIES = 7
 _CHECKED = ("observation", "reward", "final_observation")
 
 
@@ -24,6 +24,7 @@ def check_env(
     env_params: Mapping[str, Any] | None = None,
     steps: int = 200,
     action_mask: bool = False,
+    num_envs: int = 7,
 ) -> None:
     """Say why `env` cannot be trained on, if it cannot.
 
@@ -36,13 +37,16 @@ def check_env(
         env_params: As for `train`.
         steps: How many steps each copy plays.
         action_mask: Check the environment's masks, and play only what they allow.
+        num_envs: How many copies play, unless `env` is a vector. With 1, no second is made.
 
     Raises:
         UsageError: With what is wrong, and where.
     """
-    options = EnvOptions(env_args or {}, env_params or {}, None, action_mask)
+    if not isinstance(num_envs, int) or num_envs < 1:
+        raise UsageError(f"num_envs must be a whole number above 0, not {num_envs!r}.")
+    options = EnvOptions(env_args or {}, env_params or {}, None, num_envs, action_mask)
     environment = make_environment(env, options)
-    play = jax.jit(lambda: _play(environment, steps))
+    play = jax.jit(lambda: _play(environment, steps, num_envs))
 
     def trial() -> Any:
         with blame("playing random actions in the environment"):
@@ -51,9 +55,11 @@ def check_env(
         return result
 
     try:
+        if environment.unsaved_state is not None:
+            raise UsageError(environment.unsaved_state)
         first, finite, sums = trial()
         # A vector is not made anew by a second reset, so it need not repeat itself.
-        is_repeated = environment.on_host and environment.fixed_size is None
+        is_repeated = environment.on_host and not isinstance(environment, Vector)
         repeats = not is_repeated or np.array_equal(sums, trial()[2], equal_nan=True)
     finally:
         environment.shutdown()
@@ -67,14 +73,14 @@ def check_env(
             )
     if not repeats:
         warnings.warn(
-            "New copies of the environment played differently with the same seeds and actions, so "
+            "The environment played differently with the same seeds and actions, so "
             "the seed does not fix it. Draw from self.np_random, after super().reset(seed=seed).",
             stacklevel=2,
         )
 
 
-def _play(environment: Environment, steps: int) -> Any:
-    actions, count = environment.spaces.actions, environment.fixed_size or _COPIES
+def _play(environment: Environment, steps: int, copies: int) -> Any:
+    actions, count = environment.spaces.actions, environment.fixed_size or copies
 
     def advance(carry: Any, key: jax.Array) -> Any:
         state, mask = carry

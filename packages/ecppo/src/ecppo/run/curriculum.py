@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ecppo.envs.base import Environment
-from ecppo.envs.copying import layers_of
-from ecppo.envs.make import vector_size
+from ecppo.envs.copying import attributes_of, changed_since
 from ecppo.errors import UsageError, shown
 from ecppo.plugins import blame
 
@@ -52,17 +51,9 @@ class Curriculum:
 def warning_of_edits(env: Any) -> Iterator[None]:
     """Around a callback: training has copies of the object `env`, which no edit reaches."""
     env = env[0] if isinstance(env, tuple) else env
-    # Only a vector is stepped itself.
-    layers = [] if vector_size(env) is not None else list(layers_of(env))
-    before = [dict(vars(layer)) for layer in layers]
+    before = attributes_of(env)
     yield
-    edited = [
-        name
-        for layer, old in zip(layers, before, strict=True)
-        for name, value in vars(layer).items()
-        if old.get(name) is not value
-    ]
-    if edited:
+    if edited := [name for _, name in sorted(changed_since(before, attributes_of(env)))]:
         warnings.warn(
             f"The callback changed the environment's {edited[0]}, but training runs on copies and "
             f"does not see that. Pass curriculum=lambda spent: {{{edited[0]!r}: ...}} instead.",

@@ -93,7 +93,8 @@ class Driver:
 
     def _train(self, show: Callable[[Result], None] | None, callback: Callback | None) -> None:
         config, history = self._config, self._history
-        env = self._agent._parts.objects.get("env")
+        env, own = self._program.env, self._agent._parts.objects.get("env")
+        copied = None if env.fixed_size else own  # A vector or one instance is stepped itself.
         last_saved, chunk, stop = time.monotonic(), 1, False
         with deferred_interrupts() as interrupted:
             while not stop and self._final_status() == "stopped":
@@ -101,7 +102,7 @@ class Driver:
                 if show:
                     show(self._result("running"))
                 if callback is not None:
-                    with self._saving_on_failure(), warning_of_edits(env):
+                    with self._saving_on_failure(), warning_of_edits(copied), env.lending():
                         stop = bool(callback(self._result("running")))
                 stop = stop or interrupted.is_set()
                 is_due = time.monotonic() - last_saved >= config.checkpoint_seconds
@@ -147,6 +148,8 @@ class Driver:
 
     def _evaluate(self) -> np.ndarray:
         history, means = self._history, np.full(self._config.seeds, np.nan, np.float32)
+        if not self._program.env.can_pause and history.updates_done < self._config.updates:
+            return means
         for position, seed in enumerate(self._config.seed_ids):
             if seed in history.failures:
                 continue

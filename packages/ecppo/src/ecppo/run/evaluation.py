@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -75,7 +76,8 @@ def evaluate(
         episodes: How many to play.
         greedy: Take the most likely action, not a sampled one.
         seed: Fixes the episodes and the actions that are sampled.
-        num_envs: Copies of the environment that play at once.
+        num_envs: Copies of the environment that play at once. A policy that was trained in just
+            one instance of a Gymnasium environment is evaluated in one.
         env_args: Arguments of the environment's constructor. Without `env`, they go on top of
             those of training.
         env_params: Likewise, fields to replace in a gymnax environment's parameters.
@@ -121,6 +123,7 @@ class Arena:
             args={**old_args, **convert("env_args", Table, args or {})},
             params={**old_params, **convert("env_params", Table, params or {})},
             num_envs=options.num_envs if env is None else None,
+            instances=1 if options.instances == 1 else None,
             processes=options.processes if env is None else 1,
             log_info=(),
         )
@@ -131,6 +134,8 @@ class Arena:
             convert("episodes", Whole, episodes),
             convert("num_envs", Whole, num_envs),
         )
+        if num_envs == 1:
+            self._options = dataclasses.replace(self._options, instances=1)
         with self._opened(render=False) as env:
             yield Evaluator(env, self._agent, episodes, num_envs, greedy=greedy, check_values=True)
 
@@ -148,8 +153,11 @@ class Arena:
                     "the environment does not fit the policy, which was trained for "
                     f"{self._agent.spaces.differences(env.spaces)}."
                 )
+            if env.unsaved_state is not None:
+                warnings.warn(f"This evaluation may mislead: {env.unsaved_state}", stacklevel=1)
             is_users_vector = vector_size(self._source) is not None
-            yield env.for_evaluation() if self._is_trainings and not is_users_vector else env
+            with env.lending():  # To a video, which is made while an evaluator is open.
+                yield env.for_evaluation() if self._is_trainings and not is_users_vector else env
         finally:
             env.shutdown()
 

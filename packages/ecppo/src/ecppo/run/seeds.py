@@ -1,5 +1,7 @@
 """The states of all seeds of a run, on their devices."""
 
+import functools
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -8,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ecppo.agents.base import Agent
+from ecppo.envs.base import Restart
 from ecppo.errors import UsageError
 from ecppo.kernels.backend import threads_per_call
 from ecppo.learning.state import State
@@ -27,6 +30,7 @@ from ecppo.store.arrays import (
 
 _Stage = tuple[float, dict[str, Any]]
 """A share of the budget, and the curriculum's values for it."""
+_BringBack = Callable[[Any, np.ndarray], Restart | None]
 
 
 class Seeds:
@@ -68,7 +72,7 @@ class Seeds:
                 ) from None
             if self._env.on_host:
                 snapshot = within(f"host/{group.positions.start}", arrays)
-                state = _stack([self._reattach(_pick(state, 0), snapshot)])
+                state = self._reattached(state, functools.partial(self._restore, snapshot))
             self._states.append(jax.device_put(state, group.device))
 
     def to_arrays(self) -> Arrays:
@@ -99,6 +103,9 @@ class Seeds:
 
     def advance(self, updates: int, stages: list[_Stage] | None) -> Arrays:
         """Train every seed for `updates` more, and give each metric [seeds, updates]."""
+        if self._env.was_interrupted:  # Only a run of one seed lends its instance.
+            state = self._reattached(self._states[0], self._env.reclaim)
+            self._states[0] = jax.device_put(state, self._layout.groups[0].device)
         groups, threads = len(self._states), self._layout.threads
         # Three seeds keep two threads busy if each seed's work comes in two pieces.
         pieces = max(min(threads, updates) if groups % threads else 1, -(-updates // MAX_CHUNK))
@@ -122,10 +129,14 @@ class Seeds:
             getattr(self._states[number], field), position - groups[number].positions.start
         )
 
-    def _reattach(self, state: State, snapshot: Arrays) -> State:
+    def _reattached(self, stacked: State, bring_back: _BringBack) -> State:
         """Bring one seed's copies of a host environment back, or else start new episodes."""
-        fresh = self._env.restore(state.env, snapshot, np.asarray(state.observations))
-        return state if fresh is None else self._agent.restart_episodes(state, *fresh)
+        state = _pick(stacked, 0)
+        fresh = bring_back(state.env, np.asarray(state.observations))
+        return _stack([state if fresh is None else self._agent.restart_episodes(state, *fresh)])
+
+    def _restore(self, snapshot: Arrays, handle: Any, observations: np.ndarray) -> Restart | None:
+        return self._env.restore(handle, snapshot, observations)
 
     def _advance_group(
         self, number: int, count: int, stages: list[_Stage] | None, after: list[Future[np.ndarray]]

@@ -64,8 +64,11 @@ def train(
     path = None if out is None else Path(out).expanduser()
     require_startable(draft, path)
     environment = environment_for(draft, parts)
-    checked = config_for(labelled, environment)
-    return start(checked, program_for(checked, parts, environment), path, progress, callback)
+    try:
+        checked = config_for(labelled, environment)
+        return start(checked, program_for(checked, parts, environment), path, progress, callback)
+    finally:
+        environment.shutdown()  # A refusal must not leave a simulator taken.
 
 
 def resume(
@@ -120,6 +123,8 @@ def start(
     progress: bool,
     callback: Callback | None,
 ) -> Result:
+    if program.env.unsaved_state is not None:
+        raise UsageError(program.env.unsaved_state)
     digest = None if path is None else init_digest(config)
     signature = None if path is None else Parts().signature(config)
     driver = Driver(config, program, path, origin=_origin(program, digest, signature))
@@ -156,6 +161,8 @@ def carry_on(
         driver = Driver(config, program, run.folder, saved, earlier_steps, origin)
         _warn_of_other_libraries(run.record["env_versions"], program.env.versions)
         _warn_of_changes(run.record, driver.backend)
+        if program.env.unsaved_state is not None:
+            warnings.warn(f"The run goes on, but {program.env.unsaved_state}", stacklevel=1)
         return driver.run(progress=progress, callback=callback)
 
 

@@ -16,7 +16,8 @@ class Environments:
     def of(self, cell: Cell) -> Environment:
         source, options = cell.config.env, env_options(cell.config)
         # Only a vector reads the number of copies, which a recipe changes for no vector.
-        key = repr((source, vars(options) | {"num_envs": cell.requested.get("num_envs")}))
+        sizes = {"num_envs": cell.requested.get("num_envs"), "instances": cell.config.seeds}
+        key = repr((source, vars(options) | sizes))
         if key not in self._by_options:
             try:
                 self._by_options[key] = make_environment(source, options)

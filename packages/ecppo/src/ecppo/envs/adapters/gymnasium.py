@@ -31,8 +31,9 @@ from ecppo.envs.host.pool import (
     set_attributes,
     unpack,
 )
-from ecppo.envs.host.processes import SpreadPool
+from ecppo.envs.host.processes import Remote, SpreadPool
 from ecppo.envs.host.scores import warn_unless_scores
+from ecppo.envs.host.sharing import USE_ONE, require_separate
 from ecppo.envs.names import import_library
 from ecppo.envs.origin import all_layers
 from ecppo.errors import UsageError
@@ -58,6 +59,34 @@ def _make(name: str, entry: Any, /, **args: Any) -> gymnasium.Env:
     return gymnasium.make(name, **args)
 
 
+def read(example: gymnasium.Env, options: EnvOptions) -> Reader:
+    """Reset `example` to see what it gives."""
+    options.refuse_params("a Gymnasium")
+    most = _PROCESSES_PER_CORE * (os.cpu_count() or 1)
+    if not 1 <= options.processes <= most:
+        raise UsageError(
+            f"env_processes must be from 1 to {most} on this machine, not {options.processes}."
+        )
+    with blame("the environment's reset(seed=0)"):
+        reader = reader_of(example, options)
+        warn_unless_scores(example)
+        warn_of_hidden_finals(example)
+    return reader
+
+
+def reader_of(env: gymnasium.Env, options: EnvOptions) -> Reader:
+    observation, info = unpack(env.reset(seed=0), "reset")
+    spaces = env.observation_space, env.action_space
+    return Reader(*spaces, observation, info, env.has_wrapper_attr(MASK_METHOD), options)
+
+
+def require_separate_instances(reader: Reader, first: Any, second: Any) -> None:
+    """Raise a UsageError if two environments drive one simulator. Both stay open."""
+    if first.unwrapped is not second.unwrapped:  # Opening a pool has a better message for that.
+        pools = Copies(lambda: first, reader, 1), Copies(lambda: second, reader, 1)
+        require_separate(reader, *pools, (first, second))
+
+
 class Gymnasium(HostEnvironment):
     """`construct` makes every copy."""
 
@@ -72,22 +101,15 @@ class Gymnasium(HostEnvironment):
         example: gymnasium.Env, construct: Callable[[], gymnasium.Env], options: EnvOptions
     ) -> "Gymnasium":
         """The environment whose copies `construct` makes. It reads `example` and closes it."""
-        with contextlib.closing(example), blame("the environment's reset(seed=0)"):
-            options.refuse_params("a Gymnasium")
-            most = _PROCESSES_PER_CORE * (os.cpu_count() or 1)
-            if not 1 <= options.processes <= most:
-                raise UsageError(
-                    f"env_processes must be from 1 to {most} on this machine, not "
-                    f"{options.processes}."
-                )
-            observation, info = unpack(example.reset(seed=0), "reset")
-            spaces = example.observation_space, example.action_space
-            reader = Reader(
-                *spaces, observation, info, example.has_wrapper_attr(MASK_METHOD), options
-            )
-            warn_unless_scores(example)
-            warn_of_hidden_finals(example)
-        return Gymnasium(construct, reader, options)
+        with contextlib.closing(example):
+            environment = Gymnasium(construct, read(example, options), options).of(example)
+            if not environment._has_a_process_each():
+                environment._require_separate_from(example)
+                return environment
+            reader = environment.reader
+            with contextlib.closing(Remote(functools.partial(Copies, construct, reader))) as other:
+                require_separate(reader, Copies(lambda: example, reader, 1), other)
+        return environment
 
     def open_pool(self, seeds: np.ndarray) -> Pool:
         open_share = functools.partial(Copies, self._construct, self.reader)
@@ -96,10 +118,27 @@ class Gymnasium(HostEnvironment):
         return SpreadPool(open_share, len(seeds), self._options.processes)
 
     def twin(self) -> HostEnvironment:
+        if self._has_a_process_each():
+            with contextlib.closing(self._construct()) as example:
+                self._require_separate_from(example)
         # In this process alone, since starting others would take longer than most evaluations.
         twin = Gymnasium(self._construct, self.reader, EnvOptions())
-        twin.warn_if_stateful()
+        if self.unsaved_state is None:
+            twin.warn_if_stateful()
         return twin
+
+    def _has_a_process_each(self) -> bool:
+        """Say whether each copy has its own global variables, and so may keep a simulator there."""
+        return self._options.processes >= (self._options.instances or np.inf)
+
+    def _require_separate_from(self, example: gymnasium.Env) -> None:
+        try:
+            with blame("constructing a second instance of the environment"):
+                other = self._construct()
+        except UsageError as error:
+            raise UsageError(f"{error}\nIf there can be no second, {USE_ONE}.") from error
+        with contextlib.closing(other):
+            require_separate_instances(self.reader, example, other)
 
 
 class Copies(Pool):

@@ -15,10 +15,16 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from ecppo.core.spaces import MASK
-from ecppo.envs.adapters.gymnasium import draw, is_gymnax, warn_of_hidden_finals
+from ecppo.envs.adapters.gymnasium import (
+    draw,
+    is_gymnax,
+    reader_of,
+    require_separate_instances,
+    warn_of_hidden_finals,
+)
 from ecppo.envs.base import EnvOptions
 from ecppo.envs.copying import deep_copy
-from ecppo.envs.host.environment import HostEnvironment, warn_of_restart
+from ecppo.envs.host.environment import HostEnvironment
 from ecppo.envs.host.pool import (
     MASK_METHOD,
     Outcome,
@@ -243,6 +249,7 @@ class Vector(HostEnvironment):
         construct: Makes another like it, or None if `vector` is the user's own.
         reader: From `kind.read`.
         kind: The pool that suits it.
+        options: The run's.
     """
 
     def __init__(
@@ -251,9 +258,10 @@ class Vector(HostEnvironment):
         construct: Callable[[], Any] | None,
         reader: Reader,
         kind: type[VectorPool],
+        options: EnvOptions,
     ) -> None:
         super().__init__(reader)
-        self._kind = kind
+        self._kind, self._options = kind, options
         self._first, self._construct, self._spare = vector, construct, True
         self.fixed_size, self.idles = vector.num_envs, kind(vector, reader).idles
 
@@ -273,7 +281,14 @@ class Vector(HostEnvironment):
                     f"the vector has {vector.num_envs} environments, but num_envs is "
                     f"{options.num_envs}. Set num_envs={vector.num_envs}."
                 )
-            environment = Vector(vector, construct, kind.read(vector, options), kind)
+            environment = Vector(vector, construct, kind.read(vector, options), kind, options)
+            environment.of(vector)
+            members = _members(vector)
+            _require_separate(members, options)
+            # A vector of one has no neighbour, but the next seed's vector is one.
+            if len(members) == 1 and construct is not None and options.instances != 1:
+                with contextlib.closing(construct()) as other:
+                    _require_separate(members + _members(other), options)
             closing.pop_all()
         return environment
 
@@ -287,12 +302,14 @@ class Vector(HostEnvironment):
         vector = construct()
         if vector.unwrapped is self._first.unwrapped:
             raise UsageError(super().sharing_message())
-        twin = Vector(vector, construct, self.reader, self._kind)
-        twin.shutdown()  # Each evaluation makes its own, so a copy has its wrappers' latest state.
-        if self._construct is not None and self._kind.takes_seeds:
+        twin = Vector(vector, construct, self.reader, self._kind, self._options)
+        try:
+            if self.fixed_size == 1:
+                _require_separate(_members(vector) + _members(self._first), self._options)
+        finally:
+            twin.shutdown()  # Each evaluation makes its own, with the wrappers' latest state.
+        if self._construct is not None and self._kind.takes_seeds and self.unsaved_state is None:
             twin.warn_if_stateful()
-        elif self._construct is not None and _with_attribute(vector, "update_running_mean"):
-            warn_of_restart()
         return twin
 
     def sharing_message(self) -> str:
@@ -308,6 +325,21 @@ class Vector(HostEnvironment):
         if spare and self._construct is not None:
             self._first.close()
         super().shutdown()
+
+
+def _members(vector: Any) -> list[Any]:
+    """Give the environments of a vector, if they can be stepped one by one."""
+    return list(core.envs) if isinstance(core := vector.unwrapped, SyncVectorEnv) else []
+
+
+def _require_separate(members: list[Any], options: EnvOptions) -> None:
+    if len(members) < 2:
+        return
+    try:
+        reader = reader_of(members[0], options)
+    except UsageError:  # Only the vector's wrappers make its spaces or masks usable.
+        return
+    require_separate_instances(reader, *members[:2])
 
 
 def _is_standard(vector: Any) -> bool:

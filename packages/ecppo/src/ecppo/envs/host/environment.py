@@ -5,15 +5,17 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ecppo.envs.base import Environment, Step
+from ecppo.envs.base import Environment, Restart, Step
 from ecppo.envs.host.callbacks import call_host
 from ecppo.envs.host.pool import Outcome, Pool, Reader, View
+from ecppo.envs.host.statistics import unsaved_statistics
+from ecppo.envs.host.trials import RandomPlayer, agree
 from ecppo.envs.masks import choices_of, empty_mask_error
 from ecppo.envs.randomness import global_state, warn_of_global_draws
 from ecppo.envs.ranges import require_in_range
@@ -22,7 +24,6 @@ from ecppo.plugins import blame
 
 _WATCHED_CALLS = 64
 """So many calls are all watched for global draws, and after them one in so many."""
-_PROBED_STEPS = 20
 
 
 @dataclass
@@ -61,6 +62,10 @@ class HostEnvironment(Environment):
     @abstractmethod
     def twin(self) -> "HostEnvironment":
         """The environment that evaluation plays in. It warns if that differs from this one."""
+
+    def of(self, made: Any) -> Self:
+        self.unsaved_state = unsaved_statistics(made)
+        return super().of(made)
 
     def reset(self, keys: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array | None]:
         if self.fixed_size not in (None, len(keys)):
@@ -128,7 +133,25 @@ class HostEnvironment(Environment):
 
     def restore(
         self, state: Any, snapshot: dict[str, np.ndarray], observations: np.ndarray
-    ) -> tuple[jax.Array, jax.Array | None] | None:
+    ) -> Restart | None:
+        if (fresh := self._replay_or_restart(state, snapshot, observations)) is None:
+            return None
+        cause = "The state of a vector environment or an EnvPool cannot be saved"
+        if "actions" in snapshot:
+            cause = (
+                "Replaying the unfinished episodes led to other observations, so the environment "
+                "does not depend on its seed and actions alone"
+            )
+        warnings.warn(
+            f"{cause}. Training goes on with fresh episodes, and so not exactly as an unbroken run "
+            "would.",
+            stacklevel=1,
+        )
+        return fresh
+
+    def _replay_or_restart(
+        self, state: Any, snapshot: dict[str, np.ndarray], observations: np.ndarray
+    ) -> Restart | None:
         mixed = np.random.SeedSequence([int(seed) for seed in snapshot["seeds"]])
         seeds = mixed.generate_state(len(snapshot["seeds"]))
         opened = self._replace(state, seeds)
@@ -143,17 +166,6 @@ class HostEnvironment(Environment):
         if view and np.array_equal(self._flatten(view.parts), observations, equal_nan=True):
             opened.ages[:] = snapshot["lengths"]
             return None
-        cause = "The state of a vector environment or an EnvPool cannot be saved"
-        if "actions" in snapshot:
-            cause = (
-                "Replaying the unfinished episodes led to other observations, so the environment "
-                "does not depend on its seed and actions alone"
-            )
-        warnings.warn(
-            f"{cause}. Training goes on with fresh episodes, and so not exactly as an unbroken run "
-            "would.",
-            stacklevel=1,
-        )
         if stages:
             opened.pool.set_attributes(stages[-1][1])
         view = self._checked(opened.pool.reset(seeds), opened.ages)
@@ -184,26 +196,22 @@ class HostEnvironment(Environment):
             warnings.warn(f"log_info names {names}, which no step's info held.", stacklevel=1)
 
     def warn_if_stateful(self) -> None:
-        """Warn if one seed and the same actions play differently the second time."""
-        seeds = np.arange(self.fixed_size or 1, dtype=np.uint32)
-        before = global_state()
+        """Warn if new copies all play one seed alike, but differently the second time."""
+        size = self.fixed_size or 1
+        player, seeds = RandomPlayer(self.reader, size), np.arange(size, dtype=np.uint32)
         with contextlib.closing(self.open_pool(seeds)) as pool:
-            first, again = (self._probe(pool, seeds) for _ in range(2))
-        if before == global_state() and not np.allclose(first, again, 1e-4, 1e-6, equal_nan=True):
-            warn_of_restart()
-
-    def _probe(self, pool: Pool, seeds: np.ndarray) -> np.ndarray:
-        distribution, view, record = self.spaces.actions, pool.reset(seeds), []
-        zeros = np.zeros((len(seeds), distribution.size), np.float32)
-        choose = jax.jit(
-            lambda x: distribution.to_env(distribution.sample(distribution.init(), x, 0 * x[0, 0]))
-        )
-        for _ in range(_PROBED_STEPS):
-            outputs = zeros if view.masks is None else zeros + view.masks
-            outcome = pool.step(np.asarray(choose(outputs)), seeds)
-            view = outcome.view
-            record += [outcome.rewards, *(part.ravel() for part in view.parts)]
-        return np.concatenate(record)
+            first, again = player.play(pool), player.play(pool)
+        if agree(first, again):
+            return
+        with contextlib.closing(self.open_pool(seeds)) as pool:
+            is_noise = not agree(first, player.play(pool))
+        if not is_noise:
+            warnings.warn(
+                "The environment played one seed differently the second time, so it keeps state "
+                "from one episode to the next. Evaluation plays in new copies, where that state "
+                "starts anew.",
+                stacklevel=1,
+            )
 
     def _flatten(self, parts: list[Any]) -> jax.Array:
         return self.spaces.flatten(self.reader.nest(parts))
@@ -271,18 +279,6 @@ class HostEnvironment(Environment):
         if view.masks is not None and not (usable := (view.masks @ self._choices).all(-1)).all():
             raise empty_mask_error(int(ages[usable.argmin()]))
         return view
-
-
-def warn_of_restart() -> None:
-    """Say that evaluation's copies lack what training's have gathered."""
-    warnings.warn(
-        "Evaluation makes new copies of the environment, but this one keeps state from one episode "
-        "to the next, as Gymnasium's NormalizeObservation and NormalizeReward do, or ignores its "
-        "seed. Such state restarts in evaluation, so the policy may see other inputs than in "
-        "training. In place of those wrappers set normalize_observations and normalize_rewards, "
-        "which are saved with the policy.",
-        stacklevel=1,
-    )
 
 
 def _name(handle: Any) -> bytes:

@@ -38,13 +38,7 @@ class SpreadPool(Pool):
     def __init__(self, open_share: Callable[[int], Pool], count: int, processes: int) -> None:
         self._is_waiting = False
         self._shares = np.array_split(np.arange(count), min(processes, count))
-        try:
-            recipe = cloudpickle.dumps(open_share)
-        except Exception as error:
-            raise UsageError(
-                f"the environment's factory cannot be sent to another process ({error}). Name it "
-                "as module:factory, or set env_processes to 1."
-            ) from error
+        recipe = _recipe(open_share)
         with contextlib.ExitStack() as closing:
             self._workers = [
                 closing.enter_context(contextlib.closing(_Worker())) for _ in self._shares[1:]
@@ -106,6 +100,40 @@ class SpreadPool(Pool):
             return [first, *(worker.receive() for worker in self._workers)]
         finally:
             self._is_waiting = False
+
+
+class Remote:
+    """A pool of one copy in another process, which can only be played."""
+
+    def __init__(self, open_share: Callable[[int], Pool]) -> None:
+        recipe = _recipe(open_share)
+        with contextlib.ExitStack() as closing:
+            self._worker = closing.enter_context(contextlib.closing(_Worker()))
+            self._ask(recipe, 1)
+            closing.pop_all()
+
+    def reset(self, seeds: np.ndarray) -> View:
+        return self._ask("reset", (seeds,))
+
+    def step(self, actions: np.ndarray, seeds: np.ndarray) -> Outcome:
+        return self._ask("step", (actions, seeds))
+
+    def close(self) -> None:
+        self._worker.close()
+
+    def _ask(self, *message: Any) -> Any:
+        self._worker.send(message)
+        return self._worker.receive()
+
+
+def _recipe(open_share: Callable[[int], Pool]) -> bytes:
+    try:
+        return cloudpickle.dumps(open_share)
+    except Exception as error:
+        raise UsageError(
+            f"the environment's factory cannot be sent to another process ({error}). Name it "
+            "as module:factory, or set env_processes to 1."
+        ) from error
 
 
 class _Worker:

@@ -20,6 +20,8 @@ def warn_unless_scores(env: Any) -> None:
     """Of a Gymnasium environment or a vector, whose layers in this process can be seen."""
     for layer in all_layers(env):
         name = type(layer).__name__
+        if getattr(layer, "update_running_mean", False):  # Training refuses it.
+            continue
         if name in _WRAPPERS:
             warn_of_other_returns(_WRAPPERS[name], f"of {name}", _LOG_THEM)
         elif name == "AtariPreprocessing" and layer.terminal_on_life_loss:

@@ -1,0 +1,119 @@
+"""Wrappers whose running statistics no policy would carry."""
+
+import gymnasium
+import numpy as np
+import pytest
+from env_probes import Walk, opened
+from gymnasium import wrappers
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+from probes import random_policy
+
+import ecppo
+
+
+class Centred(gymnasium.ObservationWrapper):
+    mean = 0.0
+
+    def observation(self, observation):
+        self.mean = 0.9 * self.mean + 0.1 * observation
+        return observation - self.mean
+
+
+class Peak(gymnasium.Wrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.total = np.ones(2)
+
+    def step(self, action):
+        observation, *rest = super().step(action)
+        self.total += abs(observation)
+        return observation / self.total, *rest
+
+
+class CentredInEachEpisode(Centred):
+    def reset(self, **arguments):
+        self.mean = 0.0
+        return super().reset(**arguments)
+
+
+class Jittered(gymnasium.ObservationWrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.noise = np.random.default_rng(0)
+
+    def observation(self, observation):
+        return observation + self.noise.normal(size=2)
+
+
+def normalised():
+    return wrappers.NormalizeObservation(Walk())
+
+
+def frozen():
+    env = normalised()
+    env.update_running_mean = False
+    return env
+
+
+@pytest.mark.parametrize(
+    ("source", "name", "kind"),
+    [
+        (normalised, "NormalizeObservation", "observations"),
+        (wrappers.TimeLimit(normalised(), 9), "NormalizeObservation", "observations"),
+        (lambda: SyncVectorEnv([normalised]), "NormalizeObservation", "observations"),
+        (
+            lambda: wrappers.vector.NormalizeObservation(SyncVectorEnv([Walk])),
+            "NormalizeObservation",
+            "observations",
+        ),
+        (lambda: wrappers.NormalizeReward(Walk()), "NormalizeReward", "rewards"),
+        (
+            lambda: wrappers.vector.NormalizeReward(SyncVectorEnv([Walk])),
+            "NormalizeReward",
+            "rewards",
+        ),
+        (lambda: Centred(Walk()), "Centred", "observations"),
+        (lambda: Peak(Walk()), "Peak", "observations"),
+    ],
+)
+@pytest.mark.parametrize("seeds", [1, 2])
+@pytest.mark.filterwarnings("error")
+def test_training_refuses_running_statistics(source, name, kind, seeds, tmp_path):
+    with pytest.raises(ecppo.UsageError, match=f"{name} keeps running.*normalize_{kind}=True"):
+        ecppo.train(source, num_envs=1, seeds=seeds, out=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_check_env_names_both_normalisers():
+    with pytest.raises(ecppo.UsageError, match="rewards=True and normalize_observations=True"):
+        ecppo.check_env(wrappers.NormalizeReward(normalised()))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_normaliser_in_another_process_is_found():
+    with opened(lambda: AsyncVectorEnv([normalised], context="fork")) as env:
+        assert "NormalizeObservation keeps" in env.unsaved_state
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        frozen,
+        lambda: CentredInEachEpisode(Walk()),
+        lambda: Jittered(Walk()),
+        lambda: wrappers.FrameStackObservation(Walk(), 3),
+        lambda: wrappers.DelayObservation(Walk(), 2),
+        lambda: wrappers.TimeAwareObservation(wrappers.TimeLimit(Walk(), 9)),
+        lambda: wrappers.RecordEpisodeStatistics(Walk(), stats_key="totals"),
+    ],
+)
+def test_wrappers_that_carry_no_observation_across_episodes_are_allowed(make):
+    with opened(make) as env:
+        assert env.unsaved_state is None
+
+
+def test_a_policy_can_still_be_evaluated_there_with_a_warning():
+    policy = random_policy(normalised().observation_space, Walk.action_space)
+    with pytest.warns(UserWarning, match="may mislead: the wrapper NormalizeObservation"):
+        assert len(ecppo.evaluate(policy, normalised, episodes=2).returns) == 2
