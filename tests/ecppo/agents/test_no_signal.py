@@ -14,9 +14,9 @@ FLAT = [np.nan, -200, np.nan, *[-200] * 9]
 LEARNING = np.linspace(-200, -100, 12)
 
 
-def warning(*curves, agent="ppo"):
-    config = make_config({"env": "MountainCar-v0", "agent": agent}, stored=True)
-    return no_signal_warning(config, {"episode_return": np.float32(curves)})
+def warning(*curves, agent="ppo", uniform=True, **settings):
+    config = make_config({"env": "MountainCar-v0", "agent": agent} | settings, stored=True)
+    return no_signal_warning(config, {"episode_return": np.float32(curves)}, lambda _: uniform)
 
 
 def test_returns_that_never_vary():
@@ -27,7 +27,14 @@ def test_returns_that_never_vary():
 
 
 def test_a_policy_that_only_learns_to_avoid_costs():
-    assert "but costs" in warning(-np.geomspace(5e-3, 1e-6, 12))
+    curve = -np.geomspace(5e-3, 1e-6, 12)
+    assert "but costs: the mean return went from -0.005 to -1e-06" in warning(curve)
+    assert warning(curve, uniform=False) is None
+
+
+def test_a_warm_start_that_stays_at_its_best_is_no_fault():
+    assert warning([500] * 12, init="solved") is None
+    assert "no reward signal" in warning(FLAT, init="unsolved")
 
 
 @pytest.mark.parametrize(

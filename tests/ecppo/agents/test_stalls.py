@@ -37,7 +37,9 @@ def test_only_a_curve_that_has_levelled_off_has_stalled():
 
 def test_raw_inputs_are_named_and_the_default_has_none():
     settings = TINY | {"agent": "ppo", "steps": 60 * TINY_BATCH, "seed": 4, "progress": False}
-    with pytest.warns(UserWarning, match="Seed 4 has stopped.* 3,00. in size.*--normalize-obs"):
+    with pytest.warns(
+        UserWarning, match="Seed 4's curve has levelled.* 3,00. in size.*--normalize-obs"
+    ):
         ecppo.train(Warehouse, defaults="0.2", **settings)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
@@ -60,3 +62,6 @@ def test_large_steps_and_dead_units_are_named(bias, kl, message):
     flat = dict.fromkeys(("episode_return", "value_loss", "approx_kl"), np.full((1, 30), kl))
     cause = stall_warning(agent.config, agent._model, flat, lambda _: (weights, observations))
     assert cause is None if message is None else message in cause
+    solved = flat | {"episode_return": np.minimum(np.arange(30.0), 5)[None]}
+    cause = stall_warning(agent.config, agent._model, solved, lambda _: (weights, observations))
+    assert (cause is None) == (kl < 0.2)

@@ -169,7 +169,7 @@ def test_without_kernels_and_on_a_terminal(tmp_path):
     text = shown.decode()
     assert process.returncode == 0, text
     assert "error: backend 'native'" in text and "pip install ./csrc" in text
-    assert "reference path: the cpu kernels did not load" in text
+    assert "running in plain JAX, since the cpu kernels did not load" in text
     assert "━" in text and "update 2/2" in text and "left" in text
     backend = json.loads((tmp_path / "run" / "run.json").read_text())["backend"]
     assert backend["network"] == "reference" and "did not load" in backend["network_reason"]

@@ -153,14 +153,16 @@ def test_evaluation_does_not_favour_short_episodes():
 def test_a_saturated_phi_is_reported():
     with pytest.warns(UserWarning, match="upper end .* c = 0.4. Lower phi_midpoint from 50"):
         train(phi_midpoint=50, steps=60 * TINY_BATCH)
-    config, ones = make_config({"env": "CartPole-v1"}), np.ones((2, 20))
+    config, ones = make_config({"env": "CartPole-v1", "phi_midpoint": 0.2}), np.ones((2, 20))
     low = {"clip_scale": ones / 2, "uncertainty": ones, "episode_return": ones.cumsum(axis=1)}
     assert "Raise phi_midpoint" in saturation_warning(config, low)
+    assert saturation_warning(make_config({"env": "CartPole-v1"}), low) is None
     assert saturation_warning(config, low | {"clip_scale": ones, "uncertainty": ones / 3}) is None
 
 
 def test_phi_is_not_judged_once_a_task_is_solved():
-    config, updates = make_config({"env": "CartPole-v1"}), np.arange(100.0)[None]
+    config = make_config({"env": "CartPole-v1", "phi_midpoint": 0.2})
+    updates = np.arange(100.0)[None]
     metrics = {"clip_scale": np.where(updates < 30, 1, 0.5), "uncertainty": updates}
     assert saturation_warning(config, metrics | {"episode_return": np.minimum(updates, 30)}) is None
     assert "lower end" in saturation_warning(config, metrics | {"episode_return": updates})

@@ -1,12 +1,15 @@
 """Names the likely cause of a return that has stopped rising, and the setting to try."""
 
 import functools
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from ecppo.agents.base import Ending
+from ecppo.agents.base import Agent, Ending
 from ecppo.config.settings import Config
+from ecppo.core.distributions import Gaussian
 from ecppo.learning.model import Model, Weights, standardise
 from ecppo.networks.perceptron import Perceptron
 
@@ -17,6 +20,30 @@ _LARGE_INPUT = 50.0
 _DEAD_SHARE = 0.9
 # Healthy runs stay below 0.05.
 _LARGE_KL = 0.2
+# Bounds look like placeholders from this far from their centre, if actions use this share at most.
+_WIDE_RADIUS, _USED_SHARE = 10.0, 0.1
+
+
+class Conduct(NamedTuple):
+    """What a seed's last policy does on its last observations, in the environment's units."""
+
+    greedy: np.ndarray
+    """[copies, entries of an action]."""
+    noise: np.ndarray
+    """The deviation of each entry of a Gaussian, and 0 for choices."""
+
+    @staticmethod
+    def of(agent: Agent, weights: Weights, observations: np.ndarray) -> "Conduct":
+        memory, actions = agent.initial_memory(len(observations)), agent.spaces.actions
+        greedy, _ = jax.jit(agent.act)(weights, memory, observations, None, None)
+        noise = np.zeros(1)
+        if isinstance(actions, Gaussian):
+            noise = actions.affine()[1] * np.exp(weights.params.distribution["log_std"])
+        return Conduct(np.reshape(greedy, (len(observations), -1)), noise)
+
+    def is_uniform(self) -> bool:
+        """Say whether the observations move its actions no more than its noise does."""
+        return bool((self.greedy.std(axis=0) <= self.noise).all())
 
 
 def has_stalled(returns: np.ndarray) -> bool:
@@ -27,19 +54,61 @@ def has_stalled(returns: np.ndarray) -> bool:
     return bool(last.mean() - second.mean() <= _PROGRESS * np.ptp(curve))
 
 
+def bounds_warning(
+    agent: Agent, metrics: dict[str, np.ndarray], conduct: Callable[[int], Conduct]
+) -> str | None:
+    """Describe the first seed that has stalled while it uses a sliver of wide bounds."""
+    if not isinstance(actions := agent.spaces.actions, Gaussian):
+        return None
+    centre, radius = actions.affine()
+    for position in _stalled(metrics) if radius.max() >= _WIDE_RADIUS else ():
+        greedy, noise = conduct(position)
+        reach = np.abs(greedy - centre).max(axis=0)
+        # Noise far below the actions does no harm, however wide the bounds are.
+        is_drowned = (reach <= _USED_SHARE * radius) & (noise >= _USED_SHARE * reach)
+        if (entries := np.flatnonzero(is_drowned & (radius >= _WIDE_RADIUS))).size:
+            at = entries[0]
+            return (
+                f"{_levelled(agent.config, metrics, position)}, and the actions' scale may be too "
+                f"large: its last actions lay within {reach[at]:.2g} of the middle of the bounds "
+                f"{actions.low[at]:g} to {actions.high[at]:g}, which scale its noise, now "
+                f"{noise[at]:.2g}. If those are placeholders, narrow them or try "
+                "--no-scale-actions."
+            )
+    return None
+
+
 def stall_warning(
     config: Config, model: Model, metrics: dict[str, np.ndarray], ending: Ending
 ) -> str | None:
     """About the first seed that has stalled for a cause that shows."""
     hidden_units = jax.jit(functools.partial(_hidden_units, model))
-    for position, returns in enumerate(metrics["episode_return"]):
-        if has_stalled(returns) and np.isfinite(metrics["value_loss"][position, -1]):
-            kls = metrics["approx_kl"][position] if "approx_kl" in metrics else None
-            weights, observations = ending(position)
-            units = hidden_units(weights, observations)
-            if cause := _cause(config, model, observations, kls, units):
-                return f"Seed {config.seed_ids[position]} has stopped improving, and {cause}"
+    for position in _stalled(metrics):
+        kls = metrics["approx_kl"][position] if "approx_kl" in metrics else None
+        weights, observations = ending(position)
+        # A simple solution needs few units, so dead ones are no fault in a run that is at its best.
+        is_at_best = _ends_at_its_best(metrics["episode_return"][position])
+        units = [] if is_at_best else hidden_units(weights, observations)
+        if cause := _cause(config, model, observations, kls, units):
+            return f"{_levelled(config, metrics, position)}, and {cause}"
     return None
+
+
+def _stalled(metrics: dict[str, np.ndarray]) -> list[int]:
+    """Give the positions of the seeds that have stalled without failing."""
+    is_alive = np.isfinite(metrics["value_loss"][:, -1])
+    return [n for n, c in enumerate(metrics["episode_return"]) if is_alive[n] and has_stalled(c)]
+
+
+def _ends_at_its_best(returns: np.ndarray) -> bool:
+    curve = returns[np.isfinite(returns)]
+    return bool(curve.max() - np.array_split(curve, 4)[-1].mean() < _PROGRESS * np.ptp(curve))
+
+
+def _levelled(config: Config, metrics: dict[str, np.ndarray], position: int) -> str:
+    returns = metrics["episode_return"][position]
+    last = returns[np.isfinite(returns)][-1]
+    return f"Seed {config.seed_ids[position]}'s curve has levelled off at a return of {last:.4g}"
 
 
 def _cause(

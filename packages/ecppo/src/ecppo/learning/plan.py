@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import jax
 
@@ -11,7 +11,7 @@ from ecppo.config.parts import ADDITIONS, PARTS, is_own, reads_next_observations
 from ecppo.config.settings import FilledConfig
 from ecppo.core.clipping import SigmoidSchedule
 from ecppo.critics.check import runs_on_the_kernel
-from ecppo.kernels.backend import Choice, choose, has_kernel
+from ecppo.kernels.backend import Choice, Op, choose, has_kernel
 from ecppo.kernels.rows import PackedRows
 from ecppo.learning import fused
 from ecppo.learning.model import Model, Weights
@@ -89,6 +89,17 @@ def make_plan(
             "random": random,
         }
     )
+
+
+def loading_advice(backend: str) -> str | None:
+    """Say how to get the kernels that are written for this device, if they are not in use."""
+    ops = [op for op in get_args(Op) if has_kernel(op) and backend != "reference"]
+    faults = [choice.reason for op in ops if not (choice := choose(op, backend)).native]
+    if not faults:
+        return None
+    if "No module named 'ecppo_kernels" in faults[0]:  # They are optional, so that is no fault.
+        return f"optional kernels can make this faster: {faults[0].rpartition('); ')[2]}"
+    return f"running in plain JAX, since {faults[0]}"
 
 
 def _unless(choice: Choice, obstacle: str | None) -> Choice:

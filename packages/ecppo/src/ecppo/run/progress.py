@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from ecppo.config.settings import Config
+from ecppo.learning.plan import loading_advice
 from ecppo.run.results import Result
 
 _SECONDS_BETWEEN_LINES = 5
@@ -23,11 +24,12 @@ def display(config: Config, backend: dict[str, str]) -> Iterator[Callable[[Resul
         f"{config.env}, {config.agent}: {config.seeds} seed(s) × {config.updates:,} updates = "
         f"{config.updates * config.batch_size:,} steps each"
     )
-    ops = [name.removesuffix("_reason") for name in backend if name.endswith("_reason")]
-    choices = ", ".join(f"{op}: {backend[op]}" for op in ops)
-    _say("; ".join(filter(None, [choices, backend["layout"]])))
-    for reason in dict.fromkeys(backend[f"{op}_reason"] for op in ops if backend[op] != "native"):
-        _say(f"reference path: {reason}")
+    is_native = "native" in (backend.get("network"), backend.get("objective"))
+    _say(
+        f"{'native kernels' if is_native else 'JAX'} on {backend['platform']}; {backend['layout']}"
+    )
+    if "network" in backend and (advice := loading_advice(config.backend)):
+        _say(advice)
     if not sys.stderr.isatty():
         _say("compiling")
         yield _plain_lines()

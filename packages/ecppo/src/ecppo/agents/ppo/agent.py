@@ -18,6 +18,7 @@ from ecppo.agents.actor_critic import ActorCritic, Keys
 from ecppo.agents.assembly import build_schedule
 from ecppo.agents.base import Ending
 from ecppo.agents.ppo.diagnostics import explained_variance, no_signal_warning, saturation_warning
+from ecppo.agents.stalls import Conduct, bounds_warning
 from ecppo.core.clipping import Schedule
 from ecppo.core.distributions import Distribution
 from ecppo.core.reductions import flat
@@ -147,9 +148,14 @@ class Ppo(ActorCritic):
         return tasks
 
     def _advice(self, metrics: dict[str, np.ndarray], ending: Ending) -> list[str]:
-        config = self.config
+        def conduct(position: int) -> Conduct:
+            return Conduct.of(self, *ending(position))
+
+        if warning := bounds_warning(self, metrics, conduct):  # It explains the other symptoms.
+            return [warning]
+        warning = no_signal_warning(self.config, metrics, lambda at: conduct(at).is_uniform())
         # Without a signal φ is beside the point.
-        warning = no_signal_warning(config, metrics) or saturation_warning(config, metrics)
+        warning = warning or saturation_warning(self.config, metrics)
         return [*super()._advice(metrics, ending), *([warning] if warning else [])]
 
 

@@ -1,10 +1,12 @@
 """How well the critic fits, and warnings about a run without a signal or an adapting φ."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ecppo.config.settings import Config
+from ecppo.config.settings import SETTINGS, Config
 from ecppo.core.reductions import flat
 from ecppo.learning.trajectory import Trajectory
 
@@ -25,30 +27,41 @@ def explained_variance(
     return jnp.where(spread > 0, 1 - errors.var(where=real) / spread, jnp.nan)
 
 
-def no_signal_warning(config: Config, metrics: dict[str, np.ndarray]) -> str | None:
-    """What to try if some seed's returns never varied, or it only learned to avoid costs."""
+def no_signal_warning(
+    config: Config, metrics: dict[str, np.ndarray], acts_uniformly: Callable[[int], bool]
+) -> str | None:
+    """What to try if some seed's returns never varied, or it only learned to avoid costs.
+
+    Args:
+        config: The run's.
+        metrics: Each is [seeds, updates].
+        acts_uniformly: Whether the seed at a position ended up ignoring its observations. One that
+            needs them to avoid costs has solved a task whose best return is 0.
+    """
     curves = [curve[np.isfinite(curve)] for curve in metrics["episode_return"]]
     remedy = "Try --agent optimistic, which searches for rewards that chance does not find."
     if config.optimism is not None:
         remedy = "Give the search more steps, or check that the reward can be reached."
     flat = [c for c in curves if len(c) > 1 and np.allclose(c, c[0], rtol=1e-5, atol=0)]
+    if config.init is not None:  # A policy that was at its best already has a flat curve too.
+        flat = [curve for curve in flat if curve[0] <= 0]
     if flat:
         return (
             f"{_seeds(flat, curves)} saw no reward signal: the mean return was {flat[0][0]:.4g} "
-            f"from first to last, so no action looked better than another. {remedy}"
+            f"from first to last. {remedy}"
         )
-    idle = [
-        curve
-        for curve in curves
-        if len(curve) >= _FEWEST_UPDATES and curve.max() <= 0 and curve[-1] > _NOTHING * curve.min()
-    ]
+    idle = [c for n, c in enumerate(curves) if _only_shed_costs(c) and acts_uniformly(n)]
     if idle:
         return (
-            f"{_seeds(idle, curves)} saw no reward signal but costs, and learned to avoid them: "
-            f"the mean return rose to 0 and never above. That is fine if 0 is the best "
-            f"there is. {remedy}"
+            f"{_seeds(idle, curves)} saw no reward signal but costs: the mean return went from "
+            f"{idle[0][0]:.3g} to {idle[0][-1]:.3g} and was never above 0, and the policy acts "
+            f"alike on all its last observations. That is fine if 0 is the best there is. {remedy}"
         )
     return None
+
+
+def _only_shed_costs(curve: np.ndarray) -> bool:
+    return len(curve) >= _FEWEST_UPDATES and curve.max() <= 0 and curve[-1] > _NOTHING * curve.min()
 
 
 def _seeds(some: list[np.ndarray], every: list[np.ndarray]) -> str:
@@ -58,7 +71,8 @@ def _seeds(some: list[np.ndarray], every: list[np.ndarray]) -> str:
 def saturation_warning(config: Config, metrics: dict[str, np.ndarray]) -> str | None:
     """What to change if φ sat at one end of its range in more than half of the updates.
 
-    Those after a seed's best return do not count: where nothing is left to learn, φ is idle.
+    Those after a seed's best return do not count: where nothing is left to learn, φ is idle. Nor
+    does the default midpoint, at which φ rests at an end in many healthy runs.
     """
     span = config.phi_high - config.phi_low
     returns = np.nan_to_num(metrics["episode_return"], nan=-np.inf)
@@ -68,6 +82,8 @@ def saturation_warning(config: Config, metrics: dict[str, np.ndarray]) -> str | 
         return None
     scales = metrics["clip_scale"][known]
     typical = float(np.median(metrics["uncertainty"][known]))
+    if typical > 0 and config.phi_midpoint == SETTINGS["phi_midpoint"].default:
+        return None
     for end, value, verb in (
         ("upper", config.phi_high, "Lower"),
         ("lower", config.phi_low, "Raise"),
