@@ -15,16 +15,40 @@ struct Moments {
   float *weight, *mean, *variance;
   int64_t features;
 
+  static constexpr float kVarianceFloor = 1e-8f, kFurthest = 20.0f, kLargest = 1e15f;
+
+  // Starts a feature anew if the second batch shows that the first held a glitch.
+  void ConfirmBy(const float* rows, int64_t count) const {
+    if (*weight >= count + 0.5f) return;
+    for (int64_t k = 0; k < features; ++k) {
+      float size = 1;
+      for (int64_t i = 0; i < count; ++i) size = std::max(size, std::abs(rows[i * features + k]));
+      if (std::abs(mean[k]) + std::sqrt(variance[k]) > kFurthest * size) {
+        mean[k] = 0, variance[k] = size * size;
+      }
+    }
+  }
+
   void Add(const float* rows, int64_t count) const {
-    std::vector<float> sums(2 * features);
+    ConfirmBy(rows, count);
+    std::vector<float> sums(4 * features);
     float *centre = sums.data(), *squares = centre + features;
+    float *low = squares + features, *high = low + features;
+    for (int64_t k = 0; k < features; ++k) {
+      const float deviation = std::sqrt(variance[k] + kVarianceFloor);
+      const float reach = *weight < 1 ? kLargest : kFurthest * deviation;
+      low[k] = mean[k] - reach, high[k] = mean[k] + reach;
+    }
+    const auto winsorised = [&](int64_t i, int64_t k) {
+      return std::min(std::max(rows[i * features + k], low[k]), high[k]);  // A NaN stays.
+    };
     for (int64_t i = 0; i < count; ++i) {
-      for (int64_t k = 0; k < features; ++k) centre[k] += rows[i * features + k];
+      for (int64_t k = 0; k < features; ++k) centre[k] += winsorised(i, k);
     }
     for (int64_t k = 0; k < features; ++k) centre[k] /= count;
     for (int64_t i = 0; i < count; ++i) {
       for (int64_t k = 0; k < features; ++k) {
-        const float distance = rows[i * features + k] - centre[k];
+        const float distance = winsorised(i, k) - centre[k];
         squares[k] += distance * distance;
       }
     }
@@ -38,7 +62,7 @@ struct Moments {
   }
 
   void Standardise(const float* rows, int64_t count, float* out) const {
-    constexpr float kLimit = 10.0f, kVarianceFloor = 1e-8f;
+    constexpr float kLimit = 10.0f;
     std::vector<float> scales(features);
     for (int64_t k = 0; k < features; ++k) scales[k] = 1 / std::sqrt(variance[k] + kVarianceFloor);
     for (int64_t i = 0; i < count; ++i) {

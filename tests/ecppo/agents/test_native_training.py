@@ -2,9 +2,10 @@
 
 import gymnasium
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
-from probes import TINY, TINY_BATCH
+from probes import TINY, TINY_BATCH, Aim
 
 import ecppo
 
@@ -60,6 +61,26 @@ def test_two_updates_equal_those_of_plain_jax(name):
         np.testing.assert_allclose(got, wanted, atol=tolerance, err_msg=str(path))
     alone = ecppo.train(workers=1, **settings).policy()._weights
     jax.tree.map(np.testing.assert_array_equal, alone, weights)
+
+
+@pytest.mark.parametrize("chance", [0.02, 0.3])
+def test_the_acting_kernel_bounds_outliers_as_plain_jax_does(chance):
+    class Glitching(Aim):
+        def reset(self, key, params):
+            return jnp.array([0.5, 1e6]), jnp.int32(0)
+
+        def step(self, key, time, action, params):
+            _, *rest, _ = super().step(key, time, action, params)
+            draws = jax.random.uniform(key, (2,))
+            seen = jnp.where(draws < chance, 1e6, draws).at[1].set(draws[1])
+            return seen, *rest, {"final_observation": seen}
+
+    settings = TINY | {"agent": "ppo", "steps": TINY_BATCH, "progress": False}
+    native, plain = (ecppo.train(Glitching, backend=b, **settings) for b in ("auto", "reference"))
+    assert native.backend["acting"] == "native"
+    got, wanted = (run.policy()._weights.observation_moments for run in (native, plain))
+    np.testing.assert_allclose([got.mean, got.variance], [wanted.mean, wanted.variance], rtol=1e-3)
+    assert got.variance[1] < 1
 
 
 def test_a_norm_is_refused_for_a_network_of_ones_own():

@@ -7,6 +7,11 @@ import jax.numpy as jnp
 
 _LIMIT = 10.0
 _VARIANCE_FLOOR = 1e-8
+# A value counts as no further from the mean than so many deviations, so that one glitch cannot
+# flatten a feature for good. A lasting change still multiplies the variance in every batch.
+_FURTHEST = 20.0
+# The bound on the first batch, which has nothing to be compared with. Its square fits in float32.
+_LARGEST = 1e15
 
 
 class Moments(NamedTuple):
@@ -61,7 +66,25 @@ class Moments(NamedTuple):
             shift, scale = jnp.where(self.binary, 0.0, shift), jnp.where(self.binary, 1.0, scale)
         return shift, scale, jnp.full_like(scale, _LIMIT)
 
+    def winsorise(self, values: jax.Array) -> jax.Array:
+        """Pull outliers in to where they still count."""
+        deviation = jnp.sqrt(self.variance + _VARIANCE_FLOOR)
+        reach = jnp.where(self.weight < 1, _LARGEST, _FURTHEST * deviation)
+        return jnp.clip(values, self.mean - reach, self.mean + reach)
+
+    def _confirmed_by(self, batch: jax.Array) -> "Moments":
+        """Start a feature anew if the second batch shows that the first held a glitch."""
+        size = jnp.maximum(abs(batch.astype(jnp.float32)).max(axis=0), 1)
+        is_glitched = abs(self.mean) + jnp.sqrt(self.variance) > _FURTHEST * size
+        is_glitched &= self.weight < len(batch) + 0.5
+        return self._replace(
+            mean=jnp.where(is_glitched, 0.0, self.mean),
+            variance=jnp.where(is_glitched, size**2, self.variance),
+        )
+
     def _merged(self, batch: jax.Array, counted: jax.Array | None) -> "Moments":
+        self = self._confirmed_by(batch)
+        batch = self.winsorise(batch)
         count: Any
         if counted is None:
             count, mean, spread = len(batch), batch.mean(axis=0), batch.var(axis=0)
