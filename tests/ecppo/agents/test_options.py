@@ -113,7 +113,7 @@ def test_reset_steps_are_in_no_minibatch_and_all_others_are(memory):
 
     @jax.jit
     def rows():
-        _, trajectory = agent._collector.collect(env, agent.init(env, KEY), KEY)
+        _, trajectory = agent._collector(1).collect(env, agent.init(env, KEY), KEY)
         trajectory = trajectory._replace(idle=jnp.asarray(idle))
         minibatches = Minibatches(config, agent._model.torso, trajectory, native=False)
         return jax.vmap(minibatches.steps)(minibatches.shuffled(KEY))

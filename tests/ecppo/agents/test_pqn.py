@@ -89,7 +89,7 @@ def test_under_thompson_sampling_each_copy_follows_its_own_head():
 
     @jax.jit
     def played(state):
-        _, trajectory = inner._collector.collect(env, state, KEY)
+        _, trajectory = inner._collector(inner.config.updates).collect(env, state, KEY)
         heads = trajectory.along(lambda batch: inner._model.values(state.weights, batch).heads)
         return trajectory.actions, heads.before.argmax(axis=-2)
 

@@ -70,7 +70,7 @@ def test_loose_names(name):
         ({"target_kl": 0}, "target_kl must be above 0"),
         ({"log_info": "discount"}, "log_info must be a list"),
         ({"anneal_learning_rate": "no"}, "must be true or false"),
-        ({"init": "absent.npz"}, "there is no file absent.npz"),
+        ({"init": "absent.npz"}, "absent.npz is missing"),
         ({"optimizer": 3}, "optax optimiser"),
     ],
 )

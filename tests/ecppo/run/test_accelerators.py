@@ -70,7 +70,7 @@ def test_a_torso_reads_the_same_final_observations_without_a_branch_in_each_step
     agent = training_agent(config, Parts(), env)
 
     def stored(key):
-        _, trajectory = agent._collector.collect(env, agent.init(env, key), key)
+        _, trajectory = agent._collector(1).collect(env, agent.init(env, key), key)
         return trajectory.features.store.matrix, trajectory.truncated
 
     for platform in ("cpu", "cuda"):

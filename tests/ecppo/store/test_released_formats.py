@@ -170,6 +170,18 @@ def test_a_released_learner_goes_on_in_the_middle_of_its_rollout(name):
     np.testing.assert_allclose(learner.metrics["value_loss"], expected["value_loss"], rtol=1e-3)
 
 
+@pytest.mark.slow
+def test_a_released_learner_with_masks_and_no_budget_goes_on():
+    learner, copies = ecppo.Learner.load(RELEASED / "learner-v2-masks.npz"), np.arange(4)
+    phases = np.arange(12).reshape(4, 3)
+    expected = json.loads((RELEASED / "learner-v2-masks.json").read_text())
+    np.testing.assert_allclose(learner.metrics["value_loss"], expected["value_loss"][:2], rtol=1e-6)
+    for time in range(20, 25):
+        learner.observe(np.ones(4), copies == time % 7, copies < 0, np.sin(time + 1 + phases))
+        learner.act(np.sin(time + 1 + phases), mask=(time + 1 + phases) % 3 > 0)
+    assert len(learner.metrics["value_loss"]) == 3 and learner._loop.endless
+
+
 def test_an_export_has_the_tensors_and_actions_of_the_released_one(tmp_path):
     ecppo.load(RELEASED / "v2-ensemble").save(tmp_path / "policy.onnx")
     inputs = {"observation": np.random.default_rng(0).normal(size=(20, 3)).astype("f4")}

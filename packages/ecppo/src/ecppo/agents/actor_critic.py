@@ -102,7 +102,9 @@ class ActorCritic(Agent):
 
     def restart_episodes(self, state: State, observations: jax.Array, mask: Any) -> State:
         episodes = Episodes.start(self._model, len(observations), mask)._replace(
-            returns=state.episodes.returns.restarted(), return_moments=state.episodes.return_moments
+            returns=state.episodes.returns.restarted(),
+            return_moments=state.episodes.return_moments,
+            outliers=state.episodes.outliers,
         )
         return state._replace(observations=observations, episodes=episodes)
 
@@ -136,8 +138,7 @@ class ActorCritic(Agent):
     def _model(self) -> Model:
         return build_model(self.config, self._parts, self.spaces)
 
-    @property
-    def _collector(self) -> Collector:
+    def _collector(self, budget: Any) -> Collector:
         return Collector(self.config, self._model, self._plan)
 
     @property

@@ -4,7 +4,7 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -197,6 +197,8 @@ class Agent(ABC):
 
     # The host reads what follows too, but it is no part of the public interface.
 
+    _values_need_masks: ClassVar[bool] = False
+
     @functools.cached_property
     def _weight_shapes(self) -> Any:
         return jax.eval_shape(self.init_weights, jax.random.key(0))
@@ -215,6 +217,10 @@ class Agent(ABC):
     def _network_inputs(self, weights: Any, observations: jax.Array) -> jax.Array:
         """Give the observations as the networks get them."""
         return observations
+
+    def _keep_plastic(self, state: State, metrics: Metrics) -> State:
+        """Follow an update of a loop with no known end, in which the task may yet change."""
+        return state
 
     def _check(self) -> None:
         """Raise a UsageError if a user's own part is unfit. It compiles nothing large."""

@@ -17,6 +17,7 @@ from ecppo.kernels.backend import default_platform
 from ecppo.kernels.rows import Batch, Rows, create_store
 from ecppo.learning.episodes import Returns
 from ecppo.learning.model import Model, Params, observe, standardise
+from ecppo.learning.outliers import Outliers
 from ecppo.learning.plan import Plan
 from ecppo.learning.state import State
 from ecppo.learning.trajectory import Features, Trajectory
@@ -31,6 +32,7 @@ class Episodes(NamedTuple):
     returns: Returns
     discounted_returns: jax.Array
     return_moments: Moments
+    outliers: Outliers
 
     def _stored_as(self) -> dict[str, Any]:
         return {
@@ -39,13 +41,16 @@ class Episodes(NamedTuple):
             "returns": self.returns,
             "discounted_returns": self.discounted_returns,
             "return_moments": self.return_moments,
+            "outliers": self.outliers,
         }
 
     @staticmethod
     def start(model: Model, count: int, mask: jax.Array | None) -> "Episodes":
         zeros = jnp.zeros(count, jnp.float32)
         memory = model.initial_memory(count)
-        return Episodes(mask, memory, Returns.start(count), zeros, Moments.start(()))
+        return Episodes(
+            mask, memory, Returns.start(count), zeros, Moments.start(()), Outliers.start()
+        )
 
 
 class Recording(NamedTuple):

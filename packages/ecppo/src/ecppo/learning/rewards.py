@@ -4,6 +4,7 @@
 unit, which is the reward that a critic's output of 1 stands for, and is kept with the weights.
 """
 
+import functools
 from typing import Any
 
 import jax
@@ -13,6 +14,7 @@ from ecppo.config.settings import FilledConfig
 from ecppo.core.reductions import flat
 from ecppo.learning.collect import Episodes
 from ecppo.learning.model import Values
+from ecppo.learning.outliers import reward_limit
 from ecppo.learning.state import State
 from ecppo.learning.trajectory import Trajectory
 
@@ -32,24 +34,40 @@ def scaled_rewards(
     if not (config.normalize_rewards or config.scale_values):
         return state, trajectory.rewards
 
-    def advance(episodes: Episodes, step: Any) -> tuple[Episodes, Any]:
-        reward, ends = step
-        discounted = config.gamma * episodes.discounted_returns + reward
-        episodes = episodes._replace(discounted_returns=jnp.where(ends, 0.0, discounted))
-        if not config.normalize_rewards:
-            return episodes, discounted
-        moments = episodes.return_moments.add(discounted)
-        return episodes._replace(return_moments=moments), moments.scale(reward)
-
-    episodes, by_step = jax.lax.scan(advance, state.episodes, (trajectory.rewards, trajectory.ends))
-    state, weights = state._replace(episodes=episodes), state.weights
+    episodes, weights, rewards = state.episodes, state.weights, trajectory.rewards
     if config.normalize_rewards:
-        return state, by_step
-    unit = grown_unit(weights.value_unit, trajectory.rewards if by_rewards else by_step, remaining)
+        steps = rewards, trajectory.ends
+        episodes, rewards = jax.lax.scan(functools.partial(_normalise, config), episodes, steps)
+        return state._replace(episodes=episodes), rewards
+
+    def discount(before: jax.Array, step: Any) -> tuple[jax.Array, jax.Array]:
+        discounted = config.gamma * before + step[0]
+        return jnp.where(step[1], 0.0, discounted), discounted
+
+    outliers, followed, unit = episodes.outliers.screen(rewards, weights.value_unit)
+    carried = jnp.where(unit < weights.value_unit, 0.0, episodes.discounted_returns)
+    carried, returns = jax.lax.scan(discount, carried, (followed, trajectory.ends))
+    unit = grown_unit(unit, followed if by_rewards else returns, remaining)
     # A critic that does not learn could never catch up with a new unit.
     unit = jnp.where(config.learning_rate > 0, unit, weights.value_unit)
-    state = state._replace(weights=weights._replace(value_unit=unit))
-    return state, trajectory.rewards / usable(unit)
+    state = state._replace(
+        episodes=episodes._replace(discounted_returns=carried, outliers=outliers),
+        weights=weights._replace(value_unit=unit),
+    )
+    return state, jnp.clip(rewards / usable(unit), -reward_limit(unit), reward_limit(unit))
+
+
+def _normalise(config: FilledConfig, episodes: Episodes, step: Any) -> tuple[Episodes, jax.Array]:
+    reward, ends = step
+    # Winsorised before it is carried, or one outlier would count in each step until it had decayed.
+    discounted = episodes.return_moments.winsorise(
+        config.gamma * episodes.discounted_returns + reward
+    )
+    moments = episodes.return_moments.add(discounted)
+    carried = jnp.where(ends, 0.0, discounted)
+    return episodes._replace(discounted_returns=carried, return_moments=moments), moments.scale(
+        reward
+    )
 
 
 def grown_unit(unit: jax.Array, discounted_returns: jax.Array, remaining: jax.Array) -> jax.Array:
@@ -67,9 +85,14 @@ def in_new_unit(values: Values, old: jax.Array | None, new: jax.Array | None) ->
     """What the critic believed under the `old` unit, so that only news makes an advantage."""
     if old is None or new is None:
         return values
-    ratio = jnp.where(old == 0, 1.0, old / new)
+    ratio = unit_ratio(old, new)
     heads, draws = jax.tree.map(lambda rows: ratio * rows, (values.heads, values.draws))
     return Values(values.trained + (heads - values.heads), heads, draws)
+
+
+def unit_ratio(old: jax.Array, new: jax.Array) -> jax.Array:
+    """Give the factor on old values. They stay as they are if the unit is set, or set anew."""
+    return jnp.where((old == 0) | (old > new), 1.0, old / new)
 
 
 def usable(unit: jax.Array | None) -> jax.Array:

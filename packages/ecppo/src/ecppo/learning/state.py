@@ -7,6 +7,11 @@ import jax
 Metrics = dict[str, jax.Array]
 
 
+def endless_budget(updates: int, done: Any) -> Any:
+    """Give the budget of a loop with no known end. Its schedules stop at 70% of their way."""
+    return updates + (done / 0.7 > updates) * (done / 0.7 - updates)
+
+
 def must_be_finite(name: str) -> bool:
     """Whether a seed has failed once this metric is not finite."""
     is_loss = name == "loss" or (name.endswith("_loss") and "/" not in name)

@@ -22,8 +22,8 @@ def bytes_needed(agent: Agent) -> dict[str, int]:
     return needs
 
 
-def require_room(agent: Agent) -> None:
-    needs = bytes_needed(agent)
+def require_room(agent: Agent, beside: dict[str, int] | None = None) -> None:
+    needs = bytes_needed(agent) | (beside or {})
     total, room = sum(needs.values()), available_bytes()
     if total > room:
         largest = max(needs, key=needs.__getitem__)

@@ -16,7 +16,7 @@ from ecppo.config.settings import INCIDENTAL, FilledConfig
 from ecppo.core.spaces import Spaces
 from ecppo.envs.host.pool import require_numbers
 from ecppo.errors import UsageError
-from ecppo.learning.state import must_be_finite
+from ecppo.learning.state import endless_budget, must_be_finite
 from ecppo.plugins import OBJECT_PREFIX
 from ecppo.run.arguments import (
     checked_flags,
@@ -25,14 +25,16 @@ from ecppo.run.arguments import (
     checked_rows,
     flat_mask,
 )
-from ecppo.run.old_states import completed
+from ecppo.run.autoreset import Resets, checked_mode
+from ecppo.run.capacity import explaining_exhaustion
+from ecppo.run.old_states import completed, with_next_masks
 from ecppo.run.policy import Policy
 from ecppo.run.stepwise import Stepwise
 from ecppo.run.training import extended
 from ecppo.run.warm_start import options_for, with_inherited
 from ecppo.store.arrays import MismatchError, from_arrays, to_arrays, under, within
 from ecppo.store.history import in_column_order
-from ecppo.store.learner_file import StoredLearner, read_learner, write_learner
+from ecppo.store.learner_file import Loop, StoredLearner, read_learner, write_learner
 
 _OF_THE_LOOP = {"env", "env_args", "env_params", "env_processes", "log_info", "curriculum"}
 _REFUSED = _OF_THE_LOOP | INCIDENTAL - {"seed", "backend"}
@@ -48,8 +50,10 @@ class Learner:
         action_space: That of its action.
         config: A TOML file of settings, which those given here override.
         trust: As for `train`.
+        autoreset_mode: A vector's `metadata["autoreset_mode"]`. Under "NextStep", the step after an
+            episode's end only resets its environment, and is not learned from.
         **settings: Those of `train`, but for the ones about its environment and host loop.
-            `num_envs` is the number of copies that act at once.
+            `num_envs` is the number of copies that act at once. Without `steps` it learns for ever.
 
     Attributes:
         config: The settings, with each one filled in.
@@ -75,6 +79,9 @@ class Learner:
     _carried: Any
     """The statistics of the observations and the memory, as the latest `act` left them."""
     _warned: bool
+    _resets: Resets
+    _unreported: dict[str, float] | None
+    """The metrics of an update that `act` made."""
 
     def __init__(
         self,
@@ -83,6 +90,7 @@ class Learner:
         *,
         config: str | Path | None = None,
         trust: bool = False,
+        autoreset_mode: Any = None,
         **settings: Any,
     ) -> None:
         given = gather(None, config, settings)
@@ -95,7 +103,8 @@ class Learner:
         draft = make_config(labelled, draft=True)
         spaces = _described(draft, observation_space, action_space)
         checked = make_config(with_recipe(labelled, draft, spaces, copies=draft.num_envs))
-        self._begin(checked, parts, spaces)
+        loop = Loop(checked_mode(autoreset_mode), endless=given.get("steps") is None)
+        self._begin(checked, parts, spaces, loop)
         if checked.init is not None:
             self._enter_rollout(self._stepwise.warm_state())
 
@@ -104,7 +113,7 @@ class Learner:
 
         Args:
             observations: [num_envs, ...], or a dict or tuple of such. After an episode's end, that
-                copy's is the first of its next one.
+                copy's is the first of its next one, unless its next step resets it.
             mask: With `action_mask`, the actions that are allowed, [num_envs, actions], unless
                 the observations hold that themselves.
 
@@ -119,18 +128,20 @@ class Learner:
                 "act was called twice in a row. Report what its actions brought to observe, or "
                 "call restart if they were never taken."
             )
-        spaces, count, time, buffer = self._spaces, self.config.num_envs, self._time, self._buffer
+        spaces, count, buffer = self._spaces, self.config.num_envs, self._buffer
         parts = checked_observations("observations", spaces, observations, count)
-        if mask is not None:
-            if not spaces.masked:
-                raise UsageError("this learner takes no mask; construct it with action_mask=True.")
-            flat = flat_mask(mask, (count,), spaces.actions.size)
-            mask = checked_rows("mask", flat, (count, spaces.actions.size))
-        mask = checked_mask(spaces, mask, parts, (count,))
-        ended = (buffer.terminated[time - 1] | buffer.truncated[time - 1]) & (time > 0)
-        ends = ended, (buffer.terminated[:time] | buffer.truncated[:time]).any(axis=0)
+        mask = checked_mask(spaces, self._flat_mask(mask), parts, (count,))
+        if self._time > 0 and mask is not None:
+            goes_on = ~self._resets.ended
+            buffer.final_masks[self._time - 1, goes_on] = np.asarray(mask)[goes_on]
+        if self._time == self.config.rollout_steps:
+            self._unreported = self._learn()
+        time, done = self._time, buffer.terminated[: self._time] | buffer.truncated[: self._time]
+        ended = done[-1] if time else np.zeros(count, bool)
+        was_reset = ended | buffer.idle[time - 1] if time and buffer.idle is not None else ended
+        moment = np.int32(time), (was_reset, done.any(axis=0)), self._budget
         flat, actions, chosen = jax.device_get(
-            self._stepwise.choose(self._state, self._carried, np.int32(time), ends, parts, mask)
+            self._stepwise.choose(self._state, self._carried, *moment, parts, mask)
         )
         if time > 0 and not self._warned and (flat != buffer.finals[time - 1])[~ended].any():
             warnings.warn(
@@ -148,7 +159,13 @@ class Learner:
         return spaces.actions.to_host(actions)
 
     def observe(
-        self, rewards: Any, terminated: Any, truncated: Any, final_observations: Any
+        self,
+        rewards: Any,
+        terminated: Any,
+        truncated: Any,
+        final_observations: Any,
+        *,
+        mask: Any = None,
     ) -> dict[str, float] | None:
         """Report what the actions brought. It learns whenever a rollout is full.
 
@@ -157,9 +174,11 @@ class Learner:
             terminated: Whether each copy's episode has ended by the task's own rules.
             truncated: Whether it was cut off, as by a time limit.
             final_observations: What the step led to in every copy, before any reset.
+            mask: The actions that are allowed there. Only an agent that values actions uses it.
+                Without it, such an agent waits for the next `act`'s mask before it learns.
 
         Returns:
-            The update's metrics if it learned, and else None.
+            The metrics of an update since the last call, and else None.
 
         Raises:
             UsageError: For a wrong shape, a NaN, if `act` is due, or if learning diverges.
@@ -173,14 +192,31 @@ class Learner:
         buffer.terminated[time] = checked_flags("terminated", terminated, count)
         buffer.truncated[time] = checked_flags("truncated", truncated, count)
         buffer.finals[time] = self._stepwise.flatten(finals)
-        if time + 1 == self.config.rollout_steps:
-            return self._learn()
-        self._time, self._awaiting = time + 1, False
-        return None
+        if buffer.idle is not None:
+            buffer.idle[time] = idle = self._resets.ended
+            buffer.rewards[time, idle] = buffer.terminated[time, idle] = 0
+            buffer.truncated[time, idle] = False
+        mask = self._spaces.mask_of(finals) if mask is None else self._flat_mask(mask)
+        if buffer.final_masks is not None:
+            buffer.final_masks[time] = False if mask is None else mask
+        ended = buffer.terminated[time] | buffer.truncated[time]
+        step = buffer.observations[time], buffer.rewards[time], ended, buffer.finals[time]
+        resets = self._resets.after(*step)
+        if self._loop.autoreset_mode is None:
+            resets.require_real_steps()
+        waits = mask is None and self._spaces.masked and self._stepwise.agent._values_need_masks
+        metrics = self._unreported
+        if time + 1 == self.config.rollout_steps and not waits:
+            metrics = self._learn()
+        else:
+            self._time, self._awaiting = time + 1, False
+        self._resets, self._unreported = resets, None
+        return metrics
 
     def restart(self) -> None:
         """Forget the unfinished episodes and rollout, when the copies have had to start anew."""
         self._enter_rollout(self._stepwise.restart(self._state))
+        self._resets = self._resets._replace(ended=np.zeros_like(self._resets.ended))
 
     def policy(self) -> Policy:
         """A copy of the policy, as of the last update.
@@ -213,7 +249,7 @@ class Learner:
         """
         arrays = to_arrays(self._stored()) | under("metrics", self.metrics)
         signature = self._stepwise.agent._parts.signature(self.config)
-        stored = StoredLearner(self.config, self._spaces, arrays, signature)
+        stored = StoredLearner(self.config, self._spaces, self._loop, arrays, signature)
         write_learner(Path(path).expanduser(), stored)
 
     @classmethod
@@ -234,17 +270,20 @@ class Learner:
         Raises:
             UsageError: For a missing, damaged or newer file, or a part that has changed.
         """
-        config, spaces, arrays, signature = read_learner(Path(path).expanduser())
+        config, spaces, loop, arrays, signature = read_learner(Path(path).expanduser())
         learner = cls.__new__(cls)
         learner._begin(
             config if steps is None else extended(config, steps),
             Parts.of_file(path, config, signature, parts, trust=trust),
             spaces,
+            loop if steps is None else loop._replace(endless=False),
         )
         metrics = within("metrics", arrays)
         rest = {name: array for name, array in arrays.items() if not name.startswith("metrics/")}
         state = completed(learner._stepwise.agent, within("state", rest), learner._state, None)
         rest = {n: array for n, array in rest.items() if not n.startswith("state/")}
+        if not within("resets", rest):
+            rest = with_next_masks(rest) | under("resets", to_arrays(learner._resets))
         try:
             stored = from_arrays(rest | under("state", state), learner._stored())
         except MismatchError as error:
@@ -254,15 +293,17 @@ class Learner:
         learner._enter_rollout(jax.device_put(stored["state"]))
         learner._buffer, learner._carried = stored["rollout"], (stored["moments"], stored["memory"])
         learner._time, learner._awaiting = int(stored["time"]), bool(stored["awaiting"])
+        learner._resets = stored["resets"]
         learner._rows = [
             dict(zip(metrics, row, strict=True)) for row in zip(*metrics.values(), strict=True)
         ]
         return learner
 
-    def _begin(self, config: FilledConfig, parts: Parts, spaces: Spaces) -> None:
-        self.config, self._spaces = config, spaces
-        self._stepwise = Stepwise(config, parts, spaces)
+    def _begin(self, config: FilledConfig, parts: Parts, spaces: Spaces, loop: Loop) -> None:
+        self.config, self._spaces, self._loop = config, spaces, loop
+        self._stepwise = Stepwise(config, parts, spaces, loop)
         self._buffer = self._stepwise.blank_buffer()
+        self._resets, self._unreported = Resets.start(self._buffer.finals[0]), None
         self._names = set(self._stepwise.learn.out_info[1])
         self._rows: list[dict[str, float]] = []
         self._warned = False
@@ -281,19 +322,34 @@ class Learner:
             "rollout": self._buffer,
             "moments": moments,
             "memory": memory,
+            "resets": self._resets,
         } | place
 
+    def _flat_mask(self, mask: Any) -> np.ndarray | None:
+        if mask is None:
+            return None
+        if not self._spaces.masked:
+            raise UsageError("this learner takes no mask; construct it with action_mask=True.")
+        count, size = self.config.num_envs, self._spaces.actions.size
+        return checked_rows("mask", flat_mask(mask, (count,), size), (count, size))
+
+    @property
+    def _budget(self) -> np.float32:
+        updates = self.config.updates
+        return np.float32(endless_budget(updates, self._updates) if self._loop.endless else updates)
+
     def _learn(self) -> dict[str, float]:
-        is_spent = self._updates >= self.config.updates and self.config.anneal_learning_rate
+        is_spent = self._updates >= self._budget and self.config.anneal_learning_rate
         if is_spent and self._updates == self.config.updates:
             warnings.warn(
                 f"The budget of {self.config.steps:,} steps is spent, so the learning rate is 0. "
-                "To go on, save, and load with more steps; or set anneal_learning_rate=False.",
+                "To go on, save, and load with more steps. A Learner without steps never stops.",
                 stacklevel=3,
             )
-        state, metrics = self._stepwise.learn(
-            self._state, self._buffer, np.float32(self.config.updates)
-        )
+        with explaining_exhaustion(self._stepwise.agent):
+            state, metrics = jax.block_until_ready(
+                self._stepwise.learn(self._state, self._buffer, self._budget)
+            )
         row = {name: float(metrics[name]) for name in in_column_order(metrics, self.config)}
         losses = [value for name, value in row.items() if must_be_finite(name)]
         if not all(
@@ -301,7 +357,7 @@ class Learner:
         ):
             raise UsageError(
                 f"update {self._updates} met a NaN or an infinity, and was not kept. Call restart "
-                "to drop its rollout. If that recurs, scale the inputs or lower the learning rate."
+                f"to drop its rollout. {self._stepwise.agent._blame(row)}"
             )
         if is_spent:  # Weights that no longer learn could not follow moving statistics.
             held = self._state.weights.observation_moments

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from ecppo.learning.collect import Episodes
 from ecppo.learning.state import State
 from ecppo.store.arrays import Arrays, to_arrays, under, within, zeros_for
 
@@ -29,6 +30,8 @@ def completed(agent: Any, state: Arrays, shapes: State, seeds: Sequence[int] | N
     """The arrays of a `state` of today's `shapes`, with an axis of these `seeds` if given."""
     if not within("late_states", state):  # Formats 1 and 2 kept none.
         state = state | under("late_states", zeros_for(shapes.late_states))
+    if isinstance(shapes.episodes, Episodes) and not within("episodes/outliers", state):
+        state = state | under("episodes/outliers", zeros_for(shapes.episodes.outliers))
     return _with_scouts(agent, state, seeds)
 
 
@@ -43,3 +46,11 @@ def _with_scouts(agent: Any, state: Arrays, seeds: Sequence[int] | None) -> Arra
     search = {name: np.stack([each[name] for each in fresh]) for name in fresh[0]}
     kept = {name: array for name, array in state.items() if not name.startswith(f"{outdated}/")}
     return under(_SEARCH, search if seeds else fresh[0]) | kept
+
+
+def with_next_masks(learner: Arrays) -> Arrays:
+    """Add to a Learner's unfinished rollout the masks of what each step led to, where known."""
+    if (masks := learner.get("rollout/masks")) is None:
+        return learner
+    ended = learner["rollout/terminated"] | learner["rollout/truncated"]
+    return learner | {"rollout/final_masks": np.roll(masks, -1, axis=0) & ~ended[..., None]}

@@ -290,7 +290,7 @@ class Policy:
         return features
 
     def _known_mask(self, observation: Any, mask: Any) -> Any:
-        if mask is None and self.config.agent != "pqn":
+        if mask is None and not self._agent._values_need_masks:
             return None
         return checked_mask(
             self._agent.spaces, mask, observation, self._features(observation).shape[:-1]

@@ -17,7 +17,7 @@ from ecppo.config.settings import INCIDENTAL, RATES, SETTINGS
 from ecppo.envs.base import Environment
 from ecppo.errors import UsageError, suggest
 from ecppo.kernels.backend import default_platform
-from ecppo.learning.state import Metrics, State
+from ecppo.learning.state import Metrics, State, endless_budget
 from ecppo.run.compilation import environment_for, with_quick_keys
 from ecppo.run.policy import Policy
 from ecppo.run.warm_start import first_weights, with_inherited
@@ -30,11 +30,11 @@ class PureAgent:
         config: The settings, with each one filled in. `config.updates` is the budget.
     """
 
-    def __init__(self, agent: Agent, env: Environment) -> None:
+    def __init__(self, agent: Agent, env: Environment, *, endless: bool) -> None:
         self.config, self._agent, self._env = agent.config, agent, env
         self._first_weights = None if agent.config.init is None else first_weights(agent)[0]
         init = with_quick_keys(agent, functools.partial(_init, agent, env))
-        update: Any = with_quick_keys(agent, functools.partial(_update, agent, env))
+        update: Any = with_quick_keys(agent, functools.partial(_update, agent, env, endless))
         if default_platform() == "cpu":
             # One seed at a time stays in the cache, and leaves the kernel's store in place.
             update = jax.custom_batching.sequential_vmap(update)
@@ -68,8 +68,8 @@ class PureAgent:
             env_params: Other values for the environment's parameters or attributes, in this update
                 alone. They may be traced.
             **rates: Other values for any rates, such as `learning_rate`. They may be traced. The
-                learning rate is still annealed, and is 0 past the budget, unless the agent was
-                made with `anneal_learning_rate=False`.
+                learning rate is still annealed, and is 0 past any `steps` that `make` got, unless
+                it also got `anneal_learning_rate=False`.
 
         Returns:
             The next state, and a scalar for each column of metrics.csv.
@@ -147,7 +147,9 @@ def make(
         raise UsageError(f"{checked.env} runs outside JAX, so it has no pure form; use train.")
     agent = training_agent(config_for(labelled, environment), parts, environment)
     agent._plan.warn_of_plain_jax(checked.backend)
-    return PureAgent(agent, environment)
+    return PureAgent(
+        agent, environment, endless=labelled.get("steps") is None and not checked.preset
+    )
 
 
 def _init(agent: Agent, env: Environment, key: jax.Array, params: dict[str, Any]) -> State:
@@ -157,12 +159,16 @@ def _init(agent: Agent, env: Environment, key: jax.Array, params: dict[str, Any]
 def _update(
     agent: Agent,
     env: Environment,
+    endless: bool,
     state: State,
     rates: dict[str, jax.Array],
     params: dict[str, Any],
 ) -> tuple[State, Metrics]:
-    budget = jnp.float32(agent.config.updates)
-    return with_rates(agent, rates).update(env.with_params(params), state, budget)
+    updates = agent.config.updates
+    budget = jnp.float32(endless_budget(updates, state.update) if endless else updates)
+    agent = with_rates(agent, rates)
+    state, metrics = agent.update(env.with_params(params), state, budget)
+    return agent._keep_plastic(state, metrics) if endless else state, metrics
 
 
 def _checked(name: str, value: Any) -> Any:

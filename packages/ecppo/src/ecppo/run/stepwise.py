@@ -16,9 +16,11 @@ from ecppo.errors import UsageError
 from ecppo.learning.collect import Chosen, Moment, Recording
 from ecppo.learning.model import observe
 from ecppo.learning.state import Metrics, State
+from ecppo.run.capacity import explaining_exhaustion, require_room
 from ecppo.run.compilation import compiled_for, with_quick_keys
 from ecppo.run.warm_start import first_weights
 from ecppo.runtime import guard_forks, require_unforked
+from ecppo.store.learner_file import Loop
 
 
 class Buffer(NamedTuple):
@@ -32,6 +34,9 @@ class Buffer(NamedTuple):
     terminated: Any
     truncated: Any
     finals: Any
+    final_masks: Any
+    """They allow nothing where they are unknown."""
+    idle: Any
 
     def _stored_as(self) -> dict[str, Any]:
         return {
@@ -43,6 +48,8 @@ class Buffer(NamedTuple):
             "terminated": self.terminated,
             "truncated": self.truncated,
             "final_observations": self.finals,
+            "final_masks": self.final_masks,
+            "idle": self.idle,
         }
 
 
@@ -70,7 +77,7 @@ class _Blank(Environment):
 class Stepwise:
     """Constructing it compiles the update, so that no fault or long pause comes in mid-loop."""
 
-    def __init__(self, config: FilledConfig, parts: Parts, spaces: Spaces) -> None:
+    def __init__(self, config: FilledConfig, parts: Parts, spaces: Spaces, loop: Loop) -> None:
         require_unforked()
         guard_forks()
         agent = training_agent(config, parts, _Blank(spaces))
@@ -79,15 +86,18 @@ class Stepwise:
                 f"agent {config.agent} has an update of its own, which steps an environment. A "
                 "Learner needs a built-in agent, or a subclass of ecppo.Ppo that keeps update."
             )
+        # NumPy holds each step's observation and final one, and JAX a copy with the following.
+        rows = 5 * config.batch_size * spaces.features * (1 if spaces.bytes_kept else 4)
+        require_room(agent, {"the observations (lower num_envs or rollout_steps)": rows})
         agent._plan.warn_of_plain_jax(config.backend)
-        self.agent = agent
-        self.first_state = jax.jit(with_quick_keys(agent, self._init))(jax.random.key(config.seed))
+        self.agent, self._loop = agent, loop
         self.flatten, self.choose = jax.jit(spaces.flatten), jax.jit(self._choose)
         self.restart = jax.jit(lambda s: agent.restart_episodes(s, s.observations, s.episodes.mask))
-        learn = jax.jit(with_quick_keys(agent, self._learn))
-        self.learn = compiled_for(
-            agent, learn.lower(self.first_state, self.blank_buffer(), np.float32(1))
-        )
+        init, learn = (jax.jit(with_quick_keys(agent, each)) for each in (self._init, self._learn))
+        with explaining_exhaustion(agent):
+            self.first_state = jax.block_until_ready(init(jax.random.key(config.seed)))
+            lowered = learn.lower(self.first_state, self.blank_buffer(), np.float32(1))
+            self.learn = compiled_for(agent, lowered)
 
     def warm_state(self) -> State:
         """`first_state`, with the weights of the setting `init`."""
@@ -100,7 +110,8 @@ class Stepwise:
         drawn = jax.eval_shape(actions.sample, state.weights.params.distribution, outputs, outputs)
         numbers, flags = np.zeros(count, np.float32), np.zeros(count, bool)
         seen, mask = state.observations, state.episodes.mask
-        step = Buffer(seen, mask, drawn, numbers, numbers, flags, flags, seen)
+        idle = flags if self._loop.autoreset_mode == "NextStep" else None
+        step = Buffer(seen, mask, drawn, numbers, numbers, flags, flags, seen, mask, idle)
         return jax.tree.map(lambda like: np.zeros((length, *like.shape), like.dtype), step)
 
     def _init(self, key: jax.Array) -> State:
@@ -110,7 +121,14 @@ class Stepwise:
         return state._replace(weights=state.weights._replace(observation_moments=fresh))
 
     def _choose(
-        self, state: State, carried: Any, time: Any, ends: Any, observations: Any, mask: Any
+        self,
+        state: State,
+        carried: Any,
+        time: Any,
+        ends: Any,
+        budget: Any,
+        observations: Any,
+        mask: Any,
     ) -> tuple[jax.Array, jax.Array, Chosen]:
         """The flat observations, the environment's actions, and what the next step must carry.
 
@@ -121,16 +139,24 @@ class Stepwise:
         memory = None if memory is None else jnp.where(ended[:, None], 0.0, memory)
         key = jax.random.fold_in(Keys.of(state).rollout, time)
         moment = Moment(moments, memory, flat, mask, key, time, restarted)
-        chosen = self.agent._collector.choose(state, moment)
+        chosen = self.agent._collector(budget).choose(state, moment)
         return flat, self.agent.spaces.actions.to_env(chosen.actions), chosen
 
     def _learn(self, state: State, buffer: Buffer, budget: jax.Array) -> tuple[State, Metrics]:
-        # After the last step nothing has been reset yet, and its own mask stands in for the next.
+        # After the last step nothing has been reset yet, and nothing is drawn under the next mask.
         following = jnp.concatenate([buffer.observations[1:], buffer.finals[-1:]])
         masks = jax.tree.map(lambda masks: jnp.concatenate([masks[1:], masks[-1:]]), buffer.masks)
-        ends = buffer.terminated, buffer.truncated
-        known = jax.tree.map(lambda masks: masks & ~buffer.truncated[..., None], masks)
-        steps = Step(following, buffer.rewards, *ends, buffer.finals, masks, None, {}, None, known)
+        steps = Step(
+            following,
+            buffer.rewards,
+            buffer.terminated,
+            buffer.truncated,
+            buffer.finals,
+            masks,
+            buffer.idle,
+            scalars={},
+            final_mask=buffer.final_masks,
+        )
         moments = state.weights.observation_moments
         moments = jax.lax.cond(
             state.update == 0, observe, lambda same, _: same, moments, buffer.observations[0]
@@ -143,4 +169,6 @@ class Stepwise:
             ),
         )
         recording = Recording(buffer.actions, buffer.log_probs, steps)
-        return self.agent._improve(*self.agent._collector.replay(state, recording), budget)
+        agent = self.agent
+        state, metrics = agent._improve(*agent._collector(budget).replay(state, recording), budget)
+        return agent._keep_plastic(state, metrics) if self._loop.endless else state, metrics

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ecppo.config.presets import DEFAULT_STEPS
 from ecppo.config.reading import make_config
 from ecppo.config.settings import FilledConfig
 from ecppo.core.spaces import Spaces
@@ -17,12 +18,20 @@ from ecppo.store.migrations import migrate, upgrade_settings
 from ecppo.store.records import naming_damage, whole_settings
 
 LEARNER_FORMAT = 3
-"""Format 2 adds the byte_parts of spaces, and format 3 a signature."""
+"""Format 2 adds the byte_parts of spaces, and format 3 a signature and the `Loop`."""
+
+
+class Loop(NamedTuple):
+    """What a Learner was told of its caller's loop."""
+
+    autoreset_mode: str | None
+    endless: bool
 
 
 class StoredLearner(NamedTuple):
     config: FilledConfig
     spaces: Spaces
+    loop: Loop
     arrays: Arrays
     signature: str | None
 
@@ -31,6 +40,7 @@ def write_learner(path: Path, learner: StoredLearner) -> None:
     header = {
         "config": dataclasses.asdict(learner.config),
         "spaces": learner.spaces.to_json(),
+        "loop": learner.loop._asdict(),
         "signature": learner.signature,
     }
     arrays = {"learner": np.array(json.dumps(header).encode())} | under("arrays", learner.arrays)
@@ -57,6 +67,10 @@ def read_learner(path: Path) -> StoredLearner:
         return StoredLearner(
             config,
             Spaces.from_json(header["spaces"]),
+            # Formats 1 and 2 do not say whether the budget was given.
+            Loop(**header["loop"])
+            if "loop" in header
+            else Loop(None, config.steps == DEFAULT_STEPS),
             within("arrays", arrays),
             header.get("signature"),
         )

@@ -1,6 +1,7 @@
 """PPO that lends some of its copies to a scout, and imitates what beats its own luck."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +22,7 @@ from ecppo.core.reductions import flat
 from ecppo.kernels.adam import adam_init
 from ecppo.learning.model import Params, Weights, standardise
 from ecppo.learning.optimizers import Optimizer
-from ecppo.learning.rewards import usable
+from ecppo.learning.rewards import unit_ratio
 from ecppo.learning.state import Metrics, State
 from ecppo.learning.tasks import Samples
 from ecppo.learning.trajectory import Along, Trajectory
@@ -188,8 +189,7 @@ class Optimistic(Ppo):
             "the scouts (lower num_envs or rollout_steps)": bytes_of((kept, rollout))
         }
 
-    @property
-    def _collector(self) -> Team:
+    def _collector(self, budget: Any) -> Team:
         def note(state: State, observations: jax.Array) -> jax.Array:
             search = state.learner.search
             return cells_of(observations, search.scout.observation_moments, search.novelty.visible)
@@ -198,7 +198,7 @@ class Optimistic(Ppo):
             self.config,
             self._model,
             self._plan,
-            scout=self._scout._collector,
+            scout=self._scout._collector(budget),
             as_scout=_as_scout,
             roles=self._roles,
             note=note,
@@ -244,5 +244,5 @@ def _with_search(state: State, search: Search) -> State:
 
 
 def _in_new_unit(search: Search, old: jax.Array | None, new: jax.Array | None) -> Search:
-    ratio = usable(old) / usable(new)
+    ratio = jnp.float32(1) if old is None or new is None else unit_ratio(old, new)
     return search._replace(bars=ratio * search.bars, lessons=search.lessons.rescaled(ratio))

@@ -19,8 +19,9 @@ from ecppo.agents.assembly import build_schedule
 from ecppo.agents.base import Ending
 from ecppo.agents.ppo.diagnostics import explained_variance, no_signal_warning, saturation_warning
 from ecppo.agents.stalls import Conduct, bounds_warning
+from ecppo.config.parts import is_own
 from ecppo.core.clipping import Schedule
-from ecppo.core.distributions import Distribution
+from ecppo.core.distributions import Distribution, Gaussian
 from ecppo.core.reductions import flat
 from ecppo.envs.base import Environment
 from ecppo.kernels.objective import clipped_objective
@@ -29,6 +30,8 @@ from ecppo.learning.model import Weights, masked
 from ecppo.learning.state import Metrics, State
 from ecppo.learning.tasks import Minibatch, Samples, Task, checked_samples, weighted
 from ecppo.learning.trajectory import Along, Trajectory
+
+_LEAST_ENTROPY, _SHRINKAGE = 0.01, 0.8
 
 
 class Ppo(ActorCritic):
@@ -56,7 +59,7 @@ class Ppo(ActorCritic):
         Returns:
             The next state and the metrics.
         """
-        state, trajectory = self._collector.collect(env, state, Keys.of(state).rollout)
+        state, trajectory = self._collector(budget).collect(env, state, Keys.of(state).rollout)
         return self._improve(state, trajectory, budget)
 
     def _improve(
@@ -146,6 +149,15 @@ class Ppo(ActorCritic):
         if (extra := self._extra_loss) is not None:
             tasks.append(Task("extra", None, ExtraTerm(extra, model, weights, 1 - remaining)))
         return tasks
+
+    def _keep_plastic(self, state: State, metrics: Metrics) -> State:
+        """Shrink saturated logits: they try no other action, and have no gradient to come back."""
+        if isinstance(self.spaces.actions, Gaussian) or is_own(self.config, "network"):
+            return state
+        is_saturated = (metrics["entropy"] < _LEAST_ENTROPY) & (self.config.learning_rate > 0)
+        factor, params = jnp.where(is_saturated, _SHRINKAGE, 1.0), state.weights.params
+        actor = [*params.actor[:-1], jax.tree.map(lambda x: factor * x, params.actor[-1])]
+        return state._replace(weights=state.weights._replace(params=params._replace(actor=actor)))
 
     def _advice(self, metrics: dict[str, np.ndarray], ending: Ending) -> list[str]:
         def conduct(position: int) -> Conduct:

@@ -37,9 +37,10 @@ _LEAST_EPSILON = 1e-3
 class Pqn(ActorCritic):
     # In units of a whole return, the gaps between actions would drown in Adam's steps.
     _unit_is_a_reward = True
+    _values_need_masks = True
 
     def update(self, env: Environment, state: State, budget: jax.Array) -> tuple[State, Metrics]:
-        state, trajectory = self._exploring(budget).collect(env, state, Keys.of(state).rollout)
+        state, trajectory = self._collector(budget).collect(env, state, Keys.of(state).rollout)
         return self._improve(state, trajectory, budget)
 
     def _improve(
@@ -113,11 +114,7 @@ class Pqn(ActorCritic):
         model = build_model(self.config, self._parts, self.spaces, self.spaces.actions.size)
         return dataclasses.replace(QModel(**vars(model)), actor=model.value_network)
 
-    @property
-    def _collector(self) -> Collector:
-        return self._exploring(self.config.updates)
-
-    def _exploring(self, budget: ArrayLike) -> Collector:
+    def _collector(self, budget: Any) -> Collector:
         def noise(key: jax.Array, shape: tuple[int, ...], update: jax.Array) -> jax.Array:
             size = self.spaces.actions.size
             return epsilon_noise(key, (*shape, size), self._epsilon(update, budget))
