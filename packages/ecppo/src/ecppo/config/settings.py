@@ -66,7 +66,7 @@ class _Run:
         was="0.2",
     )
     init: Text | None = setting(
-        None, "A run folder or a policy file whose weights this run starts from.", role="budget"
+        None, "A run folder, a policy file or a Policy whose weights this run starts from.", role="budget"
     )
     backend: Backend = setting(
         "auto", "auto uses the native kernels wherever they load.", role="incidental"
