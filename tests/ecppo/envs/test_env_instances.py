@@ -256,6 +256,26 @@ def test_taking_turns_changes_no_bit_of_training():
         np.testing.assert_equal(ecppo.train(env, **others).metrics, plain.metrics)
 
 
+def test_no_old_action_is_replayed_in_a_state_that_it_was_not_chosen_for():
+    class Counted(Noisy, Locked):
+        pass
+
+    env = Counted()
+    result = ecppo.train(env, **EVALUATED)
+    assert env.steps == 63 + 20 * np.isfinite(evaluated_returns(result)).sum()
+
+
+def test_a_resumed_run_takes_turns_as_an_unbroken_one_does(tmp_path):
+    source, once = "gymnasium:CartPole-v1", {"chunk_updates": 1}
+    whole = ecppo.train(source, **EVALUATED)
+    ecppo.train(
+        source, out=tmp_path, callback=lambda run: run.updates_done == 4, **EVALUATED | once
+    )
+    resumed = ecppo.resume(tmp_path, progress=False)
+    np.testing.assert_equal(resumed.metrics, whole.metrics)
+    np.testing.assert_equal(resumed.evaluations, whole.evaluations)
+
+
 def test_evaluation_and_the_user_get_the_instance_as_it_was_configured():
     env = Separate()
     result = ecppo.train(env, curriculum=lambda spent: {"pay": 2.0}, **EVALUATED)

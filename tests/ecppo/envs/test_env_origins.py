@@ -6,6 +6,7 @@ import gymnasium
 import gymnax
 import pytest
 from env_probes import at_random, opened, play
+from gymnasium.wrappers import TransformObservation, vector
 from gymnax.wrappers import GymnaxToGymWrapper, GymnaxToVectorGymWrapper
 from gymnax.wrappers.purerl import FlattenObservationWrapper
 
@@ -40,17 +41,30 @@ def test_another_tasks_time_limit_still_bootstraps():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("as_vector", [False, True])
-def test_gymnax_through_its_gymnasium_wrappers_gives_the_true_final_observation(as_vector):
+@pytest.mark.parametrize("form", ["single", "wrapped", "sync", "vector", "wrapped vector"])
+def test_gymnax_through_its_gymnasium_wrappers_gives_the_true_final_observation(form):
     catch, _ = gymnax.make("Catch-bsuite", rows=3)
-    source = GymnaxToVectorGymWrapper(catch, 2) if as_vector else lambda: GymnaxToGymWrapper(catch)
+
+    def doubled():
+        space = gymnasium.spaces.Box(0, 2, (3, 5))
+        return TransformObservation(GymnaxToGymWrapper(catch), lambda x: 2 * x, space)
+
+    def doubled_vector():
+        return vector.TransformObservation(GymnaxToVectorGymWrapper(catch, 2), lambda x: 2 * x)
+
+    source, brightness = {
+        "single": (lambda: GymnaxToGymWrapper(catch), 1),
+        "wrapped": (doubled, 2),
+        "sync": (lambda: gymnasium.vector.SyncVectorEnv([doubled] * 2), 2),
+        "vector": (lambda: GymnaxToVectorGymWrapper(catch, 2), 1),
+        "wrapped vector": (doubled_vector, 2),
+    }[form]
     with opened(source) as env:
         _, step, *_ = play(env, at_random(env), 4, 2)
     assert step.terminated.tolist() == [[False] * 2, [True] * 2] * 2
     ball_is_on_top = step.final_observation[..., :5].any(axis=-1)
     assert not ball_is_on_top.any() and step.observation[1, :, :5].any(axis=-1).all()
-    with pytest.warns(UserWarning, match="next episode's first observation"):
-        opened(lambda: gymnasium.Wrapper(GymnaxToGymWrapper(catch))).__enter__()
+    assert (step.final_observation.max(axis=-1) == brightness).all()
 
 
 @pytest.mark.slow

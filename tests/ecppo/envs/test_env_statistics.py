@@ -1,12 +1,13 @@
 """Wrappers whose running statistics no policy would carry."""
 
 import gymnasium
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from env_probes import Walk, opened
 from gymnasium import wrappers
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
-from probes import random_policy
+from probes import Counter, random_policy
 
 import ecppo
 
@@ -111,6 +112,35 @@ def test_a_normaliser_in_another_process_is_found():
 def test_wrappers_that_carry_no_observation_across_episodes_are_allowed(make):
     with opened(make) as env:
         assert env.unsaved_state is None
+
+
+class Standardised(Counter):
+    """It keeps a share `kept` of its mean at an episode's end, and moves the mean at `rate`."""
+
+    def __init__(self, kept=1.0, rate=0.1):
+        self.kept, self.rate = kept, rate
+
+    def reset(self, key, params):
+        observation, time = super().reset(key, params)
+        return observation, {"time": time, "mean": jnp.zeros(1), "var": jnp.ones(1)}
+
+    def step(self, key, state, action, params):
+        observation, time, reward, done, *rest = super().step(key, state["time"], action, params)
+        mean = state["mean"] + self.rate * (observation - state["mean"])
+        mean *= jnp.where(done, self.kept, 1)
+        return observation - mean, state | {"time": time, "mean": mean}, reward, done, *rest
+
+
+@pytest.mark.parametrize("start", [ecppo.train, ecppo.make, ecppo.check_env])
+def test_running_statistics_in_a_jax_state_are_refused(start):
+    with pytest.raises(ecppo.UsageError, match=r"state\['mean'\].*normalize_observations=True"):
+        start(Standardised)
+
+
+@pytest.mark.parametrize("env", [Standardised(kept=0.0), Standardised(rate=0.0)])
+def test_those_of_one_episode_and_fixed_ones_are_allowed(env):
+    with opened(env) as made:
+        assert made.unsaved_state is None
 
 
 def test_a_policy_can_still_be_evaluated_there_with_a_warning():

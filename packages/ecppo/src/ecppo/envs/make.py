@@ -16,6 +16,7 @@ from ecppo.envs.adapters.vector import Vector, VectorPool
 from ecppo.envs.base import Environment, EnvOptions
 from ecppo.envs.check import checked_environment, replace_params
 from ecppo.envs.copying import deep_copy, renewed, require_faithful_copies
+from ecppo.envs.jax_statistics import unsaved_jax_statistics
 from ecppo.envs.names import EXTRAS, JAX_SUITES, canonical_name, import_library, library_of
 from ecppo.errors import UsageError, shown
 from ecppo.plugins import blame, find
@@ -116,6 +117,7 @@ def _adapt_jax(made: Any, options: EnvOptions) -> Environment:
             environment = _adapter(library).Adapter(env, params, options)
     else:
         environment = checked_environment(env, replace_params(params, options.params), options)
+        environment.unsaved_state = unsaved_jax_statistics(environment)
     if options.action_mask or options.log_info:
         with blame("the environment's mask or info"):
             jax.eval_shape(environment.one_step, jax.random.key(0))

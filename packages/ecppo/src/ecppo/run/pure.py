@@ -145,6 +145,8 @@ def make(
     if environment.on_host:
         environment.shutdown()
         raise UsageError(f"{checked.env} runs outside JAX, so it has no pure form; use train.")
+    if environment.unsaved_state is not None:
+        raise UsageError(environment.unsaved_state)
     agent = training_agent(config_for(labelled, environment), parts, environment)
     agent._plan.warn_of_plain_jax(checked.backend)
     return PureAgent(

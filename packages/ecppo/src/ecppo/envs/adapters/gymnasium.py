@@ -8,7 +8,6 @@ import contextlib
 import functools
 import importlib.util
 import os
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -18,6 +17,7 @@ import numpy as np
 from ecppo.envs.adapters import atari
 from ecppo.envs.base import EnvOptions
 from ecppo.envs.host.environment import HostEnvironment
+from ecppo.envs.host.gymnax_finals import is_gymnax, showing_finals
 from ecppo.envs.host.pool import (
     MASK_METHOD,
     Outcome,
@@ -35,7 +35,6 @@ from ecppo.envs.host.processes import Remote, SpreadPool
 from ecppo.envs.host.scores import warn_unless_scores
 from ecppo.envs.host.sharing import USE_ONE, require_separate
 from ecppo.envs.names import import_library
-from ecppo.envs.origin import all_layers
 from ecppo.errors import UsageError
 from ecppo.plugins import blame
 
@@ -70,7 +69,6 @@ def read(example: gymnasium.Env, options: EnvOptions) -> Reader:
     with blame("the environment's reset(seed=0)"):
         reader = reader_of(example, options)
         warn_unless_scores(example)
-        warn_of_hidden_finals(example)
     return reader
 
 
@@ -164,13 +162,16 @@ class Copies(Pool):
         return view
 
     def step(self, actions: np.ndarray, seeds: np.ndarray) -> Outcome:
+        with showing_finals(self._envs) if self._is_gymnax else contextlib.nullcontext():
+            return self._step(actions, seeds)
+
+    def _step(self, actions: np.ndarray, seeds: np.ndarray) -> Outcome:
         reader, outcome = self._reader, self._reader.blank_outcome(len(actions))
         ended = []
         for row, (env, action) in enumerate(zip(self._envs, self._legal(actions), strict=True)):
             self._actions[row].append(actions[row])
             observation, reward, terminated, truncated, info = unpack(env.step(action), "step")
-            final = info["final_observation"] if self._is_gymnax else observation
-            reader.write(outcome.finals, row, final)
+            reader.write(outcome.finals, row, observation)
             if not isinstance(reward, float | int):
                 reward = one_each("reward", reward, ())
             if not (isinstance(terminated, _FLAGS) and isinstance(truncated, _FLAGS)):
@@ -184,7 +185,7 @@ class Copies(Pool):
                 outcome.terminated[row], outcome.truncated[row] = bool(terminated), bool(truncated)
                 ended.append(row)
                 if outcome.final_masks is not None and not terminated:
-                    self._write_final_mask(outcome.final_masks, row, final, info)
+                    self._write_final_mask(outcome.final_masks, row, observation, info)
             else:
                 self._write_mask(outcome.view, row, observation, info)
         for part, final in zip(outcome.view.parts, outcome.finals, strict=True):
@@ -215,6 +216,8 @@ class Copies(Pool):
             self._begin(view, row, snapshot["seeds"][row], emulators[row])
             self._actions[row] = list(actions)
             for done, action in enumerate(self._legal(actions) if len(actions) else ()):
+                if self._has_strayed(view, done):
+                    return None
                 if (age := len(actions) - done) in by_age:
                     set_attributes(env, by_age[age])
                 observation, _, *ends, _ = unpack(env.step(action), "step")
@@ -235,6 +238,10 @@ class Copies(Pool):
 
     def close(self) -> None:
         self._closing.close()
+
+    def _has_strayed(self, view: View, steps: int) -> bool:
+        """Say whether a replay is known to have left its episode after so many steps."""
+        return False
 
     def _legal(self, actions: np.ndarray) -> Any:
         return actions.tolist() if self._takes_int else self._reader.legal(actions)
@@ -259,22 +266,6 @@ class Copies(Pool):
 
     def _mask_method(self, row: int) -> Callable[[], Any]:
         return lambda: self._envs[row].get_wrapper_attr(MASK_METHOD)()
-
-
-def is_gymnax(env: Any) -> bool:
-    """Its Gymnasium wrappers reset within a step, and give info["final_observation"]."""
-    return type(env).__module__ == "gymnax.wrappers.gym"
-
-
-def warn_of_hidden_finals(env: Any) -> None:
-    """Another wrapper may have changed the observation, but not the final one in `info`."""
-    if not is_gymnax(env) and any(map(is_gymnax, all_layers(env))):
-        warnings.warn(
-            "gymnax resets within a step, so under Gymnasium's wrappers and vectors time limits "
-            "bootstrap from the next episode's first observation. Pass the gymnax environment "
-            "itself, which is far quicker too.",
-            stacklevel=1,
-        )
 
 
 def draw(env: gymnasium.Env) -> Any:

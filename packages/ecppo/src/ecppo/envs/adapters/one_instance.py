@@ -36,6 +36,8 @@ class Instance:
         self.player: Pool | None = None
         self.configured: dict[str, Any] = {}
         """The values that the attributes had before a curriculum set them."""
+        self.shown: list[int] = []
+        """A hash of each observation of training's unfinished episode."""
         self.repeats = True
         """False once a replay has led elsewhere, after which none is tried."""
         self.owes_an_episode = False
@@ -54,6 +56,7 @@ class Instance:
         return attributes_of(self._env)
 
     def release(self) -> None:
+        self.shown, self.repeats, self.owes_an_episode = [], True, False
         if self._env is not None:
             env = self.take(None)
             if self._construct is not None:
@@ -143,16 +146,25 @@ class _Turn(Copies):
         super().__init__(lambda: instance.take(self), reader, 1)
         self._instance, self._is_guest = instance, is_guest
 
+    def reset(self, seeds: np.ndarray) -> View:
+        view = super().reset(seeds)
+        if not self._is_guest:
+            self._instance.shown = [_hash(view)]
+        return view
+
     def step(self, actions: np.ndarray, seeds: np.ndarray) -> Outcome:
-        outcome = super().step(actions, seeds)
-        if not self._is_guest and (outcome.terminated[0] or outcome.truncated[0]):
-            self._instance.owes_an_episode = False
+        outcome, instance = super().step(actions, seeds), self._instance
+        if not self._is_guest:
+            if outcome.terminated[0] or outcome.truncated[0]:
+                instance.shown, instance.owes_an_episode = [], False
+            instance.shown.append(_hash(outcome.view))
         return outcome
 
     def replay(self, snapshot: dict[str, np.ndarray], stages: Stages) -> View | None:
         for _, values in stages[:1]:
             self._note_configured(values)
-        return super().replay(snapshot, stages) if self._instance.repeats else None
+        view = super().replay(snapshot, stages) if self._instance.repeats else None
+        return None if view is None or self._has_strayed(view, snapshot["lengths"][0]) else view
 
     def set_attributes(self, values: Mapping[str, Any]) -> None:
         self._note_configured(values)
@@ -161,7 +173,18 @@ class _Turn(Copies):
     def close(self) -> None:
         return
 
+    def _has_strayed(self, view: View, steps: int) -> bool:
+        """A machine must not be given old actions in states that they were not chosen for."""
+        shown = self._instance.shown
+        if steps == len(shown):  # A resumed run knows only the actions.
+            shown.append(_hash(view))
+        return shown[steps] != _hash(view)
+
     def _note_configured(self, values: Mapping[str, Any]) -> None:
         for name in values.keys() - self._instance.configured.keys():
             if owners := [layer for layer in layers_of(self._envs[0]) if name in dir(layer)]:
                 self._instance.configured[name] = getattr(owners[0], name)
+
+
+def _hash(view: View) -> int:
+    return hash(tuple(part.tobytes() for part in view.parts))

@@ -17,14 +17,13 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from ecppo.core.spaces import MASK
 from ecppo.envs.adapters.gymnasium import (
     draw,
-    is_gymnax,
     reader_of,
     require_separate_instances,
-    warn_of_hidden_finals,
 )
 from ecppo.envs.base import EnvOptions
 from ecppo.envs.copying import deep_copy
 from ecppo.envs.host.environment import HostEnvironment
+from ecppo.envs.host.gymnax_finals import is_gymnax, showing_finals, vector_finals
 from ecppo.envs.host.pool import (
     MASK_METHOD,
     Outcome,
@@ -61,6 +60,7 @@ class VectorPool(Pool):
         stated = AutoresetMode.SAME_STEP if is_gymnax(core) else stated
         self._mode = AutoresetMode(getattr(core, "autoreset_mode", stated))
         self.idles = self._mode == AutoresetMode.NEXT_STEP and not self.resets_in_part()
+        self._gymnax_members = list(filter(is_gymnax, _members(vector)))
         self._waiting = np.zeros(vector.num_envs, bool)
         self._seeds = np.zeros(vector.num_envs, np.uint32)
 
@@ -76,7 +76,6 @@ class VectorPool(Pool):
             spaces = vector.single_observation_space, vector.single_action_space
             require_numbers(spaces[0], observations)  # Text has no rows.
             warn_unless_scores(vector)
-            warn_of_hidden_finals(vector)
             return Reader(*spaces, _rows(observations, 0), info, has_method, options)
 
     @staticmethod
@@ -119,7 +118,8 @@ class VectorPool(Pool):
     def step(self, actions: np.ndarray, seeds: np.ndarray) -> Outcome:
         reader, outcome = self._reader, self._reader.blank_outcome(len(actions))
         self._seeds, view = seeds, outcome.view
-        observations, *results, info = unpack(self.vector.step(reader.legal(actions)), "step")
+        with showing_finals(self._gymnax_members):
+            observations, *results, info = unpack(self.vector.step(reader.legal(actions)), "step")
         outcome.rewards[:], outcome.terminated[:], outcome.truncated[:] = (
             one_each(name, values, (len(actions),))
             for name, values in zip(("reward", "terminated", "truncated"), results, strict=True)
@@ -193,8 +193,7 @@ class VectorPool(Pool):
 
     def _write_finals(self, outcome: Outcome, ended: np.ndarray, info: dict[str, Any]) -> None:
         if is_gymnax(self.vector):
-            self._reader.write(outcome.finals, _ALL, info["final_observation"])
-        if is_gymnax(self.vector.unwrapped):
+            self._reader.write(outcome.finals, _ALL, vector_finals(self.vector, info))
             return
         if "final_obs" not in info:
             raise UsageError(
