@@ -6,9 +6,10 @@
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
+#include <exception>
 #include <mutex>
-#include <system_error>
 #include <thread>
+#include <utility>
 
 namespace ecppo {
 namespace {
@@ -61,16 +62,29 @@ class ThreadPool::Threads {
       const std::lock_guard lock(mutex_);
       wake_.notify_all();
     }
-    for (int task; (task = Claim(false)) >= 0; --unfinished_) call(data, task);
+    for (int task; (task = Claim(false)) >= 0; --unfinished_) Attempt(task);
     while (!Spin([&] { return unfinished_ == 0; })) continue;
+    if (!failed_) return;
+    failed_ = false;
+    std::rethrow_exception(std::exchange(failure_, nullptr));
   }
 
  private:
+  // Tasks use the caller's stack, so not even its own exception may leave before they have ended.
+  void Attempt(int task) {
+    if (failed_) return;
+    try {
+      call_(data_, task);
+    } catch (...) {
+      if (!failed_.exchange(true)) failure_ = std::current_exception();
+    }
+  }
+
   Threads* Activate(int helpers) {
     std::fegetenv(&rounding_);  // XLA flushes subnormal numbers to zero, and so must the helpers.
     try {
       for (; started_ < helpers; ++started_) std::thread(&Threads::Help, this, started_).detach();
-    } catch (const std::system_error&) {  // Past a limit on threads, fewer will do.
+    } catch (const std::exception&) {  // Past a limit on threads or memory, fewer will do.
     }
     const std::lock_guard lock(mutex_);
     active_ = helpers;
@@ -93,6 +107,7 @@ class ThreadPool::Threads {
   }
 
   void Help(int helper) {
+    std::current_exception();  // Allocates what this thread needs to throw, while there is room.
     const auto has_work = [&] { return HasWorkFor(helper); };
     for (;;) {
       const auto deadline = std::chrono::steady_clock::now() + kPatience;
@@ -106,7 +121,7 @@ class ThreadPool::Threads {
       }
       for (int task; (task = Claim(true)) >= 0; --unfinished_) {
         std::fesetenv(&rounding_);
-        call_(data_, task);
+        Attempt(task);
       }
     }
   }
@@ -118,7 +133,8 @@ class ThreadPool::Threads {
   void (*call_)(const void*, int) = nullptr;
   const void* data_ = nullptr;
   std::fenv_t rounding_;
-  std::atomic<bool> borrowed_{true};
+  std::exception_ptr failure_;  // Written by the task that sets `failed_`.
+  std::atomic<bool> borrowed_{true}, failed_{false};
   std::atomic<int> active_{0}, asleep_{0}, unfinished_{0};
   std::atomic<uint64_t> unclaimed_{0};  // The first task in the low half, the end in the high.
   std::mutex mutex_;

@@ -20,6 +20,8 @@ class ThreadPool {
 
   // Runs task(0) to task(count - 1). The caller works from the first on and helpers from the last,
   // so a task tends to stay on its core, and a helper that is late delays nothing.
+  // If a task throws, those not yet begun are skipped, and this throws the same once all have
+  // ended.
   template <class Task>
   void Run(int count, const Task& task) {
     Run(count, [](const void* data, int i) { (*static_cast<const Task*>(data))(i); }, &task);

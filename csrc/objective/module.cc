@@ -6,7 +6,7 @@
 PYBIND11_MODULE(ECPPO_MODULE_NAME, module) {
   module.def("handlers", [] {
     pybind11::dict handlers;
-    handlers[ecppo::objective::kTargetName] = ecppo::Capsule(ecppo::objective::ClippedObjective);
+    handlers[ecppo::objective::kTargetName] = ecppo::Capsule<ecppo::objective::ClippedObjective>();
     return handlers;
   });
 }

@@ -1,13 +1,15 @@
 // Runs the network and update kernels on random odd shapes, in buffers of exactly the stated sizes,
 // for the sanitizers to watch. It needs neither XLA nor Python, so it also runs under an emulator.
 //
-// Exits with 1 if a pass differs from a loop in double precision, or if helper threads change a bit
-// of an update. Prints the instruction set, and then a few numbers about each update.
+// Exits with 1 if a pass differs from a loop in double precision, or if helper threads or an
+// earlier exception change a bit of an update. Prints the instruction set, and then a few numbers
+// about each update.
 #include <memory>
 #include <thread>
 
 #include "acting/acting.h"
 #include "driver_case.h"
+#include "failing_allocations.h"
 #include "network/mlp.h"
 #include "network/thread_pool.h"
 #include "random/argsort.h"
@@ -204,7 +206,7 @@ void CheckActing(unsigned seed) {
 }
 
 // Every array after an update, with the outcome last.
-std::deque<Floats> RunUpdate(unsigned seed) {
+std::deque<Floats> RunUpdate(unsigned seed, long allocations = AllocationLimit::kNone) {
   Case c(seed);
   const bool gaussian = seed % 2, laplace = seed % 4 < 2;
   std::variant<RowStore, update::SharedTorso> observations = c.Store();
@@ -279,7 +281,7 @@ std::deque<Floats> RunUpdate(unsigned seed) {
     problem.tasks[n].curvature = {sums,  c.Draw(1, 0), &curvature_steps[n - 1], 0.1f, 1,
                                   1e-6f, false};
   }
-  const auto [metrics, taken] = update::Run(problem);
+  const auto [metrics, taken] = (AllocationLimit(allocations), update::Run(problem));
   CHECK(taken == (seed % 5 ? steps : 0) && adam_count == taken);
   CHECK(curvature_steps[0] == (laplace ? taken : 0));
   CHECK(curvature_steps[1] == (laplace && metrics.size() > 2 ? taken : 0));
@@ -289,7 +291,41 @@ std::deque<Floats> RunUpdate(unsigned seed) {
   return c.arrays;
 }
 
-// Takes the number of cases.
+// Both tasks have begun before one throws, so one is the caller's and the other a helper's.
+void CheckThrowingTask(unsigned seed) {
+  const int throwing = seed % 2;
+  std::atomic<int> begun{0};
+  bool other_ended = false;
+  int caught = -1;
+  try {
+    ThreadPool(1).Run(2, [&](int task) {
+      for (++begun; begun < 2;) std::this_thread::yield();
+      if (task == throwing) throw task;
+      std::this_thread::sleep_for(std::chrono::milliseconds(5));
+      other_ended = true;
+    });
+  } catch (int task) {
+    caught = task;
+  }
+  CHECK(caught == throwing && other_ended);
+}
+
+// Memory runs out at ever later places. A new thread has kept none from earlier calls.
+void CheckUpdateAfterExhaustion(unsigned seed, const std::deque<Floats>& expected) {
+  bool fitted = false;
+  for (long allocations = 0; !fitted; allocations += 1 + allocations / 4) {
+    std::thread([&] {
+      try {
+        CHECK(RunUpdate(seed, allocations) == expected && allocations > 0);
+        fitted = true;
+      } catch (const std::bad_alloc&) {
+        CHECK(RunUpdate(seed) == expected);
+      }
+    }).join();
+  }
+}
+
+// Takes the number of cases, and of those in which memory also runs out.
 int main(int, char** arguments) {
   const unsigned cases = std::atoi(arguments[1]);
   std::puts(BestVectorOps().name);
@@ -303,6 +339,10 @@ int main(int, char** arguments) {
     }
   }
   SetHelpers(2);
+  for (unsigned seed : {0, 1}) CheckThrowingTask(seed);
+  for (int seed = 0; seed < std::atoi(arguments[2]); ++seed) {
+    CheckUpdateAfterExhaustion(seed, alone.at(seed));
+  }
   const auto run = [&](unsigned first) {
     for (unsigned seed = first; seed < cases; seed += 2) {
       CheckPasses(seed);

@@ -47,8 +47,8 @@ def run(*command, **options):
     return done.stdout
 
 
-def drive(*command, cases=42):
-    name, *norms = run(*command, str(cases)).split()
+def drive(*command, cases=42, exhausted=0):
+    name, *norms = run(*command, str(cases), str(exhausted)).split()
     assert np.isfinite(np.float64(norms)).all()
     return name, np.float64(norms)
 
@@ -59,7 +59,7 @@ def test_every_width_is_right_and_clean_and_agrees_with_aarch64_and_clang(tmp_pa
     results = {}
     for name, width in WIDTHS.items():
         run(CXX, *flags, *width, OPS, *tmp_path.glob("*.o"), "-o", tmp_path / name)
-        results[name] = drive(tmp_path / name)[1]
+        results[name] = drive(tmp_path / name, exhausted=6 * (name == "portable"))[1]
 
     if platform.machine() == "x86_64":
         if not all(map(shutil.which, ("aarch64-linux-gnu-g++", "qemu-aarch64"))):
@@ -80,7 +80,7 @@ def test_helper_threads_do_not_race(tmp_path):
     run(CXX, *FLAGS, "-fsanitize=thread", OPS, *COMMON, "-o", tmp_path / "run")
     # GCC's ThreadSanitizer cannot start where addresses are very random.
     fixed_addresses = ["setarch", "-R"] if shutil.which("setarch") else []
-    assert len(drive(*fixed_addresses, tmp_path / "run", cases=18)[1]) > 0
+    assert len(drive(*fixed_addresses, tmp_path / "run", cases=18, exhausted=2)[1]) > 0
 
 
 def test_clang_accepts_the_handlers():
