@@ -55,15 +55,17 @@ def test_regret_is_measured_from_the_strongest_final_return(healthy):
     catch, cartpole = regrets(healthy, choose_baseline(healthy, None))
     assert catch.strongest_clip == 0.1  # The leaky control ends higher, but is no baseline.
     assert catch.baseline_regret.estimate == 10 - 6
-    assert {agent: ratio.estimate for agent, ratio in catch.ratios.items()} == {
-        "leaky": (10 - 9) / 4,
-        "ensemble": (10 - 8) / 4,
-    }
-    assert cartpole.baseline_regret == (0, -1, 1)
+    assert {agent: ratio.estimate for agent, ratio in catch.ratios.items()} == pytest.approx(
+        {
+            "leaky": (10 - 9) / 4,
+            "ensemble": (10 - (7 + 9 + 3) / 3) / 4,  # The seed that diverged counts as the lowest.
+        }
+    )
+    assert cartpole.baseline_regret == pytest.approx((0, *stats.t.interval(0.95, 1)))
     assert cartpole.ratios == {}
 
 
-def test_a_seed_is_resampled_with_both_its_scores():
+def test_a_seeds_two_scores_vary_together():
     ppo = cell(CATCH, "ppo", rising((0, 1), (10, 11), (20, 21)))
     [regret] = regrets([ppo, cell(CATCH, "ensemble", rising((1, 1), (1, 1)))], "ppo")
     assert regret.baseline_regret == pytest.approx((1, 1, 1))
@@ -72,7 +74,7 @@ def test_a_seed_is_resampled_with_both_its_scores():
 def test_a_legend_of_long_names_stays_inside_the_figure(monkeypatch):
     monkeypatch.setattr(figures, "_png", lambda figure: figure)
     names = [f"ensemble-without-value-clip-{index}" for index in range(6)]
-    cells = [cell(CATCH, "ppo", rising((5, 8), (6, 8)))]
+    cells = [cell(CATCH, "ppo", rising((5, 8), (5.25, 8)))]
     cells += [cell(CATCH, name, rising((7, 9), (8, 9)), agent="ensemble") for name in names]
     figure = figures.regret_bars(regrets(cells, "ppo"), "ppo", dict.fromkeys(names, "red"))
     figure.draw_without_rendering()
@@ -87,9 +89,24 @@ def test_agents_are_compared_only_where_the_baseline_ran_too(healthy):
         "leaky": 1,
         "ensemble": 2,
     }
-    assert found["ensemble"].improvement.estimate == pytest.approx((5.5 / 6 + 0) / 2)
+    assert found["ensemble"].improvement.estimate == pytest.approx((5.5 / 9 + 0) / 2)
     assert found["leaky"].iqm.estimate == pytest.approx(1)
     assert found["leaky"].baseline_iqm.estimate == pytest.approx((6 - 3) / (9 - 3))
+
+
+def test_an_agent_gains_nothing_by_diverging(tmp_path):
+    """It leads with the one seed that finished, and has none on the other environment."""
+    lost = [np.nan] * 3
+    cells = [cell(env, "ppo", rising((4, 9), (5, 9), (6, 9))) for env in (CATCH, CARTPOLE)]
+    cells.append(cell(CATCH, "ensemble", [*rising((8, 9)), lost, lost], diverged=[1, 2]))
+    cells.append(cell(CARTPOLE, "ensemble", [lost] * 3, diverged=[0, 1, 2]))
+    cells.append(cell("Pong-misc", "ppo", [lost], diverged=[0]))
+    assert main(["report", str(store(tmp_path, cells))]) == 0
+    rows = table_rows((tmp_path / "report.md").read_text(encoding="utf-8"))
+    [[_, envs, iqm, _, chance]] = [row for row in rows if row[0] == "ensemble"]
+    assert (envs, iqm.split()[0], chance.split()[0]) == ("2", "0", "0.167")
+    ratios = {row[0]: row[3].split()[0] for row in rows if len(row) == 4}
+    assert (ratios[CATCH], ratios[CARTPOLE]) == ("0.917", "1.25")
 
 
 def test_the_summary_has_each_cell_in_order(reported):

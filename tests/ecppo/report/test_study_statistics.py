@@ -7,6 +7,7 @@ from scipy import stats
 from ecppo.core.intervals import mean_interval
 from ecppo.report import scores
 from ecppo.report.aggregates import interquartile_mean, probability_of_improvement
+from ecppo.report.student import ratio_of_sums, sum_of_means
 from ecppo.store.curves import compact
 
 
@@ -57,13 +58,13 @@ def test_updates_without_an_episode_do_not_count_as_zero():
 
 def test_the_interquartile_mean_weighs_environments_equally():
     rng = np.random.default_rng(3)
-    few, many = rng.normal(size=3), rng.normal(1, size=12)
+    few, many = rng.uniform(0, 0.6, 3), rng.uniform(0.3, 1, 12)
     found = interquartile_mean([few, many])
     assert found.estimate == pytest.approx(stats.trim_mean([*np.repeat(few, 4), *many], 0.25))
     assert found.low < found.estimate < found.high
 
 
-def test_resampling_stays_within_environments():
+def test_differences_between_environments_are_no_doubt():
     assert interquartile_mean([np.zeros(3), np.ones(5)]) == pytest.approx((0.5, 0.5, 0.5))
 
 
@@ -75,6 +76,44 @@ def test_the_probability_of_improvement_counts_pairs():
         for own, other in zip(ours, theirs, strict=True)
     ]
     assert probability_of_improvement(ours, theirs).estimate == pytest.approx(np.mean(chances))
+
+
+def test_a_difference_of_means_gets_welchs_interval():
+    rng = np.random.default_rng(6)
+    first, second = rng.normal(size=3), rng.normal(2, 3, size=7)
+    expected = stats.ttest_ind(first, second, equal_var=False).confidence_interval()
+    assert sum_of_means([first, -second])[1:] == pytest.approx(expected)
+
+
+def test_a_ratios_bounds_are_where_a_t_test_turns():
+    rng = np.random.default_rng(7)
+    above, below = rng.normal(3, 1, size=4), rng.normal(5, 1, size=4)
+    apart, paired = (ratio_of_sums({"a": above}, {name: below}) for name in "ba")
+    for ratio in apart[1:]:
+        assert stats.ttest_ind(above, ratio * below, equal_var=False).pvalue == pytest.approx(0.05)
+    for ratio in paired[1:]:
+        assert stats.ttest_rel(above, ratio * below).pvalue == pytest.approx(0.05)
+    assert apart.low < apart.estimate == above.mean() / below.mean() < apart.high
+
+
+@pytest.mark.parametrize(("envs", "seeds"), [(1, 3), (1, 5), (4, 5)])
+def test_the_intervals_of_few_seeds_hold_the_truth(envs, seeds):
+    """A percentile bootstrap's hold it in 60% to 92% of such studies."""
+    rng = np.random.default_rng(8)
+
+    def scores(lead=0.0):
+        offsets = 0.05 * (np.arange(envs) - (envs - 1) / 2)
+        return [rng.normal(0.5 + offset + lead, 0.05, seeds) for offset in offsets]
+
+    for truth, interval in [
+        (0.5 * envs, lambda: sum_of_means(scores())),
+        (0.5, lambda: interquartile_mean(scores())),
+        (0.5, lambda: probability_of_improvement(scores(), scores())),
+        (stats.norm.cdf(1), lambda: probability_of_improvement(scores(0.05 * 2**0.5), scores())),
+    ]:
+        _, low, high = np.array([interval() for _ in range(500)]).T
+        assert np.mean((low <= truth) & (truth <= high)) >= 0.925
+        assert np.median(high - low) < 0.9
 
 
 def test_rounding_keeps_its_promised_precision():

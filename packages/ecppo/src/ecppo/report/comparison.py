@@ -1,14 +1,18 @@
-"""Compares each agent with a baseline: by regret on each environment, and across them all."""
+"""Compares each agent with a baseline: by regret on each environment, and across them all.
 
-from collections.abc import Callable, Sequence
+A seed that went non-finite counts as the worst on its environment, which needs one that did not.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ecppo.core.intervals import Interval, bootstrap_interval
+from ecppo.core.intervals import Interval
 from ecppo.errors import UsageError, suggest
 from ecppo.report.aggregates import interquartile_mean, probability_of_improvement
 from ecppo.report.scores import Metric, curve_mean, final
+from ecppo.report.student import ratio_of_sums, sum_of_means
 from ecppo.store.curves import Curves
 
 _USUAL_CLIP = 0.2
@@ -78,8 +82,10 @@ def standings(
         other = [env[baseline] for env in grid if agent in env]
         if own:
             chance = None if agent == baseline else probability_of_improvement(own, other)
-            iqms = interquartile_mean(own), interquartile_mean(other)
-            found.append(Standing(agent, len(own), *iqms, chance))
+            iqm, other_iqm = (
+                interquartile_mean([env.clip(0) for env in each]) for each in (own, other)
+            )
+            found.append(Standing(agent, len(own), iqm, other_iqm, chance))
     return found
 
 
@@ -96,35 +102,34 @@ def _differ_in_clip(cell: Curves, reference: Curves) -> bool:
 def _regret(
     reference: Curves, rivals: list[Curves], others: list[Curves], metric: Metric
 ) -> Regret:
-    returns = {cell.agent: cell.healthy(metric) for cell in (*rivals, *others)}
-    finals = {agent: final(curves) for agent, curves in returns.items()}
-    means = {agent: curve_mean(curves) for agent, curves in returns.items()}
+    finals, means = (_scores([*rivals, *others], metric, score) for score in (final, curve_mean))
     strongest = max(rivals, key=lambda c: (finals[c.agent].mean(), means[c.agent].mean()))
 
-    def interval(agents: list[str], combine: Callable[..., np.ndarray]) -> Interval:
-        # Rows are resampled, since one seed can enter through its final return and its mean.
-        names = list(dict.fromkeys([strongest.agent, *agents]))
+    def terms(agent: str) -> dict[str, np.ndarray]:
+        """By whose seeds they are: one seed can enter through its final return and its mean."""
+        best = {strongest.agent: finals[strongest.agent]}
+        return best | {agent: best.get(agent, 0) - means[agent]}
 
-        def statistic(*samples: np.ndarray, axis: int) -> np.ndarray:
-            rows = {name: sample.astype(int) for name, sample in zip(names, samples, strict=True)}
-            best = finals[strongest.agent][rows[strongest.agent]].mean(axis)
-            return combine(*(best - means[agent][rows[agent]].mean(axis) for agent in agents))
-
-        return bootstrap_interval([np.arange(len(means[name])) for name in names], statistic)
-
-    denominator = interval([reference.agent], np.asarray)
+    below = terms(reference.agent)
+    denominator = sum_of_means(list(below.values()))
     shown = others if denominator.low > 0 else []
-    ratios = {cell.agent: interval([cell.agent, reference.agent], _ratio) for cell in shown}
+    ratios = {cell.agent: ratio_of_sums(terms(cell.agent), below) for cell in shown}
     return Regret(reference.env, strongest.settings["clip"], denominator, ratios)
 
 
-def _ratio(regret: np.ndarray, baseline_regret: np.ndarray) -> np.ndarray:
-    """A rare resample leaves the baseline no regret; it belongs in a tail, with its sign kept."""
-    return regret / np.maximum(baseline_regret, np.finfo(np.float32).tiny)
+def _scores(
+    cells: Iterable[Curves], metric: Metric, score: Callable[[np.ndarray], np.ndarray]
+) -> dict[str, np.ndarray]:
+    """Each agent's finished seeds, and then the lowest of all for each seed that diverged."""
+    finished = [(cell, score(cell.healthy(metric))) for cell in cells]
+    lowest = np.concatenate([scores for _, scores in finished]).min()
+    return {cell.agent: np.append(own, [lowest] * len(cell.diverged)) for cell, own in finished}
 
 
 def _scaled(agents: dict[str, Curves], metric: Metric) -> dict[str, np.ndarray]:
+    """From 0 to 1, and -1 for a seed that diverged, which loses even to the lowest."""
     scores = {agent: curve_mean(cell.healthy(metric)) for agent, cell in agents.items()}
     pooled = np.concatenate(list(scores.values()))
     low, span = pooled.min(), np.ptp(pooled)
-    return {k: (v - low) / span if span else np.full_like(v, 0.5) for k, v in scores.items()}
+    scaled = {k: (v - low) / span if span else np.full_like(v, 0.5) for k, v in scores.items()}
+    return {k: np.append(v, [-1] * len(agents[k].diverged)) for k, v in scaled.items()}

@@ -26,7 +26,6 @@ _CHANGED_SINCE_THE_PAPER = {
 }
 _SIGNATURE = "<!-- Written by `ecppo report`, which replaces this file and its figures. -->"
 _FIGURES = ("learning-curves.png", "episode-return.png", "regret.png", "clip-scale.png", "phi.png")
-_FEW_SEEDS = 10
 _MEASURES = {
     "last_return": "`last_return` is the paper's measure, and the scores below use it: the return "
     "of each environment's latest episode, counted as 0 until its first one ends.",
@@ -52,15 +51,17 @@ def write_report(
         is_papers = any(cell.settings["preset"] == "paper" for cell in stored)
         metric = "last_return" if is_papers else "recent_return"
     unscored = [cell for cell in cells if np.isnan(cell.healthy(metric)).any()]
-    scored = [cell for cell in cells if all(cell is not other for other in unscored)]
+    scored = [cell for cell in stored if all(cell is not other for other in unscored)]
+    comparable = {cell.env for cell in scored if len(cell.healthy(metric))}
+    scored = [cell for cell in scored if cell.env in comparable]
     baseline = choose_baseline(cells, baseline)
     folder = root if out is None else Path(out).expanduser()
     _check_replaceable(folder)
 
     rows, regret = [summarize(cell, metric) for cell in stored], regrets(scored, baseline, metric)
     adaptive = [cell for cell in cells if (abs(cell.healthy("clip_scale") - 1) > 0).any()]
-    colours = figures.agent_colours([cell.agent for cell in cells])
-    warn_of_missing_glyphs(cell.env + cell.agent for cell in cells)
+    colours = figures.agent_colours([cell.agent for cell in stored])
+    warn_of_missing_glyphs(cell.env + cell.agent for cell in stored)
     drawn = {
         "learning-curves.png": figures.curve_grid(cells, metric, colours),
         "episode-return.png": figures.curve_grid(cells, "episode_return", colours),
@@ -119,10 +120,8 @@ def _overview(cells: Sequence[Curves], rows: Sequence[dict[str, Any]]) -> list[s
     seeds = str(most) if fewest == most else f"{fewest} to {most}"
     text = (
         f"Environments: {len(envs)}. Agents: {len(agents)}. Seeds per cell: {seeds}. "
-        "Brackets hold 95% percentile bootstrap intervals over seeds."
+        "Brackets hold 95% intervals over seeds."
     )
-    if fewest < _FEW_SEEDS:
-        text += f" With fewer than about {_FEW_SEEDS} seeds such intervals are too narrow."
     diverged = [
         f"- {escape(cell.agent)} on {escape(cell.env)}: seed {seed}, at update {update}"
         for cell in cells
@@ -130,7 +129,10 @@ def _overview(cells: Sequence[Curves], rows: Sequence[dict[str, Any]]) -> list[s
     ]
     if not diverged:
         return [text]
-    warning = "**These seeds went non-finite.** They are left out, which flatters their agents."
+    warning = (
+        "**These seeds went non-finite.** In comparisons each counts as the worst on its "
+        "environment. The curves and the table of cells show the other seeds."
+    )
     return [text, warning, "\n".join(diverged)]
 
 

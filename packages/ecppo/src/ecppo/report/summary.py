@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ecppo.core.intervals import mean_interval
 from ecppo.report.scores import Metric, curve_mean, final, mean_of_present, standard_error
+from ecppo.report.student import sum_of_means
 from ecppo.store.curves import Curves
 
 
@@ -16,7 +16,7 @@ def summarize(cell: Curves, metric: Metric) -> dict[str, Any]:
     returns = cell.healthy(metric)
     row: dict[str, Any] = {"env": cell.env, "agent": cell.agent, "seeds": len(returns)}
     for name, scores in (("curve_mean", curve_mean(returns)), ("final", final(returns))):
-        mean, low, high = mean_interval(scores)
+        mean, low, high = sum_of_means([scores])
         sem = float(standard_error(scores))
         row |= {name: mean, f"{name}_sem": sem, f"{name}_low": low, f"{name}_high": high}
     for name in ("clip_scale", "uncertainty"):
