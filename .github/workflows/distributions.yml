@@ -15,10 +15,10 @@ jobs:
   sdists-and-pure-wheels:
     runs-on: ubuntu-24.04
     steps:
-      - uses: actions/checkout@v4
-      - uses: astral-sh/setup-uv@v6
+      - uses: actions/checkout@v6
+      - uses: astral-sh/setup-uv@v7
       - run: uv run --no-project --python 3.11 python tools/check_dists.py --out dist
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: sdists-and-pure-wheels
           path: |
@@ -32,8 +32,8 @@ jobs:
         os: [ubuntu-24.04, ubuntu-24.04-arm, macos-15]
     runs-on: ${{ matrix.os }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: astral-sh/setup-uv@v6
+      - uses: actions/checkout@v6
+      - uses: astral-sh/setup-uv@v7
       # cibuildwheel repairs each wheel, and tests it in a fresh environment outside the checkout.
       - run: uvx --python 3.13 "cibuildwheel>=3,<4" csrc --output-dir dist
         env:
@@ -43,7 +43,7 @@ jobs:
           CIBW_TEST_COMMAND: >-
             pip install {project}/packages/ecppo &&
             ecppo train CartPole-v1 --agent ensemble --steps 16384 --backend native --out run
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: kernels-${{ matrix.os }}
           path: dist/*.whl
