@@ -121,12 +121,14 @@ def measure(world: World, rows: int, sampler: Sampler, rng: np.random.Generator)
     truth = optimal_q(world.mdp)[:STATES]
     result = {
         "covered": np.mean((found.lower <= truth) & (truth <= found.upper)),
-        "width": np.mean(found.upper - found.lower),
+        "width": np.median(found.upper - found.lower),
+        "finite": np.mean(np.isfinite([found.lower, found.upper])),
         "best": (found.probability_best, truth == truth.max(axis=1, keepdims=True)),
     }
     if found.policy is not None:
         value, start = true_value(world.mdp, policy), found.policy.from_start
         result["policy"] = start.value.lower <= value <= start.value.upper
+        result["policy finite"] = np.isfinite(start.value.upper)
         result["better"] = start.probability_better, value > true_value(world.mdp, logging)
     return result
 
@@ -153,8 +155,9 @@ def print_coverage(name: str, rows: str, results: list[dict[str, Any]]) -> None:
             return ""
         return f"{np.mean(shares):.1f} ± {np.std(shares, ddof=1) / np.sqrt(len(shares)):.1f}"
 
-    width = np.mean([result["width"] for result in results])
-    print_row(name, rows, percent("covered"), f"{width:.2f}", percent("policy"))
+    width = f"{np.median([result['width'] for result in results]):.2f}".replace("inf", "∞")
+    of_policy = percent("policy"), percent("policy finite")
+    print_row(name, rows, percent("covered"), percent("finite"), width, *of_policy)
 
 
 def print_calibration(name: str, key: str, results: list[dict[str, Any]]) -> None:
@@ -189,7 +192,7 @@ def main(
         print(f"logs is {logs} and seed is {seed}; give at least 2 and 0", file=sys.stderr)
         raise SystemExit(2)
     warnings.simplefilter("ignore", MixingWarning)  # such fits count like the others
-    print_heading("MDP", "Rows", "Q* covered", "Mean width", "Policy's value covered")
+    print_heading("MDP", "Rows", "Q*", "Finite ends", "Width", "Value", "Finite")
     pooled: dict[str, list[dict[str, Any]]] = {group: [] for group in groups}
     for group in groups:
         for index, family in enumerate(FAMILIES[group]):

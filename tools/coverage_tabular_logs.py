@@ -4,7 +4,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import tabular_controls as controls
@@ -31,6 +31,8 @@ TABLES: dict[str, tuple[Callable[[np.random.Generator], worlds.World], tuple[int
     "tutoring": (lambda _: worlds.tutoring(), (2_000, 20_000)),
     "seat-pricing": (lambda _: worlds.seat_pricing(), (2_000, 20_000)),
     "irrigation": (lambda _: worlds.irrigation(), (2_000, 20_000)),
+    "wear": (lambda _: worlds.wear(), (2_000, 20_000)),
+    "equal-actions": (lambda _: worlds.equal_actions(), (600,)),
     "icu-sepsis": (lambda _: worlds.icu_sepsis(), (100_000,)),
 }
 CONTROLS = {
@@ -39,7 +41,17 @@ CONTROLS = {
     "reservoir": controls.reservoir,
 }
 _FEATURE_DRAWS = 480
-_FEWEST_DRAWS = 32
+_HEADINGS = {
+    "value": "Value",
+    "gain": "Gain",
+    "finite": "Finite",
+    "width": "Width",
+    "decided": "Decided",
+    "wrong": "Wrongly",
+    "refitted": "Cross-fitted",
+    "q": "Q",
+    "q finite": "Finite ends of Q",
+}
 
 
 def judge_policy(found: Fit, value: float, logger: float) -> Measures:
@@ -50,10 +62,11 @@ def judge_policy(found: Fit, value: float, logger: float) -> Measures:
         "value": start.value.lower <= value <= start.value.upper,
         "gain": start.gain.lower <= gain <= start.gain.upper,
         "width": start.value.upper - start.value.lower,
+        "finite": np.isfinite(start.value.upper - start.value.lower),
+        "refitted": found.policy.selection_bias is not None,
         "better": (start.probability_better, gain > 0),
         "decided": decided,
         "wrong": decided and (start.probability_better > 0.5) != (gain > 0),
-        "outside": "outside the logged region" in (found.verdict or ""),
     }
 
 
@@ -61,6 +74,7 @@ def judge_q(found: Fit, truth: NDArray) -> Measures:
     is_best = truth >= truth.max(axis=1, keepdims=True) - 1e-9
     return {
         "q": np.mean((found.lower <= truth) & (truth <= found.upper)),
+        "q finite": np.mean(np.isfinite([found.lower, found.upper])),
         # Tied actions share their probability.
         "best": (found.probability_best.ravel(), (is_best / is_best.sum(1, keepdims=True)).ravel()),
     }
@@ -72,6 +86,7 @@ def measure_world(
     rows: int,
     rng: np.random.Generator,
     draws: int = 200,
+    is_bounded: bool = False,
     **options: Any,
 ) -> dict[str, Measures]:
     """One log, and each of the world's policies on it."""
@@ -82,18 +97,28 @@ def measure_world(
         log = replace(
             log, state_columns=dict(zip(("stock", "due", "weekend"), columns, strict=True))
         )
+    if is_bounded:
+        options["untried_range"] = truth.value_range
     results: dict[str, Measures] = {}
     for name, policy in world.policies.items():
-        # The default's draws serve only the optimal Q-values, which no policy changes.
-        is_repeat = bool(results) and options.get("sampler") == "bounded"
-        samples = _FEATURE_DRAWS if features else _FEWEST_DRAWS if is_repeat else draws
-        seed = int(rng.integers(2**31))
-        found = fit(log, world.gamma, policy=policy[at], samples=samples, seed=seed, **options)
-        results[name] = judge_policy(found, truth.values[name], truth.logger)
-        if not is_repeat:
-            q = world.q_values(policy) if features else truth.optimal
+        samples, seed = _FEATURE_DRAWS if features else draws, int(rng.integers(2**31))
+        given = "best" if policy is None else policy[at]
+        found = fit(log, world.gamma, policy=given, samples=samples, seed=seed, **options)
+        value = truth.values[name] if policy is not None else value_of_best(world, found, at)
+        results[name] = judge_policy(found, value, truth.logger)
+        # No policy changes the optimal Q-values.
+        if features or len(results) == 1:
+            q = world.q_values(policy) if features and policy is not None else truth.optimal
             results[name] |= judge_q(found, q[at])
     return results
+
+
+def value_of_best(world: worlds.World, found: Fit, at: tuple[NDArray, ...]) -> float:
+    """The true value of the logged actions with the highest means. Elsewhere the logger acts."""
+    scores = np.full(world.logger.shape, -np.inf)
+    scores[at] = np.where(found.visits > 0, found.mean, -np.inf)
+    is_logged = np.isfinite(scores).any(axis=1, keepdims=True)
+    return world.start @ world.values(np.where(is_logged, worlds.greedy(scores), world.logger))
 
 
 def measure_control(
@@ -110,14 +135,14 @@ def measure_control(
     return results
 
 
-def print_rows(task: str, rows: int, logs: list[dict[str, Measures]], keys: list[str]) -> None:
+def print_rows(task: str, rows: int, logs: list[dict[str, Measures]]) -> None:
     for name in logs[0]:
-        means = {
-            key: np.mean([log[name][key] for log in logs]) for key in keys if key in logs[0][name]
+        measures = {
+            key: [log[name][key] for log in logs] for key in _HEADINGS if key in logs[0][name]
         }
-        cells = {key: f"{100 * mean:.1f}" for key, mean in means.items()}
-        cells["width"] = f"{means['width']:.3g}"
-        print_row(task, f"{rows:,}", name, *(cells.get(key, "") for key in keys))
+        cells = {key: f"{100 * np.mean(values):.1f}" for key, values in measures.items()}
+        cells["width"] = f"{np.median(measures['width']):.3g}".replace("inf", "∞")
+        print_row(task, f"{rows:,}", name, *(cells.get(key, "") for key in _HEADINGS))
 
 
 def print_probabilities(by_task: dict[str, list[Measures]]) -> None:
@@ -132,7 +157,7 @@ def print_probabilities(by_task: dict[str, list[Measures]]) -> None:
 def tables(
     tasks: tuple[str, ...] = tuple(TABLES)[:-1],
     logs: int = 200,
-    sampler: Literal["bounded", "posterior"] = "bounded",
+    bounded: bool = False,
     draws: int = 200,
     seed: int = 0,
 ) -> None:
@@ -141,11 +166,11 @@ def tables(
     Args:
         tasks: These, or icu-sepsis, which needs: pip install --no-deps icu-sepsis
         logs: Simulated logs per row of the table.
-        sampler: The model to measure.
+        bounded: Give `fit` the range of the task's true Q-values as that of untried pairs.
         draws: Of each fit.
         seed: Seed of the logs.
     """
-    print_heading("Task", "Rows", "Policy", "Value", "Gain", "Q*", "Width", "Decided", "Wrongly")
+    print_heading("Task", "Rows", "Policy", *_HEADINGS.values())
     pooled: dict[str, list[Measures]] = defaultdict(list)
     for task in tasks:
         make, lengths = TABLES[task]
@@ -155,8 +180,8 @@ def tables(
                 world = make(rng)
                 if known is None or world is not known[0]:
                     known = world, world.truth()
-                results.append(measure_world(*known, rows, rng, draws, sampler=sampler))
-            print_rows(task, rows, results, ["value", "gain", "q", "width", "decided", "wrong"])
+                results.append(measure_world(*known, rows, rng, draws, bounded))
+            print_rows(task, rows, results)
             pooled[task] += [result for log in results for result in log.values()]
     print_probabilities(pooled)
 
@@ -172,10 +197,7 @@ def features(
         logs: Simulated logs per row of the table.
         seed: Seed of the logs.
     """
-    keys = ["value", "gain", "q", "width", "decided", "wrong", "outside"]
-    print_heading(
-        "Task", "Rows", "Policy", "Value", "Gain", "Q", "Width", "Decided", "Wrongly", "Warned"
-    )
+    print_heading("Task", "Rows", "Policy", *_HEADINGS.values())
     pooled = {}
     for task in tasks:
         rng = np.random.default_rng([seed, rows])
@@ -193,7 +215,7 @@ def features(
             rules = control.policies | {"logger": control.logger}
             values = {name: control.value(rule) for name, rule in rules.items()}
             results = [measure_control(control, values, rows, rng) for _ in range(logs)]
-        print_rows(task, rows, results, keys)
+        print_rows(task, rows, results)
         pooled[task] = [result for log in results for result in log.values()]
     print_probabilities(pooled)
 

@@ -1,6 +1,6 @@
 """Simulated logs whose loggers prefer good actions, in tasks whose true values are known."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from importlib.metadata import distribution
 from itertools import product
@@ -21,6 +21,7 @@ class Truth(NamedTuple):
     optimal: NDArray  # Q*
     logger: float  # its value from the start
     values: dict[str, float]  # the policies'
+    value_range: tuple[float, float]  # of the Q-values of all those
 
 
 class World(NamedTuple):
@@ -32,7 +33,7 @@ class World(NamedTuple):
     start: NDArray
     steps: int  # after which the log cuts an episode off
     logger: NDArray
-    policies: dict[str, NDArray]
+    policies: Mapping[str, NDArray | None]  # None stands for the best that a log supports
     draw_rewards: Rewards | None = None  # by default a row pays its pair's mean
     draw_rows: Callable[..., tuple[NDArray, NDArray]] | None = None  # rewards and next states
 
@@ -51,8 +52,11 @@ class World(NamedTuple):
         return better
 
     def truth(self) -> Truth:
-        values = {name: self.start @ self.values(policy) for name, policy in self.policies.items()}
-        return Truth(self.optimal_q(), self.start @ self.values(self.logger), values)
+        given = {name: policy for name, policy in self.policies.items() if policy is not None}
+        values = {name: self.start @ self.values(policy) for name, policy in given.items()}
+        optimal, logger = self.optimal_q(), self.start @ self.values(self.logger)
+        lowest = min(self.q_values(policy).min() for policy in (self.logger, *given.values()))
+        return Truth(optimal, logger, values, (lowest, optimal.max()))
 
 
 def greedy(q: NDArray) -> NDArray:
@@ -347,3 +351,30 @@ def irrigation() -> World:
             rng.normal(gains[s, a], 0.5) - 20 * (rng.random(len(s)) < pests[s])
         )
     )
+
+
+@cache
+def wear() -> World:
+    """A machine earns alike until the age of 15, and then loses. The logger keeps it young."""
+    age = np.arange(40)
+    transitions = np.zeros((40, 2, 41))
+    transitions[age, 0, np.minimum(age + 1, 39)] = 0.7
+    transitions[age, 0, age] += 0.3
+    transitions[:, 1, 0] = 1
+    rewards = np.c_[1 - 0.01 * age - 0.3 * np.maximum(age - 15, 0), np.full(40, -2)]
+    replacing = 1 / (1 + np.exp(7 - age))
+    logger = np.c_[1 - replacing, replacing]
+    policies = {"replace at 30": np.eye(2)[1 * (age >= 30)], "best": None}
+    world = World(transitions, rewards, 0.9, np.eye(40)[0], 100, logger, policies)
+    return world._replace(draw_rewards=lambda rng, s, a, _: rng.normal(rewards[s, a], 0.5))
+
+
+@cache
+def equal_actions() -> World:
+    """10 states and 3 actions are all alike, so no policy beats another."""
+    transitions, logger = (
+        np.tile(np.append(np.full(10, 0.1), 0), (10, 3, 1)),
+        np.full((10, 3), 1 / 3),
+    )
+    world = World(transitions, np.zeros((10, 3)), 0.9, np.full(10, 0.1), 20, logger, {"best": None})
+    return world._replace(draw_rewards=lambda rng, s, a, _: rng.normal(size=len(s)))

@@ -123,26 +123,57 @@ CLIFF = [("start", "walk", -1, "edge", 0), ("edge", "step", -1, "", 1)] * 300
 def test_a_policy_that_leaves_a_skilled_loggers_path_cannot_be_told_from_it():
     result = fit(CLIFF, 0.9, policy={"start": "step", "edge": "step"}, samples=100)
     assert result.verdict == (
-        "The log cannot tell whether the policy beats the logging policy. "
-        "Collect rows of action step in state start."
+        "The log cannot tell whether the policy beats the logging policy: that rests on untried "
+        "pairs, which --untried-range can bound. Collect rows of action step in state start."
     )
     assert result.to_collect == (("start", "step"),)
     start = result.policy.from_start
     assert start.probability_better == 0.5
-    # It may get nowhere for ever, or end at once.
-    assert start.value.lower <= -10
-    assert start.value.upper >= 0
+    assert (start.value.lower, start.value.upper) == (-np.inf, np.inf)
+    assert np.isfinite(start.baseline).all()
 
 
-def test_a_clear_answer_that_rests_on_untried_pairs_says_so():
+def test_a_range_for_untried_pairs_makes_the_ends_finite():
+    options = {"policy": {"start": "walk", "edge": {"walk": 0.5, "step": 0.5}}, "samples": 400}
+    result = fit(CLIFF, 0.9, untried_range=(-20, 4), **options)
+    value = result.policy.from_start.value
+    exact = [-1 + 0.9 * (worth - 1) / 2 for worth in (-20, 4)]
+    assert_allclose([value.lower, value.upper], exact, atol=0.05)
+    # The columns are step and walk, and the rows edge and start.
+    assert_allclose(result.lower, [[-1, -20], [-20, -1.9]], atol=0.05)
+    assert_allclose(result.upper, [[-1, 4], [4, -1 + 0.9 * 4]], atol=0.05)
+    unbounded = fit(CLIFF, 0.9, **options)
+    assert np.isinf(unbounded.lower).tolist() == [[False, True], [True, False]]
+    assert np.isinf(unbounded.upper).tolist() == [[False, True], [True, True]]
+    assert np.isfinite(fit(CLIFF, 0.9, only_logged=True, samples=100).upper[1, 1])
+
+
+def test_no_action_is_surely_best_beside_an_untried_one():
     rng = np.random.default_rng(4)
     rows = [
         (s, a, 10 * a + rng.normal(), "", 1) for s in range(20) for a in (0, 1) for _ in range(9)
     ]
-    result = fit(rows[:-27] + rows[-18:-9], 0, policy=lambda state: 1, samples=100)
-    assert result.verdict.startswith("The policy beats the logging policy, by ")
-    assert "if the pairs that the log never tried are worth" in result.verdict
-    assert result.to_collect == ()
+    rows = rows[:-18] + rows[-9:]
+    assert fit(rows, 0).verdict.startswith("The log cannot tell the best action in 1 of 20")
+    assert fit(rows, 0, untried_range=(-5, 5)).verdict.startswith("The log tells the best")
+
+
+def test_the_output_says_where_the_two_rankings_differ():
+    rng, differing = np.random.default_rng(0), 0
+    for _ in range(6):
+        rows = [
+            (s, a, rng.normal(-0.1 * a), "", 1) for s in range(11) for a in [0] * 60 + [1, 2] * 2
+        ]
+        result = fit(rows, 0, samples=400)
+        chances = result.probability_best
+        count = (chances[range(11), result.mean.argmax(axis=1)] < chances.max(axis=1)).sum()
+        assert (
+            result.ranking_note.startswith(f"In {count} of 11")
+            if count
+            else not result.ranking_note
+        )
+        differing += count
+    assert differing
 
 
 def test_the_command_opens_with_the_verdict_and_has_no_chain(tmp_path, capsys):
@@ -160,6 +191,9 @@ def test_the_command_opens_with_the_verdict_and_has_no_chain(tmp_path, capsys):
     record = json.loads(capsys.readouterr().out)
     assert record["to_collect"] == [["\x1b[2J", "step"]]
     assert record["diagnostics"]["r_hat"] == 1
+    assert record["policy"]["from_start"]["value"]["upper"] is None
+    assert main([*command, "--json", "--untried-range", "-9", "-2"]) == 0
+    assert json.loads(capsys.readouterr().out)["policy"]["from_start"]["value"]["upper"] == -2
 
 
 def test_samples_is_the_setting_of_that_name():
@@ -210,15 +244,18 @@ def test_without_a_discount_episodes_must_end(rows, message):
 @given(
     st.integers(0, 10**6), st.integers(1, 40), st.sampled_from([0, 0.5, 0.9999, 1]), st.booleans()
 )
-def test_any_small_log_gives_ordered_finite_results(seed, rows, gamma, is_constant):
+def test_any_small_log_gives_ordered_results(seed, rows, gamma, is_constant):
     rng = np.random.default_rng(seed)
     log = random_log(rng, 4, 3, rows, ending=0.2)
     if gamma == 1:
         log.next_state[np.unique(log.state, return_index=True)[1]] = -1
     if is_constant:
         log.reward[:] = seed % 3 - 1
-    result = fit(log, gamma, policy=np.eye(3)[rng.integers(3, size=4)], samples=100)
+    policy = "best" if seed % 2 else np.eye(3)[rng.integers(3, size=4)]
+    limits = (-50, 50) if seed % 5 < 2 else None
+    result = fit(log, gamma, policy=policy, untried_range=limits, samples=100)
     for each in (result, *result.policy.by_state[:3], *result.policy.from_start[:3]):
-        assert np.isfinite([each.lower, each.upper, each.std]).all()
+        assert np.isfinite([each.mean, each.std]).all()
+        assert limits is None or np.isfinite([each.lower, each.upper]).all()
         assert np.all((each.lower <= each.mean + 1e-9) & (each.mean <= each.upper + 1e-9))
     assert_allclose(result.probability_best.sum(axis=1), 1)

@@ -92,14 +92,14 @@ def test_a_log_of_713_states_and_8000_pairs_fits_without_a_discount():
 @pytest.mark.slow
 @pytest.mark.parametrize("rows", [10_000, 100_000])
 def test_clicks_are_covered_at_any_length(tool, rows):
-    found = coverage(tool, tool.worlds.clicks, rows, 60, sampler="bounded")["uniform"]
+    found = coverage(tool, tool.worlds.clicks, rows, 60)["uniform"]
     assert min(found["value"], found["gain"], found["q"]) >= 0.87
     assert found["width"] < 0.5 / np.sqrt(rows)
 
 
 @pytest.mark.slow
 def test_the_shops_optimal_values_are_not_those_of_its_luckiest_states(tool):
-    found = coverage(tool, lambda rng: tool.worlds.shop(), 5000, 15, sampler="bounded")
+    found = coverage(tool, lambda rng: tool.worlds.shop(), 5000, 15)
     assert found["up to 6"]["q"] >= 0.87
     assert all(policy["gain"] >= 0.8 and policy["wrong"] == 0 for policy in found.values())
 
@@ -114,9 +114,18 @@ def test_a_rarely_logged_action_is_not_ranked_by_a_trend_among_the_others(tool):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:the policy takes about")
 def test_features_narrow_the_shops_interval(tool):
     found = coverage(tool, lambda rng: tool.worlds.shop(), 5000, 10, features=True)
     assert found["up to 8"]["value"] >= 0.8
     assert found["up to 8"]["width"] < 15
-    assert (found["up to 8"]["outside"] < 0.2, found["up to 12"]["outside"]) == (True, 1)
+    assert (found["up to 8"]["finite"], found["up to 12"]["finite"]) == (1, 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_bounded", [False, True])
+def test_a_machine_that_ages_far_past_the_log_is_covered(tool, is_bounded):
+    wear = tool.worlds.wear()
+    wear = wear._replace(policies={"old": wear.policies["replace at 30"]})
+    found = coverage(tool, lambda rng: wear, 2000, 16, draws=100, is_bounded=is_bounded)["old"]
+    assert min(found["value"], found["gain"], found["q"]) >= 0.87
+    assert (found["finite"] == 1) == is_bounded

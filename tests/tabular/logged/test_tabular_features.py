@@ -100,8 +100,9 @@ def test_a_linear_tasks_values_are_recovered():
 
 def test_a_policy_that_leaves_the_logged_region_is_named():
     log = drift_log(600, lambda x, rng: rng.choice([-1, 1]) if abs(x) < 0.5 else -int(np.sign(x)))
-    with pytest.warns(UserWarning, match="outside the logged region"):
-        result = fit(log, 0.9, policy=lambda x: 1, **OPTIONS)
+    result = fit(log, 0.9, policy=lambda x: 1, **OPTIONS)
+    assert "outside the logged region" in result.verdict
+    assert np.isinf([*result.policy.from_start.value[2:], *result.upper.ravel()]).all()
     assert result.verdict.startswith("The log cannot tell")
     assert result.policy.from_start.probability_better == 0.5
     assert_allclose(result.probability_best, 1 / len(result.actions))
@@ -136,6 +137,42 @@ def test_a_bandit_with_vectors_needs_no_policy(scale):
     clear = abs(first) > 1
     assert result.policy is None
     assert np.mean((result.probability_best[clear, 1] > 0.5) == (first[clear] > 0)) > 0.95
+
+
+def shops(count, rows, seed):
+    """Each shop has its own better offer, which pays 1 more."""
+    rng = np.random.default_rng(seed)
+    better, shop = rng.integers(2, size=count), rng.integers(count, size=rows)
+    offer = rng.integers(2, size=rows)
+    log = {"state": 1001 + shop, "action": offer, "reward": rng.normal(offer == better[shop], 0.5)}
+    return log, lambda state: better[state - 1001]
+
+
+@pytest.mark.parametrize("count", [12, 60])
+def test_numbered_shops_are_categories(count):
+    log, policy = shops(count, 2000, seed=count)
+    options = {"features": True, "samples": 200}
+    lettered = log | {"state": [f"s{number}" for number in log["state"]]}
+    expected = fit(lettered, 0, policy=lambda state: policy(int(state[1:])), **options)
+    value = fit(log, 0, policy=policy, **options).policy.from_start.value
+    assert_allclose(value, expected.policy.from_start.value)
+    assert value.lower < 1 < value.upper
+
+
+def test_numbered_offers_are_categories():
+    rng = np.random.default_rng(0)
+    worth, offer = rng.normal(size=40), rng.integers(40, size=2000)
+    log = {"state": rng.random(2000), "action": offer, "reward": rng.normal(worth[offer], 0.3)}
+    result = fit(log, 0, features=True, samples=200)
+    assert np.mean((result.lower < worth) & (worth < result.upper)) > 0.85
+
+
+def test_too_many_numbered_shops_are_refused_like_named_ones_but_a_fine_magnitude_is_not():
+    log, _ = shops(300, 3000, seed=0)
+    with pytest.raises(InputError, match="'state' has 300 categories"):
+        fit(log, 0, features=True, samples=100)
+    log["reward"] = abs(log["state"] - 1100) * log["action"]
+    assert fit(log, 0, features=True, samples=100).mean[-1, 1] == pytest.approx(200, rel=0.05)
 
 
 def test_a_stray_text_among_numbers_is_named():

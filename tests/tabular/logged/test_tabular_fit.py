@@ -75,7 +75,7 @@ def test_fit_writes_agreeing_files_and_keeps_labels_text(log_path, tmp_path, cap
     assert main([*command, "--json"]) == 0
     record = json.loads(capsys.readouterr().out)
     assert record == json.loads((out / "fit.json").read_text())
-    assert (record["format_version"], record["states"]) == (1, ["=1+1", "b"])
+    assert (record["format_version"], record["states"]) == (2, ["=1+1", "b"])
     assert record["unvisited"] == [[False, False], [True, False]]
     with (out / "fit.csv").open() as file:
         rows = list(csv.DictReader(file))

@@ -61,7 +61,9 @@ def test_a_state_may_have_several_columns(source, columns):
 
 
 def test_a_stray_text_among_a_columns_numbers_is_named():
-    with pytest.warns(UserWarning, match="line 3: stock is '#DIV/0!', but most"):
+    with pytest.warns(UserWarning, match="line 3: stock is 'full', but most"):
+        read(SHOP.replace("10,south", "full,south"), columns=NAMES)
+    with pytest.raises(InputError, match="line 3: stock is missing"):
         read(SHOP.replace("10,south", "#DIV/0!,south"), columns=NAMES)
 
 
@@ -224,12 +226,14 @@ def test_an_episode_that_begins_where_the_last_was_cut_is_still_a_start():
     assert result.policy.start.tolist() == [0.5, 0.5]
 
 
-def test_without_a_done_column_last_rows_are_cut_with_a_warning_or_end_if_gamma_is_1():
+def test_without_a_done_column_the_user_says_how_episodes_end_unless_gamma_is_1():
     text = "episode,s,a,r\n1,a,x,0\n1,b,x,5\n2,a,x,0\n2,b,x,7\n"
-    with pytest.warns(UserWarning, match="2 episodes count as cut off"):
-        assert rows_of(read(text)) == [("a", "x", 0, "b")] * 2
-    result = fit(io.StringIO(text), 1, policy=lambda state: "x", samples=100)
-    assert result.policy.from_start.value.mean == pytest.approx(6)
+    with pytest.raises(InputError, match=r"2 episodes end .* or are they cut off.*--last-rows"):
+        fit(io.StringIO(text), 0.9)
+    assert rows_of(read(text, last_rows="truncated")) == [("a", "x", 0, "b")] * 2
+    for gamma, last_rows in (1, None), (0.5, "done"):
+        result = fit(io.StringIO(text), gamma, policy=lambda state: "x", last_rows=last_rows)
+        assert result.policy.from_start.value.mean == pytest.approx(6 * gamma)
 
 
 def test_the_end_of_a_log_without_episodes_is_not_taken_for_an_episodes_end():
@@ -237,12 +241,13 @@ def test_the_end_of_a_log_without_episodes_is_not_taken_for_an_episodes_end():
         fit(io.StringIO("time,s,a,r\n1,a,x,0\n2,b,x,5\n3,a,x,0\n"), 1)
 
 
-def test_a_gap_in_time_and_a_reused_episode_are_named():
-    steps = "".join(f"{time},a,x,0\n" for time in (*range(20), 25))
-    with pytest.warns(UserWarning, match="line 22 is taken to follow line 21"):
-        read("time,s,a,r\n" + steps)
-    with pytest.warns(UserWarning, match="line 22 is taken to follow line 11"):
-        read("episode,s,a,r,done\n" + "".join(f"{n},a,x,0,0\n" * 10 for n in (1, 2, 1)))
+def test_a_gap_in_time_and_a_reused_episode_are_no_transitions():
+    steps = "".join(f"{time},a,x,{time}\n" for time in (*range(20), 25, 26))
+    with pytest.warns(UserWarning, match="1 of 21 steps .* from line 21 to line 22"):
+        assert read("time,s,a,r\n" + steps).reward.tolist() == [*range(19), 25]
+    with pytest.warns(UserWarning, match="from line 11 to line 22"):
+        log = read("episode,s,a,r,done\n" + "".join(f"{n},a,x,0,0\n" * 10 for n in (1, 2, 1)))
+    assert len(log.reward) == 27
 
 
 @pytest.mark.parametrize(
@@ -292,16 +297,19 @@ def test_a_plural_name_for_done_counts_beside_singular_ones(name):
 
 
 @pytest.mark.parametrize(
-    ("names", "message"),
+    ("names", "setting"),
     [
-        ("episode_end,other", "'episode_end' looks like.*no row counts"),
-        ("done_flag,other", "'done_flag' looks like"),
-        ("done,terminals", "'terminals' looks like.*the column 'done' marks them"),
+        ("other,episode_end", "done=episode_end"),
+        ("other,done_flag", "done=done_flag"),
+        ("done,terminals", "done=terminals"),
     ],
 )
-def test_an_unused_column_that_looks_like_done_is_named(names, message):
-    with pytest.warns(UserWarning, match=message):
-        read(f"state,action,reward,next_state,{names}\na,x,1,a,0,1\n")
+def test_an_unused_column_that_looks_like_done_must_be_settled(names, setting):
+    text, name = f"state,action,reward,next_state,{names}\na,x,1,a,0,1\n", setting[5:]
+    with pytest.raises(InputError, match=f"--columns {setting}, .* ignore={name}"):
+        read(text)
+    assert rows_of(read(text, columns=setting)) == [("a", "x", 1, None)]
+    assert rows_of(read(text, columns={"ignore": name})) == [("a", "x", 1, "a")]
 
 
 def continuous(rows):

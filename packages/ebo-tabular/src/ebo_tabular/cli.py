@@ -12,6 +12,7 @@ import tyro
 
 from ebo_tabular.logged.evaluation import policy_columns
 from ebo_tabular.logged.fitting import FitSampler, check_fit_options, fit, fit_columns
+from ebo_tabular.logged.reading.episodes import Gaps, LastRows
 from ebo_tabular.logged.reading.numbers import DecimalMark
 from ebo_tabular.online.agents import AGENTS, AgentName
 from ebo_tabular.online.learning import learn
@@ -66,16 +67,19 @@ def _fit(
     gamma: float,
     sampler: FitSampler = "bounded",
     level: float = 0.9,
-    policy: Annotated[str | None, _FILE_OR_COLUMN] = None,
+    policy: Annotated[str | None, tyro.conf.arg(metavar="FILE|COLUMN|best")] = None,
     baseline: Annotated[str | None, _FILE_OR_COLUMN] = None,
     features: bool = False,
     start: tuple[str, ...] = (),
     unavailable: Path | None = None,
     only_logged: bool = False,
+    untried_range: Annotated[tuple[float, float] | None, tyro.conf.arg(metavar="LOW HIGH")] = None,
     prior_mean: float | None = None,
     prior_std: float | None = None,
     columns: tuple[str, ...] = (),
     decimal: DecimalMark | None = None,
+    last_rows: LastRows | None = None,
+    gaps: Gaps | None = None,
     settings: Annotated[Settings, _NO_PREFIX] = DEFAULT_SETTINGS,
     seed: int = 0,
     out: Path | None = None,
@@ -90,17 +94,22 @@ def _fit(
         sampler: The default assumes least. The others' intervals can be confidently wrong.
         level: The probability with which each interval should hold the true value.
         policy: A policy to evaluate: a CSV with columns state, action and optionally probability,
-            or a column of the log that holds its actions.
+            a column of the log that holds its actions, or best, for the best that the log supports.
         baseline: A second such policy to compare it with. By default the one that wrote the log.
         features: Share what is known between near states, whose numbers may be continuous.
         start: The states from which to value it. By default where the log's episodes begin.
         unavailable: A CSV with columns state and action: the pairs to rule out.
         only_logged: Rule out every action that the log never takes in a state.
-        prior_mean: Mean Q of pairs never visited. By default the visited ones bound it.
+        untried_range: The lowest and highest Q of pairs never visited. Without this or a prior,
+            an interval's end that rests on them is infinite.
+        prior_mean: Mean Q of pairs never visited.
         prior_std: Its standard deviation.
         columns: The log's own names for the columns, in the order above or as in reward=profit.
-            A state may have several, as in state=stock,orders.
+            A state may have several, as in state=stock,orders. ignore=a,b names columns that say
+            nothing about the order of the rows.
         decimal: The decimal mark of the log's numbers, if the file leaves it open.
+        last_rows: Whether episodes end at their last rows or are cut off, where no column says.
+        gaps: Whether rows are missing where the times skip a step, or follow each other anyway.
         seed: The same seed gives the same result.
         out: A folder in which to create fit.csv, fit.json, fit.png and, for a policy, value.csv.
         json: Print one JSON object in place of the tables.
@@ -117,6 +126,7 @@ def _fit(
             level=level,
             prior_mean=prior_mean,
             prior_std=prior_std,
+            untried_range=untried_range,
             seed=seed,
             policy=policy,
             baseline=baseline,
@@ -125,6 +135,8 @@ def _fit(
             only_logged=only_logged,
             columns=columns,
             decimal=decimal,
+            last_rows=last_rows,
+            gaps=gaps,
             features=features,
             on_progress=advance,
         )
@@ -132,12 +144,12 @@ def _fit(
         from ebo_tabular.figures import fit_figure
 
         files = {
-            "fit.csv": records.to_csv(fit_columns(result)),
+            "fit.csv": records.to_csv(fit_columns(result), records.FIT_VERSION),
             "fit.json": records.fit_json(result).encode(),
             "fit.png": _png(fit_figure(result)),
         }
         if result.policy is not None:
-            files["value.csv"] = records.to_csv(policy_columns(result.policy))
+            files["value.csv"] = records.to_csv(policy_columns(result.policy), records.FIT_VERSION)
         _save(out, files)
     if json:
         print(records.fit_json(result))

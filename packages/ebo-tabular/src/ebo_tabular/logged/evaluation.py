@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ebo_tabular.frames import FrameLibrary, to_frame
-from ebo_tabular.logged.reading.transitions import ENDED, Transitions
+from ebo_tabular.logged.reading.transitions import Transitions, episode_starts
 
 # A pair with fewer rows is hardly covered.
 ENOUGH_VISITS = 5
@@ -24,14 +24,21 @@ class Estimate(NamedTuple):
     Attributes:
         mean: The estimate.
         std: Its standard deviation.
-        lower: The lower end of its interval.
-        upper: Its upper end.
+        lower: The lower end of its interval. It is infinite where the log cannot bound it.
+        upper: Its upper end, likewise.
     """
 
     mean: Any
     std: Any
     lower: Any
     upper: Any
+
+
+def unbounded(estimate: Estimate, where: Any) -> Estimate:
+    return estimate._replace(
+        lower=np.where(where, -np.inf, estimate.lower),
+        upper=np.where(where, np.inf, estimate.upper),
+    )
 
 
 class Comparison(NamedTuple):
@@ -41,9 +48,9 @@ class Comparison(NamedTuple):
         value: The policy's discounted return.
         baseline: The baseline's.
         gain: The first minus the second.
-        probability_better: The probability that the gain is above zero. Where that depends on
-            untried pairs, it is the one nearest to a half that their bounds allow. With features,
-            it is a half if the policy leaves the logged region.
+        probability_better: The probability that the gain is above zero. It is a half where the
+            gain's interval is infinite. Within a range for untried pairs, it is the probability
+            nearest to a half that the range allows.
     """
 
     value: Estimate
@@ -81,6 +88,8 @@ class PolicyValue:
         start_rule: Where `start` came from: "given"; "episodes", the first states of the log's
             episodes; or "rows", the states of all rows, if these are not in the order of time.
         thin_pairs: The pairs that the policy takes and the log hardly covers, by falling reliance.
+        selection_bias: If the policy is the log's own choice of actions: how far cross-fitting
+            lowered its value from the start, and the interval's lower end. Otherwise None.
     """
 
     states: tuple[str, ...]
@@ -90,6 +99,7 @@ class PolicyValue:
     start: NDArray[np.float64]
     start_rule: StartRule
     thin_pairs: tuple[ThinPair, ...]
+    selection_bias: float | None = None
 
     def to_frame(self, library: FrameLibrary = "pandas") -> Any:
         """Convert to a data frame.
@@ -129,25 +139,26 @@ class Start(NamedTuple):
 
 def logged_start(log: Transitions) -> Start:
     """An episode starts at the top, after an end, and where a row does not follow the last."""
-    if log.begins is not None and log.begins.any():
-        return _start_at(log.state[log.begins], "episodes", log)
-    jumps = log.state[1:] != log.next_state[:-1]
-    continuing = log.next_state[:-1] != ENDED
-    in_order = 2 * (jumps & continuing).sum() <= continuing.sum()
-    firsts = log.state[np.append(True, jumps)] if in_order else log.state
-    return _start_at(firsts, "episodes" if in_order else "rows", log)
-
-
-def _start_at(firsts: NDArray, rule: StartRule, log: Transitions) -> Start:
-    return Start(np.bincount(firsts, minlength=len(log.states)) / len(firsts), rule, len(firsts))
+    begins = log.begins
+    if begins is None or not begins.any():
+        begins = episode_starts(log.state, log.next_state)
+    firsts = log.state if begins is None else log.state[begins]
+    shares = np.bincount(firsts, minlength=len(log.states)) / len(firsts)
+    return Start(shares, "rows" if begins is None else "episodes", len(firsts))
 
 
 class Question(NamedTuple):
-    """The policies [S, A] to compare, and from where. With no baseline, it is the logger."""
+    """The policies [S, A] to compare, and from where. With no baseline, it is the logger.
+
+    A policy of all zeros stands for the best that the log supports.
+    """
 
     policy: NDArray
     baseline: NDArray | None
     start: Start
+
+    def with_best(self, best: NDArray) -> "Question":
+        return self if self.policy.any() else self._replace(policy=best)
 
     def completed(self, available: NDArray[np.bool_]) -> "Question":
         """In a table, all actions of a state that the log never leaves are alike."""
@@ -165,7 +176,11 @@ class Question(NamedTuple):
         return self.baseline is not None and np.allclose(self.policy, self.baseline, 0, 1e-12)
 
     def answer(
-        self, states: tuple[str, ...], both: Comparison, thin: tuple[ThinPair, ...]
+        self,
+        states: tuple[str, ...],
+        both: Comparison,
+        thin: tuple[ThinPair, ...],
+        selection_bias: float | None = None,
     ) -> PolicyValue:
         """From a comparison whose arrays hold first the start, and then each state."""
 
@@ -181,6 +196,7 @@ class Question(NamedTuple):
             start=self.start.shares,
             start_rule=self.start.rule,
             thin_pairs=thin,
+            selection_bias=selection_bias,
         )
 
 

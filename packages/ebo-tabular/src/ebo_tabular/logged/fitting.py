@@ -14,8 +14,9 @@ from ebo_tabular.frames import FrameLibrary, to_frame
 from ebo_tabular.logged.evaluation import PolicyValue, Question, Start, logged_start
 from ebo_tabular.logged.horizon import check_episodes_end
 from ebo_tabular.logged.limits import check_feature_size, check_table_size
+from ebo_tabular.logged.reading.episodes import Gaps, LastRows
 from ebo_tabular.logged.reading.layouts import ColumnNames, given_names
-from ebo_tabular.logged.reading.logs import read_log
+from ebo_tabular.logged.reading.logs import ReadOptions, read_log
 from ebo_tabular.logged.reading.numbers import DecimalMark
 from ebo_tabular.logged.reading.policies import read_available, read_policy, read_start
 from ebo_tabular.logged.reading.transitions import ENDED, Transitions
@@ -26,6 +27,7 @@ from ebo_tabular.logged.summaries import (
     by_noisy_backups,
     by_posterior,
 )
+from ebo_tabular.logged.verdict import on_rankings
 from ebo_tabular.samplers.diagnostics import Diagnostics
 from ebo_tabular.samplers.limits import MAX_MAGNITUDE, check_gamma, check_size
 from ebo_tabular.samplers.settings import (
@@ -40,6 +42,7 @@ from ebo_theory import InputError
 
 FitSampler = Literal["bounded", "posterior", SamplerName]
 
+BEST = "best"
 _TABLES = ("visits", "mean", "std", "lower", "upper", "probability_best")
 _CHAIN_SETTINGS = ("thin", "tolerance", "warmup", "leapfrog_steps", "plain")
 
@@ -57,7 +60,8 @@ class Fit:
         mean: The estimate of Q.
         std: Its standard deviation.
         lower: The lower end of the interval that should hold the true Q with probability `level`.
-        upper: Its upper end.
+            It is infinite where untried pairs decide it, unless they have a range or a prior.
+        upper: Its upper end, likewise.
         probability_best: The share of draws in which the action is its state's best.
         gamma: The discount.
         level: The intervals' level.
@@ -96,6 +100,11 @@ class Fit:
     def available(self) -> NDArray[np.bool_]:
         """False where an action was ruled out. Its Q-values are then NaN."""
         return ~np.isnan(self.mean)
+
+    @property
+    def ranking_note(self) -> str | None:
+        """Why `mean` and `probability_best` favour different actions, if they do in any state."""
+        return on_rankings(self.states, self.mean, self.probability_best)
 
     def to_frame(self, library: FrameLibrary = "pandas") -> Any:
         """Convert to a data frame.
@@ -154,6 +163,7 @@ def fit(
     level: float = 0.9,
     prior_mean: float | None = None,
     prior_std: float | None = None,
+    untried_range: tuple[float, float] | None = None,
     seed: int = 0,
     policy: Any = None,
     baseline: Any = None,
@@ -162,6 +172,8 @@ def fit(
     only_logged: bool = False,
     columns: ColumnNames | None = None,
     decimal: DecimalMark | None = None,
+    last_rows: LastRows | None = None,
+    gaps: Gaps | None = None,
     features: bool = False,
     samples: int | None = None,
     on_progress: Callable[[int], object] = lambda draws: None,
@@ -183,12 +195,16 @@ def fit(
             N(prior_mean, prior_std²). The one left out is the mean or the spread of
             `reward + γ·V(next_state)` over all rows. With neither, it is left to the sampler.
         prior_std: See `prior_mean`.
+        untried_range: The lowest and the highest Q-value that a pair which was never visited can
+            have. Without this or a prior, an interval's end that rests on such pairs is infinite.
         seed: The same seed gives the same result.
         policy: A policy to evaluate: a table with the columns state, action and optionally
             probability, in any form that a log may have; a dict from each state to an action, or
             to a dict of probabilities; or an array [S, A] in the order of the log's labels; a
             function from the state's columns, by name, to such an action or dict; or the name of
-            a column of the log that holds the policy's action in each row.
+            a column of the log that holds the policy's action in each row. "best" is the policy
+            that takes each state's logged action with the highest `mean`. That one, and any other
+            that is the log's own choice, is valued by cross-fitting.
         baseline: A policy to compare it with. By default the one that wrote the log.
         start: The states from which to value it: a label, a list of them, or a dict of weights.
             By default the first states of the log's episodes.
@@ -198,6 +214,8 @@ def fit(
         columns: The log's own column names, as for `read_transitions`. The other tables may use
             them too.
         decimal: The log's decimal mark, as for `read_transitions`.
+        last_rows: Whether an episode's last row is "done" or "truncated", where no column says.
+        gaps: Whether to "cut" or "chain" the rows at a gap in time, as for `read_transitions`.
         features: Share what is known between near states. Numbers in the state's columns may be
             continuous, and other values are categories. It needs a policy, unless gamma is 0.
         samples: The number of draws, in place of that in `settings`.
@@ -211,7 +229,6 @@ def fit(
 
     Warns:
         MixingWarning: If the draws are too few, or their chains have not mixed.
-        UserWarning: With `features`, if the policy leaves the logged region.
 
     Examples:
         >>> rows = [("s", "safe", 1, "s"), ("s", "risky", 0, "s"), ("s", "risky", 4, "s")]
@@ -229,18 +246,30 @@ def fit(
     _check_extras(sampler, extras, {"baseline": baseline, "start": start})
     if features:
         _check_feature_options(sampler, prior_mean, prior_std, only_logged)
+    if untried_range is not None:
+        untried_range = _checked_range(untried_range)
+        if features or sampler != "bounded" or (prior_mean, prior_std) != (None, None):
+            raise InputError("untried_range is for tables without a prior; leave one out")
     sources = {"policy": policy, "baseline": baseline}
     if not isinstance(log, Transitions):
         named = {role: str(x) for role, x in sources.items() if _may_name_a_column(x)}
-        log, found = read_log(log, decimal, columns, features, gamma, named)
-        if missing := [name for role, name in named.items() if role not in found]:
+        options = ReadOptions(decimal, columns, features, last_rows, gaps)
+        log, found = read_log(log, options, gamma, named)
+        if missing := [
+            name
+            for role, name in named.items()
+            if role not in found and (role, name) != ("policy", BEST)
+        ]:
             raise InputError(
                 f"cannot read {missing[0]}: it is neither a file nor a column of the log"
             )
         sources |= found
-    _check_log(log, gamma, sampler, features, has_policy=policy is not None)
+    wants_best = _may_name_a_column(sources["policy"]) and sources["policy"] == BEST
+    if wants_best and sampler != "bounded":
+        raise InputError(f"the policy {BEST} needs the default sampler; leave one out")
+    _check_log(log, gamma, sampler, features, has_policy=policy is not None and not wants_best)
 
-    request = Request(log, gamma, settings, level, prior_mean, prior_std, seed)
+    request = Request(log, gamma, settings, level, prior_mean, prior_std, seed, untried_range)
     if sampler == "bounded" or sampler == "posterior":
         _warn_of_chain_settings(sampler, settings)
         names = given_names(columns)
@@ -249,7 +278,9 @@ def fit(
         if policy is not None:
             other = sources["baseline"]
             question = Question(
-                read_policy(sources["policy"], log, available, "policy", names),
+                np.zeros(available.shape)
+                if wants_best
+                else read_policy(sources["policy"], log, available, "policy", names),
                 None if other is None else read_policy(other, log, None, "baseline", names),
                 logged_start(log) if start is None else Start(read_start(start, log), "given"),
             )
@@ -266,6 +297,16 @@ def fit(
 
 def _may_name_a_column(source: Any) -> bool:
     return isinstance(source, str | os.PathLike) and not os.path.lexists(source)
+
+
+def _checked_range(limits: Any) -> tuple[float, float]:
+    if np.shape(limits) != (2,):
+        raise InputError(f"untried_range is {limits!r}; give the lowest and the highest Q-value")
+    for limit in limits:
+        check_between("an end of untried_range", limit, -MAX_MAGNITUDE, MAX_MAGNITUDE)
+    if limits[0] > limits[1]:
+        raise InputError(f"untried_range is {limits!r}; give the lower end first")
+    return float(limits[0]), float(limits[1])
 
 
 def _check_feature_options(

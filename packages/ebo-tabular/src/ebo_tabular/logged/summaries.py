@@ -8,9 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
+from ebo_tabular.logged.bounded.greedy import PessimisticPlan
 from ebo_tabular.logged.bounded.optimal import OptimalValues
 from ebo_tabular.logged.bounded.pairs import LoggedPairs
+from ebo_tabular.logged.bounded.selection import Selection
+from ebo_tabular.logged.bounded.untried import Untried
 from ebo_tabular.logged.bounded.values import evaluate
+from ebo_tabular.logged.crossfitting import greedy
 from ebo_tabular.logged.empirical import empirical_model, row_targets, spread_of
 from ebo_tabular.logged.evaluation import (
     PolicyValue,
@@ -43,6 +47,7 @@ class Request(NamedTuple):
     prior_mean: float | None
     prior_std: float | None
     seed: int
+    untried_range: tuple[float, float] | None
 
 
 class Summary(NamedTuple):
@@ -70,7 +75,7 @@ def by_bounds(
     on_progress: Callable[[int], object],
 ) -> Summary:
     """Freeze noise on the log's averages, and bound the pairs that it never tried."""
-    log, gamma, settings, level, prior_mean, prior_std, seed = request
+    log, gamma, settings, level, prior_mean, prior_std, seed, limits = request
     pairs, prior = LoggedPairs(log, gamma), None
     check_run(settings, min(len(pairs.visits) + len(log.states), available.size))
     # The systems are too small for BLAS to share well.
@@ -78,16 +83,25 @@ def by_bounds(
         if prior_mean is not None and prior_std is not None:
             prior = prior_mean, prior_std
         elif prior_mean is not None or prior_std is not None:
-            targets = pairs.targets(OptimalValues(pairs, available, None, level, seed).values)
+            targets = pairs.targets(PessimisticPlan(pairs, available, None).values)
             mean = float(targets.mean()) if prior_mean is None else prior_mean
             prior = mean, prior_std or spread_of(targets)
-        optimal = OptimalValues(pairs, available, prior, level, seed)
+        assumed = Untried(prior, limits)
+        optimal = OptimalValues(pairs, available, assumed, level, seed)
         q = optimal.summarise(settings.samples, on_progress)
     visits, policy = pairs.table(pairs.visits), None
     if question is None:
-        verdict = on_actions(log.states, log.actions, visits, q.std, q.probability_best, level)
+        is_open = (available & (visits == 0)).any(axis=1) & assumed.is_unknown
+        unsure = is_open | (q.probability_best.max(axis=1) < level)
+        verdict = on_actions(
+            log.states, log.actions, visits, q.std, q.probability_best, unsure, level
+        )
     else:
-        policy, doubts = evaluate(pairs, question.completed(available), level, prior)
+        question = question.with_best(greedy(optimal.plan.scores("mean"))).completed(available)
+        selection = Selection(
+            pairs, available, prior, optimal.plan, q.probability_best, settings.samples, seed
+        )
+        policy, doubts = evaluate(pairs, question, level, assumed, selection)
         verdict = on_policy(policy, log.actions, doubts)
     if prior is None:
         known = np.where(available, q.mean, -np.inf)
@@ -102,15 +116,24 @@ def by_features(
     on_progress: Callable[[int], object],
 ) -> Summary:
     """Freeze noise on the backups of a linear model. The Q-values are those of the policy."""
-    log, gamma, settings, level, _, _, seed = request
+    log, gamma, settings, level, _, _, seed, _ = request
     check_run(settings, min(available.size, MAX_LISTED_PAIRS) + 2 * MAX_LISTED_STATES)
     # Where nothing follows a step, every policy has the optimal Q-values. The logger's is known.
     asked = question or Question(_logged_shares(log), None, logged_start(log))
     states, visits, q, best, policy, doubts = answer(
-        log, gamma, asked, available, level, settings.samples, seed, on_progress
+        log,
+        gamma,
+        asked,
+        question is not None,
+        available,
+        level,
+        settings.samples,
+        seed,
+        on_progress,
     )
     if question is None:
-        verdict = on_actions(states, log.actions, visits, q.std, best, level)
+        unsure = best.max(axis=1) < level
+        verdict = on_actions(states, log.actions, visits, q.std, best, unsure, level)
     else:
         verdict = on_policy(policy, log.actions, doubts)
     typical = float(np.nanmean(q.mean)), float(np.nanstd(q.mean))
@@ -126,7 +149,7 @@ def _logged_shares(log: Transitions) -> NDArray:
 
 def by_noisy_backups(request: Request, sampler: SamplerName) -> Summary:
     """One of the paper's samplers on the empirical MDP, with noise that shrinks as visits grow."""
-    log, gamma, settings, level, prior_mean, prior_std, seed = request
+    log, gamma, settings, level, prior_mean, prior_std, seed, _ = request
     model = empirical_model(log, gamma, prior_mean, prior_std)
     solved = SolvedMDPs(model.successors[None], model.optimal[None], gamma)
     samples = draw_grid(solved, sampler, [model.sigma], settings, seed, stacklevel=4)[0][0]
@@ -143,7 +166,7 @@ def by_posterior(
     on_progress: Callable[[int], object],
 ) -> Summary:
     """Draw whole MDPs, and solve each."""
-    log, gamma, settings, level, prior_mean, prior_std, seed = request
+    log, gamma, settings, level, prior_mean, prior_std, seed, _ = request
     check_run(settings, available.size)
     prior = None if prior_mean is None or prior_std is None else (prior_mean, prior_std)
     if (prior_mean is None) != (prior_std is None):

@@ -16,7 +16,6 @@ class Doubts(NamedTuple):
     """What stands between the log and a sharper comparison."""
 
     by_pair: NDArray  # [S, A]: more is a better reason to collect rows of the pair
-    proviso: str = ""  # on which a clear answer rests
     obstacle: str = ""  # to any clear answer
 
 
@@ -34,7 +33,7 @@ def on_policy(policy: PolicyValue, actions: tuple[str, ...], doubts: Doubts) -> 
         text = f"The log cannot tell whether the policy beats {baseline}{doubts.obstacle}."
         return _with_pairs(text, policy.states, actions, doubts.by_pair)
     relation = "beats" if gain.lower > 0 else "is worse than"
-    return Verdict(f"The policy {relation} {baseline}, by {_size(gain)}{doubts.proviso}.")
+    return Verdict(f"The policy {relation} {baseline}, by {_size(gain)}.")
 
 
 def on_actions(
@@ -43,9 +42,9 @@ def on_actions(
     visits: NDArray,
     std: NDArray,
     probability_best: NDArray,
+    unsure: NDArray[np.bool_],
     level: float,
 ) -> Verdict:
-    unsure = probability_best.max(axis=1) < level
     if not unsure.any():
         return Verdict(
             f"The log tells the best action in every state, with {100 * level:g}% or more."
@@ -55,6 +54,22 @@ def on_actions(
     often = unsure * (visits.sum(axis=1) + 1)
     return _with_pairs(
         text, states, actions, often[:, None] * probability_best * np.nan_to_num(std)
+    )
+
+
+def on_rankings(states: tuple[str, ...], mean: NDArray, probability_best: NDArray) -> str | None:
+    """Say why, if the highest mean and the highest probability belong to different actions."""
+    likeliest = probability_best == probability_best.max(axis=1, keepdims=True)
+    highest = mean == np.nanmax(mean, axis=1, keepdims=True)
+    differing = np.flatnonzero(~(likeliest & highest).any(axis=1))
+    if not len(differing):
+        return None
+    named = "; ".join(states[state] for state in differing[:_PAIRS_IN_THE_LINE])
+    return (
+        f"In {len(differing):,} of {len(states):,} states, such as {named}, the action with the "
+        "highest mean is not the likeliest to be best. A wide interval gives an action a chance to "
+        "be best without raising its mean, and only a table's mean takes the logger's preference "
+        "as evidence. Act on the mean, and explore by the probability."
     )
 
 

@@ -88,11 +88,14 @@ def print_fit(fit: Fit) -> None:
     if not shown.all():
         print(f"These are {shown.sum():,} of the states; --out and --json have {len(shown):,}.")
     if not fit.features and not fit.visits[fit.available].all():
-        basis = "other pairs or a given prior" if fit.sampler == "bounded" else "the prior"
+        print("* Not in the log, so its Q-value is an assumption.")
+    if np.isinf([fit.lower, fit.upper]).any() and not fit.features:
         print(
-            f"* Not in the log, so Q rests on {basis}, with "
-            f"mean {fit.prior_mean:{digits}} and std {fit.prior_std:{digits}}."
+            "An infinite end rests on such pairs. Bound them with --untried-range LOW HIGH, or "
+            "rule them out with --only-logged."
         )
+    if note := fit.ranking_note:
+        print(printable(note))
     if not fit.available.all():
         print(f"Pairs ruled out, and not shown: {(~fit.available).sum():,}")
     if not fit.features and not fit.visits.any(axis=1).all():
@@ -140,6 +143,11 @@ def _print_policy(policy: PolicyValue, level: float, shown: NDArray[np.bool_]) -
     print(f"Value of {baseline}: {text(overall.baseline)}")
     print(f"Gain: {text(overall.gain)}")
     print(f"Probability that the policy beats {baseline}: {overall.probability_better:.3f}")
+    if policy.selection_bias is not None:
+        print(
+            "The policy matches the log's own best actions, so its value is cross-fitted: "
+            f"{policy.selection_bias:{digits}} below that of the log's averages."
+        )
     if thin := policy.thin_pairs:
         share = sum(pair.reliance for pair in thin)
         print(

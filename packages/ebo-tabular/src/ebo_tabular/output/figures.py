@@ -91,17 +91,27 @@ def fit_figure(fit: Fit) -> Figure:
     figure = Figure(figsize=(9, 1.6 + 0.22 * heights[-1]), layout="constrained")
     values, chances = figure.subplots(1, 2, sharey=True, width_ratios=(3, 1))
     visited = fit.visits[shown] > 0
+    ends = np.array([fit.lower[shown], fit.mean[shown], fit.upper[shown]])
+    finite = ends[np.isfinite(ends)]
+    margin = 0.1 * (np.ptp(finite) or 1)
+    lower, mean, upper = ends.clip(finite.min() - margin, finite.max() + margin)
     for chosen, colour, label in ((visited, "C0", "visited"), (~visited, "C1", "never visited")):
         if chosen.any():
             at = heights[chosen]
-            values.hlines(at, fit.lower[shown][chosen], fit.upper[shown][chosen], colour)
-            values.plot(fit.mean[shown][chosen], at, "o", color=colour, markersize=4, label=label)
+            values.hlines(at, lower[chosen], upper[chosen], colour)
+            values.plot(mean[chosen], at, "o", color=colour, markersize=4, label=label)
+            for end, drawn, arrow in ((ends[0], lower, "<"), (ends[2], upper, ">")):
+                is_open = chosen & np.isinf(end)
+                values.plot(drawn[is_open], heights[is_open], arrow, color=colour, markersize=5)
             chances.barh(at, fit.probability_best[shown][chosen], color=colour)
     parts = [printable(label) for s, a in pairs for label in (fit.states[s], fit.actions[a])]
     parts, families = drawable(parts)
     names = [f"{_short(s)}: {_short(a)}" for s, a in zip(parts[::2], parts[1::2], strict=True)]
     values.set_yticks(heights, names, family=families, parse_math=False, usetex=False)
-    values.set(xlabel=f"Q: mean and {100 * fit.level:g}% interval", ylim=(heights[-1] + 1, -1))
+    arrows = "; an arrow is an infinite end" * bool(np.isinf(ends).any())
+    values.set(
+        xlabel=f"Q: mean and {100 * fit.level:g}% interval{arrows}", ylim=(heights[-1] + 1, -1)
+    )
     values.grid(axis="x", alpha=0.3)
     chances.set(xlabel="probability of being best", xlim=(0, 1))
     if not visited.all():

@@ -20,6 +20,8 @@ from ebo_tabular.samplers.experiment import Measurement
 from ebo_theory import InputError
 
 FORMAT_VERSION = 1
+# Since version 2, an end of an interval can be infinite.
+FIT_VERSION = 2
 
 
 def to_json(diagnostics: Diagnostics, **fields: Any) -> str:
@@ -31,7 +33,7 @@ def _dump(**fields: Any) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """JSON has no NaN, the Q of a ruled-out pair, and no infinity, the R-hat of a stuck chain."""
+    """JSON has no NaN, the Q of a ruled-out pair, and no infinity, so both become null."""
     value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
     value = value._asdict() if hasattr(value, "_asdict") else value
     if isinstance(value, dict):
@@ -43,6 +45,7 @@ def _plain(value: Any) -> Any:
 
 def fit_json(fit: Fit) -> str:
     fields: dict[str, Any] = vars(fit) | {"policy": fit.policy and vars(fit.policy)}
+    fields |= {"format_version": FIT_VERSION, "ranking_note": fit.ranking_note}
     return to_json(**fields, unvisited=fit.visits == 0, available=fit.available)
 
 
@@ -56,7 +59,7 @@ def experiment_csv(measurements: Sequence[Measurement]) -> bytes:
     return to_csv(dict(zip(Measurement._fields, zip(*measurements, strict=True), strict=True)))
 
 
-def to_csv(columns: Mapping[str, Any]) -> bytes:
+def to_csv(columns: Mapping[str, Any], version: int = FORMAT_VERSION) -> bytes:
     def cell(value: Any) -> Any:
         value = value.item() if isinstance(value, np.generic) else value
         if isinstance(value, str):
@@ -67,7 +70,7 @@ def to_csv(columns: Mapping[str, Any]) -> bytes:
     writer = csv.writer(text)
     writer.writerow([*columns, "format_version"])
     rows = zip(*columns.values(), strict=True)
-    writer.writerows([*map(cell, row), FORMAT_VERSION] for row in rows)
+    writer.writerows([*map(cell, row), version] for row in rows)
     return text.getvalue().encode()
 
 

@@ -16,10 +16,11 @@ from scipy.special import softmax
 from ebo_tabular.logged.bounded.pairs import LoggedPairs
 
 _GRID_SIZE = 40
+_BATCH_ENTRIES = 2**17
 # The regression's cost grows with the square of their number.
 _MOST_ACTION_EFFECTS = 100
 # Some pooling gives every policy a way out of every loop, which γ = 1 needs.
-_LEAST_POOLING = 1e-9
+LEAST_POOLING = 1e-9
 
 
 class Shrinkage(NamedTuple):
@@ -49,8 +50,9 @@ class Advantages:
         effects = pairs.shape[1] if pairs.shape[1] <= _MOST_ACTION_EFFECTS else 0
         liking = has_slope * np.log(2 * pairs.visits + 1)
         self._design = np.c_[liking, pairs.action[:, None] == range(effects)]
-        fits = zip(*(self._regress(backups, at) for at in range(_GRID_SIZE)), strict=True)
-        self._coefficients, self._factors, deviance = map(np.array, fits)
+        batches = np.clip(_GRID_SIZE * self._design.size // _BATCH_ENTRIES, 1, _GRID_SIZE)
+        fits = (self._regress(backups, at) for at in np.array_split(range(_GRID_SIZE), batches))
+        self._coefficients, self._factors, deviance = map(np.concatenate, zip(*fits, strict=True))
         # The prior of τ is half-Cauchy.
         self._chances = softmax(np.log(self._taus / (1 + self._taus**2)) - deviance / 2)
         self._median = median = self._chances.cumsum().searchsorted([0.5])
@@ -68,22 +70,27 @@ class Advantages:
     def _centred(self, values: NDArray, at: NDArray) -> NDArray:
         return values - self._means(values, at)[self._state]
 
-    def _regress(self, backups: NDArray, at: int) -> tuple[NDArray, NDArray, float]:
-        """For one τ: the coefficients, a root of their covariance, and -2 log of its likelihood."""
-        centred = self._centred(np.hstack([backups, self._design]), np.array([at]))
-        products = centred.T @ (self._precision[:, [at]] * centred)
-        prior = np.append(1, np.full(len(products) - 2, self._taus[at] ** -2))
-        root = np.linalg.cholesky(products[1:, 1:] + np.diag(prior))
-        factor = np.linalg.inv(root).T
-        coefficients = factor @ (products[0, 1:] @ factor)
+    def _regress(self, backups: NDArray, at: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+        """Give each τ's coefficients, a root of their covariance, and -2 log of its likelihood."""
+        columns = np.hstack([backups, self._design])[:, None]
+        weights = self._precision[:, at, None]
+        totals = self._total @ (weights * columns).reshape(len(columns), -1)
+        means = totals.reshape(len(totals), len(at), -1) / self._level_precision[:, at, None]
+        centred = (np.sqrt(weights) * (columns - means[self._state])).swapaxes(0, 1)
+        products = centred.mT @ centred
+        size = self._design.shape[1]
+        prior = np.where(np.arange(size) == 0, 1, self._taus[at, None] ** -2)
+        roots = np.linalg.cholesky(products[:, 1:, 1:] + prior[..., None] * np.eye(size))
+        factors = np.linalg.inv(roots).mT
+        whitened = products[:, :1, 1:] @ factors
         deviance = (
-            products[0, 0]
-            - coefficients @ products[0, 1:]
-            + np.log(root.diagonal() ** 2 / prior).sum()
-            + np.log(self._level_precision[:, at]).sum()
-            - np.log(self._precision[:, at]).sum()
+            products[:, 0, 0]
+            - (whitened**2).sum(axis=(1, 2))
+            + np.log(roots.diagonal(axis1=1, axis2=2) ** 2 / prior).sum(axis=1)
+            + np.log(self._level_precision[:, at]).sum(axis=0)
+            - np.log(self._precision[:, at]).sum(axis=0)
         )
-        return coefficients, factor, deviance
+        return (factors @ whitened.mT)[..., 0], factors, deviance
 
     def typical(self) -> Shrinkage:
         return self._shrinkage(self._median, np.zeros)
@@ -99,7 +106,7 @@ class Advantages:
         coefficients += np.einsum("dij,jd->id", self._factors[chosen], normal(coefficients.shape))
         level = self._level_shift[:, chosen]
         level += normal(level.shape) / np.sqrt(self._level_precision[:, chosen])
-        pooling = np.maximum(self._variance / (self._variance + tau**2), _LEAST_POOLING)
+        pooling = np.maximum(self._variance / (self._variance + tau**2), LEAST_POOLING)
         shift = pooling * (level[self._state] + self._centred(self._design @ coefficients, chosen))
         # That of a mixture of the pair's own rows and the others', so a far outlier stays in doubt.
         variance = self._own_variance + pooling * (self._variance - self._own_variance + self._gaps)

@@ -30,14 +30,14 @@ class LoggedPairs:
     def __init__(self, log: Transitions, gamma: float) -> None:
         self.log, self.gamma = log, gamma
         self.shape = num_states, num_actions = len(log.states), len(log.actions)
-        keys, self._of_row, self.visits = np.unique(
+        keys, self.of_row, self.visits = np.unique(
             log.state * num_actions + log.action, return_inverse=True, return_counts=True
         )
         self.state, self.action = np.divmod(keys, num_actions)
         self.rewards = self._total(log.reward) / self.visits
         self.ends = self._total(log.next_state == ENDED) > 0
         going_on = log.next_state != ENDED
-        pair = self._of_row[going_on]
+        pair = self.of_row[going_on]
         # γ·T, without the probability that the episode ends.
         self.successors = sparse.csr_array(
             (gamma / self.visits[pair], (pair, log.next_state[going_on])), (len(keys), num_states)
@@ -61,11 +61,15 @@ class LoggedPairs:
     def targets(self, values: NDArray) -> NDArray:
         return self.log.reward + self.gamma * np.append(values, 0)[self.log.next_state]
 
+    def backup_error(self, values: NDArray, rows: NDArray[np.bool_]) -> NDArray:
+        """Measure how far each pair's mean target in some of its rows lies above that in all."""
+        return self._total(rows * self.targets(values)) / self._total(rows) - self.backup(values)
+
     def noise(self, values: NDArray) -> Noise:
         """Standard errors from each pair's own residuals, moderated by those of all pairs."""
         targets = self.targets(values)
         spread = spread_of(targets)
-        residuals = (targets - self.backup(values)[self._of_row]) / spread
+        residuals = (targets - self.backup(values)[self.of_row]) / spread
         squares, n = self._total(residuals**2), self.visits
         # One imagined residual as large as the spread, so that repeats never prove certainty.
         degrees = (n - 1).sum() + 1
@@ -93,15 +97,4 @@ class LoggedPairs:
         return moderated(first, second) / scale
 
     def _total(self, of_rows: NDArray) -> NDArray:
-        return np.bincount(self._of_row, of_rows, len(self.visits))
-
-
-def bounds(lows: NDArray, highs: NDArray, spread: float, level: float) -> tuple[NDArray, NDArray]:
-    """What an untried pair may be worth, from the values [pairs, ...] of the tried ones.
-
-    Few pairs show little of the range, so it is widened by two of the mean gaps between them.
-    """
-    tail = (1 - level) / 5
-    low, high = np.quantile(lows, tail, axis=0), np.quantile(highs, 1 - tail, axis=0)
-    margin = 2 * np.maximum(np.ptp((lows + highs) / 2, axis=0), spread) / len(lows)
-    return low - margin, high + margin
+        return np.bincount(self.of_row, of_rows, len(self.visits))

@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
-from ebo_tabular.logged.bounded.pairs import LoggedPairs, Noise, bounds
+from ebo_tabular.logged.bounded.pairs import LoggedPairs, Noise
+from ebo_tabular.logged.bounded.selection import Fold, Selection
+from ebo_tabular.logged.bounded.untried import Untried, bounds, rests_on_untried
 from ebo_tabular.logged.evaluation import (
     Comparison,
     Estimate,
@@ -18,14 +20,13 @@ from ebo_tabular.logged.evaluation import (
     Start,
     least_sure,
     thin_pairs,
+    unbounded,
 )
 from ebo_tabular.logged.horizon import long_episode, trapped, value_range
 from ebo_tabular.logged.reading.transitions import ENDED
 from ebo_tabular.logged.verdict import Doubts
 
 _ROUNDING = 1e-9
-# With this chance of meeting an untried pair, an answer says that it rests on their bounds.
-_NOTABLE_REACH = 0.05
 
 
 class Case(NamedTuple):
@@ -45,10 +46,12 @@ class Evaluation:
         policy: NDArray,
         start: Start,
         level: float,
-        prior: tuple[float, float] | None,
+        assumed: Untried,
         is_logger: bool = False,
     ) -> None:
-        self._pairs, self._is_logger = pairs, is_logger
+        self._pairs, self._assumed, self._is_logger = pairs, assumed, is_logger
+        self._policy, self._start, self._level = policy, start, level
+        self.selection_bias: float | None = None
         self.weights = policy[pairs.state, pairs.action]
         self.untried = policy - pairs.table(self.weights)
         if pairs.gamma == 1:
@@ -59,9 +62,33 @@ class Evaluation:
         self.visits = np.vstack([start.shares @ inverse, inverse]).clip(0)
         self._known = self.visits @ (choice @ pairs.rewards)
         self.reach = self.visits @ self.untried.sum(axis=1)
+        prior = assumed.prior
         self.prior_std = 0.0 if prior is None else prior[1]
         self.worth = self._worth(level) if prior is None else (prior[0], prior[0], prior[0])
         self.low, self.centre, self.high = map(self._case, self.worth)
+
+    def cross_fit(self, selection: Selection) -> None:
+        """If the policy is the log's own choice, lower its values to those on held-out rows."""
+        leads = []
+        for fold in selection.folds(self._policy):
+            other = self
+            if (fold.policy != self._policy).any():
+                other = Evaluation(
+                    self._pairs, fold.policy, self._start, self._level, self._assumed
+                )
+            leads.append(self._values_on(fold) - other._values_on(fold))
+        if leads:
+            bias = np.mean(leads, axis=0).clip(0)
+            # The upper end stays, as a choice from all rows may be better than the folds' are.
+            self.low, self.centre = (
+                case._replace(values=case.values - bias) for case in (self.low, self.centre)
+            )
+            self.selection_bias = float(bias[0])
+
+    def _values_on(self, fold: Fold) -> NDArray:
+        """Estimate the values from a fold's rows, to first order: a doubly robust estimate."""
+        errors = self._pairs.backup_error(self.centre.values[1:], fold.rows) + fold.noise
+        return self.centre.values + self.visits @ (self._pairs.by_state(self.weights) @ errors)
 
     def _distrust_endless_loops(self, policy: NDArray) -> None:
         """A loop that the log never saw end has no finite value, so its pairs count as untried."""
@@ -80,6 +107,8 @@ class Evaluation:
         steps = long_episode(log, pairs.gamma)
         values = np.clip(known / rest, *value_range(log, pairs.gamma, steps))
         typical = float(np.average(values, weights=pairs.visits * rest))
+        if limits := self._assumed.limits:
+            return limits[0], float(np.clip(typical, *limits)), limits[1]
         spread = pairs.noise(self._known[1:] + self.reach[1:] * typical).spread
         ends = [float(end) for end in bounds(values, values, spread, level)]
         going_on = log.reward[log.next_state != ENDED]
@@ -98,7 +127,8 @@ class Evaluation:
         of_untried = self.prior_std**2 * (self.untried**2).sum(axis=1)
         return Case(values, noise, np.bincount(pairs.state, terms, len(of_untried)) + of_untried)
 
-    def estimate(self, start: Start, level: float) -> Estimate:
+    def estimate(self) -> Estimate:
+        start, level = self._start, self._level
         low, centre, high = (
             _law(case.values, self.visits**2 @ case.variance, case.noise.degrees, start)
             for case in (self.low, self.centre, self.high)
@@ -106,8 +136,13 @@ class Evaluation:
         mean, std, lower, upper = _estimate(low, centre, high, level)
         possible = *self._pairs.value_range, *self.worth
         if not self.prior_std:
-            lower, upper = np.clip([lower, upper], min(possible), max(possible))
-        return Estimate(mean, std, lower, upper)
+            mean, lower, upper = np.clip([mean, lower, upper], min(possible), max(possible))
+        return unbounded(Estimate(mean, std, lower, upper), self.is_open(centre.scale))
+
+    def is_open(self, error: NDArray) -> NDArray[np.bool_]:
+        """Where pairs of which nothing is known decide an interval with this standard error."""
+        width = self.worth[2] - self.worth[0]
+        return self._assumed.is_unknown & rests_on_untried(self.reach, width, error)
 
 
 class Law(NamedTuple):
@@ -167,32 +202,32 @@ def _doubts(pairs: LoggedPairs, policy: Evaluation, base: Evaluation, gain: Law)
     for side in policy, base:
         width = side.worth[2] - side.worth[0] + 4 * side.prior_std
         doubts += width * side.visits[0, :, None] * side.untried
-    side = max(policy, base, key=lambda side: side.reach[0])
-    if side.prior_std or side.reach[0] < _NOTABLE_REACH:
-        return Doubts(doubts)
-    low, _, high = side.worth
-    return Doubts(
-        doubts, f", if the pairs that the log never tried are worth {low:.3g} to {high:.3g}"
-    )
+    if policy.is_open(gain.scale)[0] or base.is_open(gain.scale)[0]:
+        return Doubts(doubts, ": that rests on untried pairs, which --untried-range can bound")
+    return Doubts(doubts)
 
 
 def evaluate(
-    pairs: LoggedPairs, question: Question, level: float, prior: tuple[float, float] | None
+    pairs: LoggedPairs, question: Question, level: float, assumed: Untried, selection: Selection
 ) -> tuple[PolicyValue, Doubts]:
     log, start, visits = pairs.log, question.start, pairs.table(pairs.visits)
-    policy = Evaluation(pairs, question.policy, start, level, prior)
+    policy = Evaluation(pairs, question.policy, start, level, assumed)
     if question.baseline is None:
         counts = np.where(visits.any(axis=1, keepdims=True), visits, 1)
         logger = counts / counts.sum(axis=1, keepdims=True)
-        base = Evaluation(pairs, logger, start, level, prior, is_logger=True)
+        base = Evaluation(pairs, logger, start, level, assumed, is_logger=True)
     else:
-        base = Evaluation(pairs, question.baseline, start, level, prior)
+        base = Evaluation(pairs, question.baseline, start, level, assumed)
+        base.cross_fit(selection)
+    policy.cross_fit(selection)
     low, centre, high = _gains(pairs, policy, base, start)
-    gain = _estimate(low, centre, high, level)
-    better = least_sure([law.above_zero() for law in (low, centre, high)])
+    is_open = policy.is_open(centre.scale) | base.is_open(centre.scale)
+    gain = unbounded(_estimate(low, centre, high, level), is_open)
+    better = np.where(is_open, 0.5, least_sure([law.above_zero() for law in (low, centre, high)]))
     if question.compares_with_itself:
         gain, better = Estimate(*np.zeros((4, len(better)))), np.zeros(len(better))
-    both = Comparison(policy.estimate(start, level), base.estimate(start, level), gain, better)
+    both = Comparison(policy.estimate(), base.estimate(), gain, better)
     occupancy = policy.visits[0] / policy.visits[0].sum()
     thin = thin_pairs(log.states, log.actions, question.policy, occupancy, visits)
-    return question.answer(log.states, both, thin), _doubts(pairs, policy, base, centre)
+    answer = question.answer(log.states, both, thin, policy.selection_bias)
+    return answer, _doubts(pairs, policy, base, centre)

@@ -1,21 +1,25 @@
 """A policy's value and Q-values from features, for the states that a result lists."""
 
-import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ebo_tabular.logged.crossfitting import greedy
 from ebo_tabular.logged.evaluation import (
+    Comparison,
     Estimate,
     PolicyValue,
     Question,
     compare_draws,
     estimate_of,
+    least_sure,
     thin_pairs,
+    unbounded,
 )
-from ebo_tabular.logged.features.ensemble import Rows, draw_values
+from ebo_tabular.logged.features.ensemble import Rows, draw_values, inputs_of
+from ebo_tabular.logged.features.selection import mean_rewards, selection_bias
 from ebo_tabular.logged.features.support import support_of
 from ebo_tabular.logged.horizon import value_range
 from ebo_tabular.logged.reading.transitions import ENDED, Transitions
@@ -44,6 +48,7 @@ def answer(
     log: Transitions,
     gamma: float,
     question: Question,
+    is_asked: bool,
     available: NDArray[np.bool_],
     level: float,
     count: int,
@@ -52,12 +57,22 @@ def answer(
 ) -> Answer:
     rows, start = Rows(log, _rows_with_choices(log, question, gamma), gamma), question.start
     listed = _listed_states(log, start.shares)
-    draws, side = draw_values(rows, question, listed, count, seed, on_progress)
+    inputs, bias = inputs_of(rows, question.policy), None
+    is_bandit = gamma == 0 or (log.next_state == ENDED).all()
+    if is_bandit and is_asked:
+        rewards = mean_rewards(rows, inputs, available, seed)
+        question = question.with_best(greedy(np.where(available, rewards, -np.inf)))
+        bias = selection_bias(rows, inputs, available, question.policy, rewards, seed)
+    draws, side = draw_values(rows, inputs, question, listed, count, seed, on_progress)
     support = support_of(rows, side, start.shares)
     for values in draws:
         values.clip(*value_range(log, gamma), out=values)
     if question.compares_with_itself:
-        draws.values[1] = draws.values[0]
+        draws.values[1], bias = draws.values[0], None
+    comparison = compare_draws(draws.values, level)
+    if bias is not None:
+        bias = np.append(start.shares @ bias, bias[listed]).clip(0)
+        comparison = _corrected(comparison, draws.values, bias, level)
 
     states, num_actions = tuple(log.states[state] for state in listed), len(log.actions)
     pair = log.state * num_actions + log.action
@@ -67,20 +82,18 @@ def answer(
     thin = thin_pairs(states, log.actions, outside, support.occupancy[listed], visits)
     on_listed = question._replace(start=start._replace(shares=start.shares[listed]))
 
-    comparison = compare_draws(draws.values, level)
     doubts = Doubts(((support.occupancy * support.strangeness)[:, None] * question.policy)[listed])
     if support.share_outside > _MOST_STEPS_OUTSIDE:
         leaving = f"takes about {support.share_outside:.0%} of its steps outside the logged region"
-        warnings.warn(
-            f"the policy {leaving}, where its value is extrapolated and the interval may miss",
-            stacklevel=4,
-        )
         doubts = doubts._replace(obstacle=f": it {leaving}")
-        # Extrapolated values can agree on the wrong sign.
-        comparison.probability_better[:] = 0 if question.compares_with_itself else 0.5
-    policy = on_listed.answer(states, comparison, thin)
+        comparison = comparison._replace(value=unbounded(comparison.value, True))
+        if not question.compares_with_itself:
+            comparison = comparison._replace(gain=unbounded(comparison.gain, True))
+            comparison.probability_better[:] = 0.5
+    policy = on_listed.answer(states, comparison, thin, None if bias is None else float(bias[0]))
 
-    q = Estimate(*(np.where(available[listed], x, np.nan) for x in estimate_of(draws.q, level)))
+    q = unbounded(estimate_of(draws.q, level), bool(doubts.obstacle) and not is_bandit)
+    q = Estimate(*(np.where(available[listed], x, np.nan) for x in q))
     # As in a table, a lead is less sure than it looks, by the share of value that follows a step.
     ranked = draws.q + gamma * np.mean(log.next_state != ENDED) * (draws.q - q.mean)
     if doubts.obstacle and gamma > 0:
@@ -89,12 +102,24 @@ def answer(
     return Answer(states, visits, q, greedy_shares(ranked), policy, doubts)
 
 
+def _corrected(plain: Comparison, values: NDArray, bias: NDArray, level: float) -> Comparison:
+    """Lower the policy's values by their selection bias, but keep the intervals' upper ends."""
+    low = compare_draws(np.stack([values[0] - bias, values[1]]), level)
+    return Comparison(
+        low.value._replace(upper=plain.value.upper),
+        low.baseline,
+        low.gain._replace(upper=plain.gain.upper),
+        least_sure([low.probability_better, plain.probability_better]),
+    )
+
+
 def _rows_with_choices(log: Transitions, question: Question, gamma: float) -> NDArray[np.intp]:
     """A table or a column may name no action for the state at which an episode was cut off."""
     policies = [question.policy] + ([] if question.baseline is None else [question.baseline])
     has_choice = np.all([policy.any(axis=1) for policy in policies], axis=0)
     kept = np.flatnonzero((gamma == 0) | (log.next_state == ENDED) | has_choice[log.next_state])
-    if 2 * len(kept) < len(log.state) or not has_choice[question.start.shares > 0].all():
+    has_start = has_choice[question.start.shares > 0].all() or not question.policy.any()
+    if 2 * len(kept) < len(log.state) or not has_start:
         raise InputError(
             "the policy has no action for most of the next states, or for a start state; give "
             "it as a function, or as a table that lists those states too"

@@ -24,7 +24,7 @@ def encode(columns: Mapping[str, NDArray], logged: NDArray) -> NDArray[np.float3
             raise InputError(
                 f"the column {name!r} has {len(categories):,} categories, such as "
                 f"{str(categories[0])[:40]!r}, and features take {MAX_CATEGORIES}; merge them, or "
-                "leave the column out"
+                "leave the column out. Numbers are categories if neighbouring ones are not alike"
             )
     width = len(columns) + sum(len(categories) - 1 for categories, _ in levels.values())
     if width > MAX_INPUTS:

@@ -8,12 +8,13 @@ from numpy.typing import NDArray
 
 from ebo_tabular.logged.evaluation import Question, Start
 from ebo_tabular.logged.features.basis import WAVES, Basis, encode
+from ebo_tabular.logged.features.identifiers import roughest, variables
 from ebo_tabular.logged.features.lstd import Block, Moments, Solution
 from ebo_tabular.logged.reading.states import columns_of, values_of
 from ebo_tabular.logged.reading.transitions import ENDED, Transitions
 
 # In standard deviations of the inputs, for a state and action of four of them.
-_LENGTHS = 1, 1.7, 2.8, 4.5
+LENGTHS = 1, 1.7, 2.8, 4.5
 _RIDGE, _PENALTY = 0.1, 3e-4
 # The constant and the inputs are all but free, so that the rewards' origin does not matter.
 _LINEAR_SHARE = 1e-4
@@ -32,7 +33,7 @@ class Rows(NamedTuple):
     gamma: float
 
 
-def _in_blocks(indices: NDArray) -> list[NDArray]:
+def in_blocks(indices: NDArray) -> list[NDArray]:
     return np.array_split(indices, -(-len(indices) // _BLOCK_ROWS))
 
 
@@ -55,12 +56,12 @@ class Side:
         return self.basis(state, policy)
 
     def mean_features(self, shares: NDArray) -> NDArray:
-        parts = _in_blocks(np.flatnonzero(shares))
+        parts = in_blocks(np.flatnonzero(shares))
         return np.sum([shares[part] @ self.features(part) for part in parts], axis=0)
 
     def blocks(self) -> Iterator[Block]:
         log = self._rows.log
-        for part in _in_blocks(self._rows.kept):
+        for part in in_blocks(self._rows.kept):
             state, after = log.state[part], log.next_state[part]
             if self._policy is None:
                 features = self.features(state)
@@ -72,7 +73,7 @@ class Side:
             yield Block(features, differences, log.reward[part])
 
     def map_features(self, function: Callable[[NDArray], NDArray], states: NDArray) -> NDArray:
-        return np.concatenate([function(self.features(part)) for part in _in_blocks(states)])
+        return np.concatenate([function(self.features(part)) for part in in_blocks(states)])
 
     def values(self, states: NDArray, way: int) -> NDArray:
         return self.map_features(lambda features: features @ self.solutions[way].weights, states)
@@ -90,8 +91,48 @@ class Member(NamedTuple):
     q: NDArray  # the policy's, [draw, shown, A]
 
 
+class Inputs(NamedTuple):
+    """The encoded states [S, k] and actions [A, k], and the unit of the length scales."""
+
+    states: NDArray
+    actions: NDArray
+    stretch: float
+
+    def basis(self, length: float, rng: np.random.Generator, of_actions: bool = True) -> Basis:
+        actions = self.actions if of_actions else np.zeros((1, 0))
+        return Basis(self.states, actions, length * self.stretch, rng)
+
+    def bases(self, seed: int) -> list[Basis]:
+        rng = np.random.default_rng([seed, 1])
+        return [self.basis(length, rng) for length in LENGTHS]
+
+
+def inputs_of(rows: Rows, policy: NDArray) -> Inputs:
+    """Encode the columns. Numbers that turn out to be identifiers become categories."""
+    log, rng = rows.log, np.random.default_rng(0)
+    columns = dict(columns_of(log)), values_of(log.actions, "action")
+    while True:
+        states, actions = encode(columns[0], log.state), encode(columns[1], log.action)
+        # Typical distances grow with the root of the number of columns.
+        inputs = Inputs(
+            states, actions, float(np.sqrt((states[log.state].var(axis=0).sum() + 1) / 4))
+        )
+        candidates = variables(columns[0], log.state[rows.kept], of_action=False)
+        candidates += variables(columns[1], log.action[rows.kept], of_action=True)
+        if not any(variable.is_magnitude for variable in candidates):
+            return inputs
+        side = Side(rows, inputs.basis(LENGTHS[0], rng), policy)
+        weights = side.solutions[0].weights
+        residuals = np.concatenate([b.rewards - b.differences @ weights for b in side.blocks()])
+        if (found := roughest(candidates, residuals)) is None:
+            return inputs
+        table = columns[found.of_action]
+        table[found.name] = table[found.name].astype(str)
+
+
 def draw_values(
     rows: Rows,
+    inputs: Inputs,
     question: Question,
     shown: NDArray,
     count: int,
@@ -99,17 +140,13 @@ def draw_values(
     on_progress: Callable[[int], object],
 ) -> tuple[Member, Side]:
     """All members' draws together, and the policy in one of the bases."""
-    log, rng = rows.log, np.random.default_rng(seed)
-    states = encode(columns_of(log), log.state)
-    actions = encode(values_of(log.actions, "action"), log.action)
-    # Typical distances grow with the root of the number of columns.
-    stretch = float(np.sqrt((states[log.state].var(axis=0).sum() + 1) / 4))
+    rng = np.random.default_rng(seed)
     members: list[Member] = []
     policies = []
-    for length, part in zip(_LENGTHS, np.array_split(range(count), len(_LENGTHS)), strict=True):
-        basis = Basis(states, actions, length * stretch, rng)
+    parts = np.array_split(range(count), len(LENGTHS))
+    for length, basis, part in zip(LENGTHS, inputs.bases(seed), parts, strict=True):
         if question.baseline is None:
-            base = Side(rows, Basis(states, np.zeros((1, 0)), length * stretch, rng), None)
+            base = Side(rows, inputs.basis(length, rng, of_actions=False), None)
         else:
             base = Side(rows, basis, question.baseline)
         policies.append(Side(rows, basis, question.policy))

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ebo_tabular.logged.reading.cells import Cells
+from ebo_tabular.logged.reading.columns import Column, cell_text
 from ebo_tabular.logged.reading.header import key
-from ebo_tabular.logged.reading.memory_table import cell_text
 from ebo_tabular.logged.reading.states import columns_of, state_values
 from ebo_tabular.logged.reading.transitions import Transitions
 from ebo_theory import InputError
@@ -26,18 +25,17 @@ class PolicyColumn(NamedTuple):
     """The action that a policy would take in each row's state."""
 
     state: NDArray[np.intp]
-    actions: Cells
+    actions: Column
 
     def choices(self) -> Iterator[Choice]:
         """A state whose rows name several actions mixes them in that proportion."""
         labels, indices = self.actions.labels()
-        entries = zip(indices.tolist(), self.actions.distinct(), strict=True)
-        places = {index: place for index, (*_, place) in reversed(list(entries))}
-        rows = np.c_[self.state, indices[self.actions.codes]]
-        pairs, counts = np.unique(rows, axis=0, return_counts=True)
-        shares = counts / np.bincount(self.state)[pairs[:, 0]]
-        for (state, action), share in zip(pairs.tolist(), shares.tolist(), strict=True):
-            yield Choice(places[action], state, labels[action], share)
+        pairs, firsts, counts = np.unique(
+            self.state * len(labels) + indices, return_index=True, return_counts=True
+        )
+        shares = counts / np.bincount(self.state)[pairs // len(labels)]
+        for row, share in zip(firsts, shares.tolist(), strict=True):
+            yield Choice(self.actions.place(row), self.state[row], labels[indices[row]], share)
 
 
 def action_shares(choice: Any) -> list[tuple[Any, Any]]:

@@ -2,44 +2,43 @@
 
 import csv
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import TextIO
 
-from ebo_tabular.logged.reading.header import (
-    Header,
-    MissingColumns,
-    Table,
-    key,
-    locate,
-    split_names,
-)
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from ebo_tabular.logged.reading.columns import Column
+from ebo_tabular.logged.reading.header import Header, Layout, MissingColumns, Table, key, locate
+from ebo_tabular.logged.reading.numbers import NumberStyle
 from ebo_theory import InputError
 
 MAX_LINES_ABOVE_HEADER = 50
 MAX_LINE_LENGTH = 100_000
 _DELIMITERS = ",;\t|"
+_CHUNK_ROWS = 20_000
 
 
-def csv_table(text: TextIO, headers: Sequence[Header]) -> Table:
-    """The table below the first line that has the required columns. Blank rows are skipped."""
+def csv_table(text: TextIO, headers: Sequence[Header], decimal: str | None) -> Table:
+    """Read the table below the first line that has the required columns. Blank rows are skipped."""
     lines = _lines(text)
     misses = []
     for number, line in enumerate(islice(lines, MAX_LINES_ABOVE_HEADER + 1), 1):
         for delimiter in _DELIMITERS:
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
             try:
-                found = locate(headers, cells, f"line {number}")
+                layout = locate(headers, cells, f"line {number}")
             except MissingColumns as missing:
                 misses.append((len(missing.names), number, missing))
                 continue
-            rows = _rows(lines, delimiter, list(map(key, cells)), list(found.values()), number)
-            return Table(list(found), rows, delimiter == ",", *split_names(cells, found))
-    nothing = (
-        0,
-        1,
-        MissingColumns([headers[0].given.get(role, role) for role in headers[0].required]),
-    )
+            rows = _rows(lines, delimiter, list(map(key, cells)), layout, number)
+            return _table(rows, layout, NumberStyle(decimal, delimiter == ","))
+    required = [headers[0].given.get(role, role) for role in headers[0].required]
+    nothing = 0, 1, MissingColumns(required)
     _, closest_line, closest = min(misses, key=lambda miss: miss[:2], default=nothing)
     raise closest.complaint(f"line {closest_line}", headers[0])
 
@@ -56,8 +55,9 @@ def _lines(text: TextIO) -> Iterator[str]:
 
 
 def _rows(
-    lines: Iterator[str], delimiter: str, keys: list[str], positions: list[int], header_line: int
-) -> Iterator[tuple[str, list[str]]]:
+    lines: Iterator[str], delimiter: str, keys: list[str], layout: Layout, header_line: int
+) -> Iterator[tuple[int, list[str]]]:
+    positions = list(layout.positions.values())
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     width = max(index for index, name in enumerate(keys) if name or index in positions) + 1
     first = positions[0]
@@ -77,6 +77,33 @@ def _rows(
                 [key(cell) for cell in cells[:width]] == keys[:width]
             ):
                 continue
-            yield f"line {line}", [cells[position].strip() for position in positions]
+            yield line, cells[:width]
     except csv.Error as error:
         raise InputError(f"line {next_line} is not valid CSV ({error}); check its quotes") from None
+
+
+def _table(rows: Iterator[tuple[int, list[str]]], layout: Layout, style: NumberStyle) -> Table:
+    """Gather the columns chunk by chunk, so that the text of a large file is never all held."""
+    lines: list[int] = []
+    parts: dict[int, list[NDArray]] = defaultdict(list)
+    while chunk := list(islice(rows, _CHUNK_ROWS)):
+        numbers, cells = zip(*chunk, strict=True)
+        lines += numbers
+        for at, texts in enumerate(np.array(cells, object).T):
+            if at in layout.unused or at in layout.positions.values():
+                parts[at].append(_compact(texts, parts[at], style))
+    whole = {at: np.empty(0, object) for at in layout.positions.values()}
+    whole |= {at: np.concatenate(parts.pop(at)) for at in list(parts)}
+    return layout.table(whole, lambda row: f"line {lines[row]}", style)
+
+
+def _compact(texts: NDArray, earlier: list[NDArray], style: NumberStyle) -> NDArray:
+    """Keep each text once. Fractions that are too many to be labels are kept as numbers."""
+    if earlier[0].dtype != object if earlier else len(set(texts)) > _CHUNK_ROWS / 2:
+        values, filled = np.full(len(texts), np.nan), texts != ""
+        with suppress(InputError):  # whoever reads the column names the line
+            values[filled] = Column("", texts[filled], lambda _: ("", ""), style).numbers()
+            if earlier or (values[filled] % 1).any():
+                return values
+    codes, distinct = pd.factorize(texts)
+    return distinct[codes]

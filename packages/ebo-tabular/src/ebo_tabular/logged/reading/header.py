@@ -1,10 +1,14 @@
 """Which column of a table plays which role."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from numpy.typing import NDArray
+
+from ebo_tabular.logged.reading.columns import Column
+from ebo_tabular.logged.reading.numbers import NumberStyle
 from ebo_theory import InputError
 
 _NAMES = {
@@ -30,14 +34,39 @@ _OTHER_NAMES = {
 }
 
 
-class Table(NamedTuple):
-    """`rows` yields each row's place, such as "line 3", and its cells in the order of `roles`."""
+# Messages call these columns by their roles, and the others by their own names.
+_NAMED_BY_ROLE = ("state", "action", "reward", "next_state", "done", "truncated", "probability")
 
-    roles: list[str]
-    rows: Iterator[tuple[str, list[Any]]]
-    point_is_decimal: bool
-    names: list[str]  # of the columns that play the roles
-    unused: list[str]
+
+class Table(NamedTuple):
+    """A user's table has columns that play a role, and those that the user did not mention."""
+
+    columns: dict[str, Column]
+    unused: list[Column]
+    named: frozenset[str]  # the roles whose columns the user chose
+
+    def starting_with(self, role: str) -> list[Column]:
+        """List the columns of a role that may have several."""
+        return [x for name, x in self.columns.items() if name.partition(":")[0] == role]
+
+
+class Layout(NamedTuple):
+    """Says where in a header each role is."""
+
+    names: list[str]
+    positions: dict[str, int]
+    unused: list[int]
+    named: frozenset[str]
+
+    def table(
+        self, cells: Mapping[int, NDArray], place: Callable[[int], str], style: NumberStyle
+    ) -> Table:
+        def column(role: str, at: int) -> Column:
+            title = role if role in _NAMED_BY_ROLE else self.names[at]
+            return Column(self.names[at], cells[at], lambda row: (title, place(row)), style)
+
+        by_role = {role: column(role, at) for role, at in self.positions.items()}
+        return Table(by_role, [column("", at) for at in self.unused if at in cells], self.named)
 
 
 class MissingColumns(Exception):
@@ -77,9 +106,11 @@ class Header:
     given: Mapping[str, str] = field(default_factory=dict)
     known: Mapping[str, str] = field(default_factory=dict)
     wanted: Mapping[str, str] = field(default_factory=dict)
+    ignored: tuple[str, ...] = ()
 
-    def locate(self, cells: Sequence[str], place: str) -> dict[str, int]:
-        """Each role's position, or `MissingColumns`."""
+    def locate(self, cells: Sequence[str], place: str) -> Layout:
+        """Find each role's position, or raise `MissingColumns`."""
+        cells = [cell.strip() or f"Unnamed: {at}" for at, cell in enumerate(cells)]
         try:
             return self._locate(cells, place, _SECOND_NAMES)
         except MissingColumns:
@@ -88,9 +119,10 @@ class Header:
 
     def _locate(
         self, cells: Sequence[str], place: str, others: Mapping[str, tuple[str, ...]]
-    ) -> dict[str, int]:
+    ) -> Layout:
         named = {role: _positions_of(name, cells) for role, name in self.given.items()}
         taken = {position for positions in named.values() for position in positions}
+        taken |= {at for name in self.ignored for at in _positions_of(name, cells)}
         keys = {at: key(cell) for at, cell in enumerate(cells) if at not in taken}
         found = {}
         for role in (*self.required, *self.optional):
@@ -99,20 +131,25 @@ class Header:
                 for names in (_NAMES.get(role, (role,)), others.get(role, ()))
             )
             found[role] = named.get(role, full or short)
+        times = {keys.get(at): at for at in found.get("time", ())}
+        if times.keys() == {"date", "time"}:
+            found |= {role: [at] for role, at in times.items() if role}
         found |= {role: _positions_of(name, cells) for role, name in self.wanted.items()}
         needed = dict.fromkeys((*self.required, *self.given))
         if missing := [self.given.get(role, role) for role in needed if not found[role]]:
             raise MissingColumns(missing)
         for role, positions in found.items():
             if len(positions) > 1:
-                both = " and ".join(cells[at].strip() for at in positions)
+                both = " and ".join(cells[at] for at in positions)
                 remedy = "keep one" + ", or name it with --columns" * ("reward" in self.required)
                 raise InputError(f"{place} has two {role} columns, {both}; {remedy}")
-        return {role: positions[0] for role, positions in found.items() if positions}
+        by_role = {role: positions[0] for role, positions in found.items() if positions}
+        unused = [at for at in keys if at not in by_role.values()]
+        return Layout(list(cells), by_role, unused, frozenset(self.given))
 
 
-def locate(headers: Sequence[Header], cells: Sequence[str], place: str) -> dict[str, int]:
-    """The positions under the first header that fits, or the `MissingColumns` of the closest."""
+def locate(headers: Sequence[Header], cells: Sequence[str], place: str) -> Layout:
+    """Use the first header that fits, or raise the `MissingColumns` of the closest."""
     misses = []
     for header in headers:
         try:
@@ -122,13 +159,6 @@ def locate(headers: Sequence[Header], cells: Sequence[str], place: str) -> dict[
     raise min(misses, key=lambda miss: miss[:2])[2]
 
 
-def split_names(cells: Sequence[str], found: Mapping[str, int]) -> tuple[list[str], list[str]]:
-    """The names of the columns that were found, and of the others."""
-    names = [cell.strip() for cell in cells]
-    unused = [name for at, name in enumerate(names) if at not in found.values()]
-    return [names[at] for at in found.values()], unused
-
-
 def _positions_of(name: str, cells: Sequence[str]) -> list[int]:
-    exact = [at for at, cell in enumerate(cells) if cell.strip() == name]
+    exact = [at for at, cell in enumerate(cells) if cell == name]
     return exact or [at for at, cell in enumerate(cells) if key(cell) == key(name) != ""]

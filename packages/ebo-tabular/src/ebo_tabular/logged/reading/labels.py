@@ -7,7 +7,10 @@ from collections.abc import Iterable
 from ebo_theory import InputError
 
 MAX_LABEL_LENGTH = 200
-_MISSING = ("", "nan", "n/a", "#n/a", "null")
+_MISSING = re.compile(r"|nan|#?n/a|null|<na>|#(div/0|value|ref|num|null)!|#name\?")
+# A blank cell makes pandas write integers as 3.0, also at the ends of an interval.
+_WHOLE = re.compile(r"^(-?\d+)[.,]0$")
+_WHOLE_END = re.compile(r"(?<=\d)\.0(?=, |[])]$)")
 # Copying text leaves these behind, and they mean nothing: soft hyphens, zero-width spaces,
 # byte-order marks and marks of direction.
 _STRAY = re.compile("[\u00ad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
@@ -35,20 +38,19 @@ class Labels:
         if len(text) > MAX_LABEL_LENGTH:
             raise InputError(f"{place}: {column} has over {MAX_LABEL_LENGTH} characters")
         name = unicodedata.normalize("NFC", _STRAY.sub("", text)).strip()
-        if name.casefold() in _MISSING:
+        if _MISSING.fullmatch(name.casefold()):
             raise InputError(f"{place}: {column} is missing ({text!r}); give it a label")
-        # One blank cell makes pandas write a whole column of integers as 3.0.
-        name = re.sub(r"^(-?\d+)[.,]0$", r"\1", name)
+        name = re.sub("^-0$", "0", _WHOLE.sub(r"\1", name))
         index, first_place = self._by_look.setdefault(_look(name), (len(self.names), place))
         if index == len(self.names):
             self.names.append(name)
         elif (first := self.names[index]) != name:
-            if _plain_spaces(first) != _plain_spaces(name):
+            if _canonical(first) != _canonical(name):
                 raise InputError(
                     f"{place}: {column} {_difference(name, first)} of {first_place}; "
                     "spell them alike, or rename one"
                 )
-            self.names[index] = _plain_spaces(name)
+            self.names[index] = _canonical(name)
         return index
 
 
@@ -58,7 +60,8 @@ def _difference(name: str, first: str) -> str:
     return f"{name!a} differs only in invisible characters or Unicode form from {first!a}"
 
 
-def _plain_spaces(name: str) -> str:
+def _canonical(name: str) -> str:
+    name = _WHOLE_END.sub("", name) if name.startswith(("(", "[")) else name
     return "".join(" " if unicodedata.category(letter) == "Zs" else letter for letter in name)
 
 
@@ -71,7 +74,7 @@ def _look(name: str) -> str:
         for letter in _COLOUR.sub("", name)
         if letter.isspace() or unicodedata.category(letter) not in ("Cc", "Cf")
     )
-    return unicodedata.normalize("NFD", _plain_spaces(_BLANK.sub("", letters)).casefold()).strip()
+    return unicodedata.normalize("NFD", _canonical(_BLANK.sub("", letters)).casefold()).strip()
 
 
 def natural_key(name: str) -> tuple[list[str | int], str]:

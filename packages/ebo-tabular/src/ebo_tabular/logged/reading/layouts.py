@@ -1,11 +1,10 @@
 """The sets of columns that a log or a policy may have, given the names that the user chose."""
 
 import re
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
-from ebo_tabular.logged.reading.header import Header, Table, key
+from ebo_tabular.logged.reading.header import Header, key
 from ebo_tabular.logged.reading.transitions import Transitions
 from ebo_theory import InputError
 
@@ -14,10 +13,8 @@ GivenNames: TypeAlias = Mapping[str, tuple[str, ...]]
 
 _POSITIONAL_ROLES = ("state", "action", "reward", "next_state", "done")
 _ORDER_ROLES = ("episode", "time", "truncated")
-_ROLES = {key(role): role for role in (*_POSITIONAL_ROLES, *_ORDER_ROLES)}
-_LIKE_DONE = re.compile(
-    r"done|termina[lt]|absorb|gameover|^(is|has|episode)?(end|ends|ended|finished|last|final|over)$"
-)
+_ROLES = {key(role): role for role in (*_POSITIONAL_ROLES, *_ORDER_ROLES, "date", "ignore")}
+_ROLES_WITH_SEVERAL = ("state", "next_state", "episode", "ignore")
 
 
 def given_names(columns: ColumnNames | None) -> GivenNames:
@@ -32,10 +29,12 @@ def given_names(columns: ColumnNames | None) -> GivenNames:
             )
         parts = name if isinstance(name, Sequence) and not isinstance(name, str) else [name]
         names[role] = tuple(str(part).strip() for part in parts)
-        if not parts or (len(parts) > 1 and not role.endswith("state")):
+        if not parts or (len(parts) > 1 and role not in _ROLES_WITH_SEVERAL):
             raise InputError(f"columns maps {role} to {name!r}; give it one column")
-    # The time may also be a part of the state.
-    used = [name for role, parts in names.items() if role != "time" for name in parts]
+    # The time and the episode may also be a part of the state.
+    used = [
+        name for role, parts in names.items() if role not in ("time", "episode") for name in parts
+    ]
     if len(names) < len(pairs) or len(set(used)) < len(used):
         raise InputError(f"columns is {columns!r}; give each role once, and its own column")
     return names
@@ -64,7 +63,7 @@ def log_headers(names: GivenNames, is_bandit: bool, wanted: Mapping[str, str]) -
     parted = {
         role: tuple(part.strip() for name in parts for part in name.split(","))
         for role, parts in names.items()
-        if role.endswith("state") and len(parts) == 1
+        if role in _ROLES_WITH_SEVERAL and len(parts) == 1
     }
     readings = [names] if {**names, **parted} == names else [{**names, **parted}, names]
     headers = [each for reading in readings for each in _headers(reading, is_bandit, wanted)]
@@ -82,21 +81,25 @@ def _headers(names: GivenNames, is_bandit: bool, wanted: Mapping[str, str]) -> I
         return
     suffixes = [f":{name}" for name in own] if len(own) > 1 else [""]
     states, next_states = ([role + end for end in suffixes] for role in ("state", "next_state"))
-    given = {role: parts[0] for role, parts in names.items() if not role.endswith("state")}
+    given = {role: parts[0] for role, parts in names.items() if role not in _ROLES_WITH_SEVERAL}
     given |= dict(zip(states, own, strict=False))
+    given |= {
+        f"episode:{x}" if at else "episode": x for at, x in enumerate(names.get("episode", ()))
+    }
 
     def header(more: Sequence[str], optional: Sequence[str], nexts: Sequence[str] = ()) -> Header:
-        named = [role for role in _ORDER_ROLES if role in given or role in optional]
-        others = ("done", *(role for role in named if role not in more))
         all_given = given | dict(zip(next_states, nexts, strict=False))
-        return Header((*states, "action", "reward", *more), others, all_given, wanted=wanted)
+        required = (*states, "action", "reward", *more)
+        ordering = [role for role in _ORDER_ROLES if role in given or role in optional]
+        others = [x for x in dict.fromkeys(("done", *ordering, *given)) if x not in required]
+        return Header(required, tuple(others), all_given, {}, wanted, names.get("ignore", ()))
 
     if following or len(own) <= 1:
-        yield header(next_states, (), following or ())
+        yield header(next_states, ("truncated",), following or ())
     if following:
         return
     for pattern in ("next_{}", "{}_next") if own else ():
-        yield header(next_states, (), [pattern.format(name) for name in own])
+        yield header(next_states, ("truncated",), [pattern.format(name) for name in own])
     if is_bandit:
         yield header((), ())
     else:
@@ -111,15 +114,3 @@ def pair_headers(log: Transitions, names: GivenNames, optional: tuple[str, ...])
         given = {f"state:{name}": name for name in log.state_columns or ()}
         headers.append(Header((*given, "action"), optional, given, known))
     return headers
-
-
-def warn_of_unused_ends(table: Table) -> None:
-    """If such a column does mark the ends of episodes, every value is wrong."""
-    if names := [name for name in table.unused if _LIKE_DONE.search(key(name))]:
-        used = dict(zip(table.roles, table.names, strict=True)).get("done")
-        instead = f"the column {used!r} marks them" if used else "no row counts as one"
-        warnings.warn(
-            f"the column {' and '.join(map(repr, names))} looks like the ends of episodes, but is "
-            f"not used: {instead}. To use it, give --columns done=NAME",
-            stacklevel=5,
-        )

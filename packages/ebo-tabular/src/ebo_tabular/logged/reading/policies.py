@@ -1,7 +1,6 @@
 """Policies, ruled-out actions and start states, read against the labels of a log."""
 
 import difflib
-import math
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,11 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ebo_tabular.logged.reading.choices import Choice, PolicyColumn, action_shares, choices_of
+from ebo_tabular.logged.reading.columns import Column, cell_text
 from ebo_tabular.logged.reading.header import Table
 from ebo_tabular.logged.reading.labels import Labels
 from ebo_tabular.logged.reading.layouts import GivenNames, pair_headers
-from ebo_tabular.logged.reading.memory_table import cell_text
-from ebo_tabular.logged.reading.numbers import NumberColumn
 from ebo_tabular.logged.reading.sources import open_table
 from ebo_tabular.logged.reading.states import StateIndex
 from ebo_tabular.logged.reading.transitions import Transitions
@@ -36,7 +34,7 @@ def read_policy(
     shape = len(log.states), len(log.actions)
     allowed = np.broadcast_to(True if available is None else available, shape)
     actions, states = Labels(log.actions), StateIndex(log)
-    shares = NumberColumn("probability", ".")
+    cells = []
     with _open_choices(source, log, states, what, names) as (choices, has_shares):
         places: dict[tuple[int, int], str] = {}
         for place, state, action, cell in choices:
@@ -48,9 +46,10 @@ def read_policy(
                 )
             places[pair] = place
             # A probability has no thousands, so a comma can only be its decimal mark.
-            shares.append(cell.replace(",", ".") if isinstance(cell, str) else cell, place)
+            cells.append(cell.replace(",", ".") if isinstance(cell, str) else cell)
+        shares = Column.of("probability", cells, list(places.values()).__getitem__).numbers()
         policy, listed = np.zeros(shape), np.zeros(shape[0], bool)
-        for (s, a), share in zip(places, shares.finish(point_is_decimal=True), strict=True):
+        for (s, a), share in zip(places, shares, strict=True):
             if not 0 <= share <= 1:
                 raise InputError(f"{places[s, a]}: probability is {share:g}; give one from 0 to 1")
             if s < shape[0]:
@@ -78,7 +77,7 @@ def _open_choices(
         return
     headers = pair_headers(log, names, ("probability",))
     with open_table(_as_rows(source, log), headers, what) as table:
-        yield _table_choices(table, states), "probability" in table.roles
+        yield _table_choices(table, states), "probability" in table.columns
 
 
 def _choices_by_index(source: Any, log: Transitions, what: str) -> Iterable[Choice] | None:
@@ -90,7 +89,7 @@ def _choices_by_index(source: Any, log: Transitions, what: str) -> Iterable[Choi
     if not _is_array(source, log, what):
         return None
     return (
-        Choice(f"row {s}", s, log.actions[a], share if math.isfinite(share) else str(share))
+        Choice(f"row {s}", s, log.actions[a], share)
         for (s, a), share in zip(
             np.argwhere(source).tolist(), source[source != 0].tolist(), strict=True
         )
@@ -98,11 +97,11 @@ def _choices_by_index(source: Any, log: Transitions, what: str) -> Iterable[Choi
 
 
 def _table_choices(table: Table, states: StateIndex) -> Iterator[Choice]:
-    width = table.roles.index("action")
-    for place, cells in table.rows:
-        share = cells[-1] if "probability" in table.roles else 1.0
-        state = states.index(cells[:width], place, table.point_is_decimal)
-        yield Choice(place, state, cells[width], share)
+    actions, shares = table.columns["action"], table.columns.get("probability")
+    cells = zip(*(column.texts() for column in table.starting_with("state")), strict=True)
+    for row, (parts, action) in enumerate(zip(cells, actions.texts(), strict=True)):
+        state = states.index(parts, place := actions.place(row), actions.style.point_is_decimal)
+        yield Choice(place, state, action, 1.0 if shares is None else shares.cells[row])
 
 
 def _check_action(name: str, index: int, allowed: NDArray, log: Transitions, place: str) -> None:

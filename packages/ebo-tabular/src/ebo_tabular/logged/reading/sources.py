@@ -15,20 +15,22 @@ from ebo_theory import InputError
 
 
 @contextmanager
-def open_table(source: Any, headers: Sequence[Header], what: str) -> Iterator[Table]:
+def open_table(
+    source: Any, headers: Sequence[Header], what: str, decimal: str | None = None
+) -> Iterator[Table]:
     """Open a path, open file, data frame or arrays. Errors name the file, or else `what`."""
     is_path = isinstance(source, str | PathLike)
     is_file = is_path or (hasattr(source, "read") and not hasattr(source, "columns"))
     name = source if is_path else getattr(source, "name", what) if is_file else what
     try:
         if not is_file:
-            yield memory_table(source, headers)
+            yield memory_table(source, headers, decimal)
             return
         with Path(source).open("rb") if is_path else _rest_of(source) as binary:
             encoding = json.detect_encoding(binary.peek(4))  # UTF-8, -16 or -32, as for MDP files
             # Keeping undecodable bytes lets a message name their line.
             with io.TextIOWrapper(binary, encoding, "surrogateescape", newline="") as text:
-                yield csv_table(text, headers)
+                yield csv_table(text, headers, decimal)
     except OSError as error:
         raise InputError(f"cannot read {name}: {error.strerror or error}; check the path") from None
     except UnicodeError:

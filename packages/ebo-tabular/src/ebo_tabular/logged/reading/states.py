@@ -1,15 +1,17 @@
 """States that are made of columns: their labels, their values, and finding one again."""
 
 import ast
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
-from ebo_tabular.logged.reading.cells import ABSENT, Cells, NumberStyle
+from ebo_tabular.logged.reading.columns import Column
 from ebo_tabular.logged.reading.labels import Labels
 from ebo_tabular.logged.reading.numbers import readings
 from ebo_tabular.logged.reading.transitions import Transitions
@@ -17,23 +19,31 @@ from ebo_theory import InputError
 
 
 def combine(
-    columns: Mapping[str, Cells], style: NumberStyle, features: bool
+    columns: Sequence[Column], features: bool
 ) -> tuple[tuple[str, ...], dict[str, NDArray], NDArray[np.intp]]:
-    """The states' labels, each column's value in each state, and the state of each entry."""
-    present = next(iter(columns.values())).codes != ABSENT
-    levels, ranks = {}, []
-    for name, cells in columns.items():
-        for part, values in cells.values(name, style).items():
-            if values.dtype.kind == "U":
-                cells.check_numbers_are_not_mixed(is_strict=features)
-            levels[part], rank = np.unique(values, return_inverse=True)
-            ranks.append(rank[cells.codes[present]])
-    distinct, state = np.unique(np.transpose(ranks), axis=0, return_inverse=True)
-    table = {name: levels[name][rank] for name, rank in zip(levels, distinct.T, strict=True)}
-    indices = np.full(len(present), ABSENT)
-    indices[present] = state.ravel()
+    """Give the states' labels, each column's value in each state, and each row's state."""
+    parts: dict[str, NDArray] = {}
+    for column in columns:
+        parts |= (values := column.values())
+        if next(iter(values.values())).dtype.kind == "U":
+            _check_numbers_are_not_mixed(column, is_strict=features)
+    state = pd.DataFrame(parts, copy=False).groupby(list(parts)).ngroup().to_numpy(np.intp)
+    firsts = np.unique(state, return_index=True)[1]
+    table = {name: values[firsts] for name, values in parts.items()}
     labels = (str(row[0] if len(row) == 1 else row) for row in state_values(table))
-    return tuple(labels), table, indices
+    return tuple(labels), table, state
+
+
+def _check_numbers_are_not_mixed(column: Column, is_strict: bool) -> None:
+    """One stray text among numbers would turn them all into categories."""
+    texts, _, rows = column.distinct
+    others = [row for text, row in zip(texts, rows, strict=True) if not readings(text)]
+    if 0 < len(others) <= len(texts) / 2:
+        finding = column.error(others[0], ", but most of its values are numbers")
+        # Only whole numbers, such as 0, 1 and 2+, could be meant as categories.
+        if is_strict and sum(map(str.isdecimal, texts)) + len(others) < len(texts):
+            raise InputError(f"{finding}; give a finite number")
+        warnings.warn(f"{finding}; all are read as categories", stacklevel=7)
 
 
 def state_values(columns: Mapping[str, NDArray]) -> list[tuple]:
@@ -49,13 +59,10 @@ def columns_of(log: Transitions) -> Mapping[str, NDArray]:
 
 
 def values_of(labels: Sequence[str], name: str) -> dict[str, NDArray]:
-    cells = Cells()
-    for label in labels:
-        cells.add(label, name, "the log")
     # Labels such as 0,5 and 1,5 are numbers, but 0,1 and 0,0 may as well be a grid's positions.
     if any("," in label and label[0] not in "([" for label in labels):
         return {name: np.array(labels)}
-    return {part: x[cells.codes] for part, x in cells.values(name, NumberStyle()).items()}
+    return Column.of(name, labels, lambda _: "the log").values()
 
 
 class StateIndex:
@@ -106,7 +113,7 @@ class StateIndex:
         if labels := self._categories.get(name):
             return labels.names[labels.index(text, name, place)]
         # Python counts True as 1, and 4.0 as 4, so every number can be looked up as a float.
-        numbers = readings({"true": "1", "false": "0"}.get(text.casefold(), text))
+        numbers = set(readings({"true": "1", "false": "0"}.get(text.casefold(), text)).values())
         if not numbers:
             raise InputError(f"{place}: {name} is {text[:40]!r}; give a value as the log has them")
         if point_is_decimal and "," not in text:

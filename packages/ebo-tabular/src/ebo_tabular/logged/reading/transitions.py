@@ -1,7 +1,7 @@
 """Logged transitions."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,6 +55,19 @@ class Transitions:
                 raise InputError("state_columns must have columns with one entry per state")
             object.__setattr__(self, "state_columns", columns)
 
+    def take(self, rows: NDArray) -> "Transitions":
+        """Select some of the rows, and keep all labels.
+
+        Args:
+            rows: Their indices, or a mask.
+
+        Returns:
+            The shorter log.
+        """
+        names = "state", "action", "reward", "next_state", "begins"
+        arrays = {name: getattr(self, name) for name in names}
+        return replace(self, **{name: x[rows] for name, x in arrays.items() if x is not None})
+
     def _convert(self, name: str, dtype: type, low: float, high: float) -> None:
         values = np.asarray(getattr(self, name))
         kinds, wanted = ("iu", "indices") if dtype is np.intp else ("biuf", "numbers")
@@ -70,3 +83,9 @@ class Transitions:
                 f"{name}[{at}] is {values[at]}; give {wanted} from {low:g} to {high:g}"
             )
         object.__setattr__(self, name, values)
+
+
+def episode_starts(state: NDArray, next_state: NDArray) -> NDArray[np.bool_] | None:
+    """Mark the rows that do not follow the one above, or give None if the rows are shuffled."""
+    jumps, continuing = state[1:] != next_state[:-1], next_state[:-1] != ENDED
+    return np.append(True, jumps) if 2 * (jumps & continuing).sum() <= continuing.sum() else None
