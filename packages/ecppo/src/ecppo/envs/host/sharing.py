@@ -33,6 +33,7 @@ def require_separate(
     """
     player = RandomPlayer(reader)
 
+    @keeping_global_state()  # An environment that draws from them then repeats itself.
     def play(disturbed: bool, steps: int = STEPS) -> np.ndarray:
         step, rows = player.start(first, 0), []
         # The global generators are shared too, but that only changes which numbers are drawn.
