@@ -13,6 +13,6 @@ def weakening(spent: float) -> dict[str, float]:
 
 if __name__ == "__main__":
     # These defaults settle on a strategy later, and the strong engine's fails with the weak one.
-    settings = {"agent": "ppo", "defaults": "0.2", "normalize_observations": True, "steps": 600_000}
+    settings = {"agent": "ppo", "recipe": "none", "normalize_observations": True, "steps": 600_000}
     result = ecppo.train("MountainCar-v0", curriculum=weakening, **settings)
     print("return:", ecppo.evaluate(result.policy()).mean)

@@ -49,7 +49,7 @@ def steps_per_second(env: str, settings: dict[str, Any]) -> float:
         times[result.updates_done] = time.perf_counter()
         return result.updates_done == LAST_TIMED
 
-    settings = settings | {"defaults": "0.2"}
+    settings = settings | {"recipe": "none"}
     result = ecppo.train(env, chunk_updates=FIRST_TIMED, callback=note, progress=False, **settings)
     if result.backend["network"] != "native":
         raise ecppo.UsageError(f"the networks left the kernel: {result.backend['network_reason']}.")

@@ -186,7 +186,7 @@ def _learn(settings: dict[str, Any]) -> str:
     def mark(result: ecppo.Result) -> None:
         marks.append((result.updates_done * result.config.batch_size, time.process_time()))
 
-    result = ecppo.train(progress=False, workers=1, callback=mark, defaults="0.2", **settings)
+    result = ecppo.train(progress=False, workers=1, callback=mark, recipe="none", **settings)
     steps, seconds = np.subtract(marks[-1], marks[0])
     returns = f"{_last_episodes(result, order=1):.4g} | {_last_episodes(result):.4g}"
     return f"{marks[-1][0]:,} | {returns} | {steps / seconds:,.0f} | {marks[0][1] - start:.0f}"

@@ -61,7 +61,7 @@ def _one_run(
         settings["steps"] = 200 * STEPS_PER_UPDATE
     usual: dict[str, Any] = {"preset": "paper", "chunk_updates": math.gcd(warm_up, updates)}
     if "defaults" in ecppo.Config.__dataclass_fields__:  # The same sizes in every release.
-        usual["defaults"] = "0.2"
+        usual["recipe"] = "none"
     marks, started = {}, time.perf_counter()
 
     def mark(run: ecppo.Result) -> bool:

@@ -25,7 +25,7 @@ TASKS = {
 OURS: dict[str, dict[str, Any]] = {
     "ppo": {"agent": "ppo"},
     "ensemble": {"agent": "ensemble"},
-    "ppo, defaults of 0.2": {"agent": "ppo", "defaults": "0.2"},
+    "ppo, defaults of 0.2": {"agent": "ppo", "recipe": "none"},
     "pqn": {"agent": "pqn", "network": "cnn"},
 }
 COLOURS = dict(zip(OURS, ("#d55e00", "#0072b2", "#e69f00", "#009e73"), strict=True))

@@ -52,9 +52,9 @@ def main(env: str = "CartPole-v1", agents: tuple[str, ...] = (), seeds: int = 20
     import jax
     from jax.experimental import topologies
 
+    from ecppo.agents.configuration import config_for, make_config
+    from ecppo.agents.registry import AGENTS
     from ecppo.config.parts import Parts
-    from ecppo.config.presets import AGENTS
-    from ecppo.config.reading import config_for, make_config
     from ecppo.kernels import backend
     from ecppo.run.compilation import Program, environment_for
     from ecppo.run.layout import Group

@@ -10,9 +10,9 @@ import numpy as np
 from gymnax.environments import spaces
 
 from ecppo import Policy
-from ecppo.agents.registry import build_agent
+from ecppo.agents.building import build_agent
+from ecppo.agents.configuration import make_config
 from ecppo.config.parts import Parts
-from ecppo.config.reading import make_config
 from ecppo.core.spaces import Spaces
 from ecppo.learning.trajectory import Trajectory
 

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from ecppo.agents.configuration import make_config
 from ecppo.agents.ppo.agent import PolicyLoss, ValueLoss
-from ecppo.config.reading import make_config
 from ecppo.core.clipping import SigmoidSchedule
 from ecppo.core.distributions import Categorical, Gaussian, MultiCategorical
 from ecppo.critics.base import Critic
@@ -24,7 +24,7 @@ from ecppo.learning.learn import Trainer
 from ecppo.learning.model import Model
 from ecppo.learning.optimizers import Optimizer
 from ecppo.learning.plan import Plan
-from ecppo.learning.tasks import Learning, Samples, Task
+from ecppo.learning.terms import Learning, LossTerm, Samples
 from ecppo.learning.trajectory import Features, Trajectory
 from ecppo.networks.perceptron import Perceptron
 
@@ -70,7 +70,7 @@ CASES = {
         weighted=True,
     ),
     "laplace that stops early": Case(laplace(False), GAUSSIAN, "leaky_relu", target_kl=0.002),
-    "three tasks with weights": Case(
+    "three terms with weights": Case(
         laplace(False), GAUSSIAN, "tanh", weighted=True, third_task=True
     ),
     "several choices": Case(
@@ -115,12 +115,14 @@ def build(case):
     layers = jax.tree.map(fill, jax.eval_shape(lambda: third.init(jax.random.key(0))))
     params = Params(*weights.params[:3], layers if case.third_task else None)
     optimizer = Optimizer(0.01, 1e-3, 0.5)
-    tasks = [
-        Task("actor", actor, PolicyLoss(case.actions, 0.1, SigmoidSchedule(), 0.01, "reference")),
-        Task("critic", value, ValueLoss(0.5, 0.1), case.critic),
+    terms = [
+        LossTerm(
+            "actor", actor, PolicyLoss(case.actions, 0.1, SigmoidSchedule(), 0.01, "reference")
+        ),
+        LossTerm("critic", value, ValueLoss(0.5, 0.1), case.critic),
     ]
     if case.third_task:  # First, so that the critic's is the later of the two value losses logged.
-        tasks.insert(0, Task("third", third, ValueLoss(2.0)))
+        terms.insert(0, LossTerm("third", third, ValueLoss(2.0)))
     # With momentum, so that features which never occur still move. Feature 0 has none.
     state = jax.tree.map(
         lambda x: x**2 / 100, jax.tree.map(fill, jax.eval_shape(optimizer.init, params))
@@ -166,11 +168,11 @@ def build(case):
     taken, samples = jax.jit(data_of)(weights.params)
 
     def update(native, learning, samples):
-        assert fused.obstacle(tasks) is None
+        assert fused.obstacle(terms) is None
         store = create_store(jnp.asarray(observations), size + 3, native=native)
         fields = taken | {"features": Features(store, case.minibatch, 3, False)}
         trajectory = Trajectory(**dict.fromkeys(Trajectory._fields) | fields)
-        trainer = Trainer(config, Plan({"update": Choice(native, "")}), tasks, optimizer)
+        trainer = Trainer(config, Plan({"update": Choice(native, "")}), terms, optimizer)
         return trainer.learn(jax.random.key(1), learning, trajectory, samples)
 
     learning = Learning(params, state, {"critic": weights.critic_state})

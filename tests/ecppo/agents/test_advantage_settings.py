@@ -8,7 +8,7 @@ from probes import TINY, TINY_BATCH, Counter, EchoAction
 
 import ecppo
 
-ONE_UPDATE = TINY | {"agent": "ppo", "defaults": "0.2", "steps": TINY_BATCH, "progress": False}
+ONE_UPDATE = TINY | {"agent": "ppo", "recipe": "none", "steps": TINY_BATCH, "progress": False}
 
 
 @pytest.mark.parametrize(

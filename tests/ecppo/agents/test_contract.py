@@ -18,17 +18,17 @@ from hill_climber import HillClimber
 from probes import TINY, TINY_BATCH, assert_same_bits
 
 import ecppo
+from ecppo.agents.building import build_agent
+from ecppo.agents.configuration import make_config
 from ecppo.agents.contract import trace_contract
-from ecppo.agents.registry import build_agent
+from ecppo.agents.registry import AGENTS
 from ecppo.cli import main
 from ecppo.config.parts import Parts
-from ecppo.config.presets import AGENTS
-from ecppo.config.reading import make_config
 from ecppo.config.settings import env_options
+from ecppo.core.arrays import from_arrays, to_arrays
 from ecppo.envs.make import make_environment
 from ecppo.learning.state import must_be_finite
 from ecppo.plugins import require_same_arrays
-from ecppo.store.arrays import from_arrays, to_arrays
 
 KEY = jax.random.key(0)
 COUNT = itertools.count()

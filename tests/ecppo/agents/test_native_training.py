@@ -29,7 +29,7 @@ CASES = {
     "cnn, laplace and a norm": CNN | {"agent": "laplace", "layer_norm": True},
     "cnn and gru, in halves": CNN | GRU | {"agent": "ensemble", "num_envs": 18, "hidden": ()},
     "gru with time limits": {"env": "Pendulum-v1", "agent": "laplace", **GRU, **CUT_OFF},
-    "gru with idle steps": {"env": idling, "agent": "optimistic", "optimism_gate": "open", **GRU},
+    "gru with idle steps": {"env": idling, "agent": "optimistic", **GRU},
     "a torso under an extra loss": CNN | GRU | {"agent": "laplace", "extra_loss": nothing},
     "acting on standardised states": {
         "env": "Pendulum-v1",

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from probes import TINY, TINY_BATCH, flags, trajectory_of
 
+from ecppo.agents.configuration import make_config
 from ecppo.agents.ppo.agent import only_waited
 from ecppo.agents.ppo.diagnostics import no_signal_warning
 from ecppo.cli import main
-from ecppo.config.reading import make_config
 from ecppo.learning.episodes import Outcome
 
 FLAT = [np.nan, -200, np.nan, *[-200] * 9]
@@ -15,7 +15,7 @@ LEARNING = np.linspace(-200, -100, 12)
 
 
 def warning(*curves, agent="ppo", uniform=True, **settings):
-    config = make_config({"env": "MountainCar-v0", "agent": agent} | settings, stored=True)
+    config = make_config({"env": "MountainCar-v0", "agent": agent} | settings)
     return no_signal_warning(config, {"episode_return": np.float32(curves)}, lambda _: uniform)
 
 

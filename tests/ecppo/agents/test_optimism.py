@@ -65,8 +65,8 @@ def test_it_passes_a_decoy_for_a_lock_that_chance_opens_once_in_43_million_tries
     small, large = (train(Lock(scale, scale / 16)) for scale in (1.0, 2.0**20))
     assert small.recent_return() > 0.95
     assert small.policy().value(0).mean == pytest.approx(0.99 ** (DEPTH - 1), rel=0.05)
-    assert small.metrics["bonus_gate"][0, 0] == 1 / 4
-    assert not small.metrics["bonus_gate"][0, -40:].any()
+    assert small.metrics["scout_share"][0, 0] == 1 / 4
+    assert not small.metrics["scout_share"][0, -40:].any()
     for name, values in small.metrics.items():  # A power of two changes no bit of learning.
         factor = 2.0**20 if name.endswith("_return") else 1
         np.testing.assert_array_equal(large.metrics[name], factor * values, err_msg=name)
@@ -76,10 +76,10 @@ def test_it_passes_a_decoy_for_a_lock_that_chance_opens_once_in_43_million_tries
 
 @pytest.mark.slow
 def test_returns_and_values_are_the_policys_while_scouts_do_worse():
-    settings = {"optimism_gate": "open", "optimism_until": 1, "optimism": 30, "gamma": 0.5}
+    settings = {"optimism_until": 1, "optimism": 30, "gamma": 0.5}
     result = train(Toll(), steps=1024 * 40, **settings)
     late = {name: values[0, -10:] for name, values in result.metrics.items()}
-    np.testing.assert_allclose(late["bonus_gate"], 1 / 2)
+    np.testing.assert_allclose(late["scout_share"], 1 / 2)
     np.testing.assert_allclose([late["episode_return"], late["last_return"]], 2, atol=0.02)
     np.testing.assert_array_equal(late["episodes"], 1024 / 2 / 2)
     np.testing.assert_allclose(late["imitation"], 0, atol=0.01)

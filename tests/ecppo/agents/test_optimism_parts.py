@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 from probes import trajectory_of
 
+from ecppo.agents.configuration import make_config
 from ecppo.agents.optimism.history import History, Steps
 from ecppo.agents.optimism.lessons import NO_BAR, Lessons, bars, returns_of
 from ecppo.agents.optimism.noise import Predictability, visible_features
 from ecppo.agents.optimism.progress import Progress
 from ecppo.agents.optimism.search import for_scouts
 from ecppo.agents.optimism.visits import Visits, cells_of
-from ecppo.config.reading import make_config
 from ecppo.core.moments import Moments
 from ecppo.learning.episodes import Outcome
 from ecppo.learning.trajectory import Along, Features
@@ -203,7 +203,6 @@ def test_returns_are_barren_only_if_they_show_nothing_to_learn_from(returns, is_
         ({}, -500, 1 / 4),
         ({}, 500, 1 / 16),
         ({"optimism_patience": 100}, 0, (100 / 4 + 400 * 3 / 4) / 500),
-        ({"optimism_gate": "open"}, 500, 1 / 4),
         ({"optimism": 30, "optimism_until": 0.25}, -500, 1 / 4),
         ({"optimism": 0}, 0, 0),
     ],

@@ -9,9 +9,9 @@ from gymnax.environments import spaces
 from probes import TINY, TINY_BATCH, Counter
 
 import ecppo
-from ecppo.agents.registry import build_agent
+from ecppo.agents.building import build_agent
+from ecppo.agents.configuration import make_config
 from ecppo.config.parts import Parts
-from ecppo.config.reading import make_config
 from ecppo.config.settings import env_options
 from ecppo.envs.make import make_environment
 from ecppo.learning.minibatches import Minibatches

@@ -11,12 +11,12 @@ import pytest
 from probes import TINY, TINY_BATCH, Counter
 
 import ecppo
-from ecppo.agents.ppo.agent import PolicyLoss, ValueLoss
+from ecppo.agents.configuration import make_config
+from ecppo.agents.ppo.agent import ValueLoss
 from ecppo.agents.pqn.agent import QLoss
-from ecppo.config.reading import make_config
-from ecppo.config.settings import FilledConfig
+from ecppo.config.settings import Config
 from ecppo.critics.laplace import LaplaceCritic
-from ecppo.learning import fused
+from ecppo.learning.kernel_losses import Q_KERNEL, kernel_of
 
 KEY = jax.random.key(0)
 OPS = {"objective", "network", "acting", "adam", "update", "shuffle", "random"}
@@ -111,7 +111,7 @@ def handlers_in(agent):
 @pytest.mark.parametrize(("settings", "plain", "reason"), CASES)
 def test_the_plan_is_what_the_program_calls(settings, plain, reason):
     agent = make(**settings)
-    report, called = agent._agent._plan.report(), handlers_in(agent)
+    report, called = agent._agent.plan.report(), handlers_in(agent)
     native = {op for op in OPS if report[op] == "native"}
     assert native == OPS - set(plain.split())
     assert native == {op for op in OPS if HANDLERS[op] & called}
@@ -146,13 +146,15 @@ def test_what_only_a_users_part_reads_costs_the_others_nothing():
 )
 def test_what_the_kernel_cannot_hold_takes_plain_jax(settings, op, reason, monkeypatch):
     monkeypatch.setattr("ecppo.agents.checks.trace_critic", lambda *_: None)
-    assert reason in make(steps=2**20, **settings)._agent._plan.report()[f"{op}_reason"]
+    assert reason in make(steps=2**20, **settings)._agent.plan.report()[f"{op}_reason"]
 
 
-def test_the_kernel_knows_the_losses_as_they_are_written():
-    """If this fails after a change to both a loss and the kernel, update the digest."""
-    digests = [fused.digest_of(object.__new__(kind)) for kind in (PolicyLoss, ValueLoss, QLoss)]
-    assert digests == [fused._POLICY_LOSS, fused._VALUE_LOSS, fused._Q_LOSS]
+def test_a_loss_that_is_overridden_declares_no_kernel():
+    class Doubled(QLoss):
+        def __call__(self, outputs, minibatch):
+            return jax.tree.map(lambda x: 2 * x, super().__call__(outputs, minibatch))
+
+    assert kernel_of(QLoss()) is Q_KERNEL and kernel_of(Doubled()) is None
 
 
 @pytest.mark.slow
@@ -165,14 +167,14 @@ def test_a_term_that_is_added_to_a_loss_takes_effect(monkeypatch):
         return loss - 1e3 * outputs.mean(), metrics
 
     def value_after_an_update():
-        agent = make(scale_values=False, learning_rate=0.05, gamma=0.0, defaults="0.2")
+        agent = make(scale_values=False, learning_rate=0.05, gamma=0.0, recipe="none")
         policy = agent.policy(agent.update(agent.init(KEY))[0])
-        return agent._agent._plan.report(), policy._weights.params.critic[-1]["bias"].item()
+        return agent._agent.plan.report(), policy._weights.params.critic[-1]["bias"].item()
 
     monkeypatch.setattr(ValueLoss, "__call__", pulled_up)
     report, bias = value_after_an_update()
     assert (report["update"], report["network"]) == ("reference", "native")
-    assert "does not know the critic loss" in report["update_reason"]
+    assert "the critic loss declares no kernel" in report["update_reason"]
     assert bias == pytest.approx(4 * 0.05, rel=1e-3)  # Four steps of Adam on a constant gradient.
 
 
@@ -203,4 +205,4 @@ def test_a_run_records_its_plan_and_warns_each_time(tmp_path):
 def test_the_settings_whose_type_has_no_none_are_filled_in(agent, preset):
     config = make_config({"env": "CartPole-v1", "agent": agent, "preset": preset})
     assert type(config) is ecppo.Config
-    assert all(getattr(config, name) is not None for name in FilledConfig.__annotations__)
+    assert all(getattr(config, name) is not None for name in Config.__annotations__)

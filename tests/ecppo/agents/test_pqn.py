@@ -11,9 +11,9 @@ from gymnasium import spaces
 from probes import TINY, TINY_BATCH, Counter, Situations, assert_same_bits, random_policy
 
 import ecppo
+from ecppo.agents.configuration import make_config
 from ecppo.agents.pqn.agent import epsilon_noise
 from ecppo.cli import main
-from ecppo.config.reading import make_config
 from ecppo.learning.model import Values
 from ecppo.learning.trajectory import Along, Features, Trajectory
 

@@ -11,9 +11,9 @@ import pytest
 from probes import TINY, TINY_BATCH, Counter, EchoAction, HostCounter
 
 import ecppo
-from ecppo.agents.registry import training_agent
+from ecppo.agents.building import training_agent
+from ecppo.agents.configuration import make_config
 from ecppo.config.parts import Parts
-from ecppo.config.reading import make_config
 from ecppo.config.settings import env_options
 from ecppo.envs.make import make_environment
 from ecppo.kernels.backend import Choice

@@ -40,7 +40,7 @@ def test_raw_inputs_are_named_and_the_default_has_none():
     with pytest.warns(
         UserWarning, match="Seed 4's curve has levelled.* 3,00. in size.*--normalize-obs"
     ):
-        ecppo.train(Warehouse, defaults="0.2", **settings)
+        ecppo.train(Warehouse, recipe="none", **settings)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         ecppo.train(Warehouse, **settings)

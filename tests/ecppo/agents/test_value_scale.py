@@ -7,7 +7,7 @@ import pytest
 from probes import Counter
 
 import ecppo
-from ecppo.config.reading import make_config
+from ecppo.agents.configuration import make_config
 from ecppo.core.moments import Moments
 from ecppo.learning.model import Values
 from ecppo.learning.rewards import grown_unit, in_new_unit, usable
@@ -70,7 +70,7 @@ def test_a_new_unit_keeps_the_values_and_the_frozen_offsets():
     ],
 )
 def test_what_is_on_by_default(settings, on):
-    config = make_config({"env": "CartPole-v1", **settings}, stored=True)
+    config = make_config({"env": "CartPole-v1", **settings})
     for name in ("value_clip", "scale_values", "normalize_observations", "keep_sparse"):
         assert getattr(config, name) is (name in on.split()), name
 

@@ -10,8 +10,8 @@ import pytest
 from gymnasium import spaces
 
 import ecppo
-from ecppo.config.reading import make_config
-from ecppo.config.recipes import kind_of, with_recipe
+from ecppo.agents.configuration import make_config
+from ecppo.agents.registry import AGENTS
 from ecppo.core.spaces import Spaces
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
@@ -23,10 +23,9 @@ def described(observations, actions):
     return Spaces.describe(observations.sample(), observations, actions)
 
 
-def config_of(observations=VECTOR, actions=CHOICE, copies=None, **settings):
+def config_of(observations=VECTOR, actions=CHOICE, **settings):
     settings = {"env": "object:", "agent": "ppo"} | settings
-    draft = make_config(settings, draft=True)
-    return make_config(with_recipe(settings, draft, described(observations, actions), copies))
+    return make_config(settings, described(observations, actions))
 
 
 @pytest.mark.parametrize(
@@ -36,13 +35,13 @@ def config_of(observations=VECTOR, actions=CHOICE, copies=None, **settings):
         (spaces.Discrete(500), CHOICE, "discrete"),
         (spaces.Box(0, 1, (4, 11)), spaces.MultiDiscrete([2, 3]), "discrete"),
         (spaces.Box(0, 1, (1, 1, 20)), CHOICE, "discrete"),
-        (spaces.Dict(board=PLANES, time=spaces.Discrete(9)), CHOICE, "planes"),
-        (FRAMES, CHOICE, "planes"),
-        (spaces.Box(0, 255, (7, 7, 3), np.uint8), CHOICE, "codes"),
+        (spaces.Dict(board=PLANES, time=spaces.Discrete(9)), CHOICE, "binary_grid"),
+        (FRAMES, CHOICE, "binary_grid"),
+        (spaces.Box(0, 255, (7, 7, 3), np.uint8), CHOICE, "integer_grid"),
     ],
 )
 def test_the_spaces_choose_the_recipe(observations, actions, kind):
-    assert kind_of(described(observations, actions)) == kind
+    assert config_of(observations, actions).recipe == kind
 
 
 def test_a_task_has_the_same_defaults_under_any_name():
@@ -57,7 +56,7 @@ def test_a_task_has_the_same_defaults_under_any_name():
 @pytest.mark.parametrize(
     "settings",
     [
-        {"defaults": "0.2"},
+        {"recipe": "none"},
         {"preset": "paper", "steps": 1e6},
         {"agent": "pqn"},
         {"network": "cnn", "observations": FRAMES},
@@ -65,12 +64,18 @@ def test_a_task_has_the_same_defaults_under_any_name():
 )
 def test_these_take_no_recipe(settings):
     plain = {name: value for name, value in settings.items() if name != "observations"}
-    assert config_of(**settings) == make_config({"env": "object:", "agent": "ppo"} | plain)
+    plain |= {} if "agent" in plain else {"agent": "ppo", "recipe": "none"}
+    assert config_of(**settings) == make_config({"env": "object:"} | plain)
 
 
-def test_a_given_setting_wins_and_takes_no_follower_of_the_recipes():
-    own = config_of(PLANES, gae_lambda=0.8, entropy_weight=0.0, layer_norm=False)
-    assert (own.gae_lambda, own.value_lambda, own.final_entropy_weight) == (0.8, None, None)
+def test_a_recipe_can_be_named_where_the_spaces_mislead():
+    named, usual = config_of(VECTOR, recipe="binary_grid"), config_of(PLANES)
+    assert named == usual != config_of(VECTOR)
+
+
+def test_a_given_setting_wins_and_leaves_the_rest_of_the_recipe():
+    own = config_of(PLANES, gae_lambda=0.8, entropy_weight=0.2, layer_norm=False)
+    assert (own.gae_lambda, own.value_lambda, own.final_entropy_weight) == (0.8, 0.95, 0.0)
     assert not own.layer_norm and own.hidden == (128, 128)
     assert config_of(PLANES, final_entropy_weight=None).final_entropy_weight is None
     assert config_of(PLANES, learning_rate=None) == config_of(PLANES)
@@ -88,11 +93,21 @@ def test_scouts_look_further_ahead_in_a_maze_and_nowhere_else(scouts):
     assert sight(config_of(PLANES, **scouts)) == sight(config_of(PLANES))
 
 
-def test_a_whole_recipe_of_the_users_gains_nothing():
-    settings = {"config": EXAMPLES / "hopper.toml", "env": "Reacher-misc"}
-    old = ecppo.make(defaults="0.2", **settings).config
-    assert ecppo.make(**settings).config == dataclasses.replace(old, defaults="0.3")
-    assert config_of(actions=VECTOR, epochs=3).initial_std == 0.58
+@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize(
+    ("observations", "actions"), [(VECTOR, VECTOR), (VECTOR, CHOICE), (PLANES, CHOICE)]
+)
+@pytest.mark.parametrize(
+    "given", [{}, {"num_envs": 3}, {"network": "cnn"}, {"preset": "paper", "steps": 1e5}]
+)
+def test_spelling_out_values_that_the_run_would_have_had_changes_nothing(
+    agent, observations, actions, given
+):
+    usual = config_of(observations, actions, agent=agent, **given)
+    values, rng = dataclasses.asdict(usual), np.random.default_rng(0)
+    for share in (0.05, 0.2, 0.5, 0.5, 0.9, 1):
+        some = {name: value for name, value in values.items() if rng.random() < share}
+        assert config_of(observations, actions, **{"agent": agent} | given | some) == usual
 
 
 def test_a_network_of_ones_own_still_gets_raw_observations():
@@ -105,24 +120,10 @@ def test_copies_that_the_user_holds_keep_their_number():
 
 
 @pytest.mark.parametrize("actions", [CHOICE, VECTOR])
-def test_all_sizes_that_0_2_took_are_still_taken(actions):
-    options = {
-        "num_envs": (None, 1, 3, 20, 5000),
-        "rollout_steps": (None, 1, 7, 24),
-        "minibatches": (None, 5, 24, 4096),
-        "memory": (None, "gru"),
-        "steps": (None, 8192, 1e11),
-    }
-    taken = 0
-    for values in itertools.product(*options.values()):
-        given = {name: value for name, value in zip(options, values, strict=True) if value}
-        try:
-            old = make_config({"env": "object:"} | given)
-        except ecppo.UsageError:
-            continue
-        assert config_of(actions=actions, **given).batch_size <= old.batch_size
-        taken += 1
-    assert taken > 50
+def test_a_recipe_fits_its_minibatches_to_any_sizes(actions):
+    for count, length in itertools.product((None, 1, 3, 20, 5000), (None, 1, 7, 24)):
+        config = config_of(actions=actions, num_envs=count, rollout_steps=length)
+        assert config.batch_size % config.minibatches == 0
 
 
 @pytest.mark.slow

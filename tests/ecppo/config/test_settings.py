@@ -4,13 +4,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import tyro
 
 import ecppo
-from ecppo.cli.flags import Settings, given_settings
-from ecppo.config.reading import make_config, read_toml
-from ecppo.config.reference import renewed
-from ecppo.config.settings import SETTINGS
+from ecppo.agents.configuration import make_config
+from ecppo.agents.registry import AGENTS
+from ecppo.cli.flags import parse_settings
+from ecppo.cli.reference import renewed
+from ecppo.config.declaration import declared
+from ecppo.config.reading import read_toml
 
 
 def config_of(env="CartPole-v1", **settings):
@@ -62,7 +63,14 @@ def test_loose_names(name):
         ({"epochs": 10**6}, "epochs × minibatches = 8,000,000 is past the limit"),
         ({"hidden": [16384] * 50, "ensemble_size": 1000}, "GB of memory.*lower hidden"),
         ({"num_envs": 2**17, "steps": 2**24, "epochs": 10**5}, "GB of memory.*lower epochs"),
-        ({"defaults": "0.1"}, "defaults '0.1' is unknown"),
+        ({"recipe": "planes"}, "recipe 'planes' is unknown"),
+        ({"agent": "pqn", "clip": 0.2}, "pqn has no use for clip, which is a setting of ppo, "),
+        (
+            {"final_epsilon": 0.1},
+            "ensemble has no use for final_epsilon, which is a setting of pqn",
+        ),
+        ({"optimism_until": 0.5}, "no use for optimism_until"),
+        ({"agent": "ppo", "ensemble_size": 9}, "ensemble_size has no effect with critic point"),
         ({"recompute_advantages": True, "memory": "gru"}, "without cnn and memory"),
         ({"memory": "lstm"}, "memory 'lstm' is unknown"),
         ({"memory": "gru", "num_envs": 4}, "minibatches must divide num_envs"),
@@ -115,7 +123,7 @@ def test_a_complete_config_checks_to_itself():
 def test_only_typed_flags_count():
     argv = "Catch --clip=0.2 --no-anneal-learning-rate --hidden 8 8 --steps 1e5 --env-args".split()  # noqa: SIM905
     argv += ["rows=7", "p=.5", "on=False", "goal=[1,2]", "folder=a b"]
-    assert given_settings(tyro.cli(Settings, args=argv), argv) == {
+    assert parse_settings(argv, "train")[1] == {
         "clip": 0.2,
         "anneal_learning_rate": False,
         "hidden": (8, 8),
@@ -138,13 +146,17 @@ def test_bad_toml_names_the_line(tmp_path):
 
 def test_the_reference_page_is_the_declaration():
     stored = (Path(__file__).parents[3] / "docs" / "settings.md").read_text()
-    assert stored == renewed(stored), "run: python -m ecppo.config.reference docs/settings.md"
-    assert re.findall(r"^\| `(\w+)`", stored, re.MULTILINE) == list(SETTINGS)
+    assert stored == renewed(stored), "run: python -m ecppo.cli.reference docs/settings.md"
+    every = {name for entry in AGENTS.values() for name in declared(entry.kind.Settings)}
+    assert sorted(re.findall(r"^\| `(\w+)`", stored, re.MULTILINE)) == sorted(every)
 
 
-def test_every_setting_has_a_flag_with_its_help(capsys):
+@pytest.mark.parametrize("agent", AGENTS)
+def test_help_shows_the_settings_of_the_run_and_of_the_agent_and_no_others(agent, capsys):
     with pytest.raises(SystemExit):
-        tyro.cli(Settings, args=["--help"])
+        parse_settings(["--agent", agent, "--help"], "train")
     shown = capsys.readouterr().out
-    assert all(f"--{name.replace('_', '-')}" in shown for name in SETTINGS.keys() - {"env"})
+    flags = {flag.replace("-", "_") for flag in re.findall(r"^\W*--([\w-]+)", shown, re.MULTILINE)}
+    others = {name for entry in AGENTS.values() for name in declared(entry.kind.Settings)}
+    assert flags & others | {"env"} == declared(AGENTS[agent].kind.Settings).keys()
     assert "γ: the discount." in shown

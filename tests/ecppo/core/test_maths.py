@@ -12,7 +12,7 @@ from ecppo.agents.ppo.agent import ValueLoss
 from ecppo.core.advantages import generalised_advantages
 from ecppo.core.distributions import Categorical, Gaussian
 from ecppo.core.moments import Moments
-from ecppo.learning.tasks import Samples
+from ecppo.learning.terms import Samples
 from ecppo.networks.perceptron import Perceptron
 
 NEVER, AT_ONE = np.zeros(3, bool), np.array([False, True, False])

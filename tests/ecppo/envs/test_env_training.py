@@ -41,7 +41,7 @@ def test_an_action_without_effect_stays_finite():
     env = OneStep(spaces.Box(-1, 1, (2,)), lambda action: -((action[0] - 0.5) ** 2))
     sizes = {"num_envs": 16, "rollout_steps": 16, "steps": 256 * 10_000}
     # A constant entropy bonus is what widens such an action.
-    result = ecppo.train(env, agent="ppo", defaults="0.2", progress=False, **sizes)
+    result = ecppo.train(env, agent="ppo", recipe="none", progress=False, **sizes)
     assert not result.failures and np.isfinite(result.metrics["entropy"]).all()
     assert result.recent_return() > -0.01
 

@@ -12,7 +12,7 @@ import pytest
 from probes import TINY, TINY_BATCH, Counter, FiveValues, HostCounter, SometimesNaN
 
 import ecppo
-from ecppo.config.reading import make_config
+from ecppo.agents.configuration import make_config
 from ecppo.envs import mnist
 from ecppo.envs.base import EnvOptions
 from ecppo.envs.make import make_environment

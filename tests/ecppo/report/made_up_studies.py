@@ -3,7 +3,8 @@
 import numpy as np
 from markdown_it import MarkdownIt
 
-from ecppo.store.curves import Curves, compact
+from ecppo.core.curves import compact
+from ecppo.store.curves import Curves
 from ecppo.store.study_folder import StudyFolder
 from ecppo.study.plan import defining_settings, make_plan
 

@@ -10,9 +10,9 @@ from made_up_studies import cell, store, table_rows
 from scipy import stats
 
 from ecppo.cli import main
+from ecppo.core.curves import compact
 from ecppo.report import figures
 from ecppo.report.comparison import choose_baseline, regrets, standings
-from ecppo.store.curves import compact
 from ecppo.store.study_folder import StudyFolder
 
 CATCH, CARTPOLE = "Catch-bsuite", "CartPole-v1"

@@ -11,11 +11,11 @@ from made_up_studies import cell, store
 
 import ecppo
 from ecppo.cli import main
+from ecppo.core.curves import compact, recent_returns
 from ecppo.envs.base import Step
 from ecppo.learning.episodes import Returns
 from ecppo.report import figures
 from ecppo.run.stored import StoredRun
-from ecppo.store.curves import compact, recent_returns
 
 RELEASED = Path(__file__).parents[1] / "released"
 NAN = np.nan

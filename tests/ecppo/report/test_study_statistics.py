@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from ecppo.core.curves import compact
 from ecppo.core.intervals import mean_interval
 from ecppo.report import scores
 from ecppo.report.aggregates import interquartile_mean, probability_of_improvement
 from ecppo.report.student import ratio_of_sums, sum_of_means
-from ecppo.store.curves import compact
 
 
 def test_seed_scores_get_a_wide_and_repeatable_interval():

@@ -7,9 +7,9 @@ import pytest
 from probes import HostCounter
 
 import ecppo
-from ecppo.agents.registry import training_agent
+from ecppo.agents.building import training_agent
+from ecppo.agents.configuration import make_config
 from ecppo.config.parts import Parts
-from ecppo.config.reading import make_config
 from ecppo.core.distributions import Categorical
 from ecppo.envs import jax_env
 from ecppo.envs.base import EnvOptions

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from probes import TINY, HostCounter
 
 import ecppo
-from ecppo.store.arrays import to_arrays
+from ecppo.core.arrays import to_arrays
 
 BOX, TWO = spaces.Box(-9, 9, (2,)), spaces.Discrete(2)
 SMALL = {"num_envs": 16, "rollout_steps": 16, "hidden": (32,)}

@@ -9,8 +9,8 @@ from gymnasium import spaces
 from probes import TINY, Counter, HostCounter
 
 import ecppo
-from ecppo.config.presets import AGENTS
-from ecppo.store.arrays import to_arrays
+from ecppo.agents.registry import AGENTS
+from ecppo.core.arrays import to_arrays
 
 BOX, TWO = spaces.Box(-9, 9, (2,)), spaces.Discrete(2)
 

@@ -17,9 +17,9 @@ from probes import HostCounter, random_policy
 from proclimits import _cgroup
 
 import ecppo
-from ecppo.agents.registry import build_agent
+from ecppo.agents.building import build_agent
+from ecppo.agents.configuration import make_config
 from ecppo.config.parts import Parts
-from ecppo.config.reading import make_config
 from ecppo.envs.base import EnvOptions
 from ecppo.envs.make import make_environment
 from ecppo.kernels.rows import Batch
@@ -112,7 +112,7 @@ def test_the_estimate_of_laplaces_draws_is_near_what_xla_plans():
     spaces = make_environment(HostCounter, EnvOptions()).spaces
     agent = build_agent(make_config({"env": "object:"} | sizes | settings), Parts(), spaces)
     values = jax.jit(lambda weights, rows: agent._model.values(weights, Batch.of(rows)))
-    compiled = values.lower(agent._weight_shapes, np.zeros((64 * 33, 1), "f4")).compile()
+    compiled = values.lower(agent.weight_shapes, np.zeros((64 * 33, 1), "f4")).compile()
     planned = compiled.memory_analysis().temp_size_in_bytes
     assert planned / 4 < sum(bytes_needed(agent).values()) < 1.1 * planned
 

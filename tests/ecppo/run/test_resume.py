@@ -15,11 +15,11 @@ import pytest
 from probes import TINY, TINY_BATCH, Counter, assert_same_bits, flags
 
 import ecppo
-from ecppo.config.reading import make_config
+from ecppo.agents.configuration import make_config
 from ecppo.files import write_atomically
 from ecppo.run import driver
 from ecppo.store import checkpoint
-from ecppo.store.arrays import write_archive
+from ecppo.store.archives import write_archive
 
 BRIEF = {"steps": 10 * TINY_BATCH, "chunk_updates": 1, "checkpoint_seconds": 0, **TINY}
 ECPPO = [sys.executable, "-m", "ecppo"]

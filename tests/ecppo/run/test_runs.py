@@ -16,8 +16,8 @@ from probes import (
 )
 
 import ecppo
+from ecppo.agents.configuration import make_config
 from ecppo.agents.ppo.diagnostics import saturation_warning
-from ecppo.config.reading import make_config
 from ecppo.run import layout
 
 BRIEF = {"steps": 6 * TINY_BATCH, "progress": False, **TINY}

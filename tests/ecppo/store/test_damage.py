@@ -14,7 +14,7 @@ import pytest
 import ecppo
 from ecppo.cli import main
 from ecppo.run.stored import StoredRun
-from ecppo.store.arrays import read_npz
+from ecppo.store.archives import read_npz
 from ecppo.store.curves import read_curves, write_curves
 
 RELEASED = Path(__file__).parents[1] / "released"

@@ -4,7 +4,8 @@ import gymnax
 import pytest
 
 import ecppo
-from ecppo.store.curves import Curves, compact
+from ecppo.core.curves import compact
+from ecppo.store.curves import Curves
 from ecppo.store.study_folder import StudyFolder
 from ecppo.study import local, runner
 from ecppo.study.plan import defining_settings, make_plan
@@ -43,7 +44,7 @@ def test_a_factorys_limit_is_terminal_unless_the_study_began_otherwise(sent, tmp
         ecppo.run_study(plan, folder.root, workers=1, progress=False)
         return {(unit.cell.agent, unit.config.time_limits) for unit in sent["cores"]}
 
-    plan = {"envs": [BANDIT], "agents": ["ppo", "pqn"], "seeds": 2, "defaults": "0.2"}
+    plan = {"envs": [BANDIT], "agents": ["ppo", "pqn"], "seeds": 2, "recipe": "none"}
     folder = StudyFolder(tmp_path)
     assert limits(folder) == {("ppo", "terminal"), ("pqn", "terminal")}
     settings = defining_settings(make_plan(plan)[0].config) | {"time_limits": "bootstrap"}

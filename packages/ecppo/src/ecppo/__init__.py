@@ -2,6 +2,7 @@
 
 from ecppo.agents.base import Agent
 from ecppo.agents.ppo.agent import Ppo
+from ecppo.config.declaration import setting
 from ecppo.config.settings import Config
 from ecppo.core.clipping import SigmoidSchedule
 from ecppo.critics.base import Critic
@@ -12,6 +13,7 @@ from ecppo.kernels.objective import clipped_objective
 from ecppo.learning.additions import ExtraLoss, IntrinsicReward
 from ecppo.learning.episodes import Returns
 from ecppo.learning.state import State
+from ecppo.learning.transitions import Transitions
 from ecppo.networks.perceptron import Perceptron
 from ecppo.run.agent_check import check_agent
 from ecppo.run.evaluation import Evaluation, evaluate
@@ -45,6 +47,7 @@ __all__ = [
     "Returns",
     "SigmoidSchedule",
     "State",
+    "Transitions",
     "UsageError",
     "check_agent",
     "check_critic",
@@ -56,6 +59,7 @@ __all__ = [
     "read_study",
     "resume",
     "run_study",
+    "setting",
     "sweep",
     "train",
 ]

@@ -1,14 +1,15 @@
-"""Builds a model and φ from a Config and the user's own parts."""
+"""Builds a model from the settings and the user's own parts."""
+
+from typing import Any
 
 from ecppo.config.parts import Parts
-from ecppo.config.settings import FilledConfig
-from ecppo.core.clipping import Schedule, SigmoidSchedule
 from ecppo.core.spaces import Spaces
 from ecppo.critics.base import Critic
 from ecppo.critics.check import as_critic
 from ecppo.critics.ensemble import EnsembleCritic
 from ecppo.critics.laplace import LaplaceCritic
-from ecppo.learning.model import Model
+from ecppo.learning.model import ActorCritic
+from ecppo.learning.settings import LaplaceSettings, OnPolicySettings
 from ecppo.networks.base import Network
 from ecppo.networks.convolutional import Convolutional
 from ecppo.networks.flax_module import FlaxNetwork
@@ -18,7 +19,7 @@ from ecppo.plugins import blame
 
 
 def build_network(
-    config: FilledConfig,
+    config: OnPolicySettings,
     parts: Parts,
     spaces: Spaces,
     features: int,
@@ -34,44 +35,42 @@ def build_network(
         return FlaxNetwork(factory(outputs), spaces, outputs)
 
 
-def build_model(config: FilledConfig, parts: Parts, spaces: Spaces, values: int = 1) -> Model:
-    """With so many `values` as the outputs of each head."""
+def model_fields(
+    config: OnPolicySettings, parts: Parts, spaces: Spaces, values: int
+) -> dict[str, Any]:
+    """Build the fields of a `Model`, each of whose heads has so many `values`."""
     torso = _torso(config, spaces)
     features = spaces.features if torso is None else torso.outputs
-    return Model(
-        spaces=spaces,
-        torso=torso,
-        actor=build_network(config, parts, spaces, features, spaces.actions.size, last_gain=0.01),
-        value_network=build_network(config, parts, spaces, features, values, last_gain=1.0),
-        critic=_critic(config, parts),
-        normalize_observations=config.normalize_observations,
-        keep_sparse=config.keep_sparse,
-        scale_values=config.scale_values,
-    )
+    return {
+        "spaces": spaces,
+        "torso": torso,
+        "value_network": build_network(config, parts, spaces, features, values, last_gain=1.0),
+        "critic": _critic(config, parts),
+        "normalize_observations": config.normalize_observations,
+        "keep_sparse": config.keep_sparse,
+        "scale_values": config.scale_values,
+    }
 
 
-def build_schedule(config: FilledConfig, parts: Parts) -> Schedule:
-    if config.schedule == "constant":
-        return SigmoidSchedule(low=1.0, high=1.0)
-    if config.schedule == "sigmoid":
-        return SigmoidSchedule(
-            config.phi_low, config.phi_high, config.phi_slope, config.phi_midpoint
-        )
-    return parts.get(config, "schedule")
+def build_actor_critic(config: OnPolicySettings, parts: Parts, spaces: Spaces) -> ActorCritic:
+    fields = model_fields(config, parts, spaces, 1)
+    features = spaces.features if fields["torso"] is None else fields["torso"].outputs
+    actor = build_network(config, parts, spaces, features, spaces.actions.size, last_gain=0.01)
+    return ActorCritic(**fields, actor=actor)
 
 
-def _torso(config: FilledConfig, spaces: Spaces) -> Torso | None:
+def _torso(config: OnPolicySettings, spaces: Spaces) -> Torso | None:
     encoder = Convolutional(spaces, config.layer_norm) if config.network == "cnn" else None
     memory_size = config.memory_size if config.memory else 0
     return Torso(spaces.features, encoder, memory_size) if encoder or memory_size else None
 
 
-def _critic(config: FilledConfig, parts: Parts) -> Critic:
+def _critic(config: OnPolicySettings, parts: Parts) -> Critic:
     if config.critic == "point":
         return Critic()
     if config.critic == "ensemble":
         return EnsembleCritic(config.ensemble_size, config.prior_scale)
-    if config.critic == "laplace":
+    if isinstance(config, LaplaceSettings) and config.critic == "laplace":
         return LaplaceCritic(
             count=config.laplace_draws,
             prior_scale=config.laplace_prior_scale,

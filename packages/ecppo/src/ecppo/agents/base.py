@@ -4,54 +4,22 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ecppo.agents.plain import PlainPolicy
 from ecppo.config.parts import Parts
-from ecppo.config.settings import FilledConfig
+from ecppo.config.settings import Config, NetworkSettings
 from ecppo.core.spaces import Spaces
 from ecppo.envs.base import Environment
 from ecppo.errors import UsageError
+from ecppo.learning.episodes import Returns
 from ecppo.learning.plan import Plan
-from ecppo.learning.state import Metrics, State, must_be_finite
-
-Layer = dict[str, np.ndarray]
-Stack = list[Layer]
-"""The layers of a stack of perceptrons, as `Perceptron.init` makes them."""
-
-
-class Encoder(NamedTuple):
-    """A `Convolutional` as plain arrays."""
-
-    pixels: np.ndarray
-    """The numbers of the features that are the image, [height, width, channels]."""
-    others: np.ndarray
-    shrinking: int
-    reads_bytes: bool
-    strides: list[int]
-    layers: list[Layer]
-
-
-class PlainPolicy(NamedTuple):
-    """As plain arrays: clip((features - shift) · scale, ±limit), any torso, then perceptrons."""
-
-    shift: np.ndarray
-    scale: np.ndarray
-    limit: np.ndarray
-    encoder: Encoder | None
-    gru: Layer | None
-    activation: str
-    actor: Stack | None
-    """None if the heads value each action, and their mean chooses."""
-    heads: list[Stack]
-    """Each head is the sum of that member's outputs over these stacks. Empty unless needed."""
-    draws: list[Stack]
-    """Likewise; empty if the draws are the heads."""
-    with_value: bool
-
+from ecppo.learning.state import Metrics, State
+from ecppo.learning.transitions import Moment, Ongoing, Transitions, roll_out
 
 Ending = Callable[[int], tuple[Any, np.ndarray]]
 """From a seed's position in its run, to its last weights and observations."""
@@ -61,22 +29,30 @@ Ending = Callable[[int], tuple[Any, np.ndarray]]
 class Agent(ABC):
     """One seed's learning as pure functions under `jit`. The setting `agent` takes a subclass.
 
+    Define `init_weights`, `act` and either `learn`, which any source of transitions can feed, or
+    `update`, which steps the environment itself. All other methods are optional. For a variant of
+    PPO, subclass `Ppo`. `check_agent` says what is wrong with a subclass.
+
     ecppo constructs the agent, which holds no arrays. Observations are flat and raw, with one
-    leading axis. A memory is what acting carries from step to step, with the same leading axis:
-    None for an agent that needs none. `check_agent` says what is wrong with a subclass. For a
-    variant of PPO, subclass `Ppo`.
+    leading axis. A memory is what acting carries from step to step, with the same leading axis.
 
     Attributes:
-        config: The run's settings. Its rates may be traced.
+        Settings: The frozen dataclass of its settings, which subclasses `Config`. By default it
+            adds `learning_rate`, `hidden` and `activation`.
+        config: An instance of that. Its traced hyperparameters may be tracers.
+        parts: Finds the code that a setting names, by `parts.get(config, name)`.
         spaces: `features` is the width of an observation, and `actions.size` the number of choices
             or of continuous actions. `actions.to_env` makes choices that count from 0, or
             numbers in [-1, 1], into what the environment takes.
+        plan: What `make_plan` gave. It is empty in a policy.
     """
 
-    config: FilledConfig
-    _parts: Parts
+    Settings: ClassVar[type[Config]] = NetworkSettings
+
+    config: Config
+    parts: Parts
     spaces: Spaces
-    _plan: Plan = field(default_factory=Plan)
+    plan: Plan = field(default_factory=Plan)
 
     @abstractmethod
     def init_weights(self, key: jax.Array) -> Any:
@@ -87,48 +63,6 @@ class Agent(ABC):
 
         Returns:
             A pytree of arrays: all that `act` needs.
-        """
-
-    @abstractmethod
-    def init(self, env: Environment, key: jax.Array) -> State:
-        """Begin one seed.
-
-        Args:
-            env: `env.reset(keys)` starts a copy for each key, and gives the environment's state,
-                the observations and the mask.
-            key: A JAX key.
-
-        Returns:
-            The state before the first update.
-        """
-
-    @abstractmethod
-    def update(self, env: Environment, state: State, budget: jax.Array) -> tuple[State, Metrics]:
-        """Take `config.rollout_steps` steps of `config.num_envs` copies, and learn from them.
-
-        Args:
-            env: `env.step(keys, env_state, actions)` gives its next state and a step, with
-                `observation`, `reward`, `terminated`, `truncated`, `final_observation` and `mask`.
-                Where an episode ended, `observation` already starts the next.
-            state: From `init` or the previous update.
-            budget: The number of updates in the run.
-
-        Returns:
-            The next state, and scalars by name: those that `Returns` gives, and any others. A seed
-            has failed once one that is named `loss` or ends in `_loss` is not finite.
-        """
-
-    @abstractmethod
-    def restart_episodes(self, state: State, observations: jax.Array, mask: Any) -> State:
-        """Forget the unfinished episodes, which a resumed environment could not bring back.
-
-        Args:
-            state: From a checkpoint.
-            observations: The first of the new episodes.
-            mask: The actions that are allowed there, or None.
-
-        Returns:
-            The state to go on from.
         """
 
     @abstractmethod
@@ -147,6 +81,123 @@ class Agent(ABC):
         Returns:
             Actions as the environment takes them, and the next memory.
         """
+
+    def init_learner(self, weights: Any, key: jax.Array) -> Any:
+        """Make what learning needs beside the weights, such as an optimiser's state.
+
+        Args:
+            weights: From `init_weights`.
+            key: A JAX key.
+
+        Returns:
+            The first `State.learner`, which is None by default.
+        """
+        return None
+
+    def learn(
+        self, state: State, transitions: Transitions, budget: jax.Array
+    ) -> tuple[State, Metrics]:
+        """Learn from one rollout, which an environment or a `Learner` has supplied.
+
+        Args:
+            state: From `init` or the previous update.
+            transitions: `config.rollout_steps` steps of `config.num_envs` environments.
+            budget: The number of updates in the run.
+
+        Returns:
+            The next state, with a new `key` and its `update` raised by 1, and scalars by name. A
+            seed has failed once one that is named `loss` or ends in `_loss` is not finite.
+        """
+        raise NotImplementedError
+
+    def explore(self, state: State, carry: Any, moment: Moment) -> tuple[jax.Array, Any, Any]:
+        """Choose one step's actions in training. By default `act` samples them.
+
+        Args:
+            state: As the rollout began.
+            carry: From `begin_rollout` or the previous step. By default it is the memory.
+            moment: It has `observations`, `mask`, `is_first`, `key`, `time` and `budget`.
+
+        Returns:
+            Actions as the environment takes them, arrays [N, ...] for `Transitions.extras` or None,
+            and the next carry.
+        """
+
+        def cleared(first: jax.Array, carried: jax.Array) -> jax.Array:
+            return jnp.where(jnp.expand_dims(moment.is_first, range(1, first.ndim)), first, carried)
+
+        memory = jax.tree.map(cleared, self.initial_memory(len(moment.is_first)), carry)
+        actions, memory = self.act(
+            state.weights, memory, moment.observations, moment.mask, moment.key
+        )
+        return actions, None, memory
+
+    def begin_rollout(self, state: State, carry: Any) -> Any:
+        """Give the carry that `explore` starts a rollout with.
+
+        Args:
+            state: From `init` or the previous update.
+            carry: What the previous rollout ended with, or None if all episodes are new.
+
+        Returns:
+            A pytree of arrays, or None.
+        """
+        return self.initial_memory(self.config.num_envs) if carry is None else carry
+
+    def init(self, env: Environment, key: jax.Array) -> State:
+        """Begin one seed.
+
+        Args:
+            env: `env.reset(keys)` starts an episode for each key, and gives the environment's state,
+                the observations and the mask.
+            key: A JAX key.
+
+        Returns:
+            The state before the first update.
+        """
+        weights_key, learner_key, env_key, key = jax.random.split(key, 4)
+        weights, count = self.init_weights(weights_key), self.config.num_envs
+        env_state, observations, mask = env.reset(jax.random.split(env_key, count))
+        episodes = Ongoing(None, mask, jnp.ones(count, bool), Returns.start(count))
+        learner = self.init_learner(weights, learner_key)
+        state = State(weights, env_state, observations, episodes, learner, key, jnp.int32(0))
+        return state._replace(episodes=episodes._replace(carry=self.begin_rollout(state, None)))
+
+    def update(self, env: Environment, state: State, budget: jax.Array) -> tuple[State, Metrics]:
+        """Play `config.rollout_steps` steps of `config.num_envs` environments, and learn.
+
+        By default `explore` plays them, and `learn` gets their transitions.
+
+        Args:
+            env: `env.step(keys, env_state, actions)` gives its next state and a step, with
+                `observation`, `reward`, `terminated`, `truncated`, `final_observation` and `mask`.
+                Where an episode ended, `observation` already starts the next.
+            state: From `init` or the previous update.
+            budget: The number of updates in the run.
+
+        Returns:
+            What `learn` does. The scalars must include those that `Returns` gives.
+        """
+        state, transitions, counted = roll_out(self, env, state, budget)
+        state, metrics = self.learn(state, transitions, budget)
+        return state, counted | metrics
+
+    def restart_episodes(self, state: State, observations: jax.Array, mask: Any) -> State:
+        """Forget the unfinished episodes, which a resumed environment could not bring back.
+
+        An agent with an `init` of its own must define this too.
+
+        Args:
+            state: From a checkpoint.
+            observations: The first of the new episodes.
+            mask: The actions that are allowed there, or None.
+
+        Returns:
+            The state to go on from.
+        """
+        is_first, returns = jnp.ones(len(observations), bool), state.episodes.returns.restarted()
+        episodes = Ongoing(self.begin_rollout(state, None), mask, is_first, returns)
+        return state._replace(observations=observations, episodes=episodes)
 
     def initial_memory(self, count: int) -> Any:
         """The memory at an episode's start.
@@ -195,62 +246,117 @@ class Agent(ABC):
         """
         raise UsageError(f"agent {self.config.agent} does not define log_prob.")
 
-    # The host reads what follows too, but it is no part of the public interface.
-
-    _values_need_masks: ClassVar[bool] = False
-
-    @functools.cached_property
-    def _weight_shapes(self) -> Any:
-        return jax.eval_shape(self.init_weights, jax.random.key(0))
-
-    @property
-    def _values_are_returns(self) -> bool:
-        """Whether `values` foresee the environment's own rewards, in their units."""
-        return True
-
-    def _masked_values(
+    def masked_values(
         self, weights: Any, memory: Any, observations: jax.Array, mask: Any
     ) -> tuple[jax.Array, jax.Array]:
-        """`values`, where it is known which actions are allowed. A critic of states has no need."""
+        """Give `values` under a mask. An agent that overrides this gets every next state's mask.
+
+        Args:
+            weights: As for `act`.
+            memory: As for `act`.
+            observations: As for `act`.
+            mask: As for `act`.
+
+        Returns:
+            What `values` does.
+        """
         return self.values(weights, memory, observations)
 
-    def _network_inputs(self, weights: Any, observations: jax.Array) -> jax.Array:
-        """Give the observations as the networks get them."""
+    def network_inputs(self, weights: Any, observations: jax.Array) -> jax.Array:
+        """Give observations as the networks get them, for the distance in `Policy.familiarity`.
+
+        Args:
+            weights: As for `act`.
+            observations: As for `act`.
+
+        Returns:
+            An array of the same shape.
+        """
         return observations
 
-    def _keep_plastic(self, state: State, metrics: Metrics) -> State:
-        """Follow an update of a loop with no known end, in which the task may yet change."""
+    def keep_plastic(self, state: State, metrics: Metrics) -> State:
+        """Follow each update of a loop with no known end, whose task may yet change.
+
+        Args:
+            state: From that update.
+            metrics: Likewise.
+
+        Returns:
+            The state to go on from.
+        """
         return state
 
-    def _check(self) -> None:
-        """Raise a UsageError if a user's own part is unfit. It compiles nothing large."""
-        for name in ("extra_loss", "intrinsic_reward"):
-            if getattr(self.config, name) is not None:
-                raise UsageError(f"{name} needs an agent that is built on ecppo.Ppo.")
+    def make_plan(self) -> Plan:
+        """Check the parts that the settings name, and choose the kernels, before any training.
 
-    def _make_plan(self) -> Plan:
+        Returns:
+            The ops that are to run natively, which by default are none.
+        """
         return Plan()
 
-    def _bytes_needed(self) -> dict[str, int]:
-        """Roughly the memory that one seed takes in training, by the settings that ask for it."""
+    def bytes_needed(self) -> dict[str, int]:
+        """Estimate one seed's memory from below, so that a run that cannot fit is refused.
+
+        Returns:
+            Bytes by a phrase such as "a rollout (lower num_envs)".
+        """
         return {}
 
-    def _blame(self, metrics: Mapping[str, Any]) -> str:
-        """Say where a NaN or an infinity came from, by the metrics of the update that met it."""
-        broken = {
-            name for name, x in metrics.items() if must_be_finite(name) and not np.isfinite(x)
-        }
-        if broken and broken <= {"extra_loss", "intrinsic_reward"}:
-            part = max(broken)  # An extra loss reads the rewards, so those come first.
-            gradient = " or its gradient" if part == "extra_loss" else ""
-            return f"It came from the {part} {getattr(self.config, part)}{gradient}."
-        if "last_return" in broken:
+    def explain_nan(self, metrics: Mapping[str, Any]) -> str:
+        """Say where a NaN or an infinity came from.
+
+        Args:
+            metrics: Those of the update that met it.
+
+        Returns:
+            A sentence for the user.
+        """
+        if not np.isfinite(metrics["last_return"]):
             return "It was in the environment's rewards."
         return "ecppo.check_env tests the environment for them; otherwise lower the learning rate."
 
-    def _advice(self, metrics: dict[str, np.ndarray], ending: Ending) -> list[str]:
-        """Warnings about a run, from its metrics [seeds, updates]."""
+    def advice(self, metrics: dict[str, np.ndarray], ending: Ending) -> list[str]:
+        """Look for what went wrong in a run that has ended.
+
+        Args:
+            metrics: Each is [seeds, updates].
+            ending: It gives the last weights and observations of the seed at a position.
+
+        Returns:
+            Warnings for the user.
+        """
         return []
 
-    def _plain_policy(self, weights: Any, *, with_value: bool) -> PlainPolicy:
+    def export(self, weights: Any, *, with_value: bool) -> PlainPolicy:
+        """Describe the greedy policy by built-in layers, for ONNX.
+
+        Args:
+            weights: As for `act`.
+            with_value: Whether the values are wanted too.
+
+        Returns:
+            The layers as NumPy arrays.
+
+        Raises:
+            UsageError: Unless a subclass defines it.
+        """
         raise UsageError(f"agent {self.config.agent} cannot be exported to ONNX; export to .npz.")
+
+    @property
+    def values_are_returns(self) -> bool:
+        """Whether `values` predict the environment's own rewards, in their units."""
+        return True
+
+    @functools.cached_property
+    def weight_shapes(self) -> Any:
+        """The shapes of what `init_weights` gives."""
+        return jax.eval_shape(self.init_weights, jax.random.key(0))
+
+
+def definer(kind: type, *methods: str) -> type:
+    """Find the most derived class that defines any of these methods."""
+    return next(base for base in kind.__mro__ if vars(base).keys() & set(methods))
+
+
+def values_need_masks(agent: Agent) -> bool:
+    return definer(type(agent), "masked_values") is not Agent

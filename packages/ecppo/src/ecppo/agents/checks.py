@@ -6,19 +6,19 @@ import jax
 import numpy as np
 
 from ecppo.config.parts import Parts, is_own
-from ecppo.config.settings import Config
 from ecppo.critics.check import trace_critic
 from ecppo.errors import UsageError
 from ecppo.learning.model import Model
+from ecppo.learning.settings import OnPolicySettings
 from ecppo.plugins import blame
 
 
-def check_parts(config: Config, parts: Parts, model: Model) -> None:
+def check_parts(config: OnPolicySettings, parts: Parts, model: Model) -> None:
     if is_own(config, "optimizer"):
         parts.get(config, "optimizer")  # Or its module would first be imported inside a trace.
     if is_own(config, "network"):
         with blame("the network, on one observation,"):
-            jax.eval_shape(lambda key: model.actor.init(key, 1), jax.random.key(0))
+            jax.eval_shape(lambda key: model.value_network.init(key, 1), jax.random.key(0))
     if is_own(config, "critic"):
         trace_critic(model.critic, model.value_network, model.features)
     if is_own(config, "schedule"):

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from ecppo.agents.base import Agent
-from ecppo.config.settings import RATES
+from ecppo.config.settings import traced_values
 from ecppo.envs.base import Environment
 from ecppo.errors import UsageError
 from ecppo.learning.additions import checked_metrics
@@ -19,7 +19,7 @@ from ecppo.plugins import blame, require_same_arrays
 def trace_contract(agent: Agent, env: Environment) -> None:
     """Raise a UsageError that says how the agent breaks it. Rates are traced, as in training."""
     config = agent.config
-    rates = {name: value for name in RATES if (value := getattr(config, name)) is not None}
+    rates = traced_values(config)
 
     def exercise(key: jax.Array, rates: dict[str, Any], budget: jax.Array) -> None:
         traced = dataclasses.replace(agent, config=dataclasses.replace(config, **rates))

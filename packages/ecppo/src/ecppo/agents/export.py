@@ -6,19 +6,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ecppo.agents.base import Encoder, PlainPolicy, Stack
-from ecppo.config.settings import FilledConfig
+from ecppo.agents.plain import Encoder, PlainPolicy, Stack
 from ecppo.critics.base import Critic
 from ecppo.critics.ensemble import EnsembleCritic
 from ecppo.critics.laplace import LaplaceCritic
 from ecppo.errors import UsageError
 from ecppo.learning.model import Model, Weights
 from ecppo.learning.rewards import usable
+from ecppo.learning.settings import OnPolicySettings
 from ecppo.networks.convolutional import Convolutional, shrinking_factor
 
 
 def as_plain_policy(
-    config: FilledConfig, model: Model, weights: Weights, *, with_value: bool
+    config: OnPolicySettings, model: Model, weights: Weights, *, with_value: bool
 ) -> PlainPolicy:
     if config.network not in (None, "cnn"):
         raise UsageError(
@@ -47,7 +47,7 @@ def _encoder(network: Convolutional, layers: Any) -> Encoder:
 
 
 def _critic(
-    config: FilledConfig, critic: Critic, weights: Weights
+    config: OnPolicySettings, critic: Critic, weights: Weights
 ) -> tuple[list[Stack], list[Stack]]:
     params, state, unit = weights.params.critic, weights.critic_state, usable(weights.value_unit)
     kind, methods = type(critic), ("heads", "offsets", "draws")

@@ -1,18 +1,18 @@
 """The memory that one seed of PPO needs, from shapes alone."""
 
-from typing import Any
+from typing import Any, cast
 
 import jax
 
-from ecppo.config.settings import FilledConfig
 from ecppo.kernels.backend import choose
 from ecppo.learning.model import Model, Weights
+from ecppo.learning.settings import LaplaceSettings, OnPolicySettings
 from ecppo.learning.trajectory import Features
 
 _FLOAT = 4
 
 
-def bytes_needed(config: FilledConfig, model: Model, weights: Weights) -> dict[str, int]:
+def bytes_needed(config: OnPolicySettings, model: Model, weights: Weights) -> dict[str, int]:
     """A low estimate, so that no run is refused that would have fitted."""
     trained, frozen = bytes_of(weights.params), bytes_of(weights.critic_state)
     members = config.ensemble_size if config.critic == "ensemble" else 1
@@ -23,7 +23,8 @@ def bytes_needed(config: FilledConfig, model: Model, weights: Weights) -> dict[s
         row += model.spaces.features * (1 if model.spaces.bytes_kept else _FLOAT)
         units += model.torso.encoder.activations if model.torso.encoder else 0
     minibatch = config.batch_size // config.minibatches
-    draws = _bytes_of_draws(config, weights) if config.critic == "laplace" else 0
+    is_laplace = isinstance(config, LaplaceSettings) and config.critic == "laplace"
+    draws = _bytes_of_draws(cast(LaplaceSettings, config), weights) if is_laplace else 0
     return {
         "the critic's draws (lower laplace_draws)": draws,
         # The weights, their gradient and Adam's two moments.
@@ -38,7 +39,7 @@ def bytes_of(tree: Any) -> int:
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
-def _bytes_of_draws(config: FilledConfig, weights: Weights) -> int:
+def _bytes_of_draws(config: LaplaceSettings, weights: Weights) -> int:
     """Each draw has weights, and values a whole rollout. Plain JAX keeps a layer of that."""
     own = sum(leaf.size for leaf in jax.tree.leaves(weights.params.critic))
     is_plain = config.network in (None, "cnn") and not choose("network", config.backend).native

@@ -1,61 +1,63 @@
-"""From a Config to its agent."""
+"""Finds an agent's class by its name, and constructs it."""
 
 import dataclasses
 import inspect
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from ecppo.agents.base import Agent
-from ecppo.agents.contract import trace_contract
+from ecppo.agents.base import Agent, definer
 from ecppo.agents.optimism.agent import Optimistic
 from ecppo.agents.ppo.agent import Ppo
 from ecppo.agents.pqn.agent import Pqn
-from ecppo.config.parts import Parts, is_own
-from ecppo.config.settings import FilledConfig
-from ecppo.core.spaces import Spaces
-from ecppo.envs.base import Environment
-from ecppo.errors import UsageError
-from ecppo.plugins import blame
+from ecppo.config.settings import Config
+from ecppo.errors import UsageError, suggest
+from ecppo.plugins import find
 
 
-def build_agent(config: FilledConfig, parts: Parts, spaces: Spaces) -> Agent:
-    """An agent that can act. It loads no kernel."""
-    if not is_own(config, "agent"):
-        usual = Pqn if config.agent == "pqn" else Ppo
-        return (usual if config.optimism is None else Optimistic)(config, parts, spaces)
-    kind = parts.get(config, "agent")
+class Entry(NamedTuple):
+    kind: type[Agent]
+    defaults: Mapping[str, Any] = {}
+
+
+AGENTS = {
+    "ppo": Entry(Ppo, {"critic": "point"}),
+    "ensemble": Entry(Ppo, {"critic": "ensemble", "schedule": "sigmoid"}),
+    "laplace": Entry(Ppo, {"critic": "laplace", "schedule": "sigmoid"}),
+    "optimistic": Entry(Optimistic, {"critic": "ensemble"}),
+    "pqn": Entry(Pqn),
+}
+DEFAULT_AGENT = "ensemble"
+PAPER_AGENTS = ("ppo", "ensemble", "laplace")
+
+
+def entry_for(settings: Mapping[str, Any]) -> Entry:
+    """Find the agent that `settings` name or hold. This imports one that is `module:name`."""
+    agent = DEFAULT_AGENT if settings.get("agent") is None else settings["agent"]
+    if not isinstance(agent, str) or ":" in agent:
+        return Entry(_checked(find("agent", agent) if isinstance(agent, str) else agent))
+    if agent not in AGENTS:
+        raise UsageError(f"agent {agent!r} is unknown. {suggest(agent, [*AGENTS, 'module:name'])}")
+    entry = AGENTS[agent]
+    has_scouts = entry.kind is Ppo and settings.get("optimism") is not None
+    return entry._replace(kind=Optimistic) if has_scouts else entry
+
+
+def _checked(kind: Any) -> type[Agent]:
     if not (isinstance(kind, type) and issubclass(kind, Agent)):
         raise UsageError(f"agent must be a subclass of ecppo.Agent or ecppo.Ppo, not {kind!r}.")
-    if inspect.isabstract(kind):
-        missing = ", ".join(sorted(kind.__abstractmethods__))
-        raise UsageError(f"agent {kind.__name__} must define {missing}.")
-    with blame(f"constructing {kind.__name__}, which must keep the constructor of ecppo.Agent,"):
-        return dataclasses.replace(kind(config, parts, spaces))
-
-
-def training_agent(config: FilledConfig, parts: Parts, env: Environment) -> Agent:
-    """An agent whose parts are checked, with its plan for the default device."""
-    agent = build_agent(config, parts, env.spaces)
-    agent._check()
-    agent = _replaced(agent, _plan=agent._make_plan())
-    if is_own(config, "agent"):
-        trace_contract(agent, env)
-    return agent
-
-
-def with_config(agent: Agent, config: FilledConfig) -> Agent:
-    """The same agent and plan, under settings that have the same sizes."""
-    return _replaced(agent, config=config)
-
-
-def with_rates(agent: Agent, rates: Mapping[str, Any]) -> Agent:
-    """The same agent with other values, which may be traced, for some rates."""
-    return with_config(agent, dataclasses.replace(agent.config, **rates))
-
-
-def _replaced(agent: Agent, **changes: Any) -> Agent:
-    """None of these changes the weights' shapes, so they are not traced again."""
-    twin = dataclasses.replace(agent, **changes)
-    if "_weight_shapes" in vars(agent):
-        vars(twin)["_weight_shapes"] = agent._weight_shapes
-    return twin
+    missing = set(kind.__abstractmethods__)
+    if definer(kind, "update") is definer(kind, "learn") is Agent:
+        missing.add("update or learn")
+    if definer(kind, "init") is not Agent and definer(kind, "restart_episodes") is Agent:
+        missing.add("restart_episodes")
+    if missing:
+        raise UsageError(f"agent {kind.__name__} must define {', '.join(sorted(missing))}.")
+    settings = kind.Settings
+    if not (isinstance(settings, type) and issubclass(settings, Config)) or (
+        inspect.get_annotations(settings).keys() - {f.name for f in dataclasses.fields(settings)}
+    ):
+        raise UsageError(
+            f"the Settings of {kind.__name__} must be a frozen dataclass that subclasses "
+            "ecppo.Config, or the Settings of the agent that it builds on."
+        )
+    return kind

@@ -11,6 +11,7 @@ from ecppo.agents.base import Agent, Ending
 from ecppo.config.settings import Config
 from ecppo.core.distributions import Gaussian
 from ecppo.learning.model import Model, Weights, standardise
+from ecppo.learning.settings import OnPolicySettings
 from ecppo.networks.perceptron import Perceptron
 
 _FEWEST_RETURNS = 20
@@ -79,7 +80,7 @@ def bounds_warning(
 
 
 def stall_warning(
-    config: Config, model: Model, metrics: dict[str, np.ndarray], ending: Ending
+    config: OnPolicySettings, model: Model, metrics: dict[str, np.ndarray], ending: Ending
 ) -> str | None:
     """About the first seed that has stalled for a cause that shows."""
     hidden_units = jax.jit(functools.partial(_hidden_units, model))
@@ -112,7 +113,11 @@ def _levelled(config: Config, metrics: dict[str, np.ndarray], position: int) -> 
 
 
 def _cause(
-    config: Config, model: Model, observations: np.ndarray, kls: np.ndarray | None, units: list
+    config: OnPolicySettings,
+    model: Model,
+    observations: np.ndarray,
+    kls: np.ndarray | None,
+    units: list,
 ) -> str | None:
     """From one seed's last observations, its KL estimate in each update, and its ReLU units."""
     is_raw = not config.normalize_observations and not model.spaces.bytes_kept
@@ -139,8 +144,8 @@ def _cause(
 
 def _hidden_units(model: Model, weights: Weights, observations: jax.Array) -> list[jax.Array]:
     """Of each ReLU layer of the network that acts."""
-    network, layers = model.actor, model.acting_layers(weights)
-    if not isinstance(network, Perceptron) or network.activation != "relu" or layers is None:
+    network, layers = model.acting_network(weights) or (None, None)
+    if not isinstance(network, Perceptron) or network.activation != "relu":
         return []
     inputs = standardise(weights.observation_moments, observations)
     features, _ = model.perceive(weights.params, model.initial_memory(len(inputs)), inputs)

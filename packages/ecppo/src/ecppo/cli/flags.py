@@ -1,5 +1,6 @@
 """A flag for every setting, made from its declaration."""
 
+import argparse
 import dataclasses
 import tomllib
 import typing
@@ -9,14 +10,16 @@ from typing import Annotated, Any
 
 import tyro
 
-from ecppo.config.declaration import bare
+from ecppo.agents.configuration import agents_with, require_known
+from ecppo.agents.registry import AGENTS, DEFAULT_AGENT, entry_for
+from ecppo.config.declaration import Declared, bare, declared
 from ecppo.config.parts import Parts
-from ecppo.config.presets import AGENTS
-from ecppo.config.settings import SETTINGS
+from ecppo.config.reading import gather
 from ecppo.errors import UsageError
 from ecppo.plugins import import_from_current_folder
 from ecppo.run.commands import flags_in
 from ecppo.run.stored import StoredRun, is_policy_file
+from ecppo.run.warm_start import with_inherited
 from ecppo.store.policy_file import read_policy
 
 _OptionalPositional = Annotated[str | None, tyro.conf.Positional]
@@ -24,8 +27,8 @@ Pairs = Annotated[list[str], tyro.conf.arg(metavar="NAME=VALUE ...")]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class _Files:
-    """The settings of a run."""
+class Files:
+    """Train an agent."""
 
     config: Annotated[str | None, tyro.conf.arg(metavar="FILE.toml")] = None
     """A file of settings, which flags override."""
@@ -35,28 +38,77 @@ class _Files:
     """Import the parts that --init names, although you did not store it yourself."""
 
 
-def _flag(setting: dataclasses.Field) -> tuple[str, Any, Any]:
+def parse_settings(argv: list[str], command: str, base: type = Files) -> tuple[Any, dict[str, Any]]:
+    """Parse the flags of `base`, of the run and of the chosen agent.
+
+    Returns:
+        All their values, and just the settings that were typed, so that no default hides a value
+        in a file.
+    """
+    typed = set(flags_in(argv))
+    chosen = _choice_of_agent(argv, typed)
+    kind, own = entry_for(chosen)
+    known = declared(kind.Settings)
+    for name in sorted(typed - known.keys()):
+        if agents_with(name := name.removeprefix("no_")):
+            require_known(name, chosen)
+    # With its own defaults, but for those that depend on the task.
+    blank: dict[str, Any] = {
+        name: None for name, each in known.items() if each.default is dataclasses.MISSING
+    }
+    defaults = kind.Settings(**blank | dict(own)).defaults_for(None) | dict(own)
+    defaults["agent"] = DEFAULT_AGENT
+    fields = [
+        _flag(
+            name,
+            each if each.is_pinned else each._replace(default=defaults.get(name, each.default)),
+        )
+        for name, each in known.items()
+    ]
+    flags = dataclasses.make_dataclass("Flags", fields, bases=(base,), frozen=True, kw_only=True)
+    about = (
+        f"{base.__doc__} These are the settings of the run and of agent {chosen['agent']}; for "
+        "another's, add --agent NAME. A recipe may change the defaults that are shown."
+    )
+    parsed: Any = tyro.cli(flags, args=argv, prog=f"ecppo {command}", description=about)
+    given = {name: getattr(parsed, name) for name in known if typed & {name, f"no_{name}"}}
+    for name in given:
+        if typing.get_origin(bare(known[name].type)) is dict:
+            given[name] = parse_table(name, given[name])
+    return parsed, given
+
+
+def _choice_of_agent(argv: list[str], typed: set[str]) -> dict[str, Any]:
+    """Find the settings that choose the agent, whose flags the parser needs."""
+    peek = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for name in ("agent", "config", "init"):
+        peek.add_argument(f"--{name}", nargs="?")
+    found = {name: value for name, value in vars(peek.parse_known_args(argv)[0]).items() if value}
+    settings = gather(None, found.pop("config", None), found)
+    if settings.get("agent") is None:
+        inherited = with_inherited({"init": settings.get("init")}, trust="trust" in typed)
+        settings["agent"] = inherited.get("agent", DEFAULT_AGENT)
+    return dict.fromkeys(typed, True) | settings
+
+
+def _flag(name: str, setting: Declared) -> tuple[str, Any, Any]:
     kind: Any = bare(setting.type)
-    default: Any = None if setting.default is dataclasses.MISSING else setting.default
-    options: dict[str, Any] = {"help": setting.metadata["help"]}
+    default = None if setting.varies or setting.default is dataclasses.MISSING else setting.default
+    options: dict[str, Any] = {"help": setting.help}
     if default is None:
         options["help_behavior_hint"] = ""
-    if setting.name == "env":
+    if name == "env":
         kind, options["metavar"] = _OptionalPositional, "ENV"
-    elif setting.name == "agent":
+    elif name == "agent":
         options["metavar"] = f"{{{','.join(AGENTS)},module:name}}"
     elif typing.get_origin(kind) is dict:
         kind, default, options["metavar"] = tuple[str, ...], (), "NAME=VALUE ..."
     elif kind is bool:  # Only flags that were typed count, so False never hides a None.
         default = bool(default)
     elif default is None:
-        kind = (float if setting.name == "steps" else kind) | None  # For 1e7.
-    return setting.name, Annotated[kind, tyro.conf.arg(**options)], default
-
-
-Settings: Any = dataclasses.make_dataclass(
-    "Settings", list(map(_flag, SETTINGS.values())), bases=(_Files,), frozen=True, kw_only=True
-)
+        kind = (float if name == "steps" else kind) | None  # For 1e7.
+    field = dataclasses.field(default_factory=lambda: default)
+    return name, Annotated[kind, tyro.conf.arg(**options)], field
 
 
 def find_parts_here_if_trusted(path: Path, *, trust: bool) -> None:
@@ -64,15 +116,6 @@ def find_parts_here_if_trusted(path: Path, *, trust: bool) -> None:
     stored = read_policy(path) if is_policy_file(path) else StoredRun(path, {})
     if Parts.of_file(path, stored.config, stored.signature, {}, trust=trust).untrusted_file is None:
         import_from_current_folder()
-
-
-def given_settings(parsed: Any, argv: list[str]) -> dict[str, Any]:
-    """Only the settings that were typed, so that no default hides a value in a file."""
-    flags = set(flags_in(argv))
-    given = {name: getattr(parsed, name) for name in SETTINGS if flags & {name, f"no_{name}"}}
-    for name in given.keys() & {"env_args", "env_params"}:
-        given[name] = parse_table(name, given[name])
-    return given
 
 
 def parse_table(flag: str, words: Iterable[str]) -> dict[str, Any]:

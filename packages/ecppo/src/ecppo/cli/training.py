@@ -14,9 +14,9 @@ from typing import Annotated, Any
 import tyro
 
 from ecppo.cli.flags import (
-    Settings,
+    Files,
     find_parts_here_if_trusted,
-    given_settings,
+    parse_settings,
     parse_value,
     split_pairs,
 )
@@ -31,7 +31,7 @@ _CURVES_FILE = "curves.png"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class _SweepSettings(Settings):
+class _Sweep(Files):
     """Train for every combination of some rates. Repeat it with the same --out to continue."""
 
     over: Annotated[list[str], tyro.conf.arg(metavar="RATE=V1,V2 ...")]
@@ -51,15 +51,11 @@ class _Resume:
 
 
 def train(argv: list[str]) -> int:
-    parsed = tyro.cli(Settings, args=argv, prog="ecppo train", description="Train an agent.")
+    parsed, settings = parse_settings(argv, "train")
     out = _folder_for(parsed)
     with _resume_hint(out):
         result = training.train(
-            parsed.env,
-            out=out,
-            config=parsed.config,
-            trust=parsed.trust,
-            **given_settings(parsed, argv),
+            parsed.env, out=out, config=parsed.config, trust=parsed.trust, **settings
         )
     return _conclude([result], out)
 
@@ -74,10 +70,10 @@ def resume(argv: list[str]) -> int:
 
 
 def sweep(argv: list[str]) -> int:
-    parsed = tyro.cli(_SweepSettings, args=argv, prog="ecppo sweep")
+    parsed, settings = parse_settings(argv, "sweep", _Sweep)
     pairs = split_pairs("over", parsed.over)
     over = {name: [parse_value(value) for value in text.split(",")] for name, text in pairs.items()}
-    out, settings = _folder_for(parsed), given_settings(parsed, argv)
+    out = _folder_for(parsed)
     try:
         results = sweeps.sweep(
             parsed.env, over=over, out=out, config=parsed.config, trust=parsed.trust, **settings

@@ -5,8 +5,9 @@ import functools
 import json
 import types
 import typing
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 import pydantic
@@ -15,37 +16,77 @@ from pydantic import AllowInfNan, BeforeValidator, Strict
 
 from ecppo.errors import UsageError, shown, suggest
 
-Role = Literal["size", "rate", "budget", "incidental"]
-"""A size is compiled in, and a rate is an argument of the compiled program. The budget and the
-names of presets are read by the host alone. An incidental setting changes nothing that is learned.
-"""
+Role = Literal["static", "traced", "host", "incidental"]
 
 
 def setting(
     default: Any,
-    meaning: str,
+    help: str,
     *,
-    role: Role = "size",
-    was: Any = dataclasses.MISSING,
+    role: Role = "static",
     shapes_policy: bool = False,
     needs: tuple[str, Any] | None = None,
+    built_in: tuple[str, ...] | None = None,
+    varies: bool = False,
 ) -> Any:
-    """A field of Config. Flags, checks, help and the reference page all come from it.
+    """Declare a field of an agent's `Settings`, with more than a type and a default.
 
     Args:
-        default: None leaves the value to the agent and the preset.
-        meaning: The help text.
-        role: See `Role`.
-        was: The value that gives the behaviour of format 1, if the default no longer does.
-        shapes_policy: Whether weights mean something else under another value.
-        needs: Another setting and the value without which this one has no effect.
+        default: The value that it has unless the user or `defaults_for` gives another.
+        help: What `--help` says of it.
+        role: A "static" setting is compiled in. A "traced" one is a float argument of the compiled
+            program, so it can be swept. Only the host reads one of "host", and an "incidental" one
+            changes nothing that is learned.
+        shapes_policy: Whether weights mean something else under another value. `init` inherits it.
+        needs: Another setting, and its value without which this one is refused.
+        built_in: For a setting that takes `module:name` or an object, the other names it takes.
+        varies: Whether `defaults_for` chooses the default, so that help is to show none.
+
+    Returns:
+        A dataclass field.
     """
-    facts = {"help": meaning, "role": role, "shapes_policy": shapes_policy, "needs": needs}
-    if was is not dataclasses.MISSING:
-        facts["was"] = was
+    facts = {"setting": (help, role, shapes_policy, needs, built_in, varies)}
     if isinstance(default, dict):
-        return dataclasses.field(default_factory=dict, metadata=facts)
+        return dataclasses.field(default_factory=default.copy, metadata=facts)
     return dataclasses.field(default=default, metadata=facts)
+
+
+class Declared(NamedTuple):
+    """A setting's type and default, followed by the arguments of `setting`."""
+
+    type: Any
+    default: Any
+    help: str = ""
+    role: Role = "static"
+    shapes_policy: bool = False
+    needs: tuple[str, Any] | None = None
+    built_in: tuple[str, ...] | None = None
+    varies: bool = False
+    is_pinned: bool = False
+    """Whether a subclass has given it a default of its own, which no recipe then changes."""
+
+
+def _declared(kind: type) -> dict[str, Declared]:
+    """Give the settings of a class by name, those of its bases first."""
+    found: dict[str, Declared] = {}
+    types_by_name = typing.get_type_hints(kind, include_extras=True)
+    for base in filter(dataclasses.is_dataclass, reversed(kind.__mro__)):
+        own = vars(base).get("__annotations__", {})
+        for field in (field for field in dataclasses.fields(base) if field.name in own):
+            factory, facts = field.default_factory, field.metadata.get("setting", ())
+            default = factory() if callable(factory) else field.default
+            if field.name in found and not facts:
+                found[field.name] = found[field.name]._replace(default=default, is_pinned=True)
+            else:
+                found[field.name] = Declared(types_by_name[field.name], default, *facts)
+    return found
+
+
+declared: Callable[[type], dict[str, Declared]] = functools.cache(_declared)
+
+
+def with_role(kind: type, role: Role) -> list[str]:
+    return [name for name, each in declared(kind).items() if each.role == role]
 
 
 def _whole(value: Any) -> Any:
@@ -73,6 +114,8 @@ Number = Annotated[float, Strict(), AllowInfNan(False)]
 Positive = Annotated[Number, Gt(0)]
 NonNegative = Annotated[Number, Ge(0)]
 Share = Annotated[Number, Ge(0), Le(1)]
+Members = Annotated[Whole, Ge(1), Le(1000)]
+Width = Annotated[Whole, Ge(1), Le(2**14)]
 Table = Annotated[dict[str, Any], BeforeValidator(_through_json)]
 
 _KINDS = {int: "a whole number", float: "a finite number", bool: "true or false", str: "text"}
@@ -95,9 +138,13 @@ def bare(kind: Any) -> Any:
     """A type without its checks, and without None."""
     if typing.get_origin(kind) in (Annotated, typing.Union, types.UnionType):
         return bare(typing.get_args(kind)[0])
-    if typing.get_origin(kind) is tuple:
+    if typing.get_origin(kind) is tuple and typing.get_args(kind)[-1] is ...:
         return types.GenericAlias(tuple, (bare(typing.get_args(kind)[0]), ...))
     return kind
+
+
+def allows_none(kind: Any) -> bool:
+    return type(None) in typing.get_args(kind)
 
 
 def bounds(kind: Any) -> str:
@@ -128,8 +175,8 @@ def _explain(name: str, kind: Any, value: Any, fault: str) -> str:
             f"{name} must map names to numbers, text or lists, not {shown(value)}. For anything "
             "else, construct the environment yourself and pass the object."
         )
-    if origin is tuple:
+    if origin is tuple and parts[0] in _KINDS:
         each = f"{_KINDS[parts[0]]} {bounds(kind)}".strip()
         return f"{name} must be a list in which each entry is {each}, not {shown(value)}."
-    expected = bounds(kind) if fault in _OUT_OF_RANGE else _KINDS[plain]
+    expected = bounds(kind) if fault in _OUT_OF_RANGE else _KINDS.get(plain, f"a {plain}")
     return f"{name} must be {expected}, not {shown(value)}."

@@ -4,14 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ecppo.config.settings import Config
+from ecppo.config.settings import Config, as_dict
 from ecppo.config.signatures import is_signed, sign
 from ecppo.envs.built_in import are_plain, is_built_in
 from ecppo.errors import UsageError, shown
-from ecppo.plugins import OBJECT_PREFIX, find, name_of_object
+from ecppo.plugins import OBJECT_PREFIX, find
 
 ADDITIONS = ("extra_loss", "intrinsic_reward", "curriculum")
-PARTS = ("env", "agent", "network", "optimizer", "critic", "schedule", *ADDITIONS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +28,7 @@ class Parts:
     ) -> "Parts":
         """Make the parts of a stored `config`, with those that the caller has passed `again`."""
         for name in again:
-            if name not in PARTS or not is_own(config, name):
+            if name not in own_parts(config):
                 raise UsageError(
                     f"this run's {name} cannot be replaced. A run keeps its settings, and takes "
                     "again only the parts that were your own; for others, train a new one with "
@@ -58,7 +57,8 @@ class Parts:
         """Raise a UsageError if making any of `settings` would take an untrusted file's word."""
         if self.untrusted_file is None or not any(self._needs_trust(config, n) for n in settings):
             return
-        named = [f"{n} {shown(getattr(config, n))}" for n in PARTS if self._needs_trust(config, n)]
+        names = dict.fromkeys(["env", *own_parts(config)])
+        named = [f"{n} {shown(getattr(config, n))}" for n in names if self._needs_trust(config, n)]
         if config.env_args and self._needs_trust(config, "env"):
             named[0] += f" with env_args {shown(config.env_args)}"
         raise UsageError(
@@ -68,7 +68,7 @@ class Parts:
         )
 
     def _needs_trust(self, config: Config, setting: str) -> bool:
-        name = getattr(config, setting) or ""
+        name = str(getattr(config, setting))
         if setting in self.objects or name.startswith(OBJECT_PREFIX):  # Neither is imported.
             return False
         if setting == "env":
@@ -78,22 +78,19 @@ class Parts:
 
 def code_settings(config: Config) -> dict[str, Any]:
     """Give the settings that decide which code runs, and with which arguments."""
-    names = ["env", "env_args", "env_params", *(name for name in PARTS if is_own(config, name))]
+    names = ["env", "env_args", "env_params", *own_parts(config)]
     return {name: getattr(config, name) for name in names}
 
 
 def is_own(config: Config, setting: str) -> bool:
-    """Whether a part comes from outside ecppo and gymnax."""
-    return ":" in (getattr(config, setting) or "")
+    """Say whether a part comes from outside ecppo and gymnax."""
+    value = getattr(config, setting, None)
+    return isinstance(value, str) and ":" in value
 
 
-def split_parts(settings: Mapping[str, Any]) -> tuple[dict[str, Any], Parts]:
-    """Take the objects out of `settings`, and leave their labels."""
-    objects = {
-        name: settings[name] for name in PARTS if not isinstance(settings.get(name), str | None)
-    }
-    labels = {name: name_of_object(part) for name, part in objects.items()}
-    return {**settings, **labels}, Parts(objects)
+def own_parts(config: Config) -> list[str]:
+    """Name the settings that may name code. This must not need the class of a user's agent."""
+    return [name for name in as_dict(config) if name != "init" and is_own(config, name)]
 
 
 def reads_next_observations(config: Config) -> bool:

@@ -27,14 +27,6 @@ class LaplaceState(NamedTuple):
     steps: jax.Array
     noise: Any
 
-    def _stored_as(self) -> dict[str, Any]:
-        return {
-            "curvature": self.curvature,
-            "mass": self.mass,
-            "steps": self.steps,
-            "noise": self.noise,
-        }
-
 
 @dataclass(frozen=True)
 class LaplaceCritic(Critic):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ecppo.core.spaces import Spaces
@@ -216,3 +217,21 @@ class Environment(ABC):
         The environment can be reset again afterwards.
         """
         return
+
+
+class StandIn(Environment):
+    """Takes an environment's place where transitions come from elsewhere. It shows only zeros."""
+
+    def __init__(self, spaces: Spaces) -> None:
+        self.spaces = spaces
+
+    def reset(self, keys: jax.Array) -> tuple[None, jax.Array, jax.Array | None]:
+        spaces, count = self.spaces, len(keys)
+        observations = jnp.zeros((count, spaces.features), "u1" if spaces.bytes_kept else "f4")
+        mask = jnp.ones((count, spaces.actions.size), bool) if spaces.masked else None
+        return None, observations, mask
+
+    def step(self, keys: jax.Array, state: None, actions: jax.Array) -> tuple[None, Step]:
+        _, blank, mask = self.reset(keys)
+        no = jnp.zeros(len(keys), bool)
+        return None, Step(blank, jnp.float32(no), no, no, blank, mask, None, {}, final_mask=mask)

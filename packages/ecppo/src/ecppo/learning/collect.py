@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 
 from ecppo.config.parts import reads_next_observations
-from ecppo.config.settings import FilledConfig
 from ecppo.core.moments import Moments
 from ecppo.envs.base import Environment, Step
 from ecppo.kernels.acting import Actor, act
@@ -19,8 +18,10 @@ from ecppo.learning.episodes import Returns
 from ecppo.learning.model import Model, Params, observe, standardise
 from ecppo.learning.outliers import Outliers
 from ecppo.learning.plan import Plan
+from ecppo.learning.settings import OnPolicySettings
 from ecppo.learning.state import State
 from ecppo.learning.trajectory import Features, Trajectory
+from ecppo.learning.transitions import Moment
 
 
 class Episodes(NamedTuple):
@@ -34,16 +35,6 @@ class Episodes(NamedTuple):
     return_moments: Moments
     outliers: Outliers
 
-    def _stored_as(self) -> dict[str, Any]:
-        return {
-            "mask": self.mask,
-            "memory": self.memory,
-            "returns": self.returns,
-            "discounted_returns": self.discounted_returns,
-            "return_moments": self.return_moments,
-            "outliers": self.outliers,
-        }
-
     @staticmethod
     def start(model: Model, count: int, mask: jax.Array | None) -> "Episodes":
         zeros = jnp.zeros(count, jnp.float32)
@@ -53,36 +44,20 @@ class Episodes(NamedTuple):
         )
 
 
-class Recording(NamedTuple):
-    """T steps whose actions `Collector.choose` drew. Arrays are [T, N, ...]."""
-
-    actions: Any
-    log_probs: Any
-    steps: Step
-
-
-class Moment(NamedTuple):
-    """What `Collector.choose` knows of one step."""
+class Drawing(NamedTuple):
+    """What `Collector.choose` carries from step to step."""
 
     moments: Moments | None
-    """From the step before."""
     memory: Any
-    """Likewise, and cleared where an episode ended."""
-    observations: jax.Array
-    """Flat and raw."""
-    mask: Any
-    key: jax.Array
-    time: Any
-    """The steps of this rollout so far."""
     restarted: jax.Array
-    """The copies in which an episode has ended since the rollout began."""
+    """It marks the environments in which an episode has ended since the rollout began."""
 
 
-class Chosen(NamedTuple):
+class Drawn(NamedTuple):
+    """Actions as the distribution drew them."""
+
     actions: jax.Array
     log_probs: jax.Array
-    moments: Moments | None
-    memory: jax.Array | None
 
 
 class _Response(NamedTuple):
@@ -115,7 +90,7 @@ Move = Callable[[Any, jax.Array, Any], tuple[Any, jax.Array, Step]]
 
 @dataclass(frozen=True)
 class Collector:
-    config: FilledConfig
+    config: OnPolicySettings
     model: Model
     plan: Plan
     noise: Callable[[jax.Array, tuple[int, ...], jax.Array], jax.Array] | None = None
@@ -134,26 +109,29 @@ class Collector:
         noise = self._noise(noise_key, shape, state)
         return self._play(state, move, jax.random.split(env_key, shape), noise)
 
-    def replay(self, state: State, recording: Recording) -> tuple[State, Trajectory]:
-        """What `collect` would have given, had it played these steps from `state`."""
-        inputs = recording.actions, recording.steps
-        noise = jnp.zeros((*recording.log_probs.shape, self.model.spaces.actions.size), jnp.float32)
+    def replay(self, state: State, drawn: Drawn, steps: Step) -> tuple[State, Trajectory]:
+        """Give what `collect` would have, had it played these steps [T, N, ...] from `state`."""
+        noise = jnp.zeros((*drawn.log_probs.shape, self.model.spaces.actions.size), jnp.float32)
+        inputs = drawn.actions, steps
         state, trajectory = self._play(state, lambda env, _, taken: (env, *taken), inputs, noise)
-        return state, trajectory._replace(log_probs=recording.log_probs)
+        return state, trajectory._replace(log_probs=drawn.log_probs)
 
-    def choose(self, start: State, moment: Moment, counted: jax.Array | None = None) -> Chosen:
+    def choose(
+        self, start: State, carry: Drawing, moment: Moment, counted: jax.Array | None = None
+    ) -> tuple[Drawn, Drawing]:
         """Draw one step's actions as `collect` does, in a rollout that began at `start`."""
-        moments, memory, observations, mask, key, time, _ = moment
+        observations, mask, is_first, key, time, _ = moment
         params, distribution = start.weights.params, self.model.spaces.actions
         is_known = (time == 0) & (start.update > 0)  # The last rollout counted what it ended on.
-        moments = _where(is_known, moments, observe(moments, observations, counted))
+        moments = _where(is_known, carry.moments, observe(carry.moments, observations, counted))
         inputs = standardise(self._moments_to_apply(start, moments), observations)
+        memory = None if carry.memory is None else jnp.where(is_first[:, None], 0.0, carry.memory)
         features, memory = self.model.perceive(params, memory, inputs, native=self.native)
         outputs = self.model.policy_outputs(start.weights, Batch.of(features), mask)
         noise = self._noise(key, (len(outputs),), start)
         actions = distribution.sample(params.distribution, outputs, noise)
         log_probs, _ = distribution.log_prob_and_entropy(params.distribution, outputs, actions)
-        return Chosen(actions, log_probs, moments, memory)
+        return Drawn(actions, log_probs), carry._replace(moments=moments, memory=memory)
 
     def _play(
         self, state: State, move: Move, inputs: Any, noise: jax.Array
@@ -300,8 +278,9 @@ class Collector:
         counted: Any,
     ) -> _Response:
         weights, features, activation = start.weights, before.features, self.config.activation
+        acting: Any = self.model.acting_network(weights)
         actor = Actor(
-            self.model.acting_layers(weights),
+            acting[1],
             activation,
             self.model.spaces.actions,
             weights.params.distribution,

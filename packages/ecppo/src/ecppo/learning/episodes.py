@@ -36,9 +36,6 @@ class Returns(NamedTuple):
     last: jax.Array
     """Of each copy's latest finished episode."""
 
-    def _stored_as(self) -> dict[str, jax.Array]:
-        return {"running": self.running, "last": self.last}
-
     @staticmethod
     def start(count: int) -> "Returns":
         """Begin to count.

@@ -1,4 +1,4 @@
-"""A user's extra loss as a task, and the minibatch and outputs that it sees."""
+"""A user's extra loss as a term, and the minibatch and outputs that it sees."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from ecppo.kernels.rows import Batch
 from ecppo.learning.additions import ExtraLoss, Sizes, checked_array, checked_metrics
 from ecppo.learning.model import Model, Weights, masked, standardise
 from ecppo.learning.state import Metrics
-from ecppo.learning.tasks import Minibatch
+from ecppo.learning.terms import Minibatch
 from ecppo.plugins import blame
 
 
@@ -91,7 +91,7 @@ def init_extra_loss(extra: ExtraLoss, sizes: Sizes, key: jax.Array) -> Any:
 
 @dataclass(frozen=True)
 class ExtraTerm:
-    """The loss of the task "extra", beside the tasks "actor" and "critic"."""
+    """The loss of the term "extra", beside the terms "actor" and "critic"."""
 
     extra: ExtraLoss
     model: Model

@@ -25,14 +25,6 @@ class LateStates(NamedTuple):
     filled: jax.Array
     position: jax.Array
 
-    def _stored_as(self) -> dict[str, Any]:
-        return {
-            "observations": self.observations,
-            "memories": self.memories,
-            "filled": self.filled,
-            "position": self.position,
-        }
-
     @staticmethod
     def from_stored(arrays: dict[str, Any]) -> "LateStates":
         kept = arrays["observations"], arrays.get("memories")

@@ -1,4 +1,4 @@
-"""Epochs, minibatches and the optimiser, for any list of tasks."""
+"""Epochs, minibatches and the optimiser, for any list of terms."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from ecppo.config.settings import FilledConfig
 from ecppo.learning.fused import learn_on_the_kernel
 from ecppo.learning.minibatches import Minibatches
 from ecppo.learning.optimizers import Optimizer
 from ecppo.learning.plan import Plan
+from ecppo.learning.settings import OnPolicySettings
 from ecppo.learning.state import Metrics
-from ecppo.learning.tasks import Learning, Minibatch, Samples, Task, take
+from ecppo.learning.terms import Learning, LossTerm, Minibatch, Samples, take
 from ecppo.learning.trajectory import Trajectory
 from ecppo.networks.torso import Torso
 
@@ -26,13 +26,13 @@ _Step = Callable[[Learning, Any], tuple[Learning, Metrics]]
 
 @dataclass(frozen=True)
 class Trainer:
-    config: FilledConfig
-    """For `epochs`, `minibatches` and `target_kl`."""
+    config: OnPolicySettings
     plan: Plan
-    tasks: Sequence[Task]
+    terms: Sequence[LossTerm]
     optimizer: Optimizer
     torso: Torso | None = None
     """It is trained too, as the parameters' `torso`. Without one, the features are held fixed."""
+    target_kl: Any = None
 
     def learn(
         self, key: jax.Array, learning: Learning, trajectory: Trajectory, samples: Samples
@@ -40,11 +40,11 @@ class Trainer:
         """The metrics are means over the minibatches."""
         minibatches = Minibatches(self.config, self.torso, trajectory, self.plan.native("network"))
         orders = minibatches.shuffled(key)
-        target = self.config.target_kl
+        target = self.target_kl
         limit = jnp.inf if target is None else _KL_MARGIN * target
         if self.plan.native("update"):
             learning, metrics = learn_on_the_kernel(
-                self.tasks, self.optimizer, limit, learning, minibatches, samples, orders
+                self.terms, self.optimizer, limit, learning, minibatches, samples, orders
             )
             if target is None:
                 del metrics["optimizer_steps"]
@@ -72,9 +72,9 @@ class Trainer:
 
         def total_loss(params: Any) -> tuple[Any, Any]:
             features = minibatches.features(params, order)
-            outputs: Any = {task.name: task.outputs(params, features) for task in self.tasks}
+            outputs: Any = {term.name: term.outputs(params, features) for term in self.terms}
             minibatch = Minibatch(params, features, outputs, *data)
-            results = [task.loss(outputs[task.name], minibatch) for task in self.tasks]
+            results = [term.loss(outputs[term.name], minibatch) for term in self.terms]
             metrics = {name: value for _, own in results for name, value in own.items()}
             return sum(loss for loss, _ in results), (metrics, features)
 
@@ -86,7 +86,7 @@ class Trainer:
         )
         stepped = {
             name: critic.after_step(network, getattr(params, name), states[name], features)
-            for name, network, _, critic in self.tasks
+            for name, network, _, critic in self.terms
             if critic is not None and network is not None
         }
         return Learning(params, optimizer_state, states | stepped), metrics

@@ -9,16 +9,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ecppo.config.settings import FilledConfig
 from ecppo.kernels.permutation import permutations
 from ecppo.kernels.rows import Batch
+from ecppo.learning.settings import OnPolicySettings
 from ecppo.learning.trajectory import Trajectory
 from ecppo.networks.torso import Torso
 
 
 @dataclass(frozen=True)
 class Minibatches:
-    config: FilledConfig
+    config: OnPolicySettings
     torso: Torso | None
     trajectory: Trajectory
     native: bool

@@ -1,5 +1,6 @@
-"""An actor and a critic, and the weights that acting and valuing need."""
+"""The networks of an on-policy agent, and the weights that acting and valuing need."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -24,15 +25,6 @@ class Params(NamedTuple):
     extra: Any = None
     """An extra loss's own weights, only while they are trained: a policy does without."""
 
-    def _stored_as(self) -> dict[str, Any]:
-        return {
-            "actor": self.actor,
-            "distribution": self.distribution,
-            "critic": self.critic,
-            "torso": self.torso,
-            "extra": self.extra,
-        }
-
 
 class Weights(NamedTuple):
     params: Params
@@ -42,11 +34,8 @@ class Weights(NamedTuple):
     """See `rewards.py`. None if the critic learns the rewards as they are."""
 
     def _stored_as(self) -> dict[str, Any]:
-        return self.params._stored_as() | {
-            "critic_state": self.critic_state,
-            "observation_moments": self.observation_moments,
-            "value_unit": self.value_unit,
-        }
+        others = self._asdict()
+        return others.pop("params")._asdict() | others
 
 
 class Values(NamedTuple):
@@ -61,13 +50,12 @@ class Values(NamedTuple):
         return self.heads if self.draws is None else self.draws
 
 
-@dataclass(frozen=True)
-class Model:
-    """Actor and critic read features: the torso's, or else the observation itself."""
+@dataclass(frozen=True, kw_only=True)
+class Model(ABC):
+    """Its networks read features: the torso's, or else the observation itself."""
 
     spaces: Spaces
     torso: Torso | None
-    actor: Network
     value_network: Network
     critic: Critic
     normalize_observations: bool
@@ -83,11 +71,9 @@ class Model:
         return 0 if self.torso is None else self.torso.memory_size
 
     def init(self, key: jax.Array) -> Weights:
-        actor_key, critic_key = jax.random.split(key)
-        critic_params, critic_state = self.critic.init(self.value_network, critic_key)
+        critic_params, critic_state = self.critic.init(self.value_network, jax.random.split(key)[1])
         torso = None if self.torso is None else self.torso.init(jax.random.fold_in(key, 2**31))
-        actor = self.actor.init(actor_key, 1)
-        params = Params(actor, self.spaces.actions.init(), critic_params, torso)
+        params = Params(None, self.spaces.actions.init(), critic_params, torso)
         unit = jnp.float32(0) if self.scale_values else None
         return Weights(params, critic_state, self.first_moments(), unit)
 
@@ -107,12 +93,32 @@ class Model:
             return inputs, None
         return self.torso.step(params.torso, memory, inputs, native=native)
 
+    @abstractmethod
+    def policy_outputs(self, weights: Weights, batch: Batch, mask: jax.Array | None) -> jax.Array:
+        """Give what the distribution of actions samples from."""
+
+    @abstractmethod
+    def acting_network(self, weights: Weights) -> tuple[Network, Any] | None:
+        """Give the one network that computes `policy_outputs`, if any does, with its parameters."""
+
+    @abstractmethod
+    def values(self, weights: Weights, batch: Batch) -> Values:
+        """Evaluate the critic."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ActorCritic(Model):
+    actor: Network
+
+    def init(self, key: jax.Array) -> Weights:
+        weights, actor = super().init(key), self.actor.init(jax.random.split(key)[0], 1)
+        return weights._replace(params=weights.params._replace(actor=actor))
+
     def policy_outputs(self, weights: Weights, batch: Batch, mask: jax.Array | None) -> jax.Array:
         return masked(self.actor.apply(weights.params.actor, batch)[0], mask)
 
-    def acting_layers(self, weights: Weights) -> Any:
-        """The parameters under which `actor` alone gives those outputs, or None."""
-        return weights.params.actor
+    def acting_network(self, weights: Weights) -> tuple[Network, Any]:
+        return self.actor, weights.params.actor
 
     def values(self, weights: Weights, batch: Batch) -> Values:
         network, params, state = self.value_network, weights.params.critic, weights.critic_state

@@ -7,8 +7,7 @@ from typing import Any, Literal, get_args
 
 import jax
 
-from ecppo.config.parts import ADDITIONS, PARTS, is_own, reads_next_observations
-from ecppo.config.settings import FilledConfig
+from ecppo.config.parts import ADDITIONS, is_own, own_parts, reads_next_observations
 from ecppo.core.clipping import SigmoidSchedule
 from ecppo.critics.check import runs_on_the_kernel
 from ecppo.kernels.backend import Choice, Op, choose, has_kernel
@@ -16,7 +15,8 @@ from ecppo.kernels.rows import PackedRows
 from ecppo.learning import fused
 from ecppo.learning.model import Model, Weights
 from ecppo.learning.optimizers import Optimizer
-from ecppo.learning.tasks import Task
+from ecppo.learning.settings import OnPolicySettings
+from ecppo.learning.terms import LossTerm
 from ecppo.learning.trajectory import Features
 from ecppo.networks.perceptron import Perceptron
 
@@ -60,9 +60,9 @@ _NO_PLAN = Choice(False, "the agent is not built on ecppo.Ppo")
 
 
 def make_plan(
-    config: FilledConfig,
+    config: OnPolicySettings,
     model: Model,
-    tasks: Sequence[Task],
+    terms: Sequence[LossTerm],
     optimizer: Optimizer,
     weights: Weights,
 ) -> Plan:
@@ -71,10 +71,10 @@ def make_plan(
     Raises:
         UsageError: If the backend is "native", and the kernels do not load.
     """
-    objective = _unless(choose("objective", config.backend), _objective_obstacle(tasks))
+    objective = _unless(choose("objective", config.backend), _objective_obstacle(terms))
     network = _unless(choose("network", config.backend), _network_obstacle(config, model))
     adam = _unless(network, _adam_obstacle(optimizer, weights.params))
-    update = _unless(adam, fused.obstacle(tasks) if adam.native else None)
+    update = _unless(adam, fused.obstacle(terms) if adam.native else None)
     if update.native:
         objective = Choice(True, "it is part of the update kernel")
     random = _unless(network, _random_obstacle(config))
@@ -106,10 +106,10 @@ def _unless(choice: Choice, obstacle: str | None) -> Choice:
     return Choice(False, obstacle) if choice.native and obstacle is not None else choice
 
 
-def _objective_obstacle(tasks: Sequence[Task]) -> str | None:
+def _objective_obstacle(terms: Sequence[LossTerm]) -> str | None:
     # Not isinstance: a subclass may compute another φ than the kernel's.
     schedules = [
-        type(vars(task.loss)["schedule"]) for task in tasks if hasattr(task.loss, "schedule")
+        type(vars(term.loss)["schedule"]) for term in terms if hasattr(term.loss, "schedule")
     ]
     if not schedules:
         return "the agent has no clipped objective"
@@ -118,8 +118,8 @@ def _objective_obstacle(tasks: Sequence[Task]) -> str | None:
     return "the kernel computes the sigmoid φ only"
 
 
-def _network_obstacle(config: FilledConfig, model: Model) -> str | None:
-    if type(model.actor) is not Perceptron:
+def _network_obstacle(config: OnPolicySettings, model: Model) -> str | None:
+    if type(model.value_network) is not Perceptron:
         return "the kernel computes the built-in networks only"
     sizes = (Features.capacity(config), model.features), (config.batch_size, model.spaces.features)
     if not all(PackedRows.can_hold(*size) for size in sizes):
@@ -130,8 +130,8 @@ def _network_obstacle(config: FilledConfig, model: Model) -> str | None:
     return None
 
 
-def _acting_obstacle(config: FilledConfig, model: Model, weights: Weights) -> str | None:
-    if model.acting_layers(weights) is None:
+def _acting_obstacle(config: OnPolicySettings, model: Model, weights: Weights) -> str | None:
+    if model.acting_network(weights) is None:
         return "the kernel acts by one network only"
     if model.torso is not None or reads_next_observations(config):
         return "a torso or a part of your own reads the standardised observations too"
@@ -146,7 +146,7 @@ def _adam_obstacle(optimizer: Optimizer, params: Any) -> str | None:
     return None
 
 
-def _random_obstacle(config: FilledConfig) -> str | None:
+def _random_obstacle(config: OnPolicySettings) -> str | None:
     """A few samplers insist on JAX's own keys. The additions are handed those in any case."""
-    own = [name for name in PARTS if name not in ADDITIONS and is_own(config, name)]
+    own = [name for name in own_parts(config) if name not in ADDITIONS]
     return f"the {own[0]} is not built in, and may need JAX's own random keys" if own else None

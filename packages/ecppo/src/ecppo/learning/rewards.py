@@ -10,17 +10,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ecppo.config.settings import FilledConfig
 from ecppo.core.reductions import flat
 from ecppo.learning.collect import Episodes
 from ecppo.learning.model import Values
 from ecppo.learning.outliers import reward_limit
+from ecppo.learning.settings import OnPolicySettings
 from ecppo.learning.state import State
 from ecppo.learning.trajectory import Trajectory
 
 
 def scaled_rewards(
-    config: FilledConfig,
+    config: OnPolicySettings,
     state: State,
     trajectory: Trajectory,
     remaining: jax.Array,
@@ -57,7 +57,9 @@ def scaled_rewards(
     return state, jnp.clip(rewards / usable(unit), -reward_limit(unit), reward_limit(unit))
 
 
-def _normalise(config: FilledConfig, episodes: Episodes, step: Any) -> tuple[Episodes, jax.Array]:
+def _normalise(
+    config: OnPolicySettings, episodes: Episodes, step: Any
+) -> tuple[Episodes, jax.Array]:
     reward, ends = step
     # Winsorised before it is carried, or one outlier would count in each step until it had decayed.
     discounted = episodes.return_moments.winsorise(

@@ -37,15 +37,3 @@ class State(NamedTuple):
     """The number of updates done, an int32."""
     late_states: Any = None
     """What PPO keeps for `Policy.familiarity`. Other agents leave it out."""
-
-    def _stored_as(self) -> dict[str, Any]:
-        return {
-            "weights": self.weights,
-            "env": self.env,
-            "observations": self.observations,
-            "episodes": self.episodes,
-            "learner": self.learner,
-            "key": self.key,
-            "update": self.update,
-            "late_states": self.late_states,
-        }

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, cast
 import jax
 import jax.numpy as jnp
 
-from ecppo.config.settings import FilledConfig
 from ecppo.core.advantages import generalised_advantages
 from ecppo.core.moments import Moments
 from ecppo.core.reductions import flat
 from ecppo.kernels.rows import Batch, DenseRows, Rows, create_store
 from ecppo.learning.episodes import Outcome
+from ecppo.learning.settings import OnPolicySettings
 
 
 class Along(NamedTuple):
@@ -41,12 +41,12 @@ class Features:
     has_finals: bool = field(metadata={"static": True})
 
     @staticmethod
-    def capacity(config: FilledConfig) -> int:
+    def capacity(config: OnPolicySettings) -> int:
         finals = config.batch_size if config.time_limits == "bootstrap" else 0
         return config.batch_size + config.num_envs + finals
 
     @staticmethod
-    def start(config: FilledConfig, first: jax.Array, *, native: bool) -> "Features":
+    def start(config: OnPolicySettings, first: jax.Array, *, native: bool) -> "Features":
         store = create_store(first, Features.capacity(config), native=native)
         return Features(
             store, config.rollout_steps, config.num_envs, config.time_limits == "bootstrap"
@@ -152,7 +152,7 @@ class Trajectory(NamedTuple):
         return rewards.min(where=real, initial=jnp.inf), rewards.max(where=real, initial=-jnp.inf)
 
     def gae(
-        self, before: jax.Array, after: jax.Array, config: FilledConfig, decay: Any = None
+        self, before: jax.Array, after: jax.Array, config: OnPolicySettings, decay: Any = None
     ) -> jax.Array:
         """The advantages under values [T, N, any] of what each step acted on and led to.
 

@@ -90,7 +90,7 @@ def standings(
 
 
 def _is_ppo(cell: Curves) -> bool:
-    return (cell.settings["critic"], cell.settings["schedule"]) == ("point", "constant")
+    return (cell.settings.get("critic"), cell.settings.get("schedule")) == ("point", "constant")
 
 
 def _differ_in_clip(cell: Curves, reference: Curves) -> bool:

@@ -90,7 +90,7 @@ def regret_bars(regrets: Sequence[Regret], baseline: str, colours: Colours) -> b
 
 def schedules(cells: Sequence[Curves], colours: Colours) -> bytes | None:
     """Each sigmoid φ in use, with a dot at each cell's mean uncertainty and mean φ."""
-    cells = [cell for cell in cells if cell.settings["schedule"] == "sigmoid"]
+    cells = [cell for cell in cells if cell.settings.get("schedule") == "sigmoid"]
     if not cells:
         return None
     figure = _figure(6, 3.6)

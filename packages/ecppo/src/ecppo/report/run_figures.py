@@ -48,7 +48,7 @@ def runs_figure(folders: Sequence[Path]) -> Figure:
     for name, panel in zip(shown, panels, strict=True):
         for index, (config, curves) in enumerate(zip(configs, metrics, strict=True)):
             if name in curves:
-                scale = config.clip if name == "clip_scale" else 1
+                scale = getattr(config, "clip", 1) if name == "clip_scale" else 1
                 _draw(panel, config.batch_size, scale * curves[name], f"C{index}")
         panel.set_title(_TITLES.get(name, name), parse_math=False)
         panel.set_xlabel("Environment steps")

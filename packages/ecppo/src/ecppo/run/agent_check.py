@@ -8,16 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from ecppo.agents.base import Agent
-from ecppo.agents.registry import training_agent
-from ecppo.config.parts import split_parts
-from ecppo.config.reading import config_for, gather, make_config
+from ecppo.agents.building import training_agent
+from ecppo.agents.configuration import config_for, draft_config, parts_of
+from ecppo.config.reading import gather
 from ecppo.config.settings import env_options
+from ecppo.core.arrays import Arrays, from_arrays, to_arrays
 from ecppo.envs.base import Environment
 from ecppo.envs.make import make_environment
 from ecppo.errors import UsageError
 from ecppo.learning.state import State, must_be_finite
 from ecppo.plugins import blame
-from ecppo.store.arrays import Arrays, from_arrays, to_arrays
 
 _SMALL = {"num_envs": 8, "rollout_steps": 16}
 
@@ -36,15 +36,15 @@ def check_agent(agent: Any, env: Any = "CartPole-v1", **settings: Any) -> None:
         UsageError: For a wrong shape, a state that changes its layout, a missing metric, a NaN, an
             update that its state does not fix, or an action that depends on other observations.
     """
-    labelled, parts = split_parts(_SMALL | gather(env, None, settings | {"agent": agent}))
-    config = make_config(labelled, draft=True)
+    given = _SMALL | gather(env, None, settings | {"agent": agent})
+    config, parts = draft_config(given), parts_of(given)
     environment = make_environment(parts.env(config), env_options(config))
     if environment.on_host:
         environment.shutdown()
         raise UsageError(
             f"check_agent repeats an update, so it needs a JAX environment, not {config.env}."
         )
-    built = training_agent(config_for(labelled, environment), parts, environment)
+    built = training_agent(config_for(given, environment), parts, environment)
     _check_acting(built, _check_updates(built, environment))
 
 

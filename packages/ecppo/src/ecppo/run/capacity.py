@@ -15,9 +15,9 @@ from ecppo.kernels.backend import usable_devices
 
 def bytes_needed(agent: Agent) -> dict[str, int]:
     """Every seed's state is held at once, but only the larger part of it is counted per seed."""
-    needs, seeds = agent._bytes_needed(), agent.config.seeds
+    needs, seeds = agent.bytes_needed(), agent.config.seeds
     if seeds > 1:
-        each = bytes_of(agent._weight_shapes)
+        each = bytes_of(agent.weight_shapes)
         needs["the other seeds (lower seeds)"] = 2 * (seeds - 1) * each
     return needs
 
@@ -60,6 +60,6 @@ def explaining_exhaustion(agent: Agent) -> Iterator[None]:
     except (MemoryError, jax.errors.JaxRuntimeError) as error:
         if not isinstance(error, MemoryError) and "RESOURCE_EXHAUSTED" not in str(error):
             raise
-        needs = agent._bytes_needed()
+        needs = agent.bytes_needed()
         largest = max(needs, key=needs.__getitem__, default="the seeds (lower seeds)")
         raise UsageError(f"this run ran out of memory. Most of it goes to {largest}.") from error

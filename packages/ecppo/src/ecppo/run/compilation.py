@@ -12,9 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from ecppo.agents.base import Agent
-from ecppo.agents.registry import training_agent, with_rates
-from ecppo.config.parts import PARTS, Parts, is_own
-from ecppo.config.settings import RATES, SETTINGS, Config, FilledConfig
+from ecppo.agents.building import training_agent, with_traced
+from ecppo.config.declaration import with_role
+from ecppo.config.parts import Parts, own_parts
+from ecppo.config.settings import Config, traced_values
 from ecppo.core.spaces import Spaces
 from ecppo.envs.base import Environment
 from ecppo.envs.make import make_environment
@@ -57,14 +58,14 @@ class Executables(NamedTuple):
 
 def rates_of(config: Config) -> Rates:
     """The traced arguments: the rates that are set, and the budget in updates."""
-    rates = {name: getattr(config, name) for name in RATES} | {"budget": config.updates}
-    return {name: np.float32(value) for name, value in rates.items() if value is not None}
+    rates = traced_values(config) | {"budget": config.updates}
+    return {name: np.float32(value) for name, value in rates.items()}
 
 
 class Program:
     """`metric_names` are the first columns of what `advance` gives, known once it is compiled."""
 
-    def __init__(self, config: FilledConfig, parts: Parts, env: Environment | None = None) -> None:
+    def __init__(self, config: Config, parts: Parts, env: Environment | None = None) -> None:
         self.env = environment_for(config, parts) if env is None else env
         self.agent = training_agent(config, parts, self.env)
         self.curriculum = None
@@ -105,7 +106,7 @@ class Program:
             pool.shutdown(wait=False)
 
     def _traced(self, rates: dict[str, jax.Array]) -> Agent:
-        return with_rates(self.agent, {name: rates[name] for name in rates.keys() - {"budget"}})
+        return with_traced(self.agent, {name: rates[name] for name in rates.keys() - {"budget"}})
 
     def _init(self, seed: jax.Array, rates: dict[str, jax.Array], params: EnvParams) -> State:
         init = functools.partial(self._traced(rates).init, self.env.with_params(params))
@@ -136,7 +137,7 @@ class Program:
 
 def compiled_for(agent: Agent, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
     """With the compiler's options that suit the agent's plan."""
-    return _compile(lowered, _KERNEL_OPTIONS if agent._plan.native("network") else {})
+    return _compile(lowered, _KERNEL_OPTIONS if agent.plan.native("network") else {})
 
 
 def _compile(lowered: jax.stages.Lowered, options: dict[str, Any]) -> jax.stages.Compiled:
@@ -151,7 +152,7 @@ def _compile(lowered: jax.stages.Lowered, options: dict[str, Any]) -> jax.stages
 
 
 def with_quick_keys(agent: Agent, function: Callable[..., Any]) -> Callable[..., Any]:
-    return with_native_keys(function) if agent._plan.native("random") else function
+    return with_native_keys(function) if agent.plan.native("random") else function
 
 
 def _over_seeds(function: Callable[..., Any], size: int) -> Callable[..., Any]:
@@ -170,19 +171,17 @@ _programs: dict[tuple[str, str], Program] = {}
 _programs_lock = threading.Lock()
 
 
-def environment_for(
-    config: FilledConfig, parts: Parts, stored: Spaces | None = None
-) -> Environment:
+def environment_for(config: Config, parts: Parts, stored: Spaces | None = None) -> Environment:
     """`stored` are the spaces of a run that goes on."""
     require_unforked()
     guard_forks()
     return make_environment(parts.env(config), options_for(config, stored))
 
 
-def program_for(config: FilledConfig, parts: Parts, env: Environment | None = None) -> Program:
+def program_for(config: Config, parts: Parts, env: Environment | None = None) -> Program:
     """Programs of built-in parts are reused. A user's part may have changed since the last run."""
     require_unforked()
-    if any(is_own(config, name) for name in PARTS) or "data_dir" in config.env_args:
+    if own_parts(config) or "data_dir" in config.env_args:
         return Program(config, parts, env)
     key = program_key(config), default_platform()
     with _programs_lock:
@@ -195,5 +194,5 @@ def program_for(config: FilledConfig, parts: Parts, env: Environment | None = No
 
 def program_key(config: Config) -> str:
     """Equal for runs that compile to the same program on one platform."""
-    sizes = [getattr(config, name) for name, f in SETTINGS.items() if f.metadata["role"] == "size"]
+    sizes = [getattr(config, name) for name in with_role(type(config), "static")]
     return json.dumps([sizes, sorted(rates_of(config)), config.agent, config.backend])

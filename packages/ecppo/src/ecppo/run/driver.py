@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from ecppo.agents.registry import with_config
-from ecppo.config.settings import FilledConfig
+from ecppo.agents.building import with_config
+from ecppo.config.settings import Config, as_dict
+from ecppo.core.arrays import Arrays
 from ecppo.kernels.backend import default_platform
 from ecppo.run.capacity import explaining_exhaustion, require_room
 from ecppo.run.compilation import Program
@@ -25,7 +26,6 @@ from ecppo.run.results import Callback, Policies, Result, result_of
 from ecppo.run.seeds import Seeds
 from ecppo.run.warm_start import first_weights
 from ecppo.store import records
-from ecppo.store.arrays import Arrays
 from ecppo.store.folder import RunFolder
 from ecppo.store.history import Best, History
 
@@ -42,7 +42,7 @@ class Driver:
 
     def __init__(
         self,
-        config: FilledConfig,
+        config: Config,
         program: Program,
         path: Path | None,
         saved: Arrays | None = None,
@@ -60,8 +60,8 @@ class Driver:
         self._compile_seconds = 0.0
         self.backend = {"platform": default_platform(), "layout": self._layout.reason}
         self.backend["cores"] = str(usable_cores())
-        self.backend |= self._agent._plan.report()
-        self._agent._plan.warn_of_plain_jax(config.backend)
+        self.backend |= self._agent.plan.report()
+        self._agent.plan.warn_of_plain_jax(config.backend)
         if config.eval_every:
             env, episodes = program.env.for_evaluation(), config.eval_episodes
             self._evaluator = Evaluator(env, self._agent, episodes, config.num_envs, greedy=False)
@@ -87,13 +87,13 @@ class Driver:
                 self._folder.begin(self._record("running"))
             self._train(show, callback)
         result = self._result(self._final_status())
-        for message in self._agent._advice(result.metrics, self._seeds.ending):
+        for message in self._agent.advice(result.metrics, self._seeds.ending):
             warnings.warn(message, stacklevel=1)
         return dataclasses.replace(result, _policies=result._policies.detached())
 
     def _train(self, show: Callable[[Result], None] | None, callback: Callback | None) -> None:
         config, history = self._config, self._history
-        env, own = self._program.env, self._agent._parts.objects.get("env")
+        env, own = self._program.env, self._agent.parts.objects.get("env")
         copied = None if env.fixed_size else own  # A vector or one instance is stepped itself.
         last_saved, chunk, stop = time.monotonic(), 1, False
         with deferred_interrupts() as interrupted:
@@ -141,7 +141,7 @@ class Driver:
             metrics = {name: rows[position, update] for name, rows in history.metrics.items()}
             warnings.warn(
                 f"seed {seed} met a NaN or an infinity at update {update} and is left out from "
-                f"there on. {self._agent._blame(metrics)}",
+                f"there on. {self._agent.explain_nan(metrics)}",
                 stacklevel=1,
             )
         return max(1, min(4 * wanted, int(count * _CHUNK_SECONDS / seconds)))
@@ -190,7 +190,7 @@ class Driver:
             "backend": self.backend,
             "versions": records.versions(),
             **self._origin,
-            "config": dataclasses.asdict(self._config),
+            "config": as_dict(self._config),
             "spaces": self._program.env.spaces.to_json(),
         }
 
@@ -204,9 +204,7 @@ class Driver:
             compile_seconds=self._compile_seconds,
             backend=self.backend,
             folder=self._path,
-            _policies=Policies(
-                agent._parts, agent.spaces, config.seeds, latest, dict(history.best)
-            ),
+            _policies=Policies(agent.parts, agent.spaces, config.seeds, latest, dict(history.best)),
         )
 
     def _policy_at(self, updates_done: int, position: int) -> Arrays | None:

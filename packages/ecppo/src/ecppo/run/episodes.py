@@ -169,9 +169,9 @@ class _EpisodeLoop:
         """The values and their uncertainties, [2, copies], and 0 where they are not wanted."""
 
         def estimate() -> jax.Array:
-            mean, draws = self.agent._masked_values(weights, memory, observations, mask)
+            mean, draws = self.agent.masked_values(weights, memory, observations, mask)
             both = jnp.stack([mean, draws.std(axis=-1)])
-            both *= 1.0 if self.agent._values_are_returns else jnp.nan
+            both *= 1.0 if self.agent.values_are_returns else jnp.nan
             return jnp.where(wanted, both, 0.0).astype(jnp.float32)
 
         return jax.lax.cond(

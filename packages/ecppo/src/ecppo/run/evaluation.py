@@ -115,7 +115,7 @@ class Arena:
     def __init__(self, policy: Policy, env: Any, args: Any, params: Any) -> None:
         self._agent, config = policy._agent, policy.config
         self._is_trainings = env is None
-        self._source = self._agent._parts.env(config) if env is None else env
+        self._source = self._agent.parts.env(config) if env is None else env
         options = env_options(config).continuing(self._agent.spaces)
         old_args, old_params = (options.args, options.params) if env is None else ({}, {})
         self._options = dataclasses.replace(

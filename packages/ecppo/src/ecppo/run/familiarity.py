@@ -30,7 +30,7 @@ def inputs_and_draws(
     agent: Agent, weights: Any, memory: Any, observations: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """Give what familiarity reads of a state. It knows no mask, as the late states have none."""
-    inputs = agent._network_inputs(weights, observations)
+    inputs = agent.network_inputs(weights, observations)
     return inputs.astype(np.float32), agent.values(weights, memory, observations)[1]
 
 

@@ -9,14 +9,19 @@ import gymnasium
 import jax
 import numpy as np
 
-from ecppo.config.parts import Parts, split_parts
-from ecppo.config.reading import gather, make_config
-from ecppo.config.recipes import with_recipe
-from ecppo.config.settings import INCIDENTAL, FilledConfig
+from ecppo.agents.base import values_need_masks
+from ecppo.agents.configuration import draft_config, make_config, parts_of
+from ecppo.config.parts import Parts
+from ecppo.config.reading import gather
+from ecppo.config.settings import INCIDENTAL, Config
+from ecppo.core.arrays import MismatchError, from_arrays, to_arrays, under, within
 from ecppo.core.spaces import Spaces
 from ecppo.envs.host.pool import require_numbers
 from ecppo.errors import UsageError
+from ecppo.learning.episodes import Returns
 from ecppo.learning.state import endless_budget, must_be_finite
+from ecppo.learning.transitions import Moment
+from ecppo.migrations.states import learner_of_0_3
 from ecppo.plugins import OBJECT_PREFIX
 from ecppo.run.arguments import (
     checked_flags,
@@ -27,12 +32,10 @@ from ecppo.run.arguments import (
 )
 from ecppo.run.autoreset import Resets, checked_mode
 from ecppo.run.capacity import explaining_exhaustion
-from ecppo.run.old_states import completed, with_next_masks
 from ecppo.run.policy import Policy
 from ecppo.run.stepwise import Stepwise
 from ecppo.run.training import extended
 from ecppo.run.warm_start import options_for, with_inherited
-from ecppo.store.arrays import MismatchError, from_arrays, to_arrays, under, within
 from ecppo.store.history import in_column_order
 from ecppo.store.learner_file import Loop, StoredLearner, read_learner, write_learner
 
@@ -76,8 +79,9 @@ class Learner:
     """The steps of the current rollout that have been observed."""
     _awaiting: bool
     """Whether `observe` is due."""
-    _carried: Any
-    """The statistics of the observations and the memory, as the latest `act` left them."""
+    _carry: Any
+    """What the agent's latest `explore` left."""
+    _returns: Returns
     _warned: bool
     _resets: Resets
     _unreported: dict[str, float] | None
@@ -98,11 +102,10 @@ class Learner:
             raise UsageError(f"a Learner has no use for {refused[0]}, since the loop is yours.")
         # A file may be one that `train` reads too.
         given = {name: value for name, value in given.items() if name not in _REFUSED}
-        labelled, parts = split_parts(with_inherited(given, trust=trust))
-        labelled["env"] = f"{OBJECT_PREFIX}Learner"
-        draft = make_config(labelled, draft=True)
+        given = with_inherited(given, trust=trust) | {"env": f"{OBJECT_PREFIX}Learner"}
+        draft, parts = draft_config(given), parts_of(given)
         spaces = _described(draft, observation_space, action_space)
-        checked = make_config(with_recipe(labelled, draft, spaces, copies=draft.num_envs))
+        checked = make_config(given | {"num_envs": draft.num_envs}, spaces)
         loop = Loop(checked_mode(autoreset_mode), endless=given.get("steps") is None)
         self._begin(checked, parts, spaces, loop)
         if checked.init is not None:
@@ -133,17 +136,21 @@ class Learner:
         mask = checked_mask(spaces, self._flat_mask(mask), parts, (count,))
         if self._time > 0 and mask is not None:
             goes_on = ~self._resets.ended
-            buffer.final_masks[self._time - 1, goes_on] = np.asarray(mask)[goes_on]
+            buffer.next_masks[self._time - 1, goes_on] = np.asarray(mask)[goes_on]
         if self._time == self.config.rollout_steps:
             self._unreported = self._learn()
-        time, done = self._time, buffer.terminated[: self._time] | buffer.truncated[: self._time]
-        ended = done[-1] if time else np.zeros(count, bool)
-        was_reset = ended | buffer.idle[time - 1] if time and buffer.idle is not None else ended
-        moment = np.int32(time), (was_reset, done.any(axis=0)), self._budget
-        flat, actions, chosen = jax.device_get(
-            self._stepwise.choose(self._state, self._carried, *moment, parts, mask)
+        time, ended = self._time, self._resets.ended
+        is_first = ended if buffer.idle is None else ended | buffer.idle[time - 1]
+        is_first = is_first | (self._is_restarted and time == 0)
+        moment = Moment(parts, mask, is_first, None, np.int32(time), self._budget)
+        flat, actions, extras, carry = jax.device_get(
+            self._stepwise.explore(self._state, self._carry, moment)
         )
-        if time > 0 and not self._warned and (flat != buffer.finals[time - 1])[~ended].any():
+        if (
+            time > 0
+            and not self._warned
+            and (flat != buffer.next_observations[time - 1])[~ended].any()
+        ):
             warnings.warn(
                 "act got other observations than observe's final_observations, in a copy whose "
                 "episode goes on. Those must be what each step led to, in every copy: the last of "
@@ -151,11 +158,13 @@ class Learner:
                 stacklevel=2,
             )
             self._warned = True
-        buffer.observations[time], buffer.actions[time] = flat, chosen.actions
-        buffer.log_probs[time] = chosen.log_probs
-        if mask is not None:
-            buffer.masks[time] = mask
-        self._carried, self._awaiting = (chosen.moments, chosen.memory), True
+        rows, values = (
+            (buffer.observations, buffer.masks, buffer.actions, buffer.extras),
+            (flat, mask, actions, extras),
+        )
+        for row, value in zip(jax.tree.leaves(rows), jax.tree.leaves(values), strict=True):
+            row[time] = value
+        self._carry, self._awaiting = carry, True
         return spaces.actions.to_host(actions)
 
     def observe(
@@ -191,20 +200,25 @@ class Learner:
         buffer.rewards[time] = checked_rows("rewards", rewards, (count,))
         buffer.terminated[time] = checked_flags("terminated", terminated, count)
         buffer.truncated[time] = checked_flags("truncated", truncated, count)
-        buffer.finals[time] = self._stepwise.flatten(finals)
+        buffer.next_observations[time] = self._stepwise.flatten(finals)
         if buffer.idle is not None:
             buffer.idle[time] = idle = self._resets.ended
             buffer.rewards[time, idle] = buffer.terminated[time, idle] = 0
             buffer.truncated[time, idle] = False
         mask = self._spaces.mask_of(finals) if mask is None else self._flat_mask(mask)
-        if buffer.final_masks is not None:
-            buffer.final_masks[time] = False if mask is None else mask
+        if buffer.next_masks is not None:
+            buffer.next_masks[time] = False if mask is None else mask
         ended = buffer.terminated[time] | buffer.truncated[time]
-        step = buffer.observations[time], buffer.rewards[time], ended, buffer.finals[time]
+        step = (
+            buffer.observations[time],
+            buffer.rewards[time],
+            ended,
+            buffer.next_observations[time],
+        )
         resets = self._resets.after(*step)
         if self._loop.autoreset_mode is None:
             resets.require_real_steps()
-        waits = mask is None and self._spaces.masked and self._stepwise.agent._values_need_masks
+        waits = mask is None and self._spaces.masked and values_need_masks(self._stepwise.agent)
         metrics = self._unreported
         if time + 1 == self.config.rollout_steps and not waits:
             metrics = self._learn()
@@ -216,6 +230,7 @@ class Learner:
     def restart(self) -> None:
         """Forget the unfinished episodes and rollout, when the copies have had to start anew."""
         self._enter_rollout(self._stepwise.restart(self._state))
+        self._returns = self._returns.restarted()
         self._resets = self._resets._replace(ended=np.zeros_like(self._resets.ended))
 
     def policy(self) -> Policy:
@@ -248,7 +263,7 @@ class Learner:
             UsageError: For a place that cannot be written, or a file that holds something else.
         """
         arrays = to_arrays(self._stored()) | under("metrics", self.metrics)
-        signature = self._stepwise.agent._parts.signature(self.config)
+        signature = self._stepwise.agent.parts.signature(self.config)
         stored = StoredLearner(self.config, self._spaces, self._loop, arrays, signature)
         write_learner(Path(path).expanduser(), stored)
 
@@ -270,7 +285,7 @@ class Learner:
         Raises:
             UsageError: For a missing, damaged or newer file, or a part that has changed.
         """
-        config, spaces, loop, arrays, signature = read_learner(Path(path).expanduser())
+        config, spaces, loop, arrays, signature, version = read_learner(Path(path).expanduser())
         learner = cls.__new__(cls)
         learner._begin(
             config if steps is None else extended(config, steps),
@@ -280,50 +295,50 @@ class Learner:
         )
         metrics = within("metrics", arrays)
         rest = {name: array for name, array in arrays.items() if not name.startswith("metrics/")}
-        state = completed(learner._stepwise.agent, within("state", rest), learner._state, None)
-        rest = {n: array for n, array in rest.items() if not n.startswith("state/")}
-        if not within("resets", rest):
-            rest = with_next_masks(rest) | under("resets", to_arrays(learner._resets))
+        if version <= 2:
+            rest = learner_of_0_3(rest, to_arrays(learner._stored()))
         try:
-            stored = from_arrays(rest | under("state", state), learner._stored())
+            stored = from_arrays(rest, learner._stored())
         except MismatchError as error:
             raise UsageError(
                 f"{path} does not fit: {error}. A part has changed since it was saved."
             ) from None
         learner._enter_rollout(jax.device_put(stored["state"]))
-        learner._buffer, learner._carried = stored["rollout"], (stored["moments"], stored["memory"])
+        learner._buffer, learner._carry = stored["rollout"], stored["carry"]
+        learner._resets, learner._returns = stored["resets"], stored["returns"]
         learner._time, learner._awaiting = int(stored["time"]), bool(stored["awaiting"])
-        learner._resets = stored["resets"]
+        learner._is_restarted = bool(stored["is_restarted"])
         learner._rows = [
             dict(zip(metrics, row, strict=True)) for row in zip(*metrics.values(), strict=True)
         ]
         return learner
 
-    def _begin(self, config: FilledConfig, parts: Parts, spaces: Spaces, loop: Loop) -> None:
-        self.config, self._spaces, self._loop = config, spaces, loop
+    def _begin(self, config: Config, parts: Parts, spaces: Spaces, loop: Loop) -> None:
         self._stepwise = Stepwise(config, parts, spaces, loop)
-        self._buffer = self._stepwise.blank_buffer()
-        self._resets, self._unreported = Resets.start(self._buffer.finals[0]), None
-        self._names = set(self._stepwise.learn.out_info[1])
+        self.config, self._spaces, self._loop = self._stepwise.agent.config, spaces, loop
+        self._buffer, self._returns = self._stepwise.blank_rollout(), Returns.start(config.num_envs)
+        self._resets, self._unreported = Resets.start(self._buffer.observations[0]), None
+        self._names = set(self._stepwise.learn.out_info[2])
         self._rows: list[dict[str, float]] = []
         self._warned = False
         self._enter_rollout(self._stepwise.first_state)
 
-    def _enter_rollout(self, state: Any) -> None:
+    def _enter_rollout(self, state: Any, *, goes_on: bool = False) -> None:
         self._state, self._updates = state, int(state.update)
-        self._carried = state.weights.observation_moments, state.episodes.memory
-        self._time, self._awaiting = 0, False
+        self._carry = self._stepwise.begin_rollout(state, self._carry if goes_on else None)
+        self._time, self._awaiting, self._is_restarted = 0, False, not goes_on
 
     def _stored(self) -> dict[str, Any]:
-        moments, memory = self._carried
-        place = {"time": np.int32(self._time), "awaiting": np.bool_(self._awaiting)}
         return {
             "state": self._state,
             "rollout": self._buffer,
-            "moments": moments,
-            "memory": memory,
+            "carry": self._carry,
             "resets": self._resets,
-        } | place
+            "returns": self._returns,
+            "time": np.int32(self._time),
+            "awaiting": np.bool_(self._awaiting),
+            "is_restarted": np.bool_(self._is_restarted),
+        }
 
     def _flat_mask(self, mask: Any) -> np.ndarray | None:
         if mask is None:
@@ -339,16 +354,15 @@ class Learner:
         return np.float32(endless_budget(updates, self._updates) if self._loop.endless else updates)
 
     def _learn(self) -> dict[str, float]:
-        is_spent = self._updates >= self._budget and self.config.anneal_learning_rate
-        if is_spent and self._updates == self.config.updates:
+        if self._updates == self._budget and getattr(self.config, "anneal_learning_rate", False):
             warnings.warn(
                 f"The budget of {self.config.steps:,} steps is spent, so the learning rate is 0. "
                 "To go on, save, and load with more steps. A Learner without steps never stops.",
                 stacklevel=3,
             )
         with explaining_exhaustion(self._stepwise.agent):
-            state, metrics = jax.block_until_ready(
-                self._stepwise.learn(self._state, self._buffer, self._budget)
+            state, returns, metrics = jax.block_until_ready(
+                self._stepwise.learn(self._state, self._returns, self._buffer, self._budget)
             )
         row = {name: float(metrics[name]) for name in in_column_order(metrics, self.config)}
         losses = [value for name, value in row.items() if must_be_finite(name)]
@@ -357,17 +371,15 @@ class Learner:
         ):
             raise UsageError(
                 f"update {self._updates} met a NaN or an infinity, and was not kept. Call restart "
-                f"to drop its rollout. {self._stepwise.agent._blame(row)}"
+                f"to drop its rollout. {self._stepwise.agent.explain_nan(row)}"
             )
-        if is_spent:  # Weights that no longer learn could not follow moving statistics.
-            held = self._state.weights.observation_moments
-            state = state._replace(weights=state.weights._replace(observation_moments=held))
         self._rows.append(row)
-        self._enter_rollout(state)
+        self._returns = returns
+        self._enter_rollout(state, goes_on=True)
         return dict(row)
 
 
-def _described(config: FilledConfig, observation_space: Any, action_space: Any) -> Spaces:
+def _described(config: Config, observation_space: Any, action_space: Any) -> Spaces:
     for name, space in (("observation_space", observation_space), ("action_space", action_space)):
         if not isinstance(space, gymnasium.Space):
             raise UsageError(

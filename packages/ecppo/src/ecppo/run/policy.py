@@ -11,9 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ecppo.agents.base import Agent
-from ecppo.agents.registry import build_agent
+from ecppo.agents.base import Agent, values_need_masks
+from ecppo.agents.building import build_agent
 from ecppo.config.parts import Parts
+from ecppo.core.arrays import Arrays, MismatchError, from_arrays, to_arrays, under, within
 from ecppo.core.familiarity import Distance, Familiarity
 from ecppo.envs.copying import loses_edits_in_pickle
 from ecppo.envs.ranges import require_in_range
@@ -22,7 +23,6 @@ from ecppo.learning.late_states import LateStates
 from ecppo.run.arguments import checked_mask, spread
 from ecppo.run.familiarity import fit_familiarity, inputs_and_draws
 from ecppo.runtime import ForkError, guard_forks, require_unforked
-from ecppo.store.arrays import Arrays, MismatchError, from_arrays, to_arrays, under, within
 from ecppo.store.onnx_export import write_onnx
 from ecppo.store.policy_file import StoredPolicy, write_policy
 
@@ -240,7 +240,7 @@ class Policy:
         path = Path(path).expanduser()
         try:
             if path.suffix.lower() == ".npz":
-                signature = self._agent._parts.signature(self.config)
+                signature = self._agent.parts.signature(self.config)
                 write_policy(path, self._stored()._replace(signature=signature))
             elif path.suffix.lower() == ".onnx":
                 self._export(path, with_value)
@@ -250,10 +250,10 @@ class Policy:
             raise UsageError(f"cannot write {path}: {error.strerror}.") from None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (self._stored(), portable(self._agent._parts))
+        return _unpickled, (self._stored(), portable(self._agent.parts))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Policy":
-        return revive(self._stored(), self._agent._parts)
+        return revive(self._stored(), self._agent.parts)
 
     def __repr__(self) -> str:
         return f"<Policy of {self.config.agent} on {self.config.env}, seed {self._seed}>"
@@ -265,7 +265,7 @@ class Policy:
         return StoredPolicy(self.config, self._agent.spaces, *origin, arrays)
 
     def _export(self, path: Path, with_value: bool) -> None:
-        policy = self._agent._plain_policy(self._weights, with_value=with_value)
+        policy = self._agent.export(self._weights, with_value=with_value)
         familiarity = self._familiarity() if with_value else None
         if with_value and familiarity is None:
             warnings.warn(
@@ -290,7 +290,7 @@ class Policy:
         return features
 
     def _known_mask(self, observation: Any, mask: Any) -> Any:
-        if mask is None and not self._agent._values_need_masks:
+        if mask is None and not values_need_masks(self._agent):
             return None
         return checked_mask(
             self._agent.spaces, mask, observation, self._features(observation).shape[:-1]
@@ -318,7 +318,7 @@ def revive(stored: StoredPolicy, parts: Parts) -> Policy:
     require_unforked()
     agent = build_agent(stored.config, parts, stored.spaces)
     try:
-        weights = from_arrays(within("weights", stored.arrays), agent._weight_shapes)
+        weights = from_arrays(within("weights", stored.arrays), agent.weight_shapes)
     except MismatchError as error:
         raise UsageError(
             f"{error}; its agent, network or critic has changed since the policy was trained."
@@ -387,7 +387,7 @@ def _step(agent: Agent, weights: Any, memory: Any, features: jax.Array, mask: An
 def _estimate(agent: Agent, weights: Any, memory: Any, features: jax.Array, mask: Any) -> Any:
     leading = features.shape[:-1]
     rows = _as_rows((memory, features, mask), leading)
-    return _as_given(agent._masked_values(weights, *rows), leading)
+    return _as_given(agent.masked_values(weights, *rows), leading)
 
 
 def _rank(

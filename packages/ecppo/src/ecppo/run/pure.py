@@ -9,11 +9,11 @@ import jax
 import jax.numpy as jnp
 
 from ecppo.agents.base import Agent
-from ecppo.agents.registry import training_agent, with_rates
-from ecppo.config.declaration import convert
-from ecppo.config.parts import split_parts
-from ecppo.config.reading import config_for, gather, make_config
-from ecppo.config.settings import INCIDENTAL, RATES, SETTINGS
+from ecppo.agents.building import training_agent, with_traced
+from ecppo.agents.configuration import config_for, draft_config, parts_of
+from ecppo.config.declaration import convert, declared, with_role
+from ecppo.config.reading import gather
+from ecppo.config.settings import INCIDENTAL, Config
 from ecppo.envs.base import Environment
 from ecppo.errors import UsageError, suggest
 from ecppo.kernels.backend import default_platform
@@ -78,10 +78,9 @@ class PureAgent:
             UsageError: For a name that is no rate, a bad value, or the states of several seeds.
         """
         _require_one_seed(state)
-        for name in rates.keys() & set(RATES):
-            if getattr(self.config, name) is None:
-                raise UsageError(f"this agent was made without {name}; give make a value for it.")
-        traced = {name: jnp.float32(_checked(name, value)) for name, value in rates.items()}
+        traced = {
+            name: jnp.float32(_checked(self.config, name, value)) for name, value in rates.items()
+        }
         return self._update(state, traced, self._env.checked_params(env_params or {}))
 
     def policy(self, state: State, **rates: Any) -> Policy:
@@ -98,7 +97,9 @@ class PureAgent:
             UsageError: As `update` does.
         """
         _require_one_seed(state)
-        agent = with_rates(self._agent, {n: _checked(n, value) for n, value in rates.items()})
+        agent = with_traced(
+            self._agent, {n: _checked(self.config, n, value) for n, value in rates.items()}
+        )
         return Policy(agent, state.weights, updates_done=state.update, late=state.late_states)
 
 
@@ -134,8 +135,8 @@ def make(
             f"{for_host[0]} steers train's host loop, and make has none. For seeds, vmap init over "
             "keys."
         )
-    labelled, parts = split_parts(with_inherited(gather(env, config, settings), trust=trust))
-    checked = make_config(labelled, draft=True)
+    given = with_inherited(gather(env, config, settings), trust=trust)
+    checked, parts = draft_config(given), parts_of(given)
     if checked.curriculum is not None:
         raise UsageError(
             "train's host loop calls a curriculum, and make has none. Give its values to each "
@@ -147,11 +148,9 @@ def make(
         raise UsageError(f"{checked.env} runs outside JAX, so it has no pure form; use train.")
     if environment.unsaved_state is not None:
         raise UsageError(environment.unsaved_state)
-    agent = training_agent(config_for(labelled, environment), parts, environment)
-    agent._plan.warn_of_plain_jax(checked.backend)
-    return PureAgent(
-        agent, environment, endless=labelled.get("steps") is None and not checked.preset
-    )
+    agent = training_agent(config_for(given, environment), parts, environment)
+    agent.plan.warn_of_plain_jax(checked.backend)
+    return PureAgent(agent, environment, endless=given.get("steps") is None and not checked.preset)
 
 
 def _init(agent: Agent, env: Environment, key: jax.Array, params: dict[str, Any]) -> State:
@@ -168,20 +167,24 @@ def _update(
 ) -> tuple[State, Metrics]:
     updates = agent.config.updates
     budget = jnp.float32(endless_budget(updates, state.update) if endless else updates)
-    agent = with_rates(agent, rates)
+    agent = with_traced(agent, rates)
     state, metrics = agent.update(env.with_params(params), state, budget)
-    return agent._keep_plastic(state, metrics) if endless else state, metrics
+    return agent.keep_plastic(state, metrics) if endless else state, metrics
 
 
-def _checked(name: str, value: Any) -> Any:
-    if name not in RATES:
-        raise UsageError(f"{name!r} is not a rate, so give it to make. {suggest(name, RATES)}")
+def _checked(config: Config, name: str, value: Any) -> Any:
+    if name not in (traced := with_role(type(config), "traced")):
+        raise UsageError(
+            f"{name!r} is not a traced hyperparameter, so give it to make. {suggest(name, traced)}"
+        )
+    if getattr(config, name) is None:
+        raise UsageError(f"this agent was made without {name}; give make a value for it.")
     if value is None or jnp.ndim(value):
         raise UsageError(f"{name} must be one number; for several, use jax.vmap.")
     if isinstance(value, jax.core.Tracer):
         return value
     plain = value.item() if isinstance(value, jax.Array) else value
-    return convert(name, SETTINGS[name].type, plain)
+    return convert(name, declared(type(config))[name].type, plain)
 
 
 def _require_one_seed(state: State) -> None:

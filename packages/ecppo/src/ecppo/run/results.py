@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from ecppo.config.parts import Parts
-from ecppo.config.settings import FilledConfig
+from ecppo.config.settings import Config
+from ecppo.core.arrays import Arrays
 from ecppo.core.spaces import Spaces
 from ecppo.errors import UsageError
 from ecppo.run.policy import Policy, portable, revive
-from ecppo.store.arrays import Arrays
 from ecppo.store.history import Best, History
 from ecppo.store.policy_file import StoredPolicy
 
@@ -49,7 +49,7 @@ class Result:
     It survives `pickle` and `deepcopy`, and shows a summary and its curve in a notebook.
     """
 
-    config: FilledConfig
+    config: Config
     """The settings, with each one filled in."""
     status: str
     """One of running, finished, and stopped (which can be resumed)."""
@@ -199,7 +199,7 @@ def stored_policy(result: Result, seed: int | None, *, best: bool = False) -> St
     return StoredPolicy(result.config, policies.spaces, int(seed), result.updates_done, weights)
 
 
-def result_of(config: FilledConfig, history: History, **others: Any) -> Result:
+def result_of(config: Config, history: History, **others: Any) -> Result:
     steps = history.updates_done * config.batch_size * config.seeds
     return Result(
         config=config,

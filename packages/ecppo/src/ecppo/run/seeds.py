@@ -10,23 +10,24 @@ import jax.numpy as jnp
 import numpy as np
 
 from ecppo.agents.base import Agent
-from ecppo.envs.base import Restart
-from ecppo.errors import UsageError
-from ecppo.kernels.backend import threads_per_call
-from ecppo.learning.state import State
-from ecppo.run.compilation import MAX_CHUNK, Program, rates_of
-from ecppo.run.layout import Layout
-from ecppo.run.old_states import completed
-from ecppo.run.policy import policy_arrays
-from ecppo.store.arrays import (
+from ecppo.core.arrays import (
     Arrays,
     MismatchError,
     from_arrays,
     is_key,
+    leaf_names,
     to_arrays,
     under,
     within,
 )
+from ecppo.envs.base import Restart
+from ecppo.errors import UsageError
+from ecppo.kernels.backend import threads_per_call
+from ecppo.learning.state import State
+from ecppo.migrations.states import fresh_states, state_of_0_3
+from ecppo.run.compilation import MAX_CHUNK, Program, rates_of
+from ecppo.run.layout import Layout
+from ecppo.run.policy import policy_arrays
 
 _Stage = tuple[float, dict[str, Any]]
 """A share of the budget, and the curriculum's values for it."""
@@ -60,9 +61,11 @@ class Seeds:
         first = self._agent.config.seed
         for group, executables in zip(self._layout.groups, self._executables, strict=True):
             own = within("state", arrays, slice(group.positions.start, group.positions.stop))
-            own = completed(
-                self._agent, own, executables.state_shapes, [first + n for n in group.positions]
-            )
+            if arrays["format_version"] <= 4:
+                fresh = functools.partial(
+                    fresh_states, self._agent, [first + n for n in group.positions]
+                )
+                own = state_of_0_3(own, leaf_names(executables.state_shapes), fresh)
             try:
                 state = from_arrays(own, executables.state_shapes)
             except MismatchError as error:

@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ecppo.agents.configuration import stored_config
 from ecppo.config.parts import Parts
-from ecppo.config.reading import make_config
+from ecppo.core.arrays import Arrays, within
 from ecppo.core.spaces import Spaces
 from ecppo.errors import UsageError
 from ecppo.run.policy import Policy, revive
 from ecppo.run.results import Policies, Result, result_of
 from ecppo.store import checkpoint, records
-from ecppo.store.arrays import Arrays, within
 from ecppo.store.history import History
 from ecppo.store.policy_file import read_policy
 
@@ -25,7 +25,7 @@ class StoredRun:
         self.folder = Path(folder).expanduser()
         self.record = records.read_record(self.folder)
         with records.naming_damage(self.folder / records.RUN_FILE):
-            self.config = make_config(self.record["config"], stored=True)
+            self.config = stored_config(self.record["config"])
             self.spaces = Spaces.from_json(self.record["spaces"])
         self.signature = self.record["signature"]
         self.parts = Parts.of_file(self.folder, self.config, self.signature, parts, trust=trust)

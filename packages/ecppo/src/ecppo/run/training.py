@@ -6,10 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ecppo.config.parts import PARTS, Parts, split_parts
-from ecppo.config.reading import config_for, gather, make_config
-from ecppo.config.settings import Config, FilledConfig
+from ecppo.agents.configuration import config_for, draft_config, parts_of, with_its_class
+from ecppo.config.declaration import Whole, convert
+from ecppo.config.parts import Parts, own_parts
+from ecppo.config.reading import gather
+from ecppo.config.settings import Config
 from ecppo.errors import UsageError
+from ecppo.migrations.files import RUN_FORMAT
 from ecppo.run.compilation import Program, environment_for, program_for
 from ecppo.run.driver import Driver
 from ecppo.run.results import Callback, Result
@@ -41,8 +44,8 @@ def train(
         progress: Whether to show progress on stderr.
         callback: Gets the `Result` so far about once a second. Returning True stops the run.
         trust: Import the parts that `init` names, although you did not store it yourself.
-        **settings: Fields of `Config`. Those that take `module:name` take the object too, and
-            `init` takes a `Policy`.
+        **settings: Fields of `Config` and of the agent's `Settings`. Those that take `module:name`
+            take the object too, and `init` takes a `Policy`.
 
     Returns:
         The metrics and policies of all seeds.
@@ -59,13 +62,13 @@ def train(
         True
     """
     keep_cpu_backend()
-    labelled, parts = split_parts(with_inherited(gather(env, config, settings), trust=trust))
-    draft = make_config(labelled, draft=True)
+    given = with_inherited(gather(env, config, settings), trust=trust)
+    draft, parts = draft_config(given), parts_of(given)
     path = None if out is None else Path(out).expanduser()
     require_startable(draft, path)
     environment = environment_for(draft, parts)
     try:
-        checked = config_for(labelled, environment)
+        checked = config_for(given, environment)
         return start(checked, program_for(checked, parts, environment), path, progress, callback)
     finally:
         environment.shutdown()  # A refusal must not leave a simulator taken.
@@ -117,7 +120,7 @@ def require_startable(config: Config, path: Path | None) -> None:
 
 
 def start(
-    config: FilledConfig,
+    config: Config,
     program: Program,
     path: Path | None,
     progress: bool,
@@ -153,11 +156,13 @@ def carry_on(
                 tables.rewrite_tables(run.folder, config, history)
                 return run.result_from(saved)
         require_tensorboard(config)
-        run.parts.require_trust(config, *PARTS)
+        run.parts.require_trust(config, "env", *own_parts(config))
+        config = with_its_class(config, run.parts)
         if program is None:
             program = program_for(config, run.parts, environment_for(config, run.parts, run.spaces))
         digest = init_digest(config) if saved is None else run.record["init_digest"]
         origin = _origin(program, digest, run.parts.signature(config) or run.record["signature"])
+        origin["started_in_format"] = run.record["started_in_format"]
         driver = Driver(config, program, run.folder, saved, earlier_steps, origin)
         _warn_of_other_libraries(run.record["env_versions"], program.env.versions)
         _warn_of_changes(run.record, driver.backend)
@@ -166,13 +171,14 @@ def carry_on(
         return driver.run(progress=progress, callback=callback)
 
 
-def extended(config: Config, steps: float) -> FilledConfig:
-    longer = make_config(dataclasses.asdict(config) | {"steps": steps}, stored=True)
+def extended(config: Config, steps: float) -> Config:
+    longer = dataclasses.replace(config, steps=convert("steps", Whole, steps))
     if longer.updates < config.updates:
         raise UsageError(
             f"steps is the total budget, and can only grow: give {config.steps:,} or more, not "
             f"{longer.steps:,}."
         )
+    longer.check_sizes()
     return longer
 
 
@@ -181,6 +187,7 @@ def _origin(program: Program, digest: str | None, signature: str | None) -> dict
         "env_versions": dict(program.env.versions),
         "init_digest": digest,
         "signature": signature,
+        "started_in_format": RUN_FORMAT,
     }
 
 

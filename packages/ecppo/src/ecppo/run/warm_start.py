@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from ecppo.agents.base import Agent
-from ecppo.config.declaration import convert
-from ecppo.config.parts import PARTS, Parts
-from ecppo.config.settings import SETTINGS, Config, FilledConfig, env_options
+from ecppo.agents.configuration import applicable
+from ecppo.agents.registry import entry_for
+from ecppo.config.declaration import Text, convert, declared
+from ecppo.config.parts import Parts, own_parts
+from ecppo.config.settings import Config, as_dict, differing, env_options
+from ecppo.core.arrays import Arrays, MismatchError, from_arrays, leaf_names, within
 from ecppo.core.distributions import Gaussian
-from ecppo.core.naming import leaf_names
 from ecppo.core.spaces import Spaces
 from ecppo.envs.base import EnvOptions
 from ecppo.errors import UsageError
@@ -23,10 +25,8 @@ from ecppo.plugins import OBJECT_PREFIX
 from ecppo.run.policy import Policy
 from ecppo.run.results import seeds_with_policy, stored_policy
 from ecppo.run.stored import StoredRun, is_policy_file
-from ecppo.store.arrays import Arrays, MismatchError, from_arrays, within
 from ecppo.store.policy_file import StoredPolicy, read_policy
 
-_SHAPING = [name for name, field in SETTINGS.items() if field.metadata["shapes_policy"]]
 _RESCALINGS = ("normalize_rewards", "scale_values")
 
 
@@ -39,24 +39,37 @@ def with_inherited(settings: Mapping[str, Any], *, trust: bool = False) -> dict[
     if (init := settings.get("init")) is None:
         return dict(settings)
     if isinstance(init, Policy):
-        source, parts = init.config, init._agent._parts
+        source, parts = init.config, init._agent.parts
         init = f"{OBJECT_PREFIX}Policy {_digest([init._stored()])}"
         _passed[init] = settings["init"]
     else:
-        stored = _source(init := convert("init", SETTINGS["init"].type, init))
+        stored = _source(init := convert("init", Text, init))
         source = stored.config
         parts = Parts.of_file(init, source, stored.signature, {}, trust=trust)
-    inherited = {name: parts.objects.get(name, getattr(source, name)) for name in _SHAPING}
-    if settings.get("agent", source.agent) not in (source.agent, inherited["agent"]):
-        del inherited["critic"]
+    if settings.get("agent") is None:
+        parts.require_trust(source, "agent")
+    values = as_dict(source) | dict(parts.objects)
+    agent = {"agent": settings.get("agent") or values["agent"]}
+    inherited = {
+        n: values[n]
+        for n in _shaping(entry_for({**settings, **agent}).kind.Settings)
+        if n in values
+    }
+    if agent["agent"] not in (source.agent, values["agent"]):
+        inherited.pop("critic", None)
     for given, other in (_RESCALINGS, _RESCALINGS[::-1]):  # They exclude each other.
         if settings.get(given):
-            del inherited[other]
-    parts.require_trust(source, *(inherited.keys() - settings.keys()) & set(PARTS))
-    return inherited | dict(settings) | {"init": init}
+            inherited.pop(other, None)
+    parts.require_trust(source, *(inherited.keys() - settings.keys()) & set(own_parts(source)))
+    own = {**settings, **agent, "init": init}
+    return applicable(inherited, own) | own
 
 
-def options_for(config: FilledConfig, stored: Spaces | None = None) -> EnvOptions:
+def _shaping(kind: type[Config]) -> list[str]:
+    return [name for name, each in declared(kind).items() if each.shapes_policy]
+
+
+def options_for(config: Config, stored: Spaces | None = None) -> EnvOptions:
     """The environment's, so that the weights of a `stored` run or of `init` see as they did."""
     if stored is None and config.init is not None:
         stored = _source(config.init).spaces
@@ -82,7 +95,7 @@ def require_first_weights(config: Config, digests: Iterable[str | None]) -> None
 def first_weights(agent: Agent) -> list[Any]:
     """For each seed, the weights of `init`'s seed of that number, or else of its seeds in turn."""
     config = agent.config
-    sources, shapes = _policies(str(config.init)), agent._weight_shapes
+    sources, shapes = _policies(str(config.init)), agent.weight_shapes
     try:
         weights = {
             source.seed: from_arrays(_weights_for(source, shapes), shapes) for source in sources
@@ -99,7 +112,7 @@ def first_weights(agent: Agent) -> list[Any]:
             f"{config.init} was trained with {differences}, so its weights may act otherwise here.",
             stacklevel=1,
         )
-    if config.normalize_rewards:
+    if getattr(config, "normalize_rewards", False):
         warnings.warn(
             "A policy does not hold the statistics of normalize_rewards, so they start anew, and "
             "the critic's first values are in another unit.",
@@ -163,5 +176,6 @@ def _policies(init: str) -> list[StoredPolicy]:
 
 
 def _differences(source: StoredPolicy, agent: Agent) -> str:
-    pairs = {name: (getattr(source.config, name), getattr(agent.config, name)) for name in _SHAPING}
-    return "; ".join(f"{n} {old!r}, not {new!r}" for n, (old, new) in pairs.items() if old != new)
+    old, new = as_dict(source.config), as_dict(agent.config)
+    read = set(_shaping(type(agent.config))) - agent.config.unused().keys()
+    return "; ".join(f"{n} {old[n]!r}, not {new[n]!r}" for n in differing(old, new) if n in read)

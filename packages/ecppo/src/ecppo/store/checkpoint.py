@@ -1,6 +1,5 @@
 """Checkpoints: one archive of named arrays, replaced atomically, with the one before it kept."""
 
-import dataclasses
 import json
 import warnings
 from collections.abc import Sequence
@@ -9,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ecppo.config.reading import make_config
-from ecppo.config.settings import INCIDENTAL, Config
+from ecppo.config.parts import is_own
+from ecppo.config.settings import INCIDENTAL, Config, as_dict, differing
+from ecppo.core.arrays import Arrays
 from ecppo.errors import UsageError
 from ecppo.files import write_atomically
-from ecppo.store.arrays import Arrays, read_archive, write_archive
-from ecppo.store.migrations import RUN_FORMAT, upgrade_checkpoint, upgrade_settings
-from ecppo.store.records import whole_settings
+from ecppo.migrations.files import RUN_FORMAT, upgrade_checkpoint
+from ecppo.store.archives import read_archive, write_archive
+from ecppo.store.records import naming_damage
 
 LATEST, PREVIOUS = "checkpoint.npz", "checkpoint.previous.npz"
 
@@ -37,7 +37,8 @@ def load(folder: Path, config: Config, *, set_aside_damaged: bool = False) -> Ar
         if arrays is None:
             damaged.append(path)
             continue
-        arrays = upgrade_checkpoint(arrays, dataclasses.asdict(config), path)
+        with naming_damage(path):
+            arrays = upgrade_checkpoint(arrays, path, own_optimizer=is_own(config, "optimizer"))
         for bad in damaged:
             warnings.warn(f"{bad} is damaged; using {path.name}.", stacklevel=1)
             if set_aside_damaged:  # Or the next save would make it the previous checkpoint.
@@ -59,11 +60,10 @@ def disagreement(arrays: Arrays, config: Config, earlier_steps: Sequence[int]) -
     if "metrics/episodes" not in arrays:
         return "it is no checkpoint of a run"
     if "settings" in arrays:  # Format 1 kept them in run.json alone.
-        stored = upgrade_settings(whole_settings(json.loads(arrays["settings"].item())))
-        then, now = _defining(make_config(stored, stored=True)), _defining(config)
+        then, now = json.loads(arrays["settings"].item()), _defining(config)
         if then["steps"] in earlier_steps:
             then["steps"] = now["steps"]
-        if changed := [name for name in now if json.dumps(then[name]) != json.dumps(now[name])]:
+        if changed := differing(then, now):
             changes = (f"{name} {then[name]!r}, not {now[name]!r}" for name in changed)
             return f"it was trained with {'; '.join(changes)}"
     seeds, updates = arrays["metrics/episodes"].shape
@@ -76,4 +76,4 @@ def disagreement(arrays: Arrays, config: Config, earlier_steps: Sequence[int]) -
 
 def _defining(config: Config) -> dict[str, Any]:
     free = INCIDENTAL - {"seed", "seeds"}
-    return {name: value for name, value in dataclasses.asdict(config).items() if name not in free}
+    return {name: value for name, value in as_dict(config).items() if name not in free}

@@ -10,9 +10,9 @@ import filelock
 import numpy as np
 
 from ecppo.config.settings import Config
+from ecppo.core.arrays import Arrays
 from ecppo.errors import UsageError
 from ecppo.store import checkpoint, records, tables
-from ecppo.store.arrays import Arrays
 from ecppo.store.history import History
 
 _LOCK = ".lock"

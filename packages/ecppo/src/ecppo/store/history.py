@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ecppo.config.settings import Config
+from ecppo.core.arrays import Arrays, under, within
 from ecppo.learning.state import must_be_finite
-from ecppo.store.arrays import Arrays, under, within
 
 _FIRST_COLUMNS = (
     *("episode_return", "last_return", "uncertainty", "clip_scale", "clip_fraction", "approx_kl"),
     *("entropy", "policy_loss", "value_loss", "explained_variance", "episodes", "bonus"),
-    *("bonus_gate", "imitation", "optimizer_steps"),
+    *("scout_share", "imitation", "optimizer_steps"),
 )
 
 

@@ -1,24 +1,20 @@
 """A Learner as plain data, and as one file."""
 
-import dataclasses
 import json
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from ecppo.config.presets import DEFAULT_STEPS
-from ecppo.config.reading import make_config
-from ecppo.config.settings import FilledConfig
+from ecppo.agents.configuration import stored_config
+from ecppo.config.settings import Config, as_dict
+from ecppo.core.arrays import Arrays, under, within
 from ecppo.core.spaces import Spaces
 from ecppo.errors import UsageError
 from ecppo.files import write_atomically
-from ecppo.store.arrays import Arrays, read_archive, under, within, write_archive
-from ecppo.store.migrations import migrate, upgrade_settings
-from ecppo.store.records import naming_damage, whole_settings
-
-LEARNER_FORMAT = 3
-"""Format 2 adds the byte_parts of spaces, and format 3 a signature and the `Loop`."""
+from ecppo.migrations.files import LEARNER_FORMAT, upgrade_learner
+from ecppo.store.archives import read_archive, write_archive
+from ecppo.store.records import naming_damage
 
 
 class Loop(NamedTuple):
@@ -29,16 +25,17 @@ class Loop(NamedTuple):
 
 
 class StoredLearner(NamedTuple):
-    config: FilledConfig
+    config: Config
     spaces: Spaces
     loop: Loop
     arrays: Arrays
     signature: str | None
+    version: int = LEARNER_FORMAT
 
 
 def write_learner(path: Path, learner: StoredLearner) -> None:
     header = {
-        "config": dataclasses.asdict(learner.config),
+        "config": as_dict(learner.config),
         "spaces": learner.spaces.to_json(),
         "loop": learner.loop._asdict(),
         "signature": learner.signature,
@@ -60,17 +57,14 @@ def read_learner(path: Path) -> StoredLearner:
         raise UsageError(f"cannot read {path}: {error.strerror}.") from None
     if "learner" not in arrays:
         raise UsageError(f"{path} is damaged, or is not a file that Learner.save wrote.")
-    arrays = migrate(arrays, arrays["format_version"].tolist(), {1: dict, 2: dict}, path)
+    version = arrays["format_version"].tolist()
     with naming_damage(path):
-        header = json.loads(arrays["learner"].item())
-        config = make_config(upgrade_settings(whole_settings(header["config"])), stored=True)
+        header = upgrade_learner(json.loads(arrays["learner"].item()), version, path)
         return StoredLearner(
-            config,
+            stored_config(header["config"]),
             Spaces.from_json(header["spaces"]),
-            # Formats 1 and 2 do not say whether the budget was given.
-            Loop(**header["loop"])
-            if "loop" in header
-            else Loop(None, config.steps == DEFAULT_STEPS),
+            Loop(**header["loop"]),
             within("arrays", arrays),
-            header.get("signature"),
+            header["signature"],
+            version,
         )

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ecppo.agents.base import PlainPolicy, Stack
+from ecppo.agents.plain import PlainPolicy, Stack
 from ecppo.core.distributions import Categorical, Distribution, Gaussian
 from ecppo.core.familiarity import Distance, Familiarity
 from ecppo.core.spaces import Spaces

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ecppo.agents.base import Encoder, Layer, Stack
+from ecppo.agents.plain import Encoder, Layer, Stack
 from ecppo.networks.layer_norm import EPSILON
 
 _ACTIVATIONS = {"relu": "Relu", "leaky_relu": "LeakyRelu", "tanh": "Tanh"}

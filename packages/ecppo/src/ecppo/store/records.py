@@ -13,16 +13,9 @@ import pydantic
 
 from ecppo.errors import UsageError
 from ecppo.files import write_atomically
-from ecppo.store.migrations import RUN_FORMAT, NewerFormatError, upgrade_record, upgrade_settings
+from ecppo.migrations.files import RUN_FORMAT, NewerFormatError, upgrade_record
 
 RUN_FILE = "run.json"
-# Those that change what a policy does or how its results are read.
-_ALWAYS_STORED = (
-    *("env", "env_args", "env_params", "time_limits", "agent", "steps", "preset", "num_envs"),
-    *("rollout_steps", "gamma", "clip", "hidden", "activation", "network", "critic", "schedule"),
-    *("phi_low", "phi_high", "phi_slope", "phi_midpoint", "ensemble_size", "prior_scale"),
-    *("laplace_draws", "laplace_prior_scale", "normalize_observations", "normalize_rewards"),
-)
 
 
 class _Record(pydantic.BaseModel, defer_build=True, strict=True):
@@ -37,6 +30,7 @@ class _Record(pydantic.BaseModel, defer_build=True, strict=True):
     env_versions: dict[str, str]
     init_digest: str | None
     signature: str | None
+    started_in_format: int
     config: dict[str, Any]
     spaces: dict[str, Any]
 
@@ -65,15 +59,7 @@ def read_record(folder: Path) -> dict[str, Any]:
     with naming_damage(path):
         record = upgrade_record(json.loads(path.read_bytes()), path)
         _Record.model_validate(record)
-        return record | {"config": upgrade_settings(whole_settings(record["config"]))}
-
-
-def whole_settings(stored: Any) -> dict[str, Any]:
-    """A KeyError if one is lost that every release has stored, since its default may differ."""
-    for name in _ALWAYS_STORED:
-        if name not in stored:
-            raise KeyError(name)
-    return stored
+        return record
 
 
 @contextlib.contextmanager

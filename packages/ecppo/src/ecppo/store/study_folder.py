@@ -13,12 +13,8 @@ import filelock
 
 from ecppo.errors import UsageError
 from ecppo.files import write_atomically
+from ecppo.migrations.files import STUDY_FORMAT, upgrade_index
 from ecppo.store.curves import Curves, merged, read_curves, write_curves
-from ecppo.store.migrations import migrate
-
-FORMAT_VERSION = 3
-# A study that began in format 3 has the defaults of release 0.3.
-_MIGRATIONS: dict[int, Any] = {1: lambda index: index | {"started_in_format": 1}, 2: dict}
 
 
 def read_study(folder: str | Path) -> list[Curves]:
@@ -95,7 +91,7 @@ class StudyFolder:
         try:
             self.root.mkdir(parents=True, exist_ok=True)
             if not self._index.exists():
-                self._write_index({"started_in_format": FORMAT_VERSION, "envs": [], "agents": []})
+                self._write_index({"started_in_format": STUDY_FORMAT, "envs": [], "agents": []})
             self._read_index()
             runs.mkdir(exist_ok=True)
             (runs / ".gitignore").write_text("*\n")
@@ -148,7 +144,7 @@ class StudyFolder:
         return self.root / "study.json"
 
     def _write_index(self, index: dict[str, Any]) -> None:
-        text = json.dumps({"format_version": FORMAT_VERSION, **index}, indent=2) + "\n"
+        text = json.dumps({"format_version": STUDY_FORMAT, **index}, indent=2) + "\n"
         with write_atomically(self._index) as file:
             file.write(text.encode())
 
@@ -157,7 +153,7 @@ class StudyFolder:
             raise UsageError(f"{self.root} has no study.json; name the --out folder of a study.")
         try:
             index = json.loads(self._index.read_bytes())
-            index = migrate(index, index["format_version"], _MIGRATIONS, self._index)
+            index = upgrade_index(index, self._index)
             names = {key: list(index[key]) for key in ("envs", "agents")}
             return {"started_in_format": int(index["started_in_format"]), **names}
         except UsageError:

@@ -1,19 +1,19 @@
 """Finds the work that a plan has left, and refuses a plan that contradicts stored results."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ecppo.config.recipes import follows_a_recipe
 from ecppo.errors import UsageError
+from ecppo.migrations.files import STUDY_FORMAT
+from ecppo.migrations.settings import defaults_of_study
 from ecppo.run.warm_start import require_first_weights
 from ecppo.store.curves import Curves
-from ecppo.store.migrations import as_released
 from ecppo.store.records import RUN_FILE, read_record
 from ecppo.store.study_folder import StudyFolder
 from ecppo.study.environments import Environments
-from ecppo.study.plan import Cell, defining_settings
+from ecppo.study.plan import Cell, changed_settings, defining_settings
 from ecppo.study.units import Unit
 
 
@@ -22,7 +22,7 @@ def pending_units(
 ) -> list[Unit]:
     """Units of at most `block` seeds, by environment as planned, then by compiled program."""
     made = Environments() if made is None else made
-    everything = [(curves, defining_settings(curves.settings)) for curves in folder.read_all()]
+    everything = folder.read_all()
     units = []
     for planned in cells:
         finished = folder.read(planned.env, planned.agent)
@@ -31,9 +31,15 @@ def pending_units(
         stored = {path: settings for path, (settings, _) in runs.items()}
         if finished is not None:
             stored = {folder.curves_path(planned.env, planned.agent): finished.settings} | stored
-        cell = _as_in_this_study(planned, list(stored.values()), folder)
-        cell = _with_its_neighbours_limits(cell, [curves for curves, _ in everything])
-        if missing or follows_a_recipe(cell.config) or ":" in cell.config.env:
+        cell, began = planned, folder.started_in_format()
+        if began < STUDY_FORMAT and stored:  # Or its cells could not be compared.
+            cell = cell.continuing(
+                next(iter(stored.values())), finished.agent_settings if finished else ()
+            )
+        elif began < STUDY_FORMAT:
+            cell = cell.with_defaults(defaults_of_study(began, cell.requested))
+        cell = _with_its_neighbours_limits(cell, everything)
+        if missing or cell.config.preset is None or ":" in cell.config.env:
             cell = made.completed(cell)
         for path, settings in stored.items():
             _check_same_settings(cell, settings, path)
@@ -60,17 +66,6 @@ def _runs_in_progress(runs: Path, missing: set[int]) -> dict[Path, tuple[dict[st
     return found
 
 
-def _as_in_this_study(cell: Cell, stored: Sequence[Mapping[str, Any]], folder: StudyFolder) -> Cell:
-    """A study keeps the defaults that it began with, or its cells could not be compared."""
-    if stored:
-        return cell.continuing(stored[0])
-    if folder.started_in_format() == 1:
-        return cell.asking_for(as_released(cell.requested))
-    if folder.started_in_format() == 2 and cell.requested.get("defaults") is None:
-        return cell.asking_for(cell.requested | {"defaults": "0.2"})
-    return cell
-
-
 def _with_its_neighbours_limits(cell: Cell, stored: Sequence[Curves]) -> Cell:
     """Format 2 bootstrapped in every task from a factory, and all cells must play one task."""
     if ":" in cell.config.env and cell.requested.get("time_limits") is None:
@@ -80,9 +75,7 @@ def _with_its_neighbours_limits(cell: Cell, stored: Sequence[Curves]) -> Cell:
                 cell.env,
                 cell.config.preset,
             ):
-                return cell.asking_for(
-                    cell.requested | {"time_limits": other.settings["time_limits"]}
-                )
+                return cell.with_defaults({"time_limits": other.settings["time_limits"]})
     return cell
 
 
@@ -113,28 +106,27 @@ def _new_units(cell: Cell, missing: set[int], folder: StudyFolder, block: int) -
 
 
 def _check_same_settings(cell: Cell, stored: Mapping[str, Any], path: Path) -> None:
-    old, new = defining_settings(stored), defining_settings(cell.config)
-    if changes := _changes(old, new, list(new)):
+    if changes := _changes(stored, cell):
         raise UsageError(
             f"{cell.agent} on {cell.env} was started with {changes}. Use a new agent name or "
             f"another folder, or delete {path}."
         )
 
 
-def _check_same_agent(cell: Cell, everything: Sequence[tuple[Curves, dict[str, Any]]]) -> None:
+def _check_same_agent(cell: Cell, everything: Sequence[Curves]) -> None:
     """The report pools an agent's results over environments, so its name has one meaning."""
-    new = defining_settings(cell.config)
-    for other, old in everything:
-        if other.agent == cell.agent:
-            own = [name for name in new if name in other.agent_settings | cell.agent_settings]
-            # Tables also hold the environment's own entries, which rightly differ.
-            own = [name for name in own if not isinstance(new[name], dict)]
-            if changes := _changes(old, new, own):
-                raise UsageError(
-                    f"{cell.agent} ran on {other.env} with {changes}. Use a new agent name or "
-                    "another folder."
-                )
+    for other in everything:
+        # Tables also hold the environment's own entries, which rightly differ.
+        own = (other.agent_settings | cell.agent_settings).keys() - {"env_args", "env_params"}
+        if other.agent == cell.agent and (changes := _changes(other.settings, cell, own)):
+            raise UsageError(
+                f"{cell.agent} ran on {other.env} with {changes}. Use a new agent name or "
+                "another folder."
+            )
 
 
-def _changes(old: Mapping[str, Any], new: Mapping[str, Any], names: Sequence[str]) -> str:
-    return "; ".join(f"{n} = {old[n]!r}, not {new[n]!r}" for n in names if old[n] != new[n])
+def _changes(old: Mapping[str, Any], cell: Cell, only: Container[str] | None = None) -> str:
+    new, names = defining_settings(cell.config), changed_settings(old, cell.config)
+    return "; ".join(
+        f"{n} = {old.get(n)!r}, not {new.get(n)!r}" for n in names if only is None or n in only
+    )

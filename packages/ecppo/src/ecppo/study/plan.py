@@ -1,24 +1,25 @@
 """A study's plan: which agents train on which environments, with what settings."""
 
+import contextlib
 import dataclasses
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ecppo.config.presets import AGENTS
-from ecppo.config.reading import config_for, make_config, merge
-from ecppo.config.settings import INCIDENTAL, OF_PQN, SETTINGS, Config, FilledConfig
+from ecppo.agents.configuration import applicable, config_for, draft_config, parts_of, stored_config
+from ecppo.agents.registry import AGENTS, PAPER_AGENTS
+from ecppo.config.declaration import declared
+from ecppo.config.reading import merge
+from ecppo.config.settings import INCIDENTAL, Config, as_dict, differing
 from ecppo.envs.base import Environment
 from ecppo.envs.names import canonical_name
 from ecppo.errors import UsageError, shown, suggest
 from ecppo.run.policy import Policy
 from ecppo.run.warm_start import with_inherited
-from ecppo.store.migrations import inherit, upgrade_settings
 
 DEFAULT_SEEDS = 5
-_PAPER_AGENTS = ("ppo", "ensemble", "laplace")
 
 _PPO_WITH_CLIP = re.compile(r"ppo-c(\d+(?:\.\d+)?)")
 
@@ -29,7 +30,7 @@ class Cell:
 
     env: str
     agent: str
-    config: FilledConfig
+    config: Config
     agent_settings: dict[str, Any]
     """What the agent's name stands for on every environment."""
     requested: dict[str, Any]
@@ -37,18 +38,34 @@ class Cell:
     keep_policies: bool = True
     """Whether the study saves each finished seed's policy."""
 
-    def asking_for(self, settings: Mapping[str, Any]) -> "Cell":
-        """With a draft of its config, which `on` completes."""
-        draft = make_config(settings, draft=True)
-        return dataclasses.replace(self, config=draft, requested=dict(settings))
+    def with_defaults(self, defaults: Mapping[str, Any]) -> "Cell":
+        """Give this cell with those of `defaults` on which the plan is silent, as a draft."""
+        settings = applicable(defaults, self.requested) | self.requested
+        return dataclasses.replace(self, config=draft_config(settings), requested=settings)
 
     def on(self, env: Environment) -> "Cell":
         """This cell, with the defaults that depend on its environment."""
         return dataclasses.replace(self, config=config_for(self.requested, env))
 
-    def continuing(self, stored: Mapping[str, Any]) -> "Cell":
-        """This cell, with the stored value in place of each default that has changed since."""
-        return self.asking_for(inherit(self.requested, stored))
+    def continuing(self, stored: Mapping[str, Any], named: Iterable[str] = ()) -> "Cell":
+        """Keep what an earlier release stored, whose defaults may have been others.
+
+        The `named` settings were no defaults then, so a plan that drops one has changed.
+        """
+        given = {
+            *named,
+            *INCIDENTAL,
+            "agent",
+            "env",
+            "env_args",
+            "env_params",
+            "preset",
+            "init",
+            "optimism",
+        }
+        return self.with_defaults(
+            {n: value for n, value in stored.items() if n not in given and ":" not in str(value)}
+        )
 
 
 def make_plan(
@@ -57,28 +74,31 @@ def make_plan(
     """The cells of a plan, environment by environment. Raises UsageError on any mistake.
 
     An environment's settings win over the shared ones, an agent's over both, `overrides` over all.
+    One that is not an agent's own goes to the agents that use it.
     """
     shared = {"seeds": DEFAULT_SEEDS, **table}
     for name in ("env", "agent"):
         if name in shared:
             raise UsageError(f"a plan lists several: write {name}s = [...] in place of {name}.")
     envs = _entries("envs", shared.pop("envs", None))
-    agents = _entries("agents", shared.pop("agents", _PAPER_AGENTS))
+    agents = _entries("agents", shared.pop("agents", PAPER_AGENTS))
     envs = _unique("envs", [(_env_name(name, own), own) for name, own in envs.items()])
     limits = {name: _limit(name, own.pop("envs", None), envs) for name, own in agents.items()}
     agents = {name: _agent_settings(name, own) for name, own in agents.items()}
-    return [
-        _cell(
-            env,
-            agent,
-            merge(shared, {"env": env, **env_settings}, own, overrides or {}),
-            own,
-            trust,
-        )
-        for env, env_settings in envs.items()
-        for agent, own in agents.items()
-        if env in limits[agent]
-    ]
+    cells, common = [], {}
+    for env, env_settings in envs.items():
+        for agent, own in agents.items():
+            if env in limits[agent]:
+                common[env, agent] = merge(shared, {"env": env, **env_settings}, overrides or {})
+                cells.append(_cell(env, agent, common[env, agent], own, overrides or {}, trust))
+    used = {"keep_policies"}.union(*(cell.requested for cell in cells))
+    for cell in cells:
+        if unused := {
+            n: value for n, value in common[cell.env, cell.agent].items() if n not in used
+        }:
+            with _naming(cell.env, cell.agent):
+                draft_config(cell.requested | unused)  # It says why no agent takes them.
+    return cells
 
 
 def select(cells: list[Cell], envs: Iterable[str] = (), agents: Iterable[str] = ()) -> list[Cell]:
@@ -99,26 +119,55 @@ def select(cells: list[Cell], envs: Iterable[str] = (), agents: Iterable[str] = 
     return chosen
 
 
-def defining_settings(settings: Config | Mapping[str, Any]) -> dict[str, Any]:
-    """The settings that decide a seed's results, as they read back from JSON."""
-    if not isinstance(settings, Config):
-        settings = make_config(upgrade_settings(settings), stored=True)
-    defining = {k: v for k, v in dataclasses.asdict(settings).items() if k not in INCIDENTAL}
-    if settings.agent != "pqn":  # They decide nothing, so a new default of theirs is no change.
-        defining |= {name: SETTINGS[name].default for name in OF_PQN}
-    if settings.env == "MNISTBandit-bsuite":  # The digits lie elsewhere on each machine.
+def defining_settings(config: Config) -> dict[str, Any]:
+    """Give the settings that decide a seed's results, as they read back from JSON."""
+    defining = {name: value for name, value in as_dict(config).items() if name not in INCIDENTAL}
+    if config.env == "MNISTBandit-bsuite":  # The digits lie elsewhere on each machine.
         defining["env_args"].pop("data_dir", None)
     return json.loads(json.dumps(defining))
 
 
-def _cell(env: str, agent: str, settings: dict[str, Any], own: dict[str, Any], trust: bool) -> Cell:
-    try:
-        if isinstance(settings.get("init"), Policy):
-            raise UsageError("a study's workers read init from a file; write one with policy.save.")
+def changed_settings(stored: Mapping[str, Any], config: Config) -> list[str]:
+    """Name the settings that decide results, and that `config` has otherwise than `stored`."""
+    old, idle = (
+        defining_settings(stored_config(stored, lacking=INCIDENTAL)),
+        {"recipe", *config.unused()},
+    )
+    new = defining_settings(config)
+    scouts = ["optimism"] * (("optimism" in old) != ("optimism" in new) and ":" not in config.agent)
+    return [name for name in differing(old, new) if name not in idle] + scouts
+
+
+def _cell(
+    env: str,
+    agent: str,
+    common: dict[str, Any],
+    own: dict[str, Any],
+    overrides: Mapping[str, Any],
+    trust: bool,
+) -> Cell:
+    with _naming(env, agent):
+        settings = merge(common, own, overrides)
         if not isinstance(keep := settings.pop("keep_policies", True), bool):
             raise UsageError(f"keep_policies must be true or false, not {shown(keep)}.")
-        settings = with_inherited(settings, trust=trust)
-        return Cell(env, agent, make_config(settings, draft=True), own, settings, keep)
+        if isinstance(settings.get("init"), Policy) or parts_of(settings).objects:
+            raise UsageError(
+                "a study's workers cannot be given objects. Name a part as module:name, and write "
+                "a policy for init with policy.save."
+            )
+        given = {
+            name: value
+            for name, value in settings.items()
+            if name in own or name in declared(Config)
+        }
+        settings = with_inherited(applicable(settings, given) | given, trust=trust)
+        return Cell(env, agent, draft_config(settings), own, settings, keep)
+
+
+@contextlib.contextmanager
+def _naming(env: str, agent: str) -> Iterator[None]:
+    try:
+        yield
     except UsageError as error:
         raise UsageError(f"{agent} on {env}: {error}") from None
 

@@ -144,7 +144,9 @@ def _divided(
     It would take a host environment's seeds one by one, and wait for Python in each step. Only a
     large network makes up for that.
     """
-    for_cores = [u for u in units if made.of(u.cell).on_host and u.cell.config.network is None]
+    for_cores = [
+        u for u in units if made.of(u.cell).on_host and not getattr(u.cell.config, "network", None)
+    ]
     if units and not for_cores and workers not in (None, 1):
         raise UsageError(
             f"workers must be 1 on a GPU, not {workers}; set JAX_PLATFORMS=cpu to use the cores."

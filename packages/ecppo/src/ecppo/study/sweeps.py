@@ -7,14 +7,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ecppo.config.limits import OF_A_POLICY_LOSS
-from ecppo.config.parts import split_parts
-from ecppo.config.reading import gather, make_config
-from ecppo.config.settings import RATES, SETTINGS, Config
-from ecppo.core.distributions import Gaussian
+from ecppo.agents.configuration import draft_config, parts_of, require_known
+from ecppo.agents.registry import entry_for
+from ecppo.config.declaration import with_role
+from ecppo.config.reading import gather
+from ecppo.config.settings import Config, as_dict, differing
 from ecppo.core.spaces import Spaces
 from ecppo.envs.base import Environment
 from ecppo.errors import UsageError, shown, suggest
+from ecppo.migrations.files import RUN_FORMAT
 from ecppo.run.compilation import environment_for, program_for
 from ecppo.run.results import Callback, Result
 from ecppo.run.stored import StoredRun
@@ -69,11 +70,12 @@ def sweep(
         [0.1, 0.2]
     """
     keep_cpu_backend()
-    labelled, parts = split_parts(with_inherited(gather(env, config, settings), trust=trust))
+    given = with_inherited(gather(env, config, settings), trust=trust)
+    parts = parts_of(given)
     root = None if out is None else Path(out).expanduser()
     if root is not None and (holds_run(root) or not any(root.glob("*=*/"))):
         require_unused(root)
-    cells = [_cell(labelled, rates) for rates in _combinations(over)]
+    cells = [_cell(given, rates) for rates in _combinations(over, given)]
     started = [] if root is None else sorted(filter(holds_run, root.glob("*=*/")))
     own = [folder for folder in started if folder.name in {cell.agent for cell in cells}]
     spaces = StoredRun(own[0], parts.objects).spaces if own else None
@@ -111,7 +113,7 @@ def _require_same_start(config: Config, root: Path | None) -> None:
 
 def _cell(settings: dict[str, Any], rates: dict[str, float]) -> Cell:
     """The agent is named by its rates, as its folder is."""
-    config = make_config(settings | rates, draft=True)
+    config = draft_config(settings | rates)
     name = ",".join(f"{rate}={getattr(config, rate)}" for rate in rates)
     return Cell(config.env, name, config, rates, settings | rates)
 
@@ -119,26 +121,30 @@ def _cell(settings: dict[str, Any], rates: dict[str, float]) -> Cell:
 def _as_in_this_sweep(
     cells: list[Cell], own: list[Path], started: list[Path], env: Environment
 ) -> list[Cell]:
-    """All runs take their defaults from one stored run, so that only the rates tell them apart."""
+    """Keep the defaults of a sweep that an earlier release began, also for its added values."""
     first = cells[0]
-    for folder in own or started:
-        record = read_record(folder)
-        stored = record["config"]
-        # With only new values, a neighbour counts if it is of the same sweep.
-        differing = _differing(
-            make_config(stored, stored=True), first.continuing(stored).on(env).config
-        )
-        was_extended = first.config.steps in record["earlier_steps"]
-        if own or set(differing) <= {*first.agent_settings, *["steps"] * was_extended}:
-            return [cell.continuing(stored) for cell in cells]
+    for record in map(read_record, [*own, *started]):
+        if record["started_in_format"] < RUN_FORMAT:
+            stored, was_extended = record["config"], first.config.steps in record["earlier_steps"]
+            stored = stored | {"steps": min([stored["steps"], *record["earlier_steps"]])}
+            # With only new values, a neighbour counts if it is of the same sweep.
+            changed = differing(stored, as_dict(first.continuing(stored).on(env).config))
+            if own or set(changed) <= {*first.agent_settings, *["steps"] * was_extended}:
+                return [cell.continuing(stored) for cell in cells]
     return cells
 
 
-def _combinations(over: Mapping[str, Sequence[float]]) -> list[dict[str, float]]:
+def _combinations(
+    over: Mapping[str, Sequence[float]], given: Mapping[str, Any]
+) -> list[dict[str, float]]:
+    settings = {**dict.fromkeys(over, 1), **given}
+    traced = with_role(entry_for(settings).kind.Settings, "traced")
     for name, values in over.items():
-        if name not in RATES:
+        require_known(name, settings)
+        if name not in traced:
             raise UsageError(
-                f"{name!r} is not a rate, so it cannot be swept. {suggest(name, RATES)}"
+                f"{name!r} is not a traced hyperparameter, so it cannot be swept. "
+                f"{suggest(name, traced)}"
             )
         if not hasattr(values, "__len__") or not 0 < len(values) == len(set(map(str, values))):
             raise UsageError(
@@ -153,21 +159,10 @@ def _combinations(over: Mapping[str, Sequence[float]]) -> list[dict[str, float]]
 
 
 def _require_effective(config: Config, spaces: Spaces, rates: Iterable[str]) -> None:
-    """A rate that no part reads would give identical runs."""
-    for rate in rates:
-        if rate.startswith("optimism_") and config.optimism is None:
-            raise UsageError(f"{rate} has no effect without optimism; use the optimistic agent.")
-        if config.agent == "pqn" and rate in OF_A_POLICY_LOSS:
-            raise UsageError(f"{rate} has no effect with agent pqn; sweep another rate.")
-        if rate == "initial_std" and not isinstance(spaces.actions, Gaussian):
-            raise UsageError(f"{rate} has no effect on discrete actions; sweep another rate.")
-        if needs := SETTINGS[rate].metadata["needs"]:
-            setting, reader = needs
-            if getattr(config, setting) != reader:
-                raise UsageError(
-                    f"{rate} has no effect with {setting} {getattr(config, setting)}; sweep "
-                    f"another rate, or change the agent or the {setting}."
-                )
+    """Refuse a hyperparameter that nothing reads, which would give identical runs."""
+    for name, reason in config.unused(spaces).items():
+        if name in rates:
+            raise UsageError(f"{name} has no effect {reason}; sweep another hyperparameter.")
 
 
 def _require_same(stored: StoredRun, config: Config) -> None:
@@ -178,13 +173,11 @@ def _require_same(stored: StoredRun, config: Config) -> None:
             stacklevel=1,
         )
         config = dataclasses.replace(config, steps=stored.config.steps)
-    if names := _differing(stored.config, config):
+    if names := [
+        name for name in differing(as_dict(stored.config), as_dict(config)) if name != "recipe"
+    ]:
         old, new = getattr(stored.config, names[0]), getattr(config, names[0])
         raise UsageError(
             f"{stored.folder} already holds a run with {names[0]} {old!r}, not {new!r}; repeat "
             "its settings, or choose another folder."
         )
-
-
-def _differing(first: Config, second: Config) -> list[str]:
-    return [name for name in SETTINGS if getattr(first, name) != getattr(second, name)]

@@ -11,13 +11,14 @@ import filelock
 import numpy as np
 
 from ecppo.config.parts import Parts, code_settings
-from ecppo.config.settings import FilledConfig
+from ecppo.config.settings import Config
+from ecppo.core.curves import compact
 from ecppo.errors import UsageError
 from ecppo.run.compilation import Program, program_for, program_key
 from ecppo.run.results import Callback, Result, seeds_with_policy
 from ecppo.run.stored import StoredRun
 from ecppo.run.training import carry_on, require_startable, start
-from ecppo.store.curves import Curves, compact
+from ecppo.store.curves import Curves
 from ecppo.store.records import RUN_FILE, read_record
 from ecppo.store.study_folder import policy_path
 from ecppo.study.plan import Cell, defining_settings
@@ -35,7 +36,7 @@ class Unit:
     """The folder of the cell's policy files."""
 
     @property
-    def config(self) -> FilledConfig:
+    def config(self) -> Config:
         """Units run side by side, so each takes one thread unless the plan says otherwise."""
         config = self.cell.config
         return dataclasses.replace(
@@ -89,7 +90,7 @@ def holds_run(folder: Path) -> bool:
 
 
 def train_or_resume(
-    config: FilledConfig,
+    config: Config,
     parts: Parts,
     folder: Path | None,
     program: Program | None = None,
@@ -150,7 +151,9 @@ def _save_policies(unit: Unit, result: Result) -> None:
 
 def _search(result: Result) -> dict[str, str]:
     """A run that began under the gate of release 0.2 has no imitation in its first update."""
-    if (imitation := result.metrics.get("imitation")) is None or result.config.optimism is None:
+    if (imitation := result.metrics.get("imitation")) is None or not hasattr(
+        result.config, "optimism"
+    ):
         return {}
     return {"search": "the gate, then scouts" if np.isnan(imitation[:, 0]).all() else "scouts"}
 

@@ -4,7 +4,7 @@ import contextlib
 import warnings
 from collections.abc import Sequence
 
-from ecppo.agents.registry import build_agent
+from ecppo.agents.building import build_agent
 from ecppo.config.parts import Parts
 from ecppo.envs.base import Environment
 from ecppo.errors import UsageError

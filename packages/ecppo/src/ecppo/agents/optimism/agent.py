@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ecppo.agents.actor_critic import Keys, LearnerState
 from ecppo.agents.footprint import bytes_of
+from ecppo.agents.on_policy import Keys, LearnerState
 from ecppo.agents.optimism.history import History, Steps, blank_steps
 from ecppo.agents.optimism.imitation import Imitation, imitated
 from ecppo.agents.optimism.lessons import FAINTEST, NO_BAR, Lessons, bars, returns_of
@@ -15,6 +15,7 @@ from ecppo.agents.optimism.novelty import Novelty
 from ecppo.agents.optimism.progress import Progress
 from ecppo.agents.optimism.scout import Scout
 from ecppo.agents.optimism.search import Search, for_scouts
+from ecppo.agents.optimism.settings import OptimisticSettings
 from ecppo.agents.optimism.team import Roles, Scouting, Team
 from ecppo.agents.optimism.visits import cells_of
 from ecppo.agents.ppo.agent import Ppo
@@ -24,7 +25,7 @@ from ecppo.learning.model import Params, Weights, standardise
 from ecppo.learning.optimizers import Optimizer
 from ecppo.learning.rewards import unit_ratio
 from ecppo.learning.state import Metrics, State
-from ecppo.learning.tasks import Samples
+from ecppo.learning.terms import Samples
 from ecppo.learning.trajectory import Along, Trajectory
 
 # Folded into a key, so that the search leaves PPO's own random numbers as they are.
@@ -35,6 +36,9 @@ _PRECEDENCE = 1 / 3
 
 
 class Optimistic(Ppo):
+    Settings = OptimisticSettings
+    config: OptimisticSettings
+
     def _improve(
         self, state: State, trajectory: Trajectory, budget: jax.Array
     ) -> tuple[State, Metrics]:
@@ -42,7 +46,7 @@ class Optimistic(Ppo):
         keys = jax.random.split(jax.random.fold_in(Keys.of(state).shuffle, _SEARCH_STREAM), 3)
         scouting: Scouting = trajectory.notes
         own = trajectory._replace(idle=scouting.steps | ~trajectory.real, notes=None)
-        state, own, values, metrics = self._appraise(state, own, remaining)
+        state, own, values, metrics = self._scale_and_value(state, own, remaining)
         every = own._replace(idle=trajectory.idle)
         scout = scouting.state._replace(key=keys[0])
         foreseen = self._scout.foresee(scout, scouting.trajectory)
@@ -73,7 +77,7 @@ class Optimistic(Ppo):
         return state, metrics | loss_metrics | {
             "last_return": flat(every.outcomes.last_returns).mean(where=played | ~played.any()),
             "bonus": flat(novelty[0]).mean(),
-            "bonus_gate": 1 - played.mean(dtype=jnp.float32),
+            "scout_share": 1 - played.mean(dtype=jnp.float32),
             "imitation": strength,
         }
 
@@ -108,7 +112,7 @@ class Optimistic(Ppo):
         # Were the read first, XLA would copy the history.
         history = search.history.after(rollout, state.update)
         steps, along = history.path(rollout, state.update, sizes, self.config.gamma)
-        old, imitation = search.lessons, Imitation(self._model, self._plan)
+        old, imitation = search.lessons, Imitation(self._model, self.plan)
 
         def with_it() -> Lessons:
             return old.with_path(
@@ -136,7 +140,7 @@ class Optimistic(Ppo):
     ) -> tuple[State, jax.Array]:
         """With the share of its full rate at which it did. `unfitted` is from before PPO's step."""
         config, weights, search = self.config, state.weights, state.learner.search
-        imitation, lessons = Imitation(self._model, self._plan), search.lessons
+        imitation, lessons = Imitation(self._model, self.plan), search.lessons
         steps = jax.tree.map(lambda by_path: jax.lax.collapse(by_path, 0, 2), lessons.steps)
         due = jax.lax.cond(
             lessons.sizes.max() > FAINTEST,
@@ -162,7 +166,7 @@ class Optimistic(Ppo):
             state._replace(weights=weights._replace(params=params)), search
         ), strength
 
-    def _init_learner(self, weights: Weights, key: jax.Array) -> LearnerState:
+    def init_learner(self, weights: Weights, key: jax.Array) -> LearnerState:
         scout_key, novelty_key = jax.random.split(jax.random.fold_in(key, _SEARCH_STREAM))
         scout = self._scout.init_weights(scout_key)
         history = History.start(self.config, self._model)
@@ -170,22 +174,22 @@ class Optimistic(Ppo):
             Roles(*(jnp.zeros(self.config.num_envs, bool) for _ in range(2))),
             Progress.start(),
             scout,
-            self._scout._init_learner(scout, scout_key),
+            self._scout.init_learner(scout, scout_key),
             self._novelty.init(novelty_key),
             jnp.full(self.config.num_envs, NO_BAR, jnp.float32),
             history,
             Lessons.start(self._model, history.path_length(self.config.rollout_steps)),
             adam_init(imitated(weights.params)),
         )
-        return super()._init_learner(weights, key)._replace(search=search)
+        return super().init_learner(weights, key)._replace(search=search)
 
-    def _bytes_needed(self) -> dict[str, int]:
+    def bytes_needed(self) -> dict[str, int]:
         def search(key: jax.Array) -> Search:
-            return self._init_learner(self.init_weights(key), key).search
+            return self.init_learner(self.init_weights(key), key).search
 
         kept = jax.eval_shape(search, jax.random.key(0))
         rollout = jax.eval_shape(lambda: blank_steps(self._model, (1, self.config.batch_size)))
-        return super()._bytes_needed() | {
+        return super().bytes_needed() | {
             "the scouts (lower num_envs or rollout_steps)": bytes_of((kept, rollout))
         }
 
@@ -197,7 +201,7 @@ class Optimistic(Ppo):
         return Team(
             self.config,
             self._model,
-            self._plan,
+            self.plan,
             scout=self._scout._collector(budget),
             as_scout=_as_scout,
             roles=self._roles,
@@ -216,7 +220,7 @@ class Optimistic(Ppo):
 
     @property
     def _novelty(self) -> Novelty:
-        return Novelty(self.config, self._scout._model, self._plan)
+        return Novelty(self.config, self._scout._model, self.plan)
 
 
 def _giving_way(before: Params, after: Weights, own: Trajectory, strength: jax.Array) -> Params:

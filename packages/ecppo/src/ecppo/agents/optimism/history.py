@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from ecppo.config.settings import FilledConfig
+from ecppo.agents.optimism.settings import OptimisticSettings
 from ecppo.learning.model import Model
 
 _LONGEST_PATH = 256
@@ -23,14 +23,6 @@ class Steps(NamedTuple):
     masks: Any
     actions: jax.Array
 
-    def _stored_as(self) -> dict[str, Any]:
-        return {
-            "observations": self.observations,
-            "memories": self.memories,
-            "masks": self.masks,
-            "actions": self.actions,
-        }
-
 
 class History(NamedTuple):
     """Arrays are [rows, N, ...]. A rollout's are in order, and a history's go round."""
@@ -38,11 +30,8 @@ class History(NamedTuple):
     steps: Steps
     ends: jax.Array
 
-    def _stored_as(self) -> dict[str, Any]:
-        return {"steps": self.steps, "ends": self.ends}
-
     @staticmethod
-    def start(config: FilledConfig, model: Model) -> "History":
+    def start(config: OptimisticSettings, model: Model) -> "History":
         row = config.num_envs * model.spaces.features * (1 if model.spaces.bytes_kept else 4)
         wanted = max(_LONGEST_PATH, config.rollout_steps + _LONGEST_PATH // 2)
         shape = max(min(wanted, _MOST_BYTES // row), 1), config.num_envs

@@ -10,7 +10,7 @@ from ecppo.agents.optimism.history import Steps
 from ecppo.core.distributions import Distribution, Gaussian
 from ecppo.kernels.adam import AdamState
 from ecppo.kernels.rows import Batch, ComputedRows, PackedRows
-from ecppo.learning.model import Model, Params, Weights, masked, standardise
+from ecppo.learning.model import ActorCritic, Params, Weights, masked, standardise
 from ecppo.learning.optimizers import Optimizer, OptimizerState
 from ecppo.learning.plan import Plan
 
@@ -24,7 +24,7 @@ def imitated(params: Params) -> Params:
 
 @dataclass(frozen=True)
 class Imitation:
-    model: Model
+    model: ActorCritic
     plan: Plan
 
     def values(self, weights: Weights, steps: Steps) -> jax.Array:

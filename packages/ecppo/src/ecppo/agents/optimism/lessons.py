@@ -56,9 +56,6 @@ class Lessons(NamedTuple):
     targets: jax.Array
     """The value at which the task's policy has learned it."""
 
-    def _stored_as(self) -> dict[str, Any]:
-        return {"steps": self.steps, "sizes": self.sizes, "targets": self.targets}
-
     @staticmethod
     def start(model: Model, length: int) -> "Lessons":
         shape = _PATHS, length

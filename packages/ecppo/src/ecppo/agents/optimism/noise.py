@@ -26,9 +26,6 @@ class Predictability(NamedTuple):
     """Of y² and y⁴."""
     steps: jax.Array
 
-    def _stored_as(self) -> dict[str, jax.Array]:
-        return {"xx": self.xx, "xy": self.xy, "powers": self.powers, "steps": self.steps}
-
     @staticmethod
     def start(features: int) -> "Predictability":
         shapes = (_REGRESSORS, _REGRESSORS), (_REGRESSORS, features), (2, features), ()

@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 
 from ecppo.agents.optimism.noise import Predictability, visible_features
+from ecppo.agents.optimism.settings import OptimisticSettings
 from ecppo.agents.optimism.visits import Visits
-from ecppo.config.settings import FilledConfig
 from ecppo.core.noise import normal_like
 from ecppo.kernels.adam import AdamState, adam_init
 from ecppo.kernels.permutation import permutations
@@ -20,7 +20,7 @@ from ecppo.kernels.rows import Batch
 from ecppo.learning.model import Model
 from ecppo.learning.optimizers import Optimizer, OptimizerState
 from ecppo.learning.plan import Plan
-from ecppo.learning.tasks import take
+from ecppo.learning.terms import take
 from ecppo.learning.trajectory import Trajectory
 from ecppo.networks.perceptron import Perceptron
 
@@ -38,20 +38,10 @@ class NoveltyState(NamedTuple):
     predictability: Predictability
     visible: jax.Array
 
-    def _stored_as(self) -> dict[str, Any]:
-        return {
-            "target": self.target,
-            "predictor": self.predictor,
-            "adam": self.adam,
-            "visits": self.visits,
-            "predictability": self.predictability,
-            "visible": self.visible,
-        }
-
 
 @dataclass(frozen=True)
 class Novelty:
-    config: FilledConfig
+    config: OptimisticSettings
     model: Model
     plan: Plan
 

@@ -27,14 +27,6 @@ class Progress(NamedTuple):
     record_update: jax.Array
     """When it was set, or 0 if it is still the first."""
 
-    def _stored_as(self) -> dict[str, jax.Array]:
-        return {
-            "sums": self.sums,
-            "largest": self.largest,
-            "record": self.record,
-            "record_update": self.record_update,
-        }
-
     @staticmethod
     def start() -> "Progress":
         return Progress(jnp.zeros(3, "f4"), jnp.float32(0), jnp.float32(jnp.nan), jnp.int32(0))

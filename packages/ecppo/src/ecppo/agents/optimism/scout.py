@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ecppo.agents.assembly import build_model
+from ecppo.agents.assembly import build_actor_critic
 from ecppo.agents.ppo.agent import Ppo
 from ecppo.core.advantages import generalised_advantages
 from ecppo.core.reductions import flat
 from ecppo.critics.base import Critic
-from ecppo.learning.model import Model
+from ecppo.learning.model import ActorCritic
 from ecppo.learning.state import State
-from ecppo.learning.tasks import Samples
+from ecppo.learning.terms import Samples
 from ecppo.learning.trajectory import Along, Trajectory
 from ecppo.networks.base import Network
 
@@ -44,7 +44,7 @@ class Scout(Ppo):
     @staticmethod
     def of(agent: Ppo) -> "Scout":
         """With the agent's kind of network and its sizes of a rollout, but no memory."""
-        config = agent.config
+        config: Any = agent.config
         config = dataclasses.replace(
             config,
             optimizer=None,
@@ -69,9 +69,9 @@ class Scout(Ppo):
             entropy_weight=_ENTROPY_WEIGHT + config.optimism_entropy,
             final_entropy_weight=None,
         )
-        network = {name: part for name, part in agent._parts.objects.items() if name == "network"}
-        parts = dataclasses.replace(agent._parts, objects=network)
-        return Scout(config, parts, agent.spaces, agent._plan)
+        network = {name: part for name, part in agent.parts.objects.items() if name == "network"}
+        parts = dataclasses.replace(agent.parts, objects=network)
+        return Scout(config, parts, agent.spaces, agent.plan)
 
     def foresee(self, state: State, trajectory: Trajectory) -> Foreseen:
         both = trajectory.along(lambda batch: self._model.values(state.weights, batch).heads)
@@ -112,8 +112,8 @@ class Scout(Ppo):
         return self._train(state, trajectory, samples, jnp.float32(1))[0]
 
     @functools.cached_property
-    def _model(self) -> Model:
-        model = build_model(self.config, self._parts, self.spaces)
+    def _model(self) -> ActorCritic:
+        model = build_actor_critic(self.config, self.parts, self.spaces)
         return dataclasses.replace(model, critic=_TwoValues())
 
 

@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from ecppo.agents.actor_critic import LearnerState
+from ecppo.agents.on_policy import LearnerState
 from ecppo.agents.optimism.history import History
 from ecppo.agents.optimism.lessons import Lessons
 from ecppo.agents.optimism.novelty import NoveltyState
 from ecppo.agents.optimism.progress import Progress
+from ecppo.agents.optimism.settings import OptimisticSettings
 from ecppo.agents.optimism.team import Roles
-from ecppo.config.settings import FilledConfig
 from ecppo.kernels.adam import AdamState
 from ecppo.learning.model import Weights
 
@@ -34,27 +34,20 @@ class Search(NamedTuple):
     imitation: AdamState
 
     def _stored_as(self) -> dict[str, Any]:
+        others = self._asdict()
         return {
-            "roles": self.roles,
-            "progress": self.progress,
-            "scout": {"weights": self.scout, "learner": self.scout_learner},
-            "novelty": self.novelty,
-            "bars": self.bars,
-            "history": self.history,
-            "lessons": self.lessons,
-            "imitation": self.imitation,
-        }
+            "scout": {"weights": others.pop("scout"), "learner": others.pop("scout_learner")}
+        } | others
 
 
 def for_scouts(
-    config: FilledConfig, progress: Progress, update: jax.Array, budget: ArrayLike
+    config: OptimisticSettings, progress: Progress, update: jax.Array, budget: ArrayLike
 ) -> jax.Array:
     """The copies whose next episodes scouts are to play."""
     weight = jnp.asarray(config.optimism)
     is_stuck = progress.is_stuck(update, config.optimism_patience)
-    is_wanted = is_stuck | (config.optimism_gate == "open")
     is_barren = progress.is_barren() & (update >= config.optimism_patience)
-    even = jnp.where(is_wanted, _EVEN_WHEN_STUCK, _EVEN_WHEN_RISING)
+    even = jnp.where(is_stuck, _EVEN_WHEN_STUCK, _EVEN_WHEN_RISING)
     share = weight / (weight + jnp.where(is_barren, _EVEN_WHEN_BARREN, even))
     share *= update < config.optimism_until * budget
     # Dithered, so that even one copy scouts for its share of the time.

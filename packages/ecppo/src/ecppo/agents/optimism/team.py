@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 
 from ecppo.envs.base import Score, Step
-from ecppo.learning.collect import Carry, Chosen, Collector, Moment, Move
+from ecppo.learning.collect import Carry, Collector, Drawing, Drawn, Move
 from ecppo.learning.state import State
 from ecppo.learning.trajectory import Trajectory
+from ecppo.learning.transitions import Moment
 
 
 class Roles(NamedTuple):
@@ -19,9 +20,6 @@ class Roles(NamedTuple):
     now: jax.Array
     next: jax.Array
     """In its next episode."""
-
-    def _stored_as(self) -> dict[str, jax.Array]:
-        return {"now": self.now, "next": self.next}
 
 
 class Scouting(NamedTuple):
@@ -47,13 +45,15 @@ class Team(Collector):
     note: Callable[[State, jax.Array], Any]
     """From the state at the rollout's start, and raw observations."""
 
-    def choose(self, start: State, moment: Moment, counted: jax.Array | None = None) -> Chosen:
+    def choose(
+        self, start: State, carry: Drawing, moment: Moment, counted: jax.Array | None = None
+    ) -> tuple[Drawn, Drawing]:
         other, roles = self.as_scout(start), self.roles(start)
-        alone = moment._replace(moments=other.weights.observation_moments, memory=None)
-        scouting = jnp.where(moment.restarted, roles.next, roles.now)
-        own = super().choose(start, moment, ~scouting | (moment.time == 0))
-        theirs = self.scout.choose(other, alone).actions
-        return own._replace(actions=_by_copy(scouting, theirs, own.actions))
+        alone = carry._replace(moments=other.weights.observation_moments, memory=None)
+        scouting = jnp.where(carry.restarted, roles.next, roles.now)
+        own, carry = super().choose(start, carry, moment, ~scouting | (moment.time == 0))
+        theirs, _ = self.scout.choose(other, alone, moment)
+        return own._replace(actions=_by_copy(scouting, theirs.actions, own.actions)), carry
 
     def _play(
         self, state: State, move: Move, inputs: Any, noise: jax.Array

@@ -37,9 +37,6 @@ class Visits(NamedTuple):
     counts: jax.Array
     """[cells]: the episodes that have met each."""
 
-    def _stored_as(self) -> dict[str, jax.Array]:
-        return {"episode": self.episode, "last_met": self.last_met, "counts": self.counts}
-
     @staticmethod
     def start(count: int) -> "Visits":
         last_met = jnp.zeros((count, 2**_BITS_IN_EPISODE), jnp.uint16)

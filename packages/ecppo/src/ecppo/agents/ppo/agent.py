@@ -1,7 +1,7 @@
 """Proximal policy optimisation (Schulman et al., 2017), from top to bottom.
 
-A critic with several draws and a φ other than 1 make it Epistemic Clipping PPO. Every edit to this
-file takes effect: the kernel runs a loss only while it reads as it does here.
+A critic with several draws and a φ other than 1 make it Epistemic Clipping PPO. The update kernel
+computes a loss that is marked `on_the_kernel`: remove that mark if you edit one.
 """
 
 import dataclasses
@@ -14,30 +14,32 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from ecppo.agents.actor_critic import ActorCritic, Keys
-from ecppo.agents.assembly import build_schedule
+from ecppo.agents.assembly import build_actor_critic
 from ecppo.agents.base import Ending
+from ecppo.agents.on_policy import OnPolicy
 from ecppo.agents.ppo.diagnostics import explained_variance, no_signal_warning, saturation_warning
+from ecppo.agents.ppo.settings import PpoSettings
 from ecppo.agents.stalls import Conduct, bounds_warning
-from ecppo.config.parts import is_own
-from ecppo.core.clipping import Schedule
+from ecppo.core.clipping import Schedule, SigmoidSchedule
 from ecppo.core.distributions import Distribution, Gaussian
 from ecppo.core.reductions import flat
-from ecppo.envs.base import Environment
 from ecppo.kernels.objective import clipped_objective
+from ecppo.learning.additions import ExtraLoss, as_addition
 from ecppo.learning.extra_loss import ExtraTerm
-from ecppo.learning.model import Weights, masked
+from ecppo.learning.kernel_losses import POLICY_KERNEL, VALUE_KERNEL, on_the_kernel
+from ecppo.learning.model import ActorCritic, Weights, masked
 from ecppo.learning.state import Metrics, State
-from ecppo.learning.tasks import Minibatch, Samples, Task, checked_samples, weighted
+from ecppo.learning.terms import LossTerm, Minibatch, Samples, checked_samples, weighted
 from ecppo.learning.trajectory import Along, Trajectory
 
 _LEAST_ENTROPY, _SHRINKAGE = 0.01, 0.8
 
 
-class Ppo(ActorCritic):
+class Ppo(OnPolicy):
     """The built-in agent. For a variant, override `targets` and give the class as `agent`.
 
-    A variant takes every setting, and keeps the native kernels. Its defaults are those of "ppo".
+    A variant keeps the native kernels. It has the settings and defaults of "ppo", and more if it
+    defines a `Settings` that subclasses `Ppo.Settings`.
 
     Example:
         >>> class OnlyGoodNews(Ppo):
@@ -48,25 +50,21 @@ class Ppo(ActorCritic):
         'native'
     """
 
-    def update(self, env: Environment, state: State, budget: jax.Array) -> tuple[State, Metrics]:
-        """Collect a rollout with the current policy, and improve on it.
+    Settings = PpoSettings
+    config: PpoSettings
 
-        Args:
-            env: As for `Agent.update`.
-            state: Likewise.
-            budget: Likewise.
-
-        Returns:
-            The next state and the metrics.
-        """
-        state, trajectory = self._collector(budget).collect(env, state, Keys.of(state).rollout)
-        return self._improve(state, trajectory, budget)
+    def init_weights(self, key: jax.Array) -> Weights:
+        weights = super().init_weights(key)
+        widened = jax.tree.map(
+            lambda log_std: log_std + jnp.log(self.config.initial_std), weights.params.distribution
+        )
+        return weights._replace(params=weights.params._replace(distribution=widened))
 
     def _improve(
         self, state: State, trajectory: Trajectory, budget: jax.Array
     ) -> tuple[State, Metrics]:
         remaining = jnp.maximum(1 - state.update / budget, 0)
-        state, trajectory, values, metrics = self._appraise(state, trajectory, remaining)
+        state, trajectory, values, metrics = self._scale_and_value(state, trajectory, remaining)
         state, loss_metrics = self._fit(state, trajectory, values, remaining)
         return state, metrics | loss_metrics
 
@@ -129,7 +127,7 @@ class Ppo(ActorCritic):
         informative = jnp.where(only_waited(trajectory), 0.0, advantages)
         return samples._replace(policy_advantages=informative)
 
-    def _tasks(self, weights: Weights, remaining: Any) -> list[Task]:
+    def _loss_terms(self, weights: Weights, remaining: Any) -> list[LossTerm]:
         config, model = self.config, self._model
         entropy_weight = config.entropy_weight
         if (final := config.final_entropy_weight) is not None:
@@ -137,29 +135,52 @@ class Ppo(ActorCritic):
         policy_loss = PolicyLoss(
             self.spaces.actions,
             config.clip,
-            build_schedule(config, self._parts),
+            self._schedule,
             entropy_weight,
-            "native" if self._plan.native("objective") else "reference",
+            "native" if self.plan.native("objective") else "reference",
         )
         value_loss = ValueLoss(config.value_weight, config.clip if config.value_clip else jnp.inf)
-        tasks = [
-            Task("actor", model.actor, policy_loss),
-            Task("critic", model.value_network, value_loss, model.critic),
+        terms = [
+            LossTerm("actor", model.actor, policy_loss),
+            LossTerm("critic", model.value_network, value_loss, model.critic),
         ]
         if (extra := self._extra_loss) is not None:
-            tasks.append(Task("extra", None, ExtraTerm(extra, model, weights, 1 - remaining)))
-        return tasks
+            terms.append(LossTerm("extra", None, ExtraTerm(extra, model, weights, 1 - remaining)))
+        return terms
 
-    def _keep_plastic(self, state: State, metrics: Metrics) -> State:
+    @functools.cached_property
+    def _model(self) -> ActorCritic:
+        return build_actor_critic(self.config, self.parts, self.spaces)
+
+    @property
+    def _schedule(self) -> Schedule:
+        config = self.config
+        if config.schedule == "constant":
+            return SigmoidSchedule(low=1.0, high=1.0)
+        if config.schedule == "sigmoid":
+            return SigmoidSchedule(
+                config.phi_low, config.phi_high, config.phi_slope, config.phi_midpoint
+            )
+        return self.parts.get(config, "schedule")
+
+    @property
+    def _extra_loss(self) -> ExtraLoss | None:
+        return as_addition("extra_loss", self.parts.get(self.config, "extra_loss"), ExtraLoss)
+
+    @property
+    def _target_kl(self) -> Any:
+        return self.config.target_kl
+
+    def keep_plastic(self, state: State, metrics: Metrics) -> State:
         """Shrink saturated logits: they try no other action, and have no gradient to come back."""
-        if isinstance(self.spaces.actions, Gaussian) or is_own(self.config, "network"):
+        if isinstance(self.spaces.actions, Gaussian) or self.config.has_own_network:
             return state
         is_saturated = (metrics["entropy"] < _LEAST_ENTROPY) & (self.config.learning_rate > 0)
         factor, params = jnp.where(is_saturated, _SHRINKAGE, 1.0), state.weights.params
         actor = [*params.actor[:-1], jax.tree.map(lambda x: factor * x, params.actor[-1])]
         return state._replace(weights=state.weights._replace(params=params._replace(actor=actor)))
 
-    def _advice(self, metrics: dict[str, np.ndarray], ending: Ending) -> list[str]:
+    def advice(self, metrics: dict[str, np.ndarray], ending: Ending) -> list[str]:
         def conduct(position: int) -> Conduct:
             return Conduct.of(self, *ending(position))
 
@@ -168,7 +189,7 @@ class Ppo(ActorCritic):
         warning = no_signal_warning(self.config, metrics, lambda at: conduct(at).is_uniform())
         # Without a signal φ is beside the point.
         warning = warning or saturation_warning(self.config, metrics)
-        return [*super()._advice(metrics, ending), *([warning] if warning else [])]
+        return [*super().advice(metrics, ending), *([warning] if warning else [])]
 
 
 @dataclass(frozen=True)
@@ -181,6 +202,7 @@ class PolicyLoss:
     entropy_weight: ArrayLike
     backend: str
 
+    @on_the_kernel(POLICY_KERNEL)
     def __call__(self, outputs: jax.Array, minibatch: Minibatch) -> tuple[jax.Array, Metrics]:
         samples, trajectory = minibatch.samples, minibatch.trajectory
         log_probs, entropies = self.distribution.log_prob_and_entropy(
@@ -217,6 +239,7 @@ class ValueLoss:
     clip: ArrayLike = jnp.inf
     """How far a value may move in one update before its loss goes flat."""
 
+    @on_the_kernel(VALUE_KERNEL)
     def __call__(self, outputs: jax.Array, minibatch: Minibatch) -> tuple[jax.Array, Metrics]:
         samples = minibatch.samples
         change = weighted(outputs[..., 0], samples.value_weights) - samples.old_values.T

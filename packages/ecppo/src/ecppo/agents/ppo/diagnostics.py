@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ecppo.config.settings import SETTINGS, Config
+from ecppo.agents.ppo.settings import PpoSettings
 from ecppo.core.reductions import flat
 from ecppo.learning.trajectory import Trajectory
 
@@ -28,7 +28,7 @@ def explained_variance(
 
 
 def no_signal_warning(
-    config: Config, metrics: dict[str, np.ndarray], acts_uniformly: Callable[[int], bool]
+    config: PpoSettings, metrics: dict[str, np.ndarray], acts_uniformly: Callable[[int], bool]
 ) -> str | None:
     """What to try if some seed's returns never varied, or it only learned to avoid costs.
 
@@ -40,7 +40,7 @@ def no_signal_warning(
     """
     curves = [curve[np.isfinite(curve)] for curve in metrics["episode_return"]]
     remedy = "Try --agent optimistic, which searches for rewards that chance does not find."
-    if config.optimism is not None:
+    if hasattr(config, "optimism"):
         remedy = "Give the search more steps, or check that the reward can be reached."
     flat = [c for c in curves if len(c) > 1 and np.allclose(c, c[0], rtol=1e-5, atol=0)]
     if config.init is not None:  # A policy that was at its best already has a flat curve too.
@@ -68,7 +68,7 @@ def _seeds(some: list[np.ndarray], every: list[np.ndarray]) -> str:
     return "This run" if len(some) == len(every) else f"{len(some)} of {len(every)} seeds"
 
 
-def saturation_warning(config: Config, metrics: dict[str, np.ndarray]) -> str | None:
+def saturation_warning(config: PpoSettings, metrics: dict[str, np.ndarray]) -> str | None:
     """What to change if φ sat at one end of its range in more than half of the updates.
 
     Those after a seed's best return do not count: where nothing is left to learn, φ is idle. Nor
@@ -82,7 +82,7 @@ def saturation_warning(config: Config, metrics: dict[str, np.ndarray]) -> str | 
         return None
     scales = metrics["clip_scale"][known]
     typical = float(np.median(metrics["uncertainty"][known]))
-    if typical > 0 and config.phi_midpoint == SETTINGS["phi_midpoint"].default:
+    if typical > 0 and config.phi_midpoint == PpoSettings.phi_midpoint:
         return None
     for end, value, verb in (
         ("upper", config.phi_high, "Lower"),

@@ -13,41 +13,39 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from ecppo.agents.actor_critic import ActorCritic, Keys
-from ecppo.agents.assembly import build_model
-from ecppo.agents.base import PlainPolicy
+from ecppo.agents.assembly import model_fields
+from ecppo.agents.on_policy import OnPolicy
+from ecppo.agents.plain import PlainPolicy
 from ecppo.agents.pqn.model import QModel
+from ecppo.agents.pqn.settings import PqnSettings
 from ecppo.core.distributions import Categorical
 from ecppo.core.reductions import flat
-from ecppo.envs.base import Environment
 from ecppo.errors import UsageError
 from ecppo.learning.collect import Collector
+from ecppo.learning.kernel_losses import Q_KERNEL, on_the_kernel
 from ecppo.learning.model import Weights
 from ecppo.learning.rewards import usable
 from ecppo.learning.state import Metrics, State
-from ecppo.learning.tasks import Minibatch, Samples, Task, weighted
+from ecppo.learning.terms import LossTerm, Minibatch, Samples, weighted
 from ecppo.learning.trajectory import Along, Trajectory
 
 # Noise of this size hides any difference between values, but leaves a barred action's at -inf.
-_DROWNING = 1e30
+_OVERRIDING_NOISE = 1e30
 # What a geometric ε heads for, if it is to end lower: it could never reach 0.
 _LEAST_EPSILON = 1e-3
 
 
-class Pqn(ActorCritic):
+class Pqn(OnPolicy):
+    Settings = PqnSettings
+    config: PqnSettings
     # In units of a whole return, the gaps between actions would drown in Adam's steps.
     _unit_is_a_reward = True
-    _values_need_masks = True
-
-    def update(self, env: Environment, state: State, budget: jax.Array) -> tuple[State, Metrics]:
-        state, trajectory = self._collector(budget).collect(env, state, Keys.of(state).rollout)
-        return self._improve(state, trajectory, budget)
 
     def _improve(
         self, state: State, trajectory: Trajectory, budget: jax.Array
     ) -> tuple[State, Metrics]:
         remaining = jnp.maximum(1 - state.update / budget, 0)
-        state, trajectory, values, metrics = self._appraise(state, trajectory, remaining)
+        state, trajectory, values, metrics = self._scale_and_value(state, trajectory, remaining)
         samples = self._targets(trajectory, values)
         taken = of_actions(values.before.heads, trajectory.actions[..., None])
         spread = usable(state.weights.value_unit) * flat(taken.std(axis=-1)).mean()
@@ -67,8 +65,8 @@ class Pqn(ActorCritic):
         trained, heads = (of_actions(q, trajectory.actions[..., None]) for q in values.before[:2])
         return Samples(old_values=trained, advantages=returns - heads)
 
-    def _tasks(self, weights: Weights, remaining: Any) -> list[Task]:
-        return [Task("critic", self._model.value_network, QLoss())]
+    def _loss_terms(self, weights: Weights, remaining: Any) -> list[LossTerm]:
+        return [LossTerm("critic", self._model.value_network, QLoss())]
 
     def act(
         self, weights: Any, memory: Any, observations: jax.Array, mask: Any, key: jax.Array | None
@@ -82,9 +80,9 @@ class Pqn(ActorCritic):
     def values(
         self, weights: Weights, memory: Any, observations: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
-        return self._masked_values(weights, memory, observations, None)
+        return self.masked_values(weights, memory, observations, None)
 
-    def _masked_values(
+    def masked_values(
         self, weights: Weights, memory: Any, observations: jax.Array, mask: Any
     ) -> tuple[jax.Array, jax.Array]:
         heads = self._model.values(weights, self._perceive(weights, memory, observations)[0]).heads
@@ -111,8 +109,9 @@ class Pqn(ActorCritic):
                 "pqn needs one choice among discrete actions. For continuous actions or several "
                 "choices, use agent ppo or ensemble."
             )
-        model = build_model(self.config, self._parts, self.spaces, self.spaces.actions.size)
-        return dataclasses.replace(QModel(**vars(model)), actor=model.value_network)
+        return QModel(
+            **model_fields(self.config, self.parts, self.spaces, self.spaces.actions.size)
+        )
 
     def _collector(self, budget: Any) -> Collector:
         def noise(key: jax.Array, shape: tuple[int, ...], update: jax.Array) -> jax.Array:
@@ -120,7 +119,7 @@ class Pqn(ActorCritic):
             return epsilon_noise(key, (*shape, size), self._epsilon(update, budget))
 
         model = dataclasses.replace(self._model, thompson=self.config.thompson)
-        return Collector(self.config, model, self._plan, noise=noise)
+        return Collector(self.config, model, self.plan, noise=noise)
 
     def _epsilon(self, update: jax.Array, budget: ArrayLike) -> jax.Array:
         final, span = self.config.final_epsilon, self.config.epsilon_span * budget
@@ -129,14 +128,15 @@ class Pqn(ActorCritic):
             falling = jnp.maximum(final, _LEAST_EPSILON) ** (update / span)
         return jnp.where(update < span, falling, final)
 
-    def _plain_policy(self, weights: Weights, *, with_value: bool) -> PlainPolicy:
-        return super()._plain_policy(weights, with_value=True)._replace(with_value=with_value)
+    def export(self, weights: Weights, *, with_value: bool) -> PlainPolicy:
+        return super().export(weights, with_value=True)._replace(with_value=with_value)
 
 
 @dataclass(frozen=True)
 class QLoss:
     """Half of each head's squared error at the action that was taken."""
 
+    @on_the_kernel(Q_KERNEL)
     def __call__(self, outputs: jax.Array, minibatch: Minibatch) -> tuple[jax.Array, Metrics]:
         samples, actions = minibatch.samples, minibatch.take(minibatch.trajectory.actions)
         taken = jnp.sum(outputs * jax.nn.one_hot(actions, outputs.shape[-1]), axis=-1)
@@ -150,7 +150,7 @@ class QLoss:
 def epsilon_noise(key: jax.Array, shape: tuple[int, ...], epsilon: ArrayLike) -> jax.Array:
     """Added to values [..., actions], it makes their argmax ε-greedy."""
     uniform = jax.random.uniform(key, (*shape[:-1], shape[-1] + 1), jnp.float32)
-    return jnp.where(uniform[..., :1] < epsilon, _DROWNING * uniform[..., 1:], 0.0)
+    return jnp.where(uniform[..., :1] < epsilon, _OVERRIDING_NOISE * uniform[..., 1:], 0.0)
 
 
 def greedy_values(values: jax.Array, mask: Any, *, double: bool) -> jax.Array:

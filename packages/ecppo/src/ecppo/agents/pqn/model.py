@@ -9,18 +9,15 @@ import jax.numpy as jnp
 from ecppo.critics.ensemble import EnsembleCritic
 from ecppo.kernels.rows import Batch
 from ecppo.learning.model import Model, Values, Weights, masked
+from ecppo.networks.base import Network
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class QModel(Model):
-    """`value_network` has an output for each action, and `actor` is the same network."""
+    """Its `value_network` has an output for each action."""
 
     thompson: bool = False
     """Whether the nth observation of a batch follows one head, the nth in turn, not their mean."""
-
-    def init(self, key: jax.Array) -> Weights:
-        weights = super().init(key)
-        return weights._replace(params=weights.params._replace(actor=None))
 
     def values(self, weights: Weights, batch: Batch) -> Values:
         """Of each action, as [B, actions, H]."""
@@ -36,5 +33,6 @@ class QModel(Model):
         rows = jnp.arange(len(heads))
         return masked(heads[rows, :, rows % heads.shape[-1]], mask)
 
-    def acting_layers(self, weights: Weights) -> Any:
-        return None if isinstance(self.critic, EnsembleCritic) else weights.params.critic
+    def acting_network(self, weights: Weights) -> tuple[Network, Any] | None:
+        is_one = not isinstance(self.critic, EnsembleCritic)
+        return (self.value_network, weights.params.critic) if is_one else None

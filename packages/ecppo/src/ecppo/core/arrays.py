@@ -1,19 +1,18 @@
-"""Pytrees as named NumPy arrays, and archives of those that hold no pickle."""
+"""Pytrees as named NumPy arrays.
 
-import zipfile
-import zlib
-from pathlib import Path
-from typing import Any, BinaryIO
+A name is the path of keys, fields and positions to an array, so renaming a field changes a format.
+A node whose stored names differ from its fields gives them in a method `_stored_as() -> dict`.
+"""
+
+from collections.abc import Mapping
+from typing import Any
 
 import jax
 import numpy as np
 
-from ecppo.core.naming import leaf_names
 from ecppo.errors import UsageError
 
 Arrays = dict[str, np.ndarray]
-
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
 
 
 class MismatchError(UsageError):
@@ -37,11 +36,6 @@ def from_arrays(arrays: Arrays, like: Any) -> Any:
     return jax.tree.unflatten(structure, leaves)
 
 
-def zeros_for(like: Any) -> Arrays:
-    """The arrays of a pytree of zeros with the shapes of `like`."""
-    return to_arrays(jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), like))
-
-
 def under(prefix: str, arrays: Arrays) -> Arrays:
     return {f"{prefix}/{name}": array for name, array in arrays.items()}
 
@@ -55,36 +49,14 @@ def within(prefix: str, arrays: Arrays, seeds: slice | int | None = None) -> Arr
     }
 
 
-def write_archive(file: BinaryIO, version: int, arrays: Arrays) -> None:
-    # Not savez's allow_pickle, which NumPy before 2.2 would store as one more array.
-    assert not any(np.asarray(array).dtype.hasobject for array in arrays.values())
-    contents: dict[str, Any] = {"format_version": version, "array_count": len(arrays) + 2}
-    contents.update(arrays)
-    np.savez(file, **contents)
+def renamed(arrays: Arrays, moved: Mapping[str, str]) -> Arrays:
+    """Move each array from the first of the `moved` prefixes that it has to its new one."""
 
+    def new_name(name: str) -> str:
+        old = next((old for old in moved if f"{name}/".startswith(f"{old}/")), None)
+        return name if old is None else moved[old] + name[len(old) :]
 
-def read_npz(path: Path) -> Arrays | None:
-    """None if the file is damaged. Checksums come first, so NumPy never parses a damaged array."""
-    with path.open("rb") as file:
-        try:
-            with np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
-                if stored.zip is None or stored.zip.testzip() is not None:
-                    return None
-                return dict(stored)
-        except _DAMAGE:
-            return None
-
-
-def read_archive(path: Path) -> Arrays | None:
-    """The arrays, with "format_version" among them. None if the file is damaged."""
-    if (arrays := read_npz(path)) is None:
-        return None
-    arrays.pop("allow_pickle", None)  # Format 1 has it if NumPy 2.0 or 2.1 wrote it.
-    # No checksum covers the archive's directory, so damage there can hide arrays.
-    is_whole = "format_version" in arrays and np.array_equal(
-        arrays.get("array_count", 0), len(arrays)
-    )
-    return arrays if is_whole else None
+    return {new_name(name): array for name, array in arrays.items()}
 
 
 def is_key(leaf: Any) -> bool:
@@ -104,3 +76,24 @@ def _leaf(name: str, array: Any, wanted: Any) -> Any:
             f"{wanted.dtype}{list(wanted.shape)} is needed"
         )
     return array
+
+
+def leaf_names(tree: Any) -> list[str]:
+    """A path such as `weights/actor/0/bias` for each of `jax.tree.leaves(tree)`."""
+    structure: Any = jax.tree.structure(tree)
+    numbered = _as_stored(structure.unflatten(range(structure.num_leaves)))
+    names = {
+        number: jax.tree_util.keystr(path, simple=True, separator="/")
+        for path, number in jax.tree.leaves_with_path(numbered)
+    }
+    assert len(set(names.values())) == structure.num_leaves, "_stored_as must name every field once"
+    return [names[number] for number in range(structure.num_leaves)]
+
+
+def _as_stored(tree: Any) -> Any:
+    def chooses(node: Any) -> bool:
+        return hasattr(node, "_stored_as")
+
+    return jax.tree.map(
+        lambda node: _as_stored(node._stored_as()) if chooses(node) else node, tree, is_leaf=chooses
+    )

@@ -58,10 +58,10 @@ class Learning(NamedTuple):
     """What `learn` changes."""
 
     params: Any
-    """A named tuple, with a field for each task."""
+    """A named tuple, with a field for each term."""
     optimizer: OptimizerState
     critic_states: dict[str, Any]
-    """Of each task that has a critic."""
+    """Of each term that has a critic."""
 
 
 class Minibatch(NamedTuple):
@@ -70,7 +70,7 @@ class Minibatch(NamedTuple):
     params: Any
     features: Batch
     outputs: dict[str, jax.Array]
-    """Of each task's network, [members, B, outputs]."""
+    """Of each term's network, [members, B, outputs]."""
     samples: Samples
     trajectory: Trajectory
     """The whole of it: `take` picks this minibatch's steps."""
@@ -96,13 +96,13 @@ def weighted(terms: jax.Array, weights: jax.Array | None) -> jax.Array:
     return constant + weights * (terms - constant)
 
 
-class Task(NamedTuple):
-    """A network and its loss. `learn` descends on the sum of its tasks' losses."""
+class LossTerm(NamedTuple):
+    """A network and its loss. `learn` descends on the sum of its terms' losses."""
 
     name: str
     """The field of the parameters that is the network's."""
     network: Network | None
-    """None for a loss that needs no outputs but those of the other tasks."""
+    """None for a loss that needs no outputs but those of the other terms."""
     loss: Callable[[Any, Minibatch], tuple[jax.Array, Metrics]]
     """Of the network's outputs and the minibatch."""
     critic: Critic | None = None
