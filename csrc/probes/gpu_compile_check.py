@@ -56,8 +56,8 @@ def main(env: str = "CartPole-v1", agents: tuple[str, ...] = (), seeds: int = 20
     from ecppo.agents.registry import AGENTS
     from ecppo.config.parts import Parts
     from ecppo.kernels import backend
-    from ecppo.run.compilation import Program, environment_for
-    from ecppo.run.layout import Group
+    from ecppo.training.compilation import Program, environment_for
+    from ecppo.training.layout import Group
 
     jax.devices()  # Loads the plugins.
     try:

@@ -50,7 +50,7 @@ for _ in range(3):
         print(error)
 """
 TRAINING = """
-from ecppo.run.seeds import Seeds
+from ecppo.training.seeds import Seeds
 
 settings = {"agent": "ppo", "steps": 2048, "backend": "native", "progress": False}
 ecppo.train("CartPole-v1", **settings)  # XLA starts its threads.

@@ -15,7 +15,7 @@ from ecppo.core.curves import compact, recent_returns
 from ecppo.envs.base import Step
 from ecppo.learning.episodes import Returns
 from ecppo.report import figures
-from ecppo.run.stored import StoredRun
+from ecppo.training.stored import StoredRun
 
 RELEASED = Path(__file__).parents[1] / "released"
 NAN = np.nan

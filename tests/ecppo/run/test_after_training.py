@@ -24,7 +24,7 @@ from probes import TINY, TINY_BATCH, Counter, HostCounter, assert_same_bits, ran
 import ecppo
 from ecppo.config.parts import Parts
 from ecppo.envs.adapters.gymnasium import draw
-from ecppo.run.policy import portable
+from ecppo.policies.policy import portable
 
 BRIEF = {"steps": 6 * TINY_BATCH, "progress": False, **TINY}
 OBSERVATIONS = np.float32(np.random.default_rng(0).normal(size=(20, 4)))

@@ -23,15 +23,15 @@ from ecppo.config.parts import Parts
 from ecppo.envs.base import EnvOptions
 from ecppo.envs.make import make_environment
 from ecppo.kernels.rows import Batch
-from ecppo.run import layout
-from ecppo.run.cache import drop_unreadable_entries
-from ecppo.run.capacity import available_bytes, bytes_needed
-from ecppo.run.interrupts import deferred_interrupts
 from ecppo.study import local
 from ecppo.study.environments import Environments
 from ecppo.study.plan import make_plan
 from ecppo.study.units import Unit
 from ecppo.study.workers import worker_count
+from ecppo.training import layout
+from ecppo.training.cache import drop_unreadable_entries
+from ecppo.training.capacity import available_bytes, bytes_needed
+from ecppo.training.interrupts import deferred_interrupts
 
 GB = 10**9
 # The limits are on the job, and the process is in a step below it, as under SLURM.

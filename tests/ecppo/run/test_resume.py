@@ -17,9 +17,9 @@ from probes import TINY, TINY_BATCH, Counter, assert_same_bits, flags
 import ecppo
 from ecppo.agents.configuration import make_config
 from ecppo.files import write_atomically
-from ecppo.run import driver
 from ecppo.store import checkpoint
 from ecppo.store.archives import write_archive
+from ecppo.training import driver
 
 BRIEF = {"steps": 10 * TINY_BATCH, "chunk_updates": 1, "checkpoint_seconds": 0, **TINY}
 ECPPO = [sys.executable, "-m", "ecppo"]
@@ -52,7 +52,7 @@ import os, signal, sys, ecppo
 def kill(run):  # The fifth update's row is written by now, but not its checkpoint.
     if run.updates_done == 5:
         os.kill(os.getpid(), signal.SIGKILL)
-from ecppo.run.cache import enable_persistent_cache
+from ecppo.training.cache import enable_persistent_cache
 enable_persistent_cache()
 ecppo.train(out=sys.argv[1], callback=kill, **{settings})
 """

@@ -18,7 +18,7 @@ from probes import (
 import ecppo
 from ecppo.agents.configuration import make_config
 from ecppo.agents.ppo.diagnostics import saturation_warning
-from ecppo.run import layout
+from ecppo.training import layout
 
 BRIEF = {"steps": 6 * TINY_BATCH, "progress": False, **TINY}
 

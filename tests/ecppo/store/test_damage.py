@@ -13,9 +13,9 @@ import pytest
 
 import ecppo
 from ecppo.cli import main
-from ecppo.run.stored import StoredRun
 from ecppo.store.archives import read_npz
 from ecppo.store.curves import read_curves, write_curves
+from ecppo.training.stored import StoredRun
 
 RELEASED = Path(__file__).parents[1] / "released"
 
@@ -157,7 +157,7 @@ def test_a_full_disk_leaves_the_older_figure(run, capsys):
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("suffix", [".mp4", ".gif"])
 def test_a_full_disk_leaves_the_older_video(suffix, tmp_path, monkeypatch):
-    from ecppo.run import video
+    from ecppo.evaluation import video
 
     frames = np.random.default_rng(0).integers(256, size=(5, 64, 64, 3), dtype=np.uint8)
     monkeypatch.setattr(video, "_frames", lambda *_: iter(frames))

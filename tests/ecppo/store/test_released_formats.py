@@ -14,10 +14,10 @@ import ecppo
 from ecppo.agents.configuration import make_config
 from ecppo.cli import main
 from ecppo.migrations.files import migrate
-from ecppo.run.stored import StoredRun
 from ecppo.store.history import History
 from ecppo.store.tables import read_metrics
 from ecppo.study.units import _search
+from ecppo.training.stored import StoredRun
 
 RELEASED = Path(__file__).parents[1] / "released"
 RUNS = ["v1-ensemble", "v1-laplace", "v1-gymnasium", "v1-own-optimizer"]

@@ -9,25 +9,25 @@ from ecppo.critics.base import Critic
 from ecppo.critics.check import check_critic
 from ecppo.envs.trial import check_env
 from ecppo.errors import UsageError
+from ecppo.evaluation.arena import Evaluation, evaluate
 from ecppo.kernels.objective import clipped_objective
 from ecppo.learning.additions import ExtraLoss, IntrinsicReward
 from ecppo.learning.episodes import Returns
 from ecppo.learning.state import State
 from ecppo.learning.transitions import Transitions
+from ecppo.loops.agent_check import check_agent
+from ecppo.loops.learner import Learner
+from ecppo.loops.pure import make
 from ecppo.networks.perceptron import Perceptron
-from ecppo.run.agent_check import check_agent
-from ecppo.run.evaluation import Evaluation, evaluate
-from ecppo.run.learner import Learner
-from ecppo.run.policy import Policy
-from ecppo.run.pure import make
-from ecppo.run.results import Result
-from ecppo.run.stored import load
-from ecppo.run.training import resume, train
+from ecppo.policies.policy import Policy
 from ecppo.store.curves import Curves
 from ecppo.store.records import versions as _versions
 from ecppo.store.study_folder import read_study
 from ecppo.study.runner import run_study
 from ecppo.study.sweeps import sweep
+from ecppo.training.results import Result
+from ecppo.training.runs import resume, train
+from ecppo.training.stored import load
 
 __version__ = _versions().get("ecppo", "0+unknown")
 

@@ -5,8 +5,8 @@ import sys
 
 from ecppo.errors import UsageError, suggest
 from ecppo.plugins import import_from_current_folder
-from ecppo.run.commands import INTERRUPTED, exit_status, leave_at_once, take_over_process
 from ecppo.store.records import versions
+from ecppo.training.commands import INTERRUPTED, exit_status, leave_at_once, take_over_process
 
 # Imported on use, so that no command waits for another's libraries.
 _COMMANDS = {

@@ -17,10 +17,10 @@ from ecppo.config.parts import Parts
 from ecppo.config.reading import gather
 from ecppo.errors import UsageError
 from ecppo.plugins import import_from_current_folder
-from ecppo.run.commands import flags_in
-from ecppo.run.stored import StoredRun, is_policy_file
-from ecppo.run.warm_start import with_inherited
 from ecppo.store.policy_file import read_policy
+from ecppo.training.commands import flags_in
+from ecppo.training.stored import StoredRun, is_policy_file
+from ecppo.training.warm_start import with_inherited
 
 _OptionalPositional = Annotated[str | None, tyro.conf.Positional]
 Pairs = Annotated[list[str], tyro.conf.arg(metavar="NAME=VALUE ...")]

@@ -9,8 +9,8 @@ import tyro
 from ecppo.errors import UsageError
 from ecppo.kernels.backend import choose, default_platform
 from ecppo.report.run_figures import plot_runs
-from ecppo.run.layout import plan_layout, usable_cores
 from ecppo.store.records import RUN_FILE, versions
+from ecppo.training.layout import plan_layout, usable_cores
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ import tyro
 
 from ecppo.cli.flags import Pairs, find_parts_here_if_trusted, parse_table
 from ecppo.core.intervals import mean_interval
-from ecppo.run.evaluation import Arena, Evaluation, ValueCheck, evaluate_with
-from ecppo.run.policy import Policy
-from ecppo.run.results import seeds_with_policy
-from ecppo.run.stored import StoredRun, is_policy_file, load
+from ecppo.evaluation.arena import Arena, Evaluation, ValueCheck, evaluate_with
+from ecppo.policies.policy import Policy
+from ecppo.training.results import seeds_with_policy
+from ecppo.training.stored import StoredRun, is_policy_file, load
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,11 +21,11 @@ from ecppo.cli.flags import (
     split_pairs,
 )
 from ecppo.report.run_figures import plot_runs
-from ecppo.run import training
-from ecppo.run.results import Result
 from ecppo.store.records import RUN_FILE
 from ecppo.store.tables import METRICS_FILE
 from ecppo.study import sweeps
+from ecppo.training import runs
+from ecppo.training.results import Result
 
 _CURVES_FILE = "curves.png"
 
@@ -54,7 +54,7 @@ def train(argv: list[str]) -> int:
     parsed, settings = parse_settings(argv, "train")
     out = _folder_for(parsed)
     with _resume_hint(out):
-        result = training.train(
+        result = runs.train(
             parsed.env, out=out, config=parsed.config, trust=parsed.trust, **settings
         )
     return _conclude([result], out)
@@ -65,7 +65,7 @@ def resume(argv: list[str]) -> int:
     folder = options.folder.expanduser()
     find_parts_here_if_trusted(folder, trust=options.trust)
     with _resume_hint(folder, options.steps):
-        result = training.resume(folder, steps=options.steps, trust=options.trust)
+        result = runs.resume(folder, steps=options.steps, trust=options.trust)
     return _conclude([result], folder)
 
 

@@ -52,7 +52,7 @@ def upgrade_record(record: Fields, path: Path) -> Fields:
 
 
 def upgrade_checkpoint(arrays: Arrays, path: Path, *, own_optimizer: bool) -> Arrays:
-    """Upgrade all but the agent's state, for which `state_of_0_3` needs the agent."""
+    """Upgrade all but the agent's state, for which `upgrade_state` needs the agent."""
     steps: dict[int, Callable[[Arrays], Arrays]] = {
         1: functools.partial(_checkpoint_1_to_2, own_optimizer=own_optimizer),
         4: _checkpoint_4_to_5,
@@ -69,7 +69,7 @@ def upgrade_policy(header: Fields, arrays: Arrays, path: Path) -> tuple[Fields, 
 
 
 def upgrade_learner(header: Fields, version: Any, path: Path) -> Fields:
-    """Upgrade the header. For the arrays, `learner_of_0_3` needs the agent."""
+    """Upgrade the header. For the arrays, `upgrade_learner_state` needs the agent."""
 
     def with_loop(old: Fields) -> Fields:  # Format 2 does not say whether the budget was given.
         loop = {"autoreset_mode": None, "endless": old["config"]["steps"] == DEFAULT_STEPS}

@@ -25,8 +25,12 @@ _PARTS = {
 }
 
 
-def state_of_0_3(state: Arrays, names: Iterable[str], fresh: Callable[[], Arrays]) -> Arrays:
+def upgrade_state(
+    state: Arrays, run_format: int, names: Iterable[str], fresh: Callable[[], Arrays]
+) -> Arrays:
     """Give a state with the arrays `names`. `fresh` makes that of a run that has just begun."""
+    if run_format > 4:
+        return state
     wanted, fresh, notices = dict.fromkeys(names, np.empty(0)), functools.cache(fresh), []
     for part, notice in _PARTS.items():
         if within(part, state).keys() != within(part, wanted).keys():
@@ -45,8 +49,10 @@ def fresh_states(agent: Agent, seeds: Sequence[int]) -> Arrays:
     return {name: np.stack([state[name] for state in states]) for name in states[0]}
 
 
-def learner_of_0_3(stored: Arrays, fresh: Arrays) -> Arrays:
+def upgrade_learner_state(stored: Arrays, version: int, fresh: Arrays) -> Arrays:
     """Bring a Learner's arrays up to the layout of the `fresh` ones."""
+    if version > 2:
+        return stored
     moved = {
         "moments": "carry/moments",
         "memory": "carry/memory",
@@ -66,4 +72,4 @@ def learner_of_0_3(stored: Arrays, fresh: Arrays) -> Arrays:
     arrays["resets/ended"] = ended[stored["time"] - 1] & (stored["time"] > 0)
     arrays["is_restarted"] = np.array(False)
     new = within("state", fresh)
-    return arrays | under("state", state_of_0_3(within("state", stored), new, lambda: new))
+    return arrays | under("state", upgrade_state(within("state", stored), 4, new, lambda: new))

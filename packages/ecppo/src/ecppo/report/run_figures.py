@@ -15,8 +15,8 @@ from ecppo.errors import UsageError
 from ecppo.files import replace_file
 from ecppo.report.fonts import save, warn_of_missing_glyphs
 from ecppo.report.scores import mean_of_present, standard_error
-from ecppo.run.stored import StoredRun
 from ecppo.store.tables import read_metrics
+from ecppo.training.stored import StoredRun
 
 _TITLES = {
     "episode_return": "Episode return",

@@ -8,13 +8,13 @@ from typing import Any
 from ecppo.errors import UsageError
 from ecppo.migrations.files import STUDY_FORMAT
 from ecppo.migrations.settings import defaults_of_study
-from ecppo.run.warm_start import require_first_weights
 from ecppo.store.curves import Curves
 from ecppo.store.records import RUN_FILE, read_record
 from ecppo.store.study_folder import StudyFolder
 from ecppo.study.environments import Environments
 from ecppo.study.plan import Cell, changed_settings, defining_settings
 from ecppo.study.units import Unit
+from ecppo.training.warm_start import require_first_weights
 
 
 def pending_units(

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ecppo.errors import UsageError
-from ecppo.run.cache import enable_persistent_cache
 from ecppo.store.curves import Curves
 from ecppo.study.units import STOPPED, Event, Failure, Unit, train_unit
+from ecppo.training.cache import enable_persistent_cache
 
 
 @contextlib.contextmanager

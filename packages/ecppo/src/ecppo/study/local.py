@@ -14,9 +14,9 @@ from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from ecppo.run.cache import enable_persistent_cache
-from ecppo.run.layout import available_cores
 from ecppo.study.units import Event, Failure, Unit, train_unit
+from ecppo.training.cache import enable_persistent_cache
+from ecppo.training.layout import available_cores
 
 _SECONDS_TO_CHECKPOINT = 30
 

@@ -16,8 +16,8 @@ from ecppo.config.settings import INCIDENTAL, Config, as_dict, differing
 from ecppo.envs.base import Environment
 from ecppo.envs.names import canonical_name
 from ecppo.errors import UsageError, shown, suggest
-from ecppo.run.policy import Policy
-from ecppo.run.warm_start import with_inherited
+from ecppo.policies.policy import Policy
+from ecppo.training.warm_start import with_inherited
 
 DEFAULT_SEEDS = 5
 

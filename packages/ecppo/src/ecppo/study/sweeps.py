@@ -16,16 +16,16 @@ from ecppo.core.spaces import Spaces
 from ecppo.envs.base import Environment
 from ecppo.errors import UsageError, shown, suggest
 from ecppo.migrations.files import RUN_FORMAT
-from ecppo.run.compilation import environment_for, program_for
-from ecppo.run.results import Callback, Result
-from ecppo.run.stored import StoredRun
-from ecppo.run.training import require_startable
-from ecppo.run.warm_start import require_first_weights, with_inherited
 from ecppo.runtime import keep_cpu_backend
 from ecppo.store.folder import require_unused
 from ecppo.store.records import read_record
 from ecppo.study.plan import Cell
 from ecppo.study.units import holds_run, train_or_resume
+from ecppo.training.compilation import environment_for, program_for
+from ecppo.training.results import Callback, Result
+from ecppo.training.runs import require_startable
+from ecppo.training.stored import StoredRun
+from ecppo.training.warm_start import require_first_weights, with_inherited
 
 MAX_SWEEP_RUNS = 1000
 

@@ -14,14 +14,14 @@ from ecppo.config.parts import Parts, code_settings
 from ecppo.config.settings import Config
 from ecppo.core.curves import compact
 from ecppo.errors import UsageError
-from ecppo.run.compilation import Program, program_for, program_key
-from ecppo.run.results import Callback, Result, seeds_with_policy
-from ecppo.run.stored import StoredRun
-from ecppo.run.training import carry_on, require_startable, start
 from ecppo.store.curves import Curves
 from ecppo.store.records import RUN_FILE, read_record
 from ecppo.store.study_folder import policy_path
 from ecppo.study.plan import Cell, defining_settings
+from ecppo.training.compilation import Program, program_for, program_key
+from ecppo.training.results import Callback, Result, seeds_with_policy
+from ecppo.training.runs import carry_on, require_startable, start
+from ecppo.training.stored import StoredRun
 
 # A worker that is leaving may first have to finish a compilation.
 _SECONDS_TO_HAND_OVER = 600

@@ -8,10 +8,10 @@ from ecppo.agents.building import build_agent
 from ecppo.config.parts import Parts
 from ecppo.envs.base import Environment
 from ecppo.errors import UsageError
-from ecppo.run.capacity import bytes_needed, shared_bytes
-from ecppo.run.layout import usable_cores
 from ecppo.study.environments import Environments
 from ecppo.study.units import Unit
+from ecppo.training.capacity import bytes_needed, shared_bytes
+from ecppo.training.layout import usable_cores
 
 # A low figure for Python, JAX and the compiler, which the study's own process holds too.
 _PROCESS_BYTES = 300_000_000

@@ -12,7 +12,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from ecppo.config.settings import Config
 from ecppo.learning.plan import loading_advice
-from ecppo.run.results import Result
+from ecppo.training.results import Result
 
 _SECONDS_BETWEEN_LINES = 5
 

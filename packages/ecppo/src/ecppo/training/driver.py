@@ -14,20 +14,20 @@ import numpy as np
 from ecppo.agents.building import with_config
 from ecppo.config.settings import Config, as_dict
 from ecppo.core.arrays import Arrays
+from ecppo.evaluation.episodes import EndlessEpisodeError, Evaluator
 from ecppo.kernels.backend import default_platform
-from ecppo.run.capacity import explaining_exhaustion, require_room
-from ecppo.run.compilation import Program
-from ecppo.run.curriculum import warning_of_edits
-from ecppo.run.episodes import EndlessEpisodeError, Evaluator
-from ecppo.run.interrupts import deferred_interrupts
-from ecppo.run.layout import plan_layout, usable_cores
-from ecppo.run.progress import display
-from ecppo.run.results import Callback, Policies, Result, result_of
-from ecppo.run.seeds import Seeds
-from ecppo.run.warm_start import first_weights
 from ecppo.store import records
 from ecppo.store.folder import RunFolder
 from ecppo.store.history import Best, History
+from ecppo.training.capacity import explaining_exhaustion, require_room
+from ecppo.training.compilation import Program
+from ecppo.training.curriculum import warning_of_edits
+from ecppo.training.interrupts import deferred_interrupts
+from ecppo.training.layout import plan_layout, usable_cores
+from ecppo.training.progress import display
+from ecppo.training.results import Callback, Policies, Result, result_of
+from ecppo.training.seeds import Seeds
+from ecppo.training.warm_start import first_weights
 
 _CHUNK_SECONDS = 1.0
 

@@ -18,9 +18,9 @@ from ecppo.envs.base import Environment
 from ecppo.errors import UsageError, suggest
 from ecppo.kernels.backend import default_platform
 from ecppo.learning.state import Metrics, State, endless_budget
-from ecppo.run.compilation import environment_for, with_quick_keys
-from ecppo.run.policy import Policy
-from ecppo.run.warm_start import first_weights, with_inherited
+from ecppo.policies.policy import Policy
+from ecppo.training.compilation import environment_for, with_quick_keys
+from ecppo.training.warm_start import first_weights, with_inherited
 
 
 class PureAgent:

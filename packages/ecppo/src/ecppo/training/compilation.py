@@ -23,10 +23,10 @@ from ecppo.errors import UsageError
 from ecppo.kernels.backend import default_platform
 from ecppo.kernels.keys import with_native_keys
 from ecppo.learning.state import State
-from ecppo.run.curriculum import Curriculum
-from ecppo.run.layout import Group
-from ecppo.run.warm_start import options_for
 from ecppo.runtime import guard_forks, require_unforked
+from ecppo.training.curriculum import Curriculum
+from ecppo.training.layout import Group
+from ecppo.training.warm_start import options_for
 
 MAX_CHUNK = 64
 # Beside those of log_info. With a fixed width, the names need no trace of their own.

@@ -14,7 +14,7 @@ from ecppo.config.settings import Config
 from ecppo.core.arrays import Arrays
 from ecppo.core.spaces import Spaces
 from ecppo.errors import UsageError
-from ecppo.run.policy import Policy, portable, revive
+from ecppo.policies.policy import Policy, portable, revive
 from ecppo.store.history import Best, History
 from ecppo.store.policy_file import StoredPolicy
 
@@ -138,7 +138,7 @@ class Result:
         return pandas.DataFrame(keys | {n: m[positions, updates] for n, m in self.metrics.items()})
 
     def _repr_html_(self) -> str:
-        from ecppo.run.figures import return_curve  # Here, since matplotlib is slow to import.
+        from ecppo.training.figures import return_curve  # Here, since matplotlib is slow to import.
 
         config, recent = self.config, self.recent_return()
         facts = {

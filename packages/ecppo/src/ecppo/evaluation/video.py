@@ -14,7 +14,7 @@ import numpy as np
 from ecppo.agents.base import Agent
 from ecppo.envs.base import Environment
 from ecppo.errors import UsageError
-from ecppo.run.episodes import advance, begin, key_of
+from ecppo.evaluation.episodes import advance, begin, key_of
 
 MAX_FRAMES = 3000
 _FRAMES_PER_SECOND = 30

@@ -20,8 +20,8 @@ from ecppo.envs.copying import loses_edits_in_pickle
 from ecppo.envs.ranges import require_in_range
 from ecppo.errors import UsageError
 from ecppo.learning.late_states import LateStates
-from ecppo.run.arguments import checked_mask, spread
-from ecppo.run.familiarity import fit_familiarity, inputs_and_draws
+from ecppo.policies.arguments import checked_mask, spread
+from ecppo.policies.familiarity import fit_familiarity, inputs_and_draws
 from ecppo.runtime import ForkError, guard_forks, require_unforked
 from ecppo.store.onnx_export import write_onnx
 from ecppo.store.policy_file import StoredPolicy, write_policy

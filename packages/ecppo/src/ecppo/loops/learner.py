@@ -21,23 +21,23 @@ from ecppo.errors import UsageError
 from ecppo.learning.episodes import Returns
 from ecppo.learning.state import endless_budget, must_be_finite
 from ecppo.learning.transitions import Moment
-from ecppo.migrations.states import learner_of_0_3
+from ecppo.loops.autoreset import Resets, checked_mode
+from ecppo.loops.stepwise import Stepwise
+from ecppo.migrations.states import upgrade_learner_state
 from ecppo.plugins import OBJECT_PREFIX
-from ecppo.run.arguments import (
+from ecppo.policies.arguments import (
     checked_flags,
     checked_mask,
     checked_observations,
     checked_rows,
     flat_mask,
 )
-from ecppo.run.autoreset import Resets, checked_mode
-from ecppo.run.capacity import explaining_exhaustion
-from ecppo.run.policy import Policy
-from ecppo.run.stepwise import Stepwise
-from ecppo.run.training import extended
-from ecppo.run.warm_start import options_for, with_inherited
+from ecppo.policies.policy import Policy
 from ecppo.store.history import in_column_order
 from ecppo.store.learner_file import Loop, StoredLearner, read_learner, write_learner
+from ecppo.training.capacity import explaining_exhaustion
+from ecppo.training.runs import extended
+from ecppo.training.warm_start import options_for, with_inherited
 
 _OF_THE_LOOP = {"env", "env_args", "env_params", "env_processes", "log_info", "curriculum"}
 _REFUSED = _OF_THE_LOOP | INCIDENTAL - {"seed", "backend"}
@@ -295,8 +295,7 @@ class Learner:
         )
         metrics = within("metrics", arrays)
         rest = {name: array for name, array in arrays.items() if not name.startswith("metrics/")}
-        if version <= 2:
-            rest = learner_of_0_3(rest, to_arrays(learner._stored()))
+        rest = upgrade_learner_state(rest, version, to_arrays(learner._stored()))
         try:
             stored = from_arrays(rest, learner._stored())
         except MismatchError as error:

@@ -22,10 +22,10 @@ from ecppo.core.spaces import Spaces
 from ecppo.envs.base import EnvOptions
 from ecppo.errors import UsageError
 from ecppo.plugins import OBJECT_PREFIX
-from ecppo.run.policy import Policy
-from ecppo.run.results import seeds_with_policy, stored_policy
-from ecppo.run.stored import StoredRun, is_policy_file
+from ecppo.policies.policy import Policy
 from ecppo.store.policy_file import StoredPolicy, read_policy
+from ecppo.training.results import seeds_with_policy, stored_policy
+from ecppo.training.stored import StoredRun, is_policy_file
 
 _RESCALINGS = ("normalize_rewards", "scale_values")
 

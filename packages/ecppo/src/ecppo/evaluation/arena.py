@@ -16,9 +16,9 @@ from ecppo.core.intervals import mean_interval
 from ecppo.envs.base import Environment
 from ecppo.envs.make import make_environment, vector_size
 from ecppo.errors import UsageError
-from ecppo.run.episodes import Evaluator, Played
-from ecppo.run.policy import Policy
-from ecppo.run.video import record, require_writable
+from ecppo.evaluation.episodes import Evaluator, Played
+from ecppo.evaluation.video import record, require_writable
+from ecppo.policies.policy import Policy
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,11 @@ from ecppo.config.parts import Parts
 from ecppo.core.arrays import Arrays, within
 from ecppo.core.spaces import Spaces
 from ecppo.errors import UsageError
-from ecppo.run.policy import Policy, revive
-from ecppo.run.results import Policies, Result, result_of
+from ecppo.policies.policy import Policy, revive
 from ecppo.store import checkpoint, records
 from ecppo.store.history import History
 from ecppo.store.policy_file import read_policy
+from ecppo.training.results import Policies, Result, result_of
 
 
 class StoredRun:

@@ -24,10 +24,10 @@ from ecppo.envs.base import Restart
 from ecppo.errors import UsageError
 from ecppo.kernels.backend import threads_per_call
 from ecppo.learning.state import State
-from ecppo.migrations.states import fresh_states, state_of_0_3
-from ecppo.run.compilation import MAX_CHUNK, Program, rates_of
-from ecppo.run.layout import Layout
-from ecppo.run.policy import policy_arrays
+from ecppo.migrations.states import fresh_states, upgrade_state
+from ecppo.policies.policy import policy_arrays
+from ecppo.training.compilation import MAX_CHUNK, Program, rates_of
+from ecppo.training.layout import Layout
 
 _Stage = tuple[float, dict[str, Any]]
 """A share of the budget, and the curriculum's values for it."""
@@ -61,11 +61,12 @@ class Seeds:
         first = self._agent.config.seed
         for group, executables in zip(self._layout.groups, self._executables, strict=True):
             own = within("state", arrays, slice(group.positions.start, group.positions.stop))
-            if arrays["format_version"] <= 4:
-                fresh = functools.partial(
-                    fresh_states, self._agent, [first + n for n in group.positions]
-                )
-                own = state_of_0_3(own, leaf_names(executables.state_shapes), fresh)
+            fresh = functools.partial(
+                fresh_states, self._agent, [first + n for n in group.positions]
+            )
+            own = upgrade_state(
+                own, int(arrays["format_version"]), leaf_names(executables.state_shapes), fresh
+            )
             try:
                 state = from_arrays(own, executables.state_shapes)
             except MismatchError as error:

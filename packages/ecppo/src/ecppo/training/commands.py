@@ -8,8 +8,8 @@ import warnings
 from collections.abc import Callable, Sequence
 
 from ecppo.errors import UsageError
-from ecppo.run.cache import enable_persistent_cache
 from ecppo.runtime import keep_cpu_backend
+from ecppo.training.cache import enable_persistent_cache
 
 INTERRUPTED = 130
 

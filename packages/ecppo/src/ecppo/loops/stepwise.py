@@ -16,11 +16,11 @@ from ecppo.errors import UsageError
 from ecppo.learning.episodes import Returns
 from ecppo.learning.state import Metrics, State
 from ecppo.learning.transitions import Moment, Transitions, step_key
-from ecppo.run.capacity import explaining_exhaustion, require_room
-from ecppo.run.compilation import compiled_for, with_quick_keys
-from ecppo.run.warm_start import first_weights
 from ecppo.runtime import guard_forks, require_unforked
 from ecppo.store.learner_file import Loop
+from ecppo.training.capacity import explaining_exhaustion, require_room
+from ecppo.training.compilation import compiled_for, with_quick_keys
+from ecppo.training.warm_start import first_weights
 
 
 class Stepwise:

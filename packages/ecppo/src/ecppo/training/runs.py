@@ -13,15 +13,15 @@ from ecppo.config.reading import gather
 from ecppo.config.settings import Config
 from ecppo.errors import UsageError
 from ecppo.migrations.files import RUN_FORMAT
-from ecppo.run.compilation import Program, environment_for, program_for
-from ecppo.run.driver import Driver
-from ecppo.run.results import Callback, Result
-from ecppo.run.stored import StoredRun
-from ecppo.run.warm_start import init_digest, with_inherited
 from ecppo.runtime import keep_cpu_backend
 from ecppo.store import records, tables
 from ecppo.store.folder import locked, require_tensorboard, require_unused
 from ecppo.store.history import History
+from ecppo.training.compilation import Program, environment_for, program_for
+from ecppo.training.driver import Driver
+from ecppo.training.results import Callback, Result
+from ecppo.training.stored import StoredRun
+from ecppo.training.warm_start import init_digest, with_inherited
 
 
 def train(

@@ -1,0 +1,1 @@
+"""A trained policy, ready to act and to value observations."""
