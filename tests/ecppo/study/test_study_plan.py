@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 
 from ecppo import UsageError
+from ecppo.agents.configuration import stored_config
+from ecppo.config.settings import INCIDENTAL
 from ecppo.store.study_folder import StudyFolder
 from ecppo.study.plan import defining_settings, make_plan, select
 
@@ -90,7 +92,7 @@ def test_only_what_changes_results_defines_a_cell():
 
     assert defining(env_args={"data_dir": "here"}, seeds=9, chunk_updates=2) == defining()
     assert defining(env_args={"fraction": 0.5}) != defining()
-    assert defining_settings(defining()) == defining()
+    assert defining_settings(stored_config(defining(), lacking=INCIDENTAL)) == defining()
 
 
 def test_a_plan_without_agents_has_the_papers_three():

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 import json
 import types
 import typing
@@ -69,16 +70,15 @@ class Declared(NamedTuple):
 def _declared(kind: type) -> dict[str, Declared]:
     """Give the settings of a class by name, those of its bases first."""
     found: dict[str, Declared] = {}
-    types_by_name = typing.get_type_hints(kind, include_extras=True)
     for base in filter(dataclasses.is_dataclass, reversed(kind.__mro__)):
-        own = vars(base).get("__annotations__", {})
+        own, hints = inspect.get_annotations(base), typing.get_type_hints(base, include_extras=True)
         for field in (field for field in dataclasses.fields(base) if field.name in own):
             factory, facts = field.default_factory, field.metadata.get("setting", ())
             default = factory() if callable(factory) else field.default
             if field.name in found and not facts:
                 found[field.name] = found[field.name]._replace(default=default, is_pinned=True)
             else:
-                found[field.name] = Declared(types_by_name[field.name], default, *facts)
+                found[field.name] = Declared(hints[field.name], default, *facts)
     return found
 
 
