@@ -83,7 +83,7 @@ def in_turn(*measurements: Callable[[], Figures]) -> list[Figures]:
 
 
 def alone(**settings: Any) -> Callable[[], Figures]:
-    """One run of one seed on one core, with the defaults of release 0.2."""
+    """One run of one seed on one core, with no recipe."""
     return lambda: measure("ours", CORES[:1], runs=1, preset=None, steps=3e6, **settings)
 
 
@@ -188,11 +188,11 @@ def cartpole() -> None:
     header("CartPole to 475, on one core", "Defaults", "Steps", "Seconds of training")
     run = {"env": "CartPole-v1", "goal": 475, "seeds": list(range(200, 210))}
     for agent in ("ppo", "ensemble"):
-        for defaults, chunk in (("0.2", 1), ("0.3", 4)):  # Both look every 8,192 steps.
+        for recipe, chunk in (("none", 1), ("auto", 4)):  # Both look every 8,192 steps.
             own = measure(
-                "to_return", CORES[:1], agent=agent, defaults=defaults, chunk_updates=chunk, **run
+                "to_return", CORES[:1], agent=agent, recipe=recipe, chunk_updates=chunk, **run
             )
-            row(f"`{agent}`", defaults, f"{own['steps']:,.0f}", f"{own['seconds']:.2f}")
+            row(f"`{agent}`", recipe, f"{own['steps']:,.0f}", f"{own['seconds']:.2f}")
 
 
 def layer_norm() -> None:

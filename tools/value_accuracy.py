@@ -13,7 +13,6 @@ def main(
     seeds: int = 3,
     steps: int = 1_000_000,
     episodes: int = 256,
-    defaults: str = "0.3",
 ) -> None:
     """Train with the defaults, and print each seed's value at the starts of fresh episodes.
 
@@ -23,13 +22,10 @@ def main(
         seeds: Seeds for each environment.
         steps: The budget of each seed.
         episodes: Episodes that each policy plays.
-        defaults: The release whose defaults to train with.
     """
     rows = []
     for env in envs:
-        result = ecppo.train(
-            env, agent=agent, seeds=seeds, steps=steps, defaults=defaults, progress=False
-        )
+        result = ecppo.train(env, agent=agent, seeds=seeds, steps=steps, progress=False)
         for seed in range(seeds):
             check = ecppo.evaluate(result.policy(seed), episodes=episodes).value
             assert check is not None

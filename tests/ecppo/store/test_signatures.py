@@ -14,9 +14,12 @@ from probes import TINY, TINY_BATCH, HostCounter
 
 import ecppo
 from ecppo.cli import main
-from ecppo.config.parts import PARTS
+from ecppo.config.declaration import declared
 from ecppo.config.signatures import is_signed, sign
 from ecppo.envs.built_in import are_plain, is_built_in
+
+PARTS = ["env", "agent"]
+PARTS += [name for name, each in declared(ecppo.Ppo.Settings).items() if each.built_in is not None]
 
 RELEASED = Path(__file__).parents[1] / "released"
 MODULE = """

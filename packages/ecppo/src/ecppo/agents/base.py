@@ -148,8 +148,8 @@ class Agent(ABC):
         """Begin one seed.
 
         Args:
-            env: `env.reset(keys)` starts an episode for each key, and gives the environment's state,
-                the observations and the mask.
+            env: `env.reset(keys)` starts an episode for each key, and gives the environment's
+                state, the observations and the mask.
             key: A JAX key.
 
         Returns:
