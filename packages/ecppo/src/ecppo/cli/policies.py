@@ -11,9 +11,9 @@ import numpy as np
 import tyro
 
 from ecppo.cli.flags import Pairs, find_parts_here_if_trusted, parse_table
-from ecppo.core.intervals import mean_interval
 from ecppo.evaluation.arena import Arena, Evaluation, ValueCheck, evaluate_with
 from ecppo.policies.policy import Policy
+from ecppo.report.student import sum_of_means
 from ecppo.training.results import seeds_with_policy
 from ecppo.training.stored import StoredRun, is_policy_file, load
 
@@ -32,7 +32,7 @@ class _Source:
 
 @dataclass(frozen=True, kw_only=True)
 class _Evaluate(_Source):
-    """Play whole episodes with each seed's policy. Intervals are 95% bootstrap ones."""
+    """Play whole episodes with each seed's policy. Intervals are 95% ones."""
 
     episodes: int = 100
     """Episodes per seed."""
@@ -109,7 +109,7 @@ def _print_json(options: _Evaluate, played: dict[Policy, Evaluation], failed: li
         "greedy": options.greedy,
         "best": options.best,
     }
-    overall = numbers(mean_interval(_means(played)), _pooled(played))
+    overall = numbers(sum_of_means([np.array(_means(played))]), _pooled(played))
     print(json.dumps(head | overall | {"seeds": seeds}))
 
 
@@ -126,7 +126,7 @@ def _print_text(options: _Evaluate, played: dict[Policy, Evaluation], failed: li
     for seed in sorted(lines):
         print(f"seed {seed}: {lines[seed]}")
     if len(means := _means(played)) > 1:
-        print(f"over {len(means)} seeds: {_as_text(mean_interval(means))}")
+        print(f"over {len(means)} seeds: {_as_text(sum_of_means([np.array(means)]))}")
     if value := _pooled(played):
         print(
             f"value at an episode's start: {value.predicted:.4g}, against a discounted return of "

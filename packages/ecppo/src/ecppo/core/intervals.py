@@ -1,6 +1,5 @@
-"""Bootstrap intervals that are the same each time."""
+"""A bootstrap interval that is the same each time."""
 
-from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,36 +15,21 @@ class Interval(NamedTuple):
     high: float
 
 
-def mean_interval(values: ArrayLike, confidence: float = 0.95) -> Interval:
-    """The mean and its percentile bootstrap interval. One value has NaN bounds."""
-    return bootstrap_interval([values], np.mean, confidence)
-
-
-def bootstrap_interval(
-    samples: Sequence[ArrayLike], statistic: Callable[..., np.ndarray], confidence: float = 0.95
-) -> Interval:
-    """`statistic(*samples, axis=-1)` and its interval, with each sample resampled on its own.
-
-    The bounds are NaN if a sample has a single value, which says nothing about its spread.
-    """
+def mean_interval(values: ArrayLike) -> Interval:
+    """Give the mean and its 95% percentile bootstrap interval. One value has NaN bounds."""
     from scipy import stats  # Here, since it is slow to import.
 
-    arrays = [np.asarray(sample, np.float64).ravel() for sample in samples]
-    sizes = [len(array) for array in arrays]
-    if min(sizes, default=0) == 0 or not all(np.isfinite(array).all() for array in arrays):
+    sample = np.asarray(values, np.float64).ravel()
+    if not len(sample) or not np.isfinite(sample).all():
         return Interval(np.nan, np.nan, np.nan)
-    estimate = float(statistic(*arrays, axis=-1))
-    if min(sizes) == 1:
-        return Interval(estimate, np.nan, np.nan)
+    if len(sample) == 1:
+        return Interval(float(sample[0]), np.nan, np.nan)
     low, high = stats.bootstrap(
-        arrays,
-        statistic,
+        [sample],
+        np.mean,
         n_resamples=_RESAMPLES,
-        batch=max(1, _VALUES_AT_ONCE // sum(sizes)),
-        vectorized=True,
-        axis=-1,
-        confidence_level=confidence,
+        batch=max(1, _VALUES_AT_ONCE // len(sample)),
         method="percentile",
         rng=np.random.default_rng(0),
     ).confidence_interval
-    return Interval(estimate, float(low), float(high))
+    return Interval(float(sample.mean()), float(low), float(high))

@@ -22,8 +22,8 @@ _MODULES = {
     ("objective", "cuda"): "_objective_cuda",
     ("network", "cpu"): "_network_cpu",
 }
-# As each module's INTERFACE, which rises whenever a handler's arguments change.
-_INTERFACES = {"objective": 1, "network": 5}
+# As each module's INTERFACE, which rises whenever a handler's arguments or results change.
+_INTERFACES = {"objective": 1, "network": 6}
 # The tests cannot run these platforms' kernels, so each is checked on first use.
 _CHECKED_ON_FIRST_USE = ("cuda",)
 # An update has few tasks that are independent of each other.
