@@ -26,7 +26,7 @@ PAPER_MAP = (ROOT / "docs/results/paper-map.md").read_text(encoding="utf-8")
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_arguments_and_results_are_documented(name):
-    signature, text = inspect.signature(FUNCTIONS[name]), FUNCTIONS[name].__doc__
+    signature, text = inspect.signature(FUNCTIONS[name]), inspect.getdoc(FUNCTIONS[name])
     arguments = set(signature.parameters) - {"self"}
     assert arguments <= set(re.findall(r"^ +\**(\w+): ", text, re.MULTILINE))
     assert ("Returns:" in text) == (signature.return_annotation is not None)

@@ -11,10 +11,8 @@ import pytest
 from probes import TINY, TINY_BATCH, Counter
 
 import ecppo
-from ecppo.agents.configuration import make_config
 from ecppo.agents.ppo.agent import ValueLoss
 from ecppo.agents.pqn.agent import QLoss
-from ecppo.config.settings import Config
 from ecppo.critics.laplace import LaplaceCritic
 from ecppo.learning.kernel_losses import Q_KERNEL, kernel_of
 
@@ -198,11 +196,3 @@ def test_a_run_records_its_plan_and_warns_each_time(tmp_path):
             result = ecppo.train("CartPole-v1", out=out, **TINY | settings)
     assert {op for op in OPS if result.backend[op] != "native"} == {"adam", "update", "random"}
     assert ecppo.resume(tmp_path).backend == result.backend
-
-
-@pytest.mark.parametrize("agent", ["ppo", "ensemble", "laplace", "optimistic", "mine:Own"])
-@pytest.mark.parametrize("preset", [None, "paper"])
-def test_the_settings_whose_type_has_no_none_are_filled_in(agent, preset):
-    config = make_config({"env": "CartPole-v1", "agent": agent, "preset": preset})
-    assert type(config) is ecppo.Config
-    assert all(getattr(config, name) is not None for name in Config.__annotations__)

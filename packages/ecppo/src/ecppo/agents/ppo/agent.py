@@ -172,7 +172,7 @@ class Ppo(OnPolicy):
         return self.config.target_kl
 
     def keep_plastic(self, state: State, metrics: Metrics) -> State:
-        """Shrink saturated logits: they try no other action, and have no gradient to come back."""
+        # Saturated logits try no other action, and have no gradient to come back, so they shrink.
         if isinstance(self.spaces.actions, Gaussian) or self.config.has_own_network:
             return state
         is_saturated = (metrics["entropy"] < _LEAST_ENTROPY) & (self.config.learning_rate > 0)
