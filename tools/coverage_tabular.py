@@ -1,7 +1,6 @@
 """Measure how often the intervals and probabilities from `fit` are right, on simulated logs."""
 
 import sys
-import warnings
 from collections.abc import Callable
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
@@ -10,15 +9,13 @@ import numpy as np
 import tyro
 from numpy.typing import NDArray
 
-from ebo_tabular import MixingWarning, Settings, Transitions, fit
+from ebo_tabular import Transitions, fit
 from ebo_theory import MDP, evaluate_policy, optimal_q, random_mdp
 
 STATES, ACTIONS, GAMMA = 8, 3, 0.9
 SHAPE = STATES, ACTIONS
 REWARD_NOISE = 0.5
 BIN_EDGES = np.array([0.05, 0.2, 0.4, 0.6, 0.8, 0.95])
-
-Sampler = Literal["bounded", "posterior", "ebo", "double-ebo", "hmc", "double-hmc", "metropolis"]
 
 
 def normal_rewards(rng: np.random.Generator, means: NDArray) -> NDArray:
@@ -110,27 +107,24 @@ def true_value(mdp: MDP, policy: NDArray) -> float:
     return float((padded * evaluate_policy(mdp, padded)).sum(axis=1)[:STATES].mean())
 
 
-def measure(world: World, rows: int, sampler: Sampler, rng: np.random.Generator) -> dict[str, Any]:
+def measure(world: World, rows: int, rng: np.random.Generator) -> dict[str, Any]:
     """One log. The policy to evaluate is deterministic and random."""
     log, logging = simulate(world, rows, rng)
     policy = np.eye(ACTIONS)[rng.integers(ACTIONS, size=STATES)]
-    question: dict[str, Any] = {"policy": policy, "start": list(log.states)}
-    options = question if sampler in ("bounded", "posterior") else {}
     seed = int(rng.integers(2**31))
-    found = fit(log, GAMMA, sampler, Settings(samples=1000), seed=seed, **options)
-    truth = optimal_q(world.mdp)[:STATES]
-    result = {
+    found = fit(log, GAMMA, policy=policy, start=list(log.states), samples=1000, seed=seed)
+    assert found.policy is not None
+    truth, start = optimal_q(world.mdp)[:STATES], found.policy.from_start
+    value = true_value(world.mdp, policy)
+    return {
         "covered": np.mean((found.lower <= truth) & (truth <= found.upper)),
         "width": np.median(found.upper - found.lower),
         "finite": np.mean(np.isfinite([found.lower, found.upper])),
         "best": (found.probability_best, truth == truth.max(axis=1, keepdims=True)),
+        "policy": start.value.lower <= value <= start.value.upper,
+        "policy finite": np.isfinite(start.value.upper),
+        "better": (start.probability_better, value > true_value(world.mdp, logging)),
     }
-    if found.policy is not None:
-        value, start = true_value(world.mdp, policy), found.policy.from_start
-        result["policy"] = start.value.lower <= value <= start.value.upper
-        result["policy finite"] = np.isfinite(start.value.upper)
-        result["better"] = start.probability_better, value > true_value(world.mdp, logging)
-    return result
 
 
 def print_row(*cells: str) -> None:
@@ -150,9 +144,7 @@ def print_calibration_heading() -> None:
 def print_coverage(name: str, rows: str, results: list[dict[str, Any]]) -> None:
     def percent(key: str) -> str:
         # Errors within one log move together, so the standard error is over logs.
-        shares = [100.0 * result[key] for result in results if key in result]
-        if not shares:
-            return ""
+        shares = [100.0 * result[key] for result in results]
         return f"{np.mean(shares):.1f} ± {np.std(shares, ddof=1) / np.sqrt(len(shares)):.1f}"
 
     width = f"{np.median([result['width'] for result in results]):.2f}".replace("inf", "∞")
@@ -176,7 +168,6 @@ def print_calibration(name: str, key: str, results: list[dict[str, Any]]) -> Non
 
 def main(
     logs: int = 400,
-    sampler: Sampler = "bounded",
     groups: tuple[Literal["main", "harder"], ...] = ("main", "harder"),
     seed: int = 0,
 ) -> None:
@@ -184,21 +175,19 @@ def main(
 
     Args:
         logs: Simulated logs per row of the table, each from a new MDP.
-        sampler: The paper's five take seconds for each log, so lower --logs for them.
         groups: Which families of MDP to simulate.
         seed: Seed of the MDPs and their logs.
     """
     if logs < 2 or seed < 0:
         print(f"logs is {logs} and seed is {seed}; give at least 2 and 0", file=sys.stderr)
         raise SystemExit(2)
-    warnings.simplefilter("ignore", MixingWarning)  # such fits count like the others
     print_heading("MDP", "Rows", "Q*", "Finite ends", "Width", "Value", "Finite")
     pooled: dict[str, list[dict[str, Any]]] = {group: [] for group in groups}
     for group in groups:
         for index, family in enumerate(FAMILIES[group]):
             for rows in LOG_LENGTHS[group]:
                 rng = np.random.default_rng([seed, list(FAMILIES).index(group), index, rows])
-                results = [measure(family(rng), rows, sampler, rng) for _ in range(logs)]
+                results = [measure(family(rng), rows, rng) for _ in range(logs)]
                 print_coverage(family.__name__.replace("_", " "), f"{rows:,}", results)
                 pooled[group] += results
         print_coverage(f"all {group} rows", "", pooled[group])

@@ -19,8 +19,7 @@ def assert_holds(found, released):
     """Every released field is there with its value, to the rounding of float32 chains."""
     if isinstance(released, dict):
         for name, value in released.items():
-            if name != "format_version":
-                assert_holds(found[name], value)
+            assert_holds(found[name], value)
     elif isinstance(released, list):
         for pair in zip(found, released, strict=True):
             assert_holds(*pair)
@@ -38,39 +37,7 @@ def cells(path):
             return cell
 
     with path.open(newline="") as file:
-        return [[parse(cell) for cell in row[:-1]] for row in csv.reader(file)]
-
-
-def test_fit_writes_the_released_files(tmp_path):
-    command = ["fit", str(RELEASED / "log.csv"), "--gamma", "0.9", "--sampler", "ebo"]
-    assert main([*command, "--out", str(tmp_path)]) == 0
-    folders = tmp_path, RELEASED
-    assert_holds(*(json.loads((folder / "fit.json").read_text()) for folder in folders))
-    assert_holds(*(cells(folder / "fit.csv") for folder in folders))
-
-
-def test_the_new_default_gives_every_released_field_and_takes_the_old_defaults_flags(capsys):
-    flags = ["--chains", "2", "--thin", "3", "--warmup", "9", "--leapfrog-steps", "2", "--plain"]
-    flags += ["--untried-range", "0", "100"]
-    assert main(["fit", str(RELEASED / "log.csv"), "--gamma", "0.9", "--json", *flags]) == 0
-    out, err = capsys.readouterr()
-    found, released = json.loads(out), json.loads((RELEASED / "fit.json").read_text())
-    assert found["sampler"] == "bounded"
-    assert "ignores thin and warmup" in err
-    assert found["diagnostics"].keys() == released["diagnostics"].keys()
-    for name, value in released.items():
-        assert np.shape(found[name]) == np.shape(value)
-        assert np.asarray(found[name]).dtype.kind == np.asarray(value).dtype.kind
-
-
-def test_the_sampler_posterior_writes_the_files_of_the_default_of_0_2(tmp_path):
-    log, policy, released = RELEASED / "log.csv", RELEASED / "0.2/policy.csv", RELEASED / "0.2"
-    command = ["fit", str(log), "--gamma", "0.9", "--policy", str(policy), "--sampler", "posterior"]
-    assert main([*command, "--out", str(tmp_path)]) == 0
-    folders = tmp_path, released
-    assert_holds(*(json.loads((folder / "fit.json").read_text()) for folder in folders))
-    for name in ("fit.csv", "value.csv"):
-        assert_holds(*(cells(folder / name) for folder in folders))
+        return [[parse(cell) for cell in row] for row in csv.reader(file)]
 
 
 def fields(record, path=""):
@@ -89,17 +56,40 @@ LEARN = ["learn", "river-swim", "--episodes", "3", "--seeds", "2", "--agents", "
 
 @pytest.mark.parametrize(
     ("folder", "command"),
-    [("0.3", FIT), ("0.3/features", [*FIT, "--features"]), ("0.3/learn", LEARN)],
+    [
+        *((folder, FIT) for folder in (".", "0.2", "0.3")),
+        ("0.3/features", [*FIT, "--features"]),
+        ("0.3/learn", LEARN),
+    ],
 )
-def test_every_field_of_0_3_is_still_written(folder, command, tmp_path):
+def test_every_released_field_is_still_written_except_those_of_fits_chains(
+    folder, command, tmp_path
+):
     assert main([*command, "--out", str(tmp_path)]) == 0
-    (record,) = (RELEASED / folder).glob("*.json")
-    found, released = (json.loads(path.read_text()) for path in (tmp_path / record.name, record))
-    assert fields(released) <= fields(found)
-    for table in (RELEASED / folder).glob("*.csv"):
-        found, released = cells(tmp_path / table.name), cells(table)
-        assert found[0] == released[0]
-        assert [row[:2] for row in found] == [row[:2] for row in released]
+    name = f"{command[0]}.json"
+    found, released = (json.loads((x / name).read_text()) for x in (tmp_path, RELEASED / folder))
+    assert released.keys() - found.keys() <= {"sampler", "diagnostics"}
+    assert fields({name: x for name, x in released.items() if name in found}) <= fields(found)
+    for table in tmp_path.glob("*.csv"):
+        if folder != "." or table.name == "fit.csv":
+            found, released = cells(table), cells(RELEASED / folder / table.name)
+            assert found[0] == released[0]
+            assert [row[:2] for row in found] == [row[:2] for row in released]
+
+
+def test_fit_writes_version_2(tmp_path):
+    assert main([*FIT, "--out", str(tmp_path)]) == 0
+    found, stored = (
+        json.loads((x / "fit.json").read_text()) for x in (tmp_path, RELEASED / "fit-2")
+    )
+    assert fields(found) == fields(stored)
+    for name in "format_version", "states", "visits", "available", "mean", "policy":
+        assert_holds(found[name], stored[name])
+
+
+def test_learn_writes_the_files_of_0_3(tmp_path):
+    assert main([*LEARN, "--out", str(tmp_path)]) == 0
+    assert_holds(cells(tmp_path / "episodes.csv"), cells(RELEASED / "0.3/learn/episodes.csv"))
 
 
 @pytest.mark.parametrize("name", ["mdp.json", "mdp.npz"])

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from scipy import stats
 
-from ebo_tabular import Settings, Transitions, fit
+from ebo_tabular import Transitions, fit
 from ebo_tabular.cli import main
 from ebo_tabular.logged.bounded.advantages import Advantages
 from ebo_tabular.logged.bounded.pairs import LoggedPairs
@@ -186,22 +186,14 @@ def test_the_command_opens_with_the_verdict_and_has_no_chain(tmp_path, capsys):
     printed = capsys.readouterr().out
     assert printed.startswith("The log cannot tell")
     assert printed.splitlines()[0].endswith("action step in state \\x1b[2J.")
-    assert "200 independent draws; R-hat and acceptance not applicable" in printed
+    assert "200 draws" in printed
     assert main([*command, "--json"]) == 0
     record = json.loads(capsys.readouterr().out)
     assert record["to_collect"] == [["\x1b[2J", "step"]]
-    assert record["diagnostics"]["r_hat"] == 1
+    assert (record["samples"], "diagnostics" in record) == (200, False)
     assert record["policy"]["from_start"]["value"]["upper"] is None
     assert main([*command, "--json", "--untried-range", "-9", "-2"]) == 0
     assert json.loads(capsys.readouterr().out)["policy"]["from_start"]["value"]["upper"] == -2
-
-
-def test_samples_is_the_setting_of_that_name():
-    short, long = fit(CLIFF, 0.9, samples=120), fit(CLIFF, 0.9, settings=Settings(samples=120))
-    assert short.diagnostics.ess == 120
-    assert_array_equal(short.upper, long.upper)
-    with pytest.raises(InputError, match="samples is 3"):
-        fit(CLIFF, 0.9, samples=3)
 
 
 def test_without_a_discount_a_value_is_the_expected_total():

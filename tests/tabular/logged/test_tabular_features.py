@@ -17,18 +17,18 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 
 @pytest.mark.parametrize("gamma", [0, 0.8])
-@pytest.mark.parametrize("way", ["fixed_point", "least_residual"])
-def test_the_weights_have_theorem_2s_mean_and_its_long_run_covariance(gamma, way):
+@pytest.mark.parametrize("solver", ["fixed_point", "least_residual"])
+def test_the_weights_have_theorem_2s_mean_and_its_long_run_covariance(gamma, solver):
     """Frozen noise sums the autocovariances of the EBO's chain, and at γ = 0 only one is left."""
     rng, rows = np.random.default_rng(0), 400
     table, (state, after) = rng.normal(size=(6, 3)), rng.integers(6, size=(2, rows))
     table[:, 0] = 1
     features, following = table[state], gamma * table[after]
     block = Block(features, features - following, state + rng.normal(size=rows) * (1 + state))
-    no_ridge = [np.zeros(3)] * (1 if way == "fixed_point" else 2)
-    solution = getattr(Moments([block], 3), way)(*no_ridge)
+    no_ridge = [np.zeros(3)] * (1 if solver == "fixed_point" else 2)
+    solution = getattr(Moments([block], 3), solver)(*no_ridge)
     # One draw for each row's noise alone gives the covariance exactly.
-    influences = solution.pull(block, np.eye(rows, dtype=np.int8)) @ solution.response.T
+    influences = solution.projected_noise(block, np.eye(rows, dtype=np.int8)) @ solution.response.T
 
     project = np.linalg.pinv(features)
     matrix = project @ following
@@ -41,7 +41,7 @@ def test_the_weights_have_theorem_2s_mean_and_its_long_run_covariance(gamma, way
     assert_allclose(influences.T @ influences, lagged + lagged.T - law.covariance, rtol=1e-4)
 
 
-def test_the_waves_approach_a_gaussian_kernel_and_average_over_actions():
+def test_the_fourier_features_approach_a_gaussian_kernel_and_average_over_actions():
     rng = np.random.default_rng(1)
     states, actions = np.float32([[0, 0], [1, 1]]), np.float32([[0], [2]])
     products = []

@@ -5,12 +5,10 @@ import json
 
 import numpy as np
 import pytest
-from scipy.stats import norm
 
-from ebo_tabular import Settings, fit, read_transitions
+from ebo_tabular import fit, read_transitions
 from ebo_tabular.cli import main
 from ebo_tabular.figures import fit_figure
-from ebo_tabular.logged.empirical import empirical_model
 from ebo_theory import MDP, optimal_q, save_mdp
 
 HEADER = "state,action,reward,next_state,done\n"
@@ -29,44 +27,9 @@ def log_path(tmp_path):
     return write
 
 
-def test_the_empirical_model_by_hand(log_path):
-    model = empirical_model(read_transitions(log_path(ROWS)), 0.5, None, None)
-    # The rows' targets are 2, 4, 1, 3 and 5.
-    assert (model.prior_mean, model.prior_std) == pytest.approx((3, np.sqrt(2)))
-    assert model.visits.tolist() == [[2, 1], [2, 0]]
-    np.testing.assert_allclose(model.optimal, [[3, 1], [4, 3]])
-    np.testing.assert_allclose(model.sigma**2, [[1, 2], [1, 2]])
-    assert model.successors.tolist() == [[[0, 0.5], [0, 0]], [[0, 0], [0, 0]]]
-
-
-def test_an_optimistic_prior_reaches_earlier_states(log_path):
-    model = empirical_model(read_transitions(log_path(ROWS)), 0.5, 10.0, 3.0)
-    np.testing.assert_allclose(model.optimal, [[6, 1], [4, 10]])
-    assert model.sigma[1, 1] == 3
-
-
-def test_noise_shrinks_to_the_standard_error_of_the_mean(log_path):
-    model = empirical_model(read_transitions(log_path(ROWS * 400)), 0.5, None, None)
-    assert model.sigma[0, 0] == pytest.approx(1 / np.sqrt(800), rel=0.01)
-
-
-def test_a_log_of_zeros_is_still_uncertain(log_path):
-    model = empirical_model(read_transitions(log_path("a,x,0,a,0\n" * 4)), 0.5, None, None)
-    assert model.sigma.tolist() == [[0.25]]
-
-
-def test_a_density_fit_of_final_steps_is_the_normal_law(log_path):
-    log = read_transitions(log_path(ROWS))
-    result = fit(log, 0.5, "metropolis", Settings(samples=40_000, chains=20), level=0.8)
-    mean, std = np.array([4, 3]), np.sqrt([1, 2])
-    np.testing.assert_allclose(result.lower[1], norm.ppf(0.1, mean, std), atol=0.06)
-    np.testing.assert_allclose(result.upper[1], norm.ppf(0.9, mean, std), atol=0.06)
-    assert result.probability_best[1, 0] == pytest.approx(norm.cdf(1 / np.sqrt(3)), abs=0.015)
-
-
 def test_fit_writes_agreeing_files_and_keeps_labels_text(log_path, tmp_path, capsys):
     out = tmp_path / "results"
-    command = ["fit", str(log_path(AWKWARD)), "--gamma", "0.5", "--sampler", "ebo"]
+    command = ["fit", str(log_path(AWKWARD)), "--gamma", "0.5"]
     assert main([*command, "--out", str(out)]) == 0
     table = capsys.readouterr().out
     assert all(text in table for text in ("[bold]$\\frac$", "\\x1b[2J", "never*"))
@@ -80,7 +43,9 @@ def test_fit_writes_agreeing_files_and_keeps_labels_text(log_path, tmp_path, cap
     with (out / "fit.csv").open() as file:
         rows = list(csv.DictReader(file))
     assert rows[0]["state"] == "'=1+1"
-    assert [float(row["upper"]) for row in rows] == np.ravel(record["upper"]).tolist()
+    upper = [np.inf if end is None else end for end in np.ravel(record["upper"])]
+    assert [float(row["upper"]) for row in rows] == upper
+    assert np.isinf(upper).sum() == 2
     assert (out / "fit.png").read_bytes().startswith(b"\x89PNG")
 
     assert main([*command, "--out", str(out)]) == 2
@@ -88,11 +53,22 @@ def test_fit_writes_agreeing_files_and_keeps_labels_text(log_path, tmp_path, cap
 
 
 def test_the_plot_shows_the_fit(log_path):
-    result = fit(read_transitions(log_path(ROWS)), 0.5, "ebo")
+    result = fit(read_transitions(log_path(ROWS)), 0.5, untried_range=(0, 9))
     values, chances = fit_figure(result).axes
     drawn = [segment[:, 0] for lines in values.collections for segment in lines.get_segments()]
     np.testing.assert_allclose(drawn, np.c_[result.lower.ravel(), result.upper.ravel()])
     assert [bar.get_width() for bar in chances.patches] == result.probability_best.ravel().tolist()
+
+
+def test_the_plot_draws_an_infinite_end_as_an_arrow(log_path):
+    result = fit(log_path(ROWS), 0.5)
+    lines = fit_figure(result).axes[0].lines
+    for marker, ends in ("<", result.lower), (">", result.upper):
+        assert (
+            sum(len(x.get_xdata()) for x in lines if x.get_marker() == marker)
+            == np.isinf(ends).sum()
+            > 0
+        )
 
 
 def test_sample_prints_json_and_warns_on_stderr(tmp_path, capsys):
@@ -121,13 +97,15 @@ def test_sample_prints_json_and_warns_on_stderr(tmp_path, capsys):
     [
         ("fit absent.csv --gamma 0.9", "cannot read absent.csv"),
         ("fit absent.csv --gamma 1.5", "gamma is 1.5"),
-        ("fit absent.csv --gamma 1 --sampler posterior", "gamma is 1.0"),
-        ("fit absent.csv --gamma 0.9 --features --sampler ebo", "not for features"),
+        ("fit absent.csv --gamma 0.9 --features --only-logged", "not for features"),
         ("fit absent.csv --gamma nan", "gamma is nan"),
         ("fit absent.csv --gamma 0.9 --level 95", "level is 95"),
         ("fit absent.csv --gamma 0.9 --prior-std 0", "prior_std is 0"),
         ("fit absent.csv --gamma 0.9 --samples 3", "samples is 3"),
-        ("fit absent.csv --gamma 0.9 --sampler ebo --warmup 5", "warmup applies to"),
+        (
+            "sample gymnasium:FrozenLake-v1 --gamma 0.9 --sigma 1 --sampler ebo --warmup 5",
+            "warmup applies to",
+        ),
         ("learn deep-sea:0", "size from 2 to 44"),
         ("learn deepsea:10", "did you mean deep-sea:N?"),
         ("learn gymnasium:CartPole-v1", "observation space is a Box"),

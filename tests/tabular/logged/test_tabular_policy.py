@@ -10,12 +10,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
-from ebo_tabular import Settings, fit, read_transitions
+from ebo_tabular import fit, read_transitions
 from ebo_tabular.cli import main
 from ebo_theory import MDP, InputError, evaluate_policy, optimal_q
 
-MODELS = "bounded", "posterior"
-FEW = Settings(samples=500)
 TRUE = MDP([[[0.7, 0.3], [0.2, 0.8]], [[0.5, 0.5], [0.9, 0.1]]], [[0, 1], [2, -1]], 0.8)
 LOGGING = np.array([[0.8, 0.2], [0.3, 0.7]])
 POLICY = np.array([[0, 1], [0.75, 0.25]])
@@ -39,9 +37,8 @@ def value_of(policy):
     return (policy * evaluate_policy(TRUE, policy)).sum(axis=1)
 
 
-@pytest.mark.parametrize("sampler", MODELS)
-def test_intervals_hold_the_exact_values_of_the_policy_and_of_the_logging_one(long_log, sampler):
-    found = fit(long_log, 0.8, sampler, policy=POLICY, start={"a": 1, "b": 3}, level=0.999).policy
+def test_intervals_hold_the_exact_values_of_the_policy_and_of_the_logging_one(long_log):
+    found = fit(long_log, 0.8, policy=POLICY, start={"a": 1, "b": 3}, level=0.999).policy
     value, baseline = value_of(POLICY), value_of(LOGGING)
     for comparison, weights in ((found.by_state, np.eye(2)), (found.from_start, [0.25, 0.75])):
         for estimate, exact in zip(comparison, (value, baseline, value - baseline), strict=False):
@@ -51,16 +48,15 @@ def test_intervals_hold_the_exact_values_of_the_policy_and_of_the_logging_one(lo
     assert found.thin_pairs == ()
 
 
-@pytest.mark.parametrize(("sampler", "margin"), [("bounded", 1.08), ("posterior", 1)])
-def test_the_chance_of_beating_a_second_policy_is_that_of_a_difference_of_means(sampler, margin):
+def test_the_chance_of_beating_a_second_policy_is_that_of_a_difference_of_means():
     noise = np.tile([-1, 1], 500)
     rows = [
         ("s", a, mean + e, "", 1) for a, mean in (("x", 0.04), ("y", 0), ("z", 9)) for e in noise
     ]
-    found = fit(rows, 0.9, sampler, policy={"s": "x"}, baseline={"s": "y"}).policy
-    expected = stats.norm.cdf(0.04 / np.sqrt(2 / 1000) / margin)
+    found = fit(rows, 0.9, policy={"s": "x"}, baseline={"s": "y"}).policy
+    expected = stats.norm.cdf(0.04 / np.sqrt(2 / 1000) / 1.08)
     assert found.from_start.probability_better == pytest.approx(expected, abs=0.025)
-    same = fit(rows, 0.9, sampler, policy={"s": "x"}, baseline={"s": "x"}).policy.from_start
+    same = fit(rows, 0.9, policy={"s": "x"}, baseline={"s": "x"}).policy.from_start
     assert (same.probability_better, same.gain.upper) == (0, 0)
 
 
@@ -78,7 +74,7 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_of_a_policy_gives_the_same_value(form):
-    found, expected = (fit(SHORT, 0.5, settings=FEW, policy=p) for p in (FORMS[form](), POLICY))
+    found, expected = (fit(SHORT, 0.5, samples=500, policy=p) for p in (FORMS[form](), POLICY))
     assert_allclose(found.policy.by_state.value, expected.policy.by_state.value)
 
 
@@ -87,29 +83,27 @@ def test_a_policy_changes_no_q_value():
 
 
 def test_the_start_is_where_episodes_begin_unless_the_rows_are_shuffled(long_log):
-    found = fit(SHORT, 0.5, settings=FEW, policy=POLICY).policy
+    found = fit(SHORT, 0.5, samples=500, policy=POLICY).policy
     assert (found.start_rule, found.start.tolist()) == ("episodes", [2 / 3, 1 / 3])
     cut_short = [("a", "x", 0, "b"), ("b", "y", 0, "b"), ("b", "y", 0, "b")] * 2
-    assert fit(cut_short, 0.5, settings=FEW, policy=POLICY).policy.start.tolist() == [1, 0]
+    assert fit(cut_short, 0.5, samples=500, policy=POLICY).policy.start.tolist() == [1, 0]
     shuffled = [("a", "x", 0, "b"), ("a", "y", 0, "b"), ("a", "x", 0, "a"), ("b", "x", 0, "a")]
-    found = fit(shuffled, 0.5, settings=FEW, policy=POLICY).policy
+    found = fit(shuffled, 0.5, samples=500, policy=POLICY).policy
     assert (found.start_rule, found.start.tolist()) == ("rows", [0.75, 0.25])
 
 
-@pytest.mark.parametrize("sampler", MODELS)
-def test_thin_pairs_are_those_that_the_policy_takes_by_their_share_of_its_steps(sampler):
+def test_thin_pairs_are_those_that_the_policy_takes_by_their_share_of_its_steps():
     rows = [("a", "x", 0, "b", 0), ("b", "x", 3, "", 1)] * 500 + [("a", "y", 1, "", 1)] * 2
     policy = {"a": "x", "b": {"x": 0.4, "y": 0.6}}
-    found = fit(rows, 0.5, sampler, FEW, policy=policy, prior_mean=0, prior_std=1).policy
+    found = fit(rows, 0.5, samples=500, policy=policy, prior_mean=0, prior_std=1).policy
     assert found.thin_pairs == (("b", "y", 0, pytest.approx(0.6 * 0.5 / 1.5, rel=1e-3)),)
 
 
 @pytest.mark.parametrize(
     "unavailable", [[("b", "x")], {"b": ["x"]}, np.array([[False, False], [True, False]])]
 )
-@pytest.mark.parametrize("sampler", MODELS)
-def test_a_ruled_out_action_adds_nothing_to_any_value(long_log, unavailable, sampler):
-    result = fit(long_log, 0.8, sampler, settings=FEW, unavailable=unavailable)
+def test_a_ruled_out_action_adds_nothing_to_any_value(long_log, unavailable):
+    result = fit(long_log, 0.8, samples=500, unavailable=unavailable)
     exact = optimal_q(MDP(TRUE.transitions, TRUE.rewards - [[0, 0], [1e6, 0]], 0.8))
     assert result.available.tolist() == [[True, True], [False, True]]
     assert_allclose(result.mean[result.available], exact[result.available], atol=0.2)
@@ -117,13 +111,13 @@ def test_a_ruled_out_action_adds_nothing_to_any_value(long_log, unavailable, sam
 
 
 def test_only_logged_actions_keep_an_optimistic_prior_out():
-    result = fit(SHORT * 200, 0.5, settings=FEW, prior_mean=100, only_logged=True)
+    result = fit(SHORT * 200, 0.5, samples=500, prior_mean=100, only_logged=True)
     assert result.mean[0, 0] == pytest.approx(1 + 0.5 * 4, abs=0.05)
 
 
 def test_states_beyond_the_log_are_named_and_states_never_left_need_no_action():
     with pytest.warns(UserWarning, match="not in the log.*'elsewhere'"):
-        result = fit([("a", "x", 1, "b")], 0, settings=FEW, policy={"a": "x", "elsewhere": "z"})
+        result = fit([("a", "x", 1, "b")], 0, samples=500, policy={"a": "x", "elsewhere": "z"})
     assert result.policy.from_start.value.mean == pytest.approx(1, abs=0.1)
 
 
@@ -143,14 +137,12 @@ def test_states_beyond_the_log_are_named_and_states_never_left_need_no_action():
         ({"policy": POLICY, "baseline": "absent.csv"}, "cannot read absent.csv"),
         ({"policy": POLICY, "start": "c"}, "no state 'c'"),
         ({"policy": POLICY, "start": {"a": -1}}, "weight -1"),
-        ({"policy": POLICY, "sampler": "ebo"}, "needs the sampler bounded or posterior"),
         ({"untried_range": (1, 0)}, "lower end first"),
         ({"untried_range": (0, np.nan)}, "untried_range is nan"),
         ({"untried_range": (0, 1), "prior_mean": 0}, "leave one out"),
         ({"gaps": "skip"}, "choose 'cut' or 'chain'"),
         ({"baseline": POLICY}, "give a policy too"),
         ({"unavailable": {"b": ["x", "y"]}}, "every action of the state 'b'"),
-        ({"sampler": "bayes"}, "choose from bounded, posterior, ebo"),
     ],
 )
 def test_bad_input_is_named(options, message):

@@ -22,7 +22,7 @@ def agent_after(name, rewards_by_action):
     agent = agents.Agent(name, shape, np.random.default_rng(0), gamma=0.5, noise=2, epsilon=0.2)
     for action, rewards in enumerate(rewards_by_action):
         zeros = np.zeros(len(rewards), int)
-        agent.tally.add(zeros, zeros + action, np.array(rewards, float), zeros)
+        agent.posterior.add(zeros, zeros + action, np.array(rewards, float), zeros)
     return agent
 
 

@@ -8,7 +8,7 @@ from fontTools.fontBuilder import FontBuilder
 from fontTools.pens.ttGlyphPen import TTGlyphPen
 from matplotlib import font_manager
 
-from ebo_tabular import Settings, fit
+from ebo_tabular import fit
 from ebo_tabular.figures import fit_figure
 
 
@@ -16,8 +16,6 @@ from ebo_tabular.figures import fit_figure
 def install(monkeypatch, tmp_path):
     manager = font_manager.fontManager
     monkeypatch.setattr(manager, "ttflist", [x for x in manager.ttflist if "mpl-data" in x.fname])
-    monkeypatch.setattr(font_manager, "findSystemFonts", lambda: map(str, tmp_path.iterdir()))
-    (tmp_path / "damaged.ttf").write_bytes(b"no font")
 
     def install(family, letters):
         builder, names = FontBuilder(1000), [".notdef", "letter"]
@@ -30,12 +28,13 @@ def install(monkeypatch, tmp_path):
         builder.setupOS2()
         builder.setupPost()
         builder.save(tmp_path / f"{family}.ttf")
+        manager.addfont(tmp_path / f"{family}.ttf")
 
     return install
 
 
 def draw():
-    result = fit([("東京", "はい", 1, "東京")], 0.5, settings=Settings(samples=100))
+    result = fit([("東京", "はい", 1, "東京")], 0.5, samples=100)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         figure = fit_figure(result)
@@ -44,18 +43,9 @@ def draw():
     return figure.axes[0].get_yticklabels()[0], messages
 
 
-def test_installed_fonts_that_have_the_glyphs_are_used(install):
-    install("Han", "東京")
-    install("Kana", "はい")
+def test_installed_fonts_stand_in_for_missing_glyphs(install):
+    assert "missing from" in draw()[1][0]
+    install("Noto Sans CJK JP", "はい")
+    install("Microsoft YaHei", "東京")
     label, messages = draw()
-    assert (label.get_text(), label.get_family()[1:], messages) == (
-        "東京: はい",
-        ["Han", "Kana"],
-        [],
-    )
-
-
-def test_without_one_there_is_one_message_and_no_box(install):
-    label, (message,) = draw()
-    assert label.get_text() == r"\u6771\u4eac: \u306f\u3044"
-    assert "Noto Sans CJK" in message
+    assert (label.get_text(), messages) == ("東京: はい", [])

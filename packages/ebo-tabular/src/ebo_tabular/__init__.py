@@ -3,9 +3,10 @@
 from importlib.metadata import version as _version
 
 from ebo_tabular.logged.evaluation import Comparison, Estimate, PolicyValue, ThinPair
-from ebo_tabular.logged.fitting import Fit, fit
+from ebo_tabular.logged.fitting import fit
 from ebo_tabular.logged.reading.logs import read_transitions
 from ebo_tabular.logged.reading.transitions import Transitions
+from ebo_tabular.logged.results import Fit
 from ebo_tabular.online.agents import AGENTS
 from ebo_tabular.online.learning import learn
 from ebo_tabular.online.results import Learning

@@ -11,9 +11,10 @@ from typing import Annotated, Any
 import tyro
 
 from ebo_tabular.logged.evaluation import policy_columns
-from ebo_tabular.logged.fitting import FitSampler, check_fit_options, fit, fit_columns
+from ebo_tabular.logged.fitting import DEFAULT_SAMPLES, fit
 from ebo_tabular.logged.reading.episodes import Gaps, LastRows
 from ebo_tabular.logged.reading.numbers import DecimalMark
+from ebo_tabular.logged.results import fit_columns
 from ebo_tabular.online.agents import AGENTS, AgentName
 from ebo_tabular.online.learning import learn
 from ebo_tabular.online.results import curve_columns, episode_columns
@@ -22,7 +23,7 @@ from ebo_tabular.output.progress import progress
 from ebo_tabular.samplers.diagnostics import MixingWarning
 from ebo_tabular.samplers.experiment import Experiment, run_experiment
 from ebo_tabular.samplers.sampling import sample
-from ebo_tabular.samplers.settings import DEFAULT_SETTINGS, SAMPLERS, SamplerName, Settings
+from ebo_tabular.samplers.settings import DEFAULT_SETTINGS, SamplerName, Settings
 from ebo_tabular.samplers.thompson import thompson_policy
 from ebo_theory import InputError, load_mdp
 
@@ -65,7 +66,6 @@ def _fit(
     transitions: Annotated[Path, tyro.conf.arg(metavar="TRANSITIONS.csv")],
     /,
     gamma: float,
-    sampler: FitSampler = "bounded",
     level: float = 0.9,
     policy: Annotated[str | None, tyro.conf.arg(metavar="FILE|COLUMN|best")] = None,
     baseline: Annotated[str | None, _FILE_OR_COLUMN] = None,
@@ -80,7 +80,7 @@ def _fit(
     decimal: DecimalMark | None = None,
     last_rows: LastRows | None = None,
     gaps: Gaps | None = None,
-    settings: Annotated[Settings, _NO_PREFIX] = DEFAULT_SETTINGS,
+    samples: int = DEFAULT_SAMPLES,
     seed: int = 0,
     out: Path | None = None,
     json: bool = False,
@@ -91,7 +91,6 @@ def _fit(
         transitions: A CSV with columns state, action, reward, next_state and optionally done. A
             column episode or time can stand in for next_state.
         gamma: The discount. It may be 1 if every episode ends. At 0 no next states are needed.
-        sampler: The default assumes least. The others' intervals can be confidently wrong.
         level: The probability with which each interval should hold the true value.
         policy: A policy to evaluate: a CSV with columns state, action and optionally probability,
             a column of the log that holds its actions, or best, for the best that the log supports.
@@ -110,19 +109,18 @@ def _fit(
         decimal: The decimal mark of the log's numbers, if the file leaves it open.
         last_rows: Whether episodes end at their last rows or are cut off, where no column says.
         gaps: Whether rows are missing where the times skip a step, or follow each other anyway.
+        samples: The number of draws.
         seed: The same seed gives the same result.
         out: A folder in which to create fit.csv, fit.json, fit.png and, for a policy, value.csv.
         json: Print one JSON object in place of the tables.
     """
-    check_fit_options(gamma, sampler, settings, level, prior_mean, prior_std)
     if out is not None:
         records.check_folder(out, ["fit.csv", "fit.json", "fit.png"] + ["value.csv"] * bool(policy))
-    with progress("Sampling", None if sampler in SAMPLERS else settings.samples) as advance:
+    with progress("Sampling", samples) as advance:
         result = fit(
             transitions,
             gamma,
-            sampler,
-            settings,
+            samples=samples,
             level=level,
             prior_mean=prior_mean,
             prior_std=prior_std,

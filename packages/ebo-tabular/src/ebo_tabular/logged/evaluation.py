@@ -1,4 +1,4 @@
-"""The question of a given policy's value, and the form of its answer."""
+"""Off-policy evaluation: the policies to compare, and the form of the result."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ StartRule = Literal["given", "episodes", "rows"]
 
 
 class Estimate(NamedTuple):
-    """A quantity and its uncertainty. Each field is a number, or an array with one entry per state.
+    """An estimate's fields are numbers, or arrays with one entry per state.
 
     Attributes:
         mean: The estimate.
@@ -42,7 +42,7 @@ def unbounded(estimate: Estimate, where: Any) -> Estimate:
 
 
 class Comparison(NamedTuple):
-    """A policy beside its baseline, so that the errors which they share cancel in the gain.
+    """A policy is compared with its baseline on the same rows, so their shared errors cancel.
 
     Attributes:
         value: The policy's discounted return.
@@ -60,7 +60,7 @@ class Comparison(NamedTuple):
 
 
 class ThinPair(NamedTuple):
-    """A pair that the policy takes, and that has fewer than 5 rows in the log.
+    """A thin pair is one that the policy takes, and that has fewer than 5 rows in the log.
 
     Attributes:
         state: Its state.
@@ -77,7 +77,7 @@ class ThinPair(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class PolicyValue:
-    """What `fit` found about the policy that it was given.
+    """This holds what `fit` found about the policy that it was given.
 
     Attributes:
         states: The labels of the states.
@@ -147,8 +147,8 @@ def logged_start(log: Transitions) -> Start:
     return Start(shares, "rows" if begins is None else "episodes", len(firsts))
 
 
-class Question(NamedTuple):
-    """The policies [S, A] to compare, and from where. With no baseline, it is the logger.
+class PolicyQuery(NamedTuple):
+    """A query names the policies [S, A] to compare, and the start. No baseline is the logger.
 
     A policy of all zeros stands for the best that the log supports.
     """
@@ -157,10 +157,10 @@ class Question(NamedTuple):
     baseline: NDArray | None
     start: Start
 
-    def with_best(self, best: NDArray) -> "Question":
+    def with_best(self, best: NDArray) -> "PolicyQuery":
         return self if self.policy.any() else self._replace(policy=best)
 
-    def completed(self, available: NDArray[np.bool_]) -> "Question":
+    def completed(self, available: NDArray[np.bool_]) -> "PolicyQuery":
         """In a table, all actions of a state that the log never leaves are alike."""
 
         def complete(policy: NDArray, allowed: NDArray) -> NDArray:
@@ -169,7 +169,7 @@ class Question(NamedTuple):
 
         every = np.ones_like(available)
         baseline = None if self.baseline is None else complete(self.baseline, every)
-        return Question(complete(self.policy, available), baseline, self.start)
+        return PolicyQuery(complete(self.policy, available), baseline, self.start)
 
     @property
     def compares_with_itself(self) -> bool:
@@ -182,7 +182,7 @@ class Question(NamedTuple):
         thin: tuple[ThinPair, ...],
         selection_bias: float | None = None,
     ) -> PolicyValue:
-        """From a comparison whose arrays hold first the start, and then each state."""
+        """Split a comparison whose arrays hold first the start, and then each state."""
 
         def part(at: int | slice) -> Comparison:
             value, baseline, gain = (Estimate(*(x[at] for x in each)) for each in both[:3])
@@ -217,12 +217,12 @@ def thin_pairs(
 
 
 def least_sure(probabilities: Sequence[NDArray]) -> NDArray:
-    """The probability nearest to a half, within the range of those that the cases give."""
+    """Take the probability nearest to a half, within the range of those that the cases give."""
     return np.clip(0.5, np.min(probabilities, axis=0), np.max(probabilities, axis=0))
 
 
 def compare_draws(values: NDArray, level: float) -> Comparison:
-    """From draws [2, draw, ...] of the policy's value and of the baseline's."""
+    """Summarise draws [2, draw, ...] of the policy's value and of the baseline's."""
     value, baseline = values
     gain = value - baseline
     gain[abs(gain) <= _TIE_TOLERANCE * abs(baseline)] = 0

@@ -3,15 +3,14 @@
 import os
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, Literal, get_args
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ebo_tabular.frames import FrameLibrary, to_frame
-from ebo_tabular.logged.evaluation import PolicyValue, Question, Start, logged_start
+from ebo_tabular.logged.bounded.fitting import fit_table
+from ebo_tabular.logged.evaluation import PolicyQuery, Start, logged_start
+from ebo_tabular.logged.features.fitting import fit_features
 from ebo_tabular.logged.horizon import check_episodes_end
 from ebo_tabular.logged.limits import check_feature_size, check_table_size
 from ebo_tabular.logged.reading.episodes import Gaps, LastRows
@@ -20,145 +19,20 @@ from ebo_tabular.logged.reading.logs import ReadOptions, read_log
 from ebo_tabular.logged.reading.numbers import DecimalMark
 from ebo_tabular.logged.reading.policies import read_available, read_policy, read_start
 from ebo_tabular.logged.reading.transitions import ENDED, Transitions
-from ebo_tabular.logged.summaries import (
-    Request,
-    by_bounds,
-    by_features,
-    by_noisy_backups,
-    by_posterior,
-)
-from ebo_tabular.logged.verdict import on_rankings
-from ebo_tabular.samplers.diagnostics import Diagnostics
-from ebo_tabular.samplers.limits import MAX_MAGNITUDE, check_gamma, check_size
-from ebo_tabular.samplers.settings import (
-    DEFAULT_SETTINGS,
-    SAMPLERS,
-    SamplerName,
-    Settings,
-    check_between,
-    check_seed,
-)
+from ebo_tabular.logged.request import Request
+from ebo_tabular.logged.results import Fit
+from ebo_tabular.samplers.diagnostics import MIN_ESS, MixingWarning
+from ebo_tabular.samplers.limits import MAX_MAGNITUDE, check_gamma
+from ebo_tabular.samplers.settings import check_between, check_integer, check_seed
 from ebo_theory import InputError
 
-FitSampler = Literal["bounded", "posterior", SamplerName]
-
-BEST = "best"
-_TABLES = ("visits", "mean", "std", "lower", "upper", "probability_best")
-_CHAIN_SETTINGS = ("thin", "tolerance", "warmup", "leapfrog_steps", "plain")
-
-
-@dataclass(frozen=True, eq=False)
-class Fit:
-    """The estimated optimal Q-values of a log. Every array is [S, A].
-
-    With `features` they are the Q-values of the given policy, for at most 1,000 of the states.
-
-    Attributes:
-        states: The labels of the rows.
-        actions: The labels of the columns.
-        visits: How many rows of the log each pair has.
-        mean: The estimate of Q.
-        std: Its standard deviation.
-        lower: The lower end of the interval that should hold the true Q with probability `level`.
-            It is infinite where untried pairs decide it, unless they have a range or a prior.
-        upper: Its upper end, likewise.
-        probability_best: The share of draws in which the action is its state's best.
-        gamma: The discount.
-        level: The intervals' level.
-        sampler: The sampler that made the draws.
-        prior_mean: The mean Q of a pair that was never visited.
-        prior_std: Its standard deviation.
-        diagnostics: Whether the draws suffice.
-        policy: The value of the policy that `fit` was given, or None.
-        verdict: One line that says what the log shows, or that it cannot tell. Only the default
-            sampler gives one.
-        to_collect: Where it cannot tell, up to 10 pairs of a state and an action whose rows would
-            help most, the first most of all.
-        features: Whether near states shared what is known of them.
-    """
-
-    states: tuple[str, ...]
-    actions: tuple[str, ...]
-    visits: NDArray[np.intp]
-    mean: NDArray[np.float64]
-    std: NDArray[np.float64]
-    lower: NDArray[np.float64]
-    upper: NDArray[np.float64]
-    probability_best: NDArray[np.float64]
-    gamma: float
-    level: float
-    sampler: FitSampler
-    prior_mean: float
-    prior_std: float
-    diagnostics: Diagnostics
-    policy: PolicyValue | None = None
-    verdict: str | None = None
-    to_collect: tuple[tuple[str, str], ...] = ()
-    features: bool = False
-
-    @property
-    def available(self) -> NDArray[np.bool_]:
-        """False where an action was ruled out. Its Q-values are then NaN."""
-        return ~np.isnan(self.mean)
-
-    @property
-    def ranking_note(self) -> str | None:
-        """Why `mean` and `probability_best` favour different actions, if they do in any state."""
-        return on_rankings(self.states, self.mean, self.probability_best)
-
-    def to_frame(self, library: FrameLibrary = "pandas") -> Any:
-        """Convert to a data frame.
-
-        Args:
-            library: "pandas" or "polars".
-
-        Returns:
-            A row for each available pair, with the columns of fit.csv.
-
-        Raises:
-            InputError: If the library is unknown or not installed.
-        """
-        return to_frame(fit_columns(self), library)
-
-
-def fit_columns(fit: Fit) -> dict[str, Any]:
-    states, actions = at = np.nonzero(fit.available)
-    return {
-        "state": [fit.states[state] for state in states],
-        "action": [fit.actions[action] for action in actions],
-        **{name: getattr(fit, name)[at] for name in _TABLES},
-        "unvisited": fit.visits[at] == 0,
-    }
-
-
-def check_fit_options(
-    gamma: float,
-    sampler: FitSampler,
-    settings: Settings,
-    level: float,
-    prior_mean: float | None,
-    prior_std: float | None,
-) -> None:
-    if sampler not in get_args(FitSampler):
-        raise InputError(f"sampler is {sampler!r}; choose from {', '.join(get_args(FitSampler))}")
-    if sampler in SAMPLERS:
-        settings.check_for(sampler)
-    if not isinstance(gamma, Real) or gamma != 1:
-        check_gamma(gamma)
-    elif sampler != "bounded":
-        raise InputError(f"gamma is {gamma}, which only the default sampler takes; leave one out")
-    check_between("level", level, 0, 1)
-    if prior_mean is not None:
-        check_between("prior_mean", prior_mean, -MAX_MAGNITUDE, MAX_MAGNITUDE)
-    if prior_std is not None:
-        check_between("prior_std", prior_std, 0, MAX_MAGNITUDE)
+DEFAULT_SAMPLES = 4000
+_FEWEST_SAMPLES = 32
 
 
 def fit(
     log: Transitions | Any,
     gamma: float,
-    sampler: FitSampler = "bounded",
-    settings: Settings = DEFAULT_SETTINGS,
     *,
     level: float = 0.9,
     prior_mean: float | None = None,
@@ -175,7 +49,7 @@ def fit(
     last_rows: LastRows | None = None,
     gaps: Gaps | None = None,
     features: bool = False,
-    samples: int | None = None,
+    samples: int = DEFAULT_SAMPLES,
     on_progress: Callable[[int], object] = lambda draws: None,
 ) -> Fit:
     """Estimate optimal Q-values, and optionally a policy's value, with intervals from a log.
@@ -184,16 +58,10 @@ def fit(
         log: A `Transitions`, or anything that `read_transitions` takes.
         gamma: The discount, from 0 to 0.9999, or 1 if every episode ends. At 0 the log needs no
             next states.
-        sampler: "bounded" puts noise on the log's averages, and bounds the pairs that it never
-            tried. "posterior" takes all pairs to be alike, which is wrong if the logger prefers
-            good actions or states have structure. The five `SAMPLERS` are the paper's; their
-            intervals are often too narrow, and they take none of the arguments from `policy` to
-            `only_logged`.
-        settings: The number of draws, and the options of the five samplers' chains.
         level: The probability with which each interval should hold the true value.
         prior_mean: With this or `prior_std`, a pair that was never visited has the Q-value
             N(prior_mean, prior_std²). The one left out is the mean or the spread of
-            `reward + γ·V(next_state)` over all rows. With neither, it is left to the sampler.
+            `reward + γ·V(next_state)` over all rows.
         prior_std: See `prior_mean`.
         untried_range: The lowest and the highest Q-value that a pair which was never visited can
             have. Without this or a prior, an interval's end that rests on such pairs is infinite.
@@ -218,8 +86,8 @@ def fit(
         gaps: Whether to "cut" or "chain" the rows at a gap in time, as for `read_transitions`.
         features: Share what is known between near states. Numbers in the state's columns may be
             continuous, and other values are categories. It needs a policy, unless gamma is 0.
-        samples: The number of draws, in place of that in `settings`.
-        on_progress: Called with the number of draws just solved, except by the five `SAMPLERS`.
+        samples: The number of draws.
+        on_progress: Called with the number of draws just solved.
 
     Returns:
         The Q-values, and as `policy` the policy's value.
@@ -228,7 +96,7 @@ def fit(
         InputError: If an argument or a table is invalid, or the log is past the limits.
 
     Warns:
-        MixingWarning: If the draws are too few, or their chains have not mixed.
+        MixingWarning: If the draws are fewer than 100.
 
     Examples:
         >>> rows = [("s", "safe", 1, "s"), ("s", "risky", 0, "s"), ("s", "risky", 4, "s")]
@@ -238,65 +106,74 @@ def fit(
         >>> print(f"{result.policy.from_start.value.mean:.1f}")
         2.0
     """
-    if samples is not None:
-        settings = replace(settings, samples=samples)
-    check_fit_options(gamma, sampler, settings, level, prior_mean, prior_std)
-    check_seed(seed)
-    extras = {"policy": policy, "unavailable": unavailable, "only_logged": only_logged or None}
-    _check_extras(sampler, extras, {"baseline": baseline, "start": start})
+    _check_numbers(gamma, level, samples, seed, prior_mean, prior_std)
+    prior = {"prior_mean": prior_mean, "prior_std": prior_std}
     if features:
-        _check_feature_options(sampler, prior_mean, prior_std, only_logged)
+        for_tables = {"untried_range": untried_range, "only_logged": only_logged or None}
+        _refuse(prior | for_tables, "is for tables, and not for features; leave one out")
     if untried_range is not None:
         untried_range = _checked_range(untried_range)
-        if features or sampler != "bounded" or (prior_mean, prior_std) != (None, None):
-            raise InputError("untried_range is for tables without a prior; leave one out")
+        _refuse(prior, "and untried_range both describe the untried pairs; leave one out")
+    if policy is None:
+        _refuse(
+            {"baseline": baseline, "start": start},
+            "belongs to a policy's evaluation; give a policy too",
+        )
+
     sources = {"policy": policy, "baseline": baseline}
+    named = {role: str(x) for role, x in sources.items() if _may_name_a_column(x)}
     if not isinstance(log, Transitions):
-        named = {role: str(x) for role, x in sources.items() if _may_name_a_column(x)}
         options = ReadOptions(decimal, columns, features, last_rows, gaps)
         log, found = read_log(log, options, gamma, named)
-        if missing := [
-            name
-            for role, name in named.items()
-            if role not in found and (role, name) != ("policy", BEST)
-        ]:
-            raise InputError(
-                f"cannot read {missing[0]}: it is neither a file nor a column of the log"
-            )
         sources |= found
-    wants_best = _may_name_a_column(sources["policy"]) and sources["policy"] == BEST
-    if wants_best and sampler != "bounded":
-        raise InputError(f"the policy {BEST} needs the default sampler; leave one out")
-    _check_log(log, gamma, sampler, features, has_policy=policy is not None and not wants_best)
+        named = {role: name for role, name in named.items() if role not in found}
+    wants_best = named.get("policy") == "best" and bool(named.pop("policy"))
+    for name in named.values():
+        raise InputError(f"cannot read {name}: it is neither a file nor a column of the log")
+    _check_log(log, gamma, features, has_policy=policy is not None and not wants_best)
 
-    request = Request(log, gamma, settings, level, prior_mean, prior_std, seed, untried_range)
-    if sampler == "bounded" or sampler == "posterior":
-        _warn_of_chain_settings(sampler, settings)
-        names = given_names(columns)
-        available = read_available(unavailable, only_logged, log, names)
-        question = None
-        if policy is not None:
-            other = sources["baseline"]
-            question = Question(
-                np.zeros(available.shape)
-                if wants_best
-                else read_policy(sources["policy"], log, available, "policy", names),
-                None if other is None else read_policy(other, log, None, "baseline", names),
-                logged_start(log) if start is None else Start(read_start(start, log), "given"),
-            )
-        way = by_features if features else by_bounds if sampler == "bounded" else by_posterior
-        summary = way(request, available, question, on_progress)
-    else:
-        summary = by_noisy_backups(request, sampler)
-    fields: dict[str, Any] = summary._asdict() | {
-        "actions": log.actions,
-        "features": bool(features),
-    }
-    return Fit(gamma=gamma, level=level, sampler=sampler, **fields)
+    names = given_names(columns)
+    available, query = read_available(unavailable, only_logged, log, names), None
+    if policy is not None:
+        policy, baseline = sources.values()
+        query = PolicyQuery(
+            np.zeros(available.shape)
+            if wants_best
+            else read_policy(policy, log, available, "policy", names),
+            None if baseline is None else read_policy(baseline, log, None, "baseline", names),
+            logged_start(log) if start is None else Start(read_start(start, log), "given"),
+        )
+    request = Request(log, available, query, gamma, level, int(samples), seed, on_progress)
+    if features:
+        return fit_features(request)
+    return fit_table(request, prior_mean, prior_std, untried_range)
 
 
 def _may_name_a_column(source: Any) -> bool:
     return isinstance(source, str | os.PathLike) and not os.path.lexists(source)
+
+
+def _refuse(arguments: dict[str, Any], complaint: str) -> None:
+    for name, value in arguments.items():
+        if value is not None:
+            raise InputError(f"{name} {complaint}")
+
+
+def _check_numbers(
+    gamma: float, level: float, samples: int, seed: int, mean: float | None, std: float | None
+) -> None:
+    if not isinstance(gamma, Real) or gamma != 1:
+        check_gamma(gamma)
+    check_between("level", level, 0, 1)
+    check_integer("samples", samples, _FEWEST_SAMPLES, 10**7)
+    check_seed(seed)
+    if mean is not None:
+        check_between("prior_mean", mean, -MAX_MAGNITUDE, MAX_MAGNITUDE)
+    if std is not None:
+        check_between("prior_std", std, 0, MAX_MAGNITUDE)
+    if samples < MIN_ESS:
+        message = f"{samples} draws are too few for intervals. Raise samples to {MIN_ESS} or more."
+        warnings.warn(message, MixingWarning, stacklevel=3)
 
 
 def _checked_range(limits: Any) -> tuple[float, float]:
@@ -309,23 +186,7 @@ def _checked_range(limits: Any) -> tuple[float, float]:
     return float(limits[0]), float(limits[1])
 
 
-def _check_feature_options(
-    sampler: str, prior_mean: float | None, prior_std: float | None, only_logged: bool
-) -> None:
-    clashes = {
-        f"the sampler {sampler}": sampler != "bounded",
-        "prior_mean": prior_mean is not None,
-        "prior_std": prior_std is not None,
-        "only_logged": only_logged,
-    }
-    for name, is_given in clashes.items():
-        if is_given:
-            raise InputError(f"{name} is for tables, and not for features; leave one out")
-
-
-def _check_log(
-    log: Transitions, gamma: float, sampler: str, features: bool, has_policy: bool
-) -> None:
+def _check_log(log: Transitions, gamma: float, features: bool, has_policy: bool) -> None:
     if features:
         check_feature_size(log)
         if not has_policy and gamma > 0 and (log.next_state != ENDED).any():
@@ -335,31 +196,5 @@ def _check_log(
             )
     else:
         check_table_size(log, lambda row: f"row {row}")
-    if sampler != "bounded":
-        try:
-            check_size(len(log.states), len(log.actions))
-        except InputError as error:
-            raise InputError(f"for {sampler}, {error}, or use the default sampler") from None
     if gamma == 1:
         check_episodes_end(log)
-
-
-def _check_extras(sampler: str, of_models: dict[str, Any], of_policy: dict[str, Any]) -> None:
-    for name, value in of_models.items():
-        if value is not None and sampler in SAMPLERS:
-            raise InputError(
-                f"{name} needs the sampler bounded or posterior, not {sampler}; leave one out"
-            )
-    for name, value in of_policy.items():
-        if value is not None and of_models["policy"] is None:
-            raise InputError(f"{name} belongs to a policy's evaluation; give a policy too")
-
-
-def _warn_of_chain_settings(sampler: str, settings: Settings) -> None:
-    """No error, because calls that set them without naming a sampler must keep working."""
-    if names := [name for name in _CHAIN_SETTINGS if getattr(settings, name)]:
-        warnings.warn(
-            f"{sampler} makes independent draws, so it ignores {' and '.join(names)}. "
-            "To run chains, name a sampler such as double-hmc.",
-            stacklevel=3,
-        )

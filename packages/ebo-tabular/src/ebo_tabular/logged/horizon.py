@@ -12,7 +12,7 @@ _LONG_EPISODE = 10
 
 
 def long_episode(log: Transitions, gamma: float) -> float:
-    """Its discounted steps. With no discount, it is many times as long as the logged ones."""
+    """Count a long episode's discounted steps. At γ = 1 it is many times a logged one's length."""
     if gamma < 1:
         return 1 / (1 - gamma)
     return _LONG_EPISODE * len(log.reward) / np.count_nonzero(log.next_state == ENDED)
@@ -21,7 +21,7 @@ def long_episode(log: Transitions, gamma: float) -> float:
 def value_range(
     log: Transitions, gamma: float, longest: float | None = None
 ) -> tuple[float, float]:
-    """The returns of the worst and best logged rewards, with a margin for rewards never met.
+    """Bound the returns by the worst and best logged rewards, with a margin for unseen ones.
 
     With no discount, an episode has at most the `longest` steps, by default the whole log's.
     """
@@ -41,7 +41,7 @@ def value_range(
 
 
 def trapped(links: sparse.csr_array, exits: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """The states from which the positive links [S, S] lead to no exit."""
+    """Find the states from which the positive links [S, S] lead to no exit."""
     backwards = (links > 0).T
     return np.isinf(dijkstra(backwards, indices=np.flatnonzero(exits), min_only=True))
 

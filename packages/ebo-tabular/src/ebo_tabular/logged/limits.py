@@ -25,7 +25,7 @@ def too_many_states(place: str, hint: str = "") -> InputError:
 
 
 def check_table_size(log: Transitions, place_of: Callable[[int], str], hint: str = "") -> None:
-    """Names the row that passes a limit."""
+    """Refuse a log that is too large, and name the row that passes the limit."""
     if len(log.states) > MAX_LOGGED_STATES:
         met = np.c_[log.state, np.where(log.next_state == ENDED, log.state, log.next_state)]
         raise too_many_states(place_of(_first_entries(met)[: MAX_LOGGED_STATES + 1][-1] // 2), hint)

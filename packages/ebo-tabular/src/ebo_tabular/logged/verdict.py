@@ -12,8 +12,8 @@ _PAIRS_IN_THE_LINE = 3
 _NEGLIGIBLE = 0.05
 
 
-class Doubts(NamedTuple):
-    """What stands between the log and a sharper comparison."""
+class Uncertainty(NamedTuple):
+    """These are the sources of a comparison's uncertainty."""
 
     by_pair: NDArray  # [S, A]: more is a better reason to collect rows of the pair
     obstacle: str = ""  # to any clear answer
@@ -24,14 +24,14 @@ class Verdict(NamedTuple):
     to_collect: tuple[tuple[str, str], ...] = ()
 
 
-def on_policy(policy: PolicyValue, actions: tuple[str, ...], doubts: Doubts) -> Verdict:
+def on_policy(policy: PolicyValue, actions: tuple[str, ...], uncertainty: Uncertainty) -> Verdict:
     gain = policy.from_start.gain
     baseline = "the logging policy" if policy.baseline == "logging" else "the baseline"
     if gain.lower == gain.upper == 0:
         return Verdict(f"The policy is worth the same as {baseline}.")
-    if doubts.obstacle or gain.lower <= 0 <= gain.upper:
-        text = f"The log cannot tell whether the policy beats {baseline}{doubts.obstacle}."
-        return _with_pairs(text, policy.states, actions, doubts.by_pair)
+    if uncertainty.obstacle or gain.lower <= 0 <= gain.upper:
+        text = f"The log cannot tell whether the policy beats {baseline}{uncertainty.obstacle}."
+        return _with_pairs(text, policy.states, actions, uncertainty.by_pair)
     relation = "beats" if gain.lower > 0 else "is worse than"
     return Verdict(f"The policy {relation} {baseline}, by {_size(gain)}.")
 
@@ -74,12 +74,12 @@ def on_rankings(states: tuple[str, ...], mean: NDArray, probability_best: NDArra
 
 
 def _with_pairs(
-    text: str, states: tuple[str, ...], actions: tuple[str, ...], doubts: NDArray
+    text: str, states: tuple[str, ...], actions: tuple[str, ...], uncertainty: NDArray
 ) -> Verdict:
-    least = doubts.max() * _NEGLIGIBLE
-    order = np.argsort(-doubts, axis=None, kind="stable")[:_MOST_PAIRS]
-    indices = zip(*np.unravel_index(order, doubts.shape), strict=True)
-    pairs = tuple((states[s], actions[a]) for s, a in indices if doubts[s, a] > least)
+    least = uncertainty.max() * _NEGLIGIBLE
+    order = np.argsort(-uncertainty, axis=None, kind="stable")[:_MOST_PAIRS]
+    indices = zip(*np.unravel_index(order, uncertainty.shape), strict=True)
+    pairs = tuple((states[s], actions[a]) for s, a in indices if uncertainty[s, a] > least)
     named = "; ".join(f"action {a} in state {s}" for s, a in pairs[:_PAIRS_IN_THE_LINE])
     return Verdict(f"{text} Collect rows of {named}." if pairs else text, pairs)
 

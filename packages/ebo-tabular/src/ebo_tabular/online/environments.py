@@ -17,21 +17,21 @@ _SPARSE_ABOVE = 20
 
 
 class Model(NamedTuple):
-    """A known MDP. A row of `transitions` lacks the probability that the episode ends."""
+    """This is a known MDP. A row of `transitions` lacks the probability that the episode ends."""
 
     transitions: NDArray  # [A, S, S]
     rewards: NDArray  # [A, S]
     start: NDArray  # [S]
 
     def best_return(self, horizon: int) -> float:
-        """The highest expected sum of rewards over that many steps."""
+        """Compute the highest expected sum of rewards over that many steps."""
         values = np.zeros(len(self.start))
         for _ in range(horizon):
             values = (self.rewards + self.transitions @ values).max(axis=0)
         return float(self.start @ values)
 
     def expected_return(self, policy: NDArray, horizon: int) -> float:
-        """That of a policy [A, S]."""
+        """Compute the expected sum of rewards of a policy [A, S]."""
         flow = np.einsum("as,ast->st", policy, self.transitions).T
         if flow.size > _SPARSE_ABOVE * max(int(np.count_nonzero(flow)), 1000):
             flow = sparse.csr_array(flow)
@@ -44,14 +44,14 @@ class Model(NamedTuple):
 
 class Environment(Protocol):
     def reset(self, seed: int | None) -> int:
-        """The first state of an episode. A seed comes with the first episode of each run."""
+        """Return an episode's first state. A seed comes with the first episode of each run."""
 
     def step(self, action: int) -> tuple[int, float, bool]:
-        """The next state or `ENDED`, the reward, and whether a time limit cut the episode."""
+        """Return the next state or `ENDED`, the reward, and whether the episode was truncated."""
 
 
 class Simulator:
-    """Samples a model's transitions, and pays its expected rewards."""
+    """A simulator samples a model's transitions, and pays its expected rewards."""
 
     def __init__(self, model: Model) -> None:
         self._rewards = model.rewards
@@ -73,7 +73,7 @@ class Simulator:
 
 
 class Numbered:
-    """A Gymnasium environment, with its observations and actions numbered from 0."""
+    """This wraps a Gymnasium environment, and numbers its observations and actions from 0."""
 
     def __init__(self, env: Any) -> None:
         self._env = env
@@ -94,7 +94,7 @@ class Numbered:
 
 
 class _Space:
-    """Numbers the elements of Discrete, MultiDiscrete, or a Tuple of Discrete."""
+    """This numbers the elements of Discrete, MultiDiscrete, or a Tuple of Discrete."""
 
     def __init__(self, space: Any, what: str) -> None:
         from gymnasium import spaces

@@ -137,13 +137,13 @@ def _run(
     horizon: int,
     on_progress: Callable[[], object],
 ) -> NDArray:
-    """Each episode's return, and the expected return of its policy where the MDP is known."""
+    """Record each episode's return, and its policy's expected return where the MDP is known."""
     results = np.full((2, episodes), np.nan)
     for episode in range(episodes):
         policy = agent.policy()
         state = task.environment.reset(None if episode else int(rng.integers(2**31)))
         rows = _play(task.environment, state, policy, rng.random(horizon))
-        agent.tally.add(*rows)
+        agent.posterior.add(*rows)
         results[0, episode] = rows[2].sum()
         if task.model is not None:
             results[1, episode] = task.model.expected_return(policy, horizon)
@@ -152,7 +152,7 @@ def _run(
 
 
 def _play(env: Environment, state: int, policy: NDArray, chances: NDArray) -> list[NDArray]:
-    """The episode's states, actions, rewards and next states. A time limit is no end to learn."""
+    """Collect an episode's states, actions, rewards and next states. Truncation is no end."""
     thresholds, rows = policy.cumsum(axis=0)[:-1].T, []
     for chance in chances:
         action = bisect(thresholds[state], chance)

@@ -17,7 +17,7 @@ SUCCESSES, WINDOW = 10, 20
 
 @dataclass(frozen=True, eq=False)
 class Learning:
-    """How each agent fared in each episode. Returns and regret are not discounted.
+    """This holds how each agent fared in each episode. Returns and regret are not discounted.
 
     Attributes:
         task: The task's name.
@@ -104,7 +104,7 @@ def episode_columns(learning: Learning) -> dict[str, Any]:
 
 
 def curve_columns(learning: Learning) -> dict[str, Any]:
-    """For each agent and episode: the return, and the regret so far, over seeds."""
+    """Average each agent's return and cumulative regret over seeds, for each episode."""
     agent, episode = np.indices(learning.returns[:, 0].shape).reshape(2, -1)
     curves = with_interval("return", learning.returns)
     if learning.regret is not None:
@@ -114,7 +114,7 @@ def curve_columns(learning: Learning) -> dict[str, Any]:
 
 
 def with_interval(name: str, values: NDArray) -> dict[str, NDArray]:
-    """The mean of values [agent, seed, ...] over seeds, and its Student interval or NaN."""
+    """Average values [agent, seed, ...] over seeds, with a Student interval or NaN."""
     count, mean = values.shape[1], values.mean(axis=1)
     reach = np.nan
     if count > 1:

@@ -21,7 +21,7 @@ _RELATIVE_NOISE = 0.3
 
 
 class Task(NamedTuple):
-    """An environment, with the defaults that suit it."""
+    """A task is an environment, with the defaults that suit it."""
 
     name: str
     environment: Environment
@@ -35,7 +35,7 @@ class Task(NamedTuple):
 
 @contextmanager
 def open_task(source: Any) -> Iterator[Task]:
-    """Closes only an environment that it made itself."""
+    """Open a task. Only an environment that was made here is closed afterwards."""
     if isinstance(source, str) and source.startswith(PREFIX):
         with make_environment(source) as env:
             yield _from_gymnasium(source, env)
@@ -66,7 +66,7 @@ def _by_name(name: str) -> Task:
 
 
 def _deep_sea(size: int) -> Task:
-    """The DeepSea benchmark. Each step goes down a row, and only N rights reach the treasure."""
+    """Build DeepSea. Each step goes down a row, and only N rights reach the treasure."""
     if not 2 <= size <= MAX_DEEP_SEA:
         raise InputError(f"deep-sea:{size} is out of range; give a size from 2 to {MAX_DEEP_SEA}")
     row, column = np.tril_indices(size)
@@ -84,7 +84,7 @@ def _deep_sea(size: int) -> Task:
 
 
 def _river_swim() -> Task:
-    """Six states in a row. Left is sure and pays 0.005 at its end; right often fails and pays 1."""
+    """Build RiverSwim. Left is sure and pays 0.005 at its end; right often fails and pays 1."""
     left = np.eye(6)[[0, 0, 1, 2, 3, 4]]
     right = 0.05 * np.eye(6, k=-1) + 0.6 * np.eye(6) + 0.35 * np.eye(6, k=1)
     right[0, :2], right[-1, -2:] = (0.4, 0.6), (0.4, 0.6)
@@ -124,7 +124,7 @@ def _from_gymnasium(name: str, env: Any) -> Task:
 
 
 def _limit(env: Any) -> int | None:
-    """The tightest time limit among the wrappers. `env.spec` misses those of unregistered ones."""
+    """Find the tightest time limit of the wrappers. `env.spec` misses unregistered ones."""
     limits = []
     while env is not env.unwrapped:
         limits.append(vars(env).get("_max_episode_steps"))

@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ebo_tabular.logged.evaluation import ENOUGH_VISITS, Estimate, PolicyValue
-from ebo_tabular.logged.fitting import Fit
+from ebo_tabular.logged.results import Fit
 from ebo_tabular.online.results import LEVEL, SUCCESSES, WINDOW, Learning
 from ebo_tabular.output.text import printable
 from ebo_tabular.samplers.draws import Samples
@@ -43,7 +43,7 @@ def _print_table(labels: Sequence[str], numbers: Sequence[str], rows: Iterable[l
 
 
 def _format_for(values: np.ndarray, spreads: np.ndarray) -> str:
-    """A number format with enough digits to show the spread of the values."""
+    """Choose a number format with enough digits to show the spread of the values."""
     largest = float(np.abs(values).max())
     resolution = float(np.median(spreads)) or largest / 1e4 or 1.0
     if largest >= 1e9 or resolution < 1e-6:
@@ -64,8 +64,7 @@ def print_samples(sampler: str, samples: Samples, thompson: ThompsonPolicy) -> N
 
 
 def print_fit(fit: Fit) -> None:
-    if fit.verdict:
-        print(printable(fit.verdict), end="\n\n")
+    print(printable(fit.verdict), end="\n\n")
     digits = _format_for(fit.mean[fit.available], fit.std[fit.available])
     shown = _states_to_show(fit)
     never = "0" if fit.features else "never*"
@@ -83,8 +82,7 @@ def print_fit(fit: Fit) -> None:
     source = f"{fit.visits.sum():,} transitions"
     if fit.features:
         source = "The policy's Q-values from features" if fit.policy else "Q-values from features"
-    print(f"{source}, gamma {fit.gamma:g}, {100 * fit.level:g}% intervals")
-    print(f"{fit.sampler}: {fit.diagnostics.describe()}")
+    print(f"{source}, gamma {fit.gamma:g}, {100 * fit.level:g}% intervals, {fit.samples:,} draws")
     if not shown.all():
         print(f"These are {shown.sum():,} of the states; --out and --json have {len(shown):,}.")
     if not fit.features and not fit.visits[fit.available].all():
@@ -102,12 +100,12 @@ def print_fit(fit: Fit) -> None:
         print("Some states are reached but never left. If they end an episode, add a done column.")
     if fit.policy is not None:
         _print_policy(fit.policy, fit.level, shown)
-    if fit.verdict and fit.available[shown].sum() > _PAIRS_ON_A_SCREEN:
+    if fit.available[shown].sum() > _PAIRS_ON_A_SCREEN:
         print(f"\n{printable(fit.verdict)}")
 
 
 def _states_to_show(fit: Fit) -> NDArray[np.bool_]:
-    """All, or the usual starts and the most visited of a table that nobody would read."""
+    """Choose all states or, of a long table, the usual starts and the most visited."""
     if not fit.features and fit.available.sum() <= MAX_PAIRS:
         return np.ones(len(fit.states), bool)
     starts = np.zeros(len(fit.states)) if fit.policy is None else fit.policy.start

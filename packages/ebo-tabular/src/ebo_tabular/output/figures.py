@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 import numpy as np
+from matplotlib import font_manager, rcParams
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from ebo_tabular.logged.fitting import Fit
+from ebo_tabular.logged.results import Fit
 from ebo_tabular.online.agents import AGENTS
 from ebo_tabular.online.results import LEVEL, Learning, with_interval
-from ebo_tabular.output.fonts import drawable
 from ebo_tabular.output.text import printable
 from ebo_tabular.samplers.experiment import Measurement, mean_and_error
 from ebo_tabular.samplers.settings import SAMPLERS
@@ -20,6 +20,13 @@ _MOST_PAIRS_SHOWN = 80
 _LONGEST_LABEL = 24
 _MOST_POINTS = 200
 _RETURN_BLOCKS = 40
+# Windows, macOS and Linux have these for the scripts that matplotlib's own font lacks.
+_FALLBACK_FONTS = (
+    *("Microsoft YaHei", "Yu Gothic", "Malgun Gothic", "Nirmala UI", "Leelawadee UI"),
+    *("Arial Unicode MS", "PingFang SC", "Hiragino Sans", "Apple SD Gothic Neo"),
+    *("Noto Sans CJK JP", "Noto Sans CJK SC", "Noto Sans Devanagari", "Noto Sans Thai"),
+    *("WenQuanYi Zen Hei", "Droid Sans Fallback"),
+)
 
 
 def gap_figure(measurements: Sequence[Measurement]) -> Figure:
@@ -76,9 +83,6 @@ def fit_figure(fit: Fit) -> Figure:
 
     Returns:
         At most 80 pairs, those of the most visited states.
-
-    Warns:
-        UserWarning: If no installed font can draw a label.
     """
     busiest = np.argsort(-fit.visits.sum(axis=1), kind="stable")
     fitting = (fit.available.sum(axis=1)[busiest].cumsum() <= _MOST_PAIRS_SHOWN).sum()
@@ -104,10 +108,8 @@ def fit_figure(fit: Fit) -> Figure:
                 is_open = chosen & np.isinf(end)
                 values.plot(drawn[is_open], heights[is_open], arrow, color=colour, markersize=5)
             chances.barh(at, fit.probability_best[shown][chosen], color=colour)
-    parts = [printable(label) for s, a in pairs for label in (fit.states[s], fit.actions[a])]
-    parts, families = drawable(parts)
-    names = [f"{_short(s)}: {_short(a)}" for s, a in zip(parts[::2], parts[1::2], strict=True)]
-    values.set_yticks(heights, names, family=families, parse_math=False, usetex=False)
+    names = [f"{_short(fit.states[s])}: {_short(fit.actions[a])}" for s, a in pairs]
+    values.set_yticks(heights, names, family=_families(), parse_math=False, usetex=False)
     arrows = "; an arrow is an infinite end" * bool(np.isinf(ends).any())
     values.set(
         xlabel=f"Q: mean and {100 * fit.level:g}% interval{arrows}", ylim=(heights[-1] + 1, -1)
@@ -116,11 +118,10 @@ def fit_figure(fit: Fit) -> Figure:
     chances.set(xlabel="probability of being best", xlim=(0, 1))
     if not visited.all():
         figure.legend(loc="outside lower center", ncols=2, frameon=False)
-    title = f"{'features' if fit.features else fit.sampler}, γ = {fit.gamma:g}"
+    title = f"{'Q-values from features' if fit.features else 'Optimal Q-values'}, γ = {fit.gamma:g}"
     if len(pairs) < fit.available.sum():
         title += f"; {len(pairs)} of {fit.available.sum():,} pairs, from the most visited states"
-    fault = "the chains have NOT mixed" if fit.sampler in SAMPLERS else "too FEW draws"
-    figure.suptitle(title if fit.diagnostics.mixed else f"{title}; {fault}")
+    figure.suptitle(title)
     return figure
 
 
@@ -147,10 +148,9 @@ def learning_figure(learning: Learning) -> Figure:
         )
     handles = panels[0].get_legend_handles_labels()
     figure.legend(*handles, loc="outside lower center", ncols=3 * len(panels), frameon=False)
-    (task,), families = drawable([printable(learning.task)])
-    seeds = len(learning.seeds)
+    task, seeds = printable(learning.task), len(learning.seeds)
     spread = f"means of {seeds} seeds with {LEVEL:.0%} intervals" if seeds > 1 else "one seed"
-    figure.suptitle(f"{task[-50:]}: {spread}", family=families, parse_math=False, usetex=False)
+    figure.suptitle(f"{task[-50:]}: {spread}", family=_families(), parse_math=False, usetex=False)
     return figure
 
 
@@ -164,5 +164,11 @@ def _bands(axes: Axes, learning: Learning, at: NDArray, values: NDArray, label: 
     axes.grid(alpha=0.3)
 
 
-def _short(text: str) -> str:
+def _families() -> list[str]:
+    installed = font_manager.get_font_names()
+    return [*rcParams["font.family"], *(name for name in _FALLBACK_FONTS if name in installed)]
+
+
+def _short(label: str) -> str:
+    text = printable(label)
     return text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…"

@@ -12,8 +12,8 @@ _SECONDS_BETWEEN_LINES = 5
 
 
 @contextmanager
-def progress(title: str, total: int | None) -> Iterator[Callable[..., None]]:
-    """Gives a function to call with the number of steps just done, by default one."""
+def progress(title: str, total: int) -> Iterator[Callable[..., None]]:
+    """Yield a function to call with the number of steps just done, by default one."""
     console = Console(stderr=True)
     last_line = time.monotonic()
     with Progress(

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ebo_tabular.logged.fitting import Fit
+from ebo_tabular.logged.results import Fit
 from ebo_tabular.online.results import LEVEL, Learning
 from ebo_tabular.output.text import spreadsheet_text
 from ebo_tabular.samplers.diagnostics import Diagnostics
@@ -20,7 +20,7 @@ from ebo_tabular.samplers.experiment import Measurement
 from ebo_theory import InputError
 
 FORMAT_VERSION = 1
-# Since version 2, an end of an interval can be infinite.
+# Since version 2, an end of an interval can be infinite, and there is no sampler or diagnostics.
 FIT_VERSION = 2
 
 
@@ -46,7 +46,7 @@ def _plain(value: Any) -> Any:
 def fit_json(fit: Fit) -> str:
     fields: dict[str, Any] = vars(fit) | {"policy": fit.policy and vars(fit.policy)}
     fields |= {"format_version": FIT_VERSION, "ranking_note": fit.ranking_note}
-    return to_json(**fields, unvisited=fit.visits == 0, available=fit.available)
+    return _dump(**fields, unvisited=fit.visits == 0, available=fit.available)
 
 
 def learning_json(learning: Learning) -> str:

@@ -20,20 +20,20 @@ Keys = Iterator[Array]
 
 
 class Kernel(Protocol):
-    """One transition of one chain. Kernels are hashable, since they select the compiled program."""
+    """A kernel moves one chain by one step. It is hashable, to select the compiled program."""
 
     def init(self, problem: Problem, table: Array) -> Any:
-        """The state of a chain that starts at `table`."""
+        """Make the state of a chain that starts at `table`."""
 
     def step(self, keys: Keys, problem: Problem, state: Any, adapt: Array) -> tuple[Any, Array]:
-        """The next state and the acceptance probability. `adapt` is true during warm-up."""
+        """Return the next state and the acceptance probability. `adapt` is true in warm-up."""
 
     def table(self, state: Any) -> Array:
-        """The draw that a state stands for."""
+        """Return the draw that a state stands for."""
 
 
 class Schedule(NamedTuple):
-    """Step counts. They are traced, so changing them compiles nothing."""
+    """A schedule's step counts are traced, so changing them compiles nothing."""
 
     warmup: int
     steps_per_draw: int
@@ -46,7 +46,7 @@ class _Chain(NamedTuple):
 
 
 def _dispersed_start(problem: Problem, key: Array, iterations: int) -> Array:
-    """A table that is spread wider than the target, both entry by entry and in its level."""
+    """Draw a table that is spread wider than the target, both by entry and in its level."""
     reach = START_NOISE_BOUND / 2
     uniform = jax.random.uniform(key, (problem.sigma.size + 1,), jnp.float32)
     entries = reach * (2 * uniform[1:].reshape(problem.sigma.shape) - 1)
@@ -59,7 +59,7 @@ def _dispersed_start(problem: Problem, key: Array, iterations: int) -> Array:
 def start_chains(
     num_chains: int, iterations: int, key: Array, problems: Problem
 ) -> tuple[Array, Array]:
-    """Each chain's keys and dispersed start. All kernels share this compiled program."""
+    """Make each chain's keys and dispersed start. All kernels share this compiled program."""
     keys = jax.random.split(key, (*problems.sigma.shape[:2], num_chains, 1 + _KEYS_PER_STEP))
     start = partial(_dispersed_start, iterations=iterations)
     return keys[..., 1:], _over_grid(start, problems, keys[..., 0])
@@ -109,5 +109,5 @@ def run_chains(
     keys: Array,
     starts: Array,
 ) -> tuple[Array, Array]:
-    """Tables [MDP, σ, chain, draw, A, S] and acceptance rates [MDP, σ, chain]."""
+    """Sample tables [MDP, σ, chain, draw, A, S], with acceptance rates [MDP, σ, chain]."""
     return _over_grid(partial(_run_chain, kernel, num_draws, schedule), problems, keys, starts)

@@ -22,7 +22,7 @@ def residuals(problem: Problem, stack: Array) -> Array:
 
 
 def level_direction(problem: Problem) -> tuple[Array, Array]:
-    """The unit vector along which a table's level moves its residual, and how fast it does."""
+    """Find the unit vector along which a table's level moves its residual, and how fast it does."""
     direction = (1 - problem.successors.sum(axis=-1)) / problem.sigma
     speed = jnp.linalg.norm(direction)
     return direction / speed, speed
@@ -38,7 +38,7 @@ def log_density(problem: Problem, stack: Array) -> Array:
 
 
 def centred_log_density(problem: Problem, direction: Array, stack: Array) -> Array:
-    """The log density with each table's level integrated out."""
+    """Compute the log density with each table's level integrated out."""
     flat = residuals(problem, stack).reshape(len(stack), -1)
     along = jnp.matmul(flat, direction.ravel(), precision="highest")
     return -0.5 * jnp.square(flat - along[:, None] * direction.ravel()).sum()
@@ -52,5 +52,5 @@ def draw_levels(key: Array, problem: Problem, stack: Array) -> Array:
 
 
 def coupling(problem: Problem) -> Array:
-    """Per state, the precision that the residuals of its predecessors put on its value."""
+    """Compute the precision that the residuals of a state's predecessors put on its value."""
     return jnp.square(problem.successors / problem.sigma[..., None]).sum(axis=(-3, -2))

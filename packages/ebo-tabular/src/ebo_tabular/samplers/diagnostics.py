@@ -12,10 +12,7 @@ class MixingWarning(UserWarning):
 
 @dataclass(frozen=True)
 class Diagnostics:
-    """How a run went. Fields that do not apply to it are None.
-
-    The draws of `fit`'s samplers "bounded" and "posterior" are independent, so their acceptance
-    and R-hat are 1 by construction, and their effective size is their number.
+    """Diagnostics say how a run went. Fields that do not apply to it are None.
 
     Attributes:
         acceptance: Mean acceptance probability after warm-up.
@@ -31,7 +28,7 @@ class Diagnostics:
 
     @property
     def mixed(self) -> bool:
-        """Whether R-hat is below 1.05 and the effective sample size at least 100."""
+        """This is true if R-hat is below 1.05 and the effective sample size at least 100."""
         if self.r_hat is None or self.ess is None:
             return True
         return self.r_hat < MAX_R_HAT and self.ess >= MIN_ESS
@@ -44,8 +41,6 @@ class Diagnostics:
         """
         if self.r_hat is None:
             return "no noise, so every draw is Q*"
-        if self.warmup == 0 and self.acceptance is not None:
-            return f"{self.ess:,.0f} independent draws; R-hat and acceptance not applicable"
         effort = (
             f"{self.warmup:,} iterations"
             if self.acceptance is None

@@ -19,7 +19,7 @@ _SMALLEST_REFRESH = 0.05
 
 
 class _StateInputs(NamedTuple):
-    """What the move of one state reads. The sweep scans over the leading axis of each field."""
+    """One state's move reads these. The sweep scans over the leading axis of each field."""
 
     state: Array
     values: Array  # [2, A]: both tables' rows, with the advantages added

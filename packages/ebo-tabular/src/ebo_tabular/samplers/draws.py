@@ -11,7 +11,7 @@ from ebo_tabular.samplers.diagnostics import Diagnostics
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """What `sample` returns.
+    """`sample` returns these draws.
 
     Attributes:
         draws: The Q-tables, [chain, draw, S, A].
@@ -23,18 +23,18 @@ class Samples:
 
     @property
     def mean(self) -> NDArray[np.float64]:
-        """The mean of all draws, [S, A]."""
+        """This is the mean of all draws, [S, A]."""
         return self.draws.mean(axis=(0, 1))
 
     @property
     def std(self) -> NDArray[np.float64]:
-        """Their standard deviation, [S, A]."""
+        """This is their standard deviation, [S, A]."""
         # Measuring from one draw makes the spread of identical draws exactly zero.
         return (self.draws - self.draws[0, 0]).std(axis=(0, 1), ddof=1)
 
 
 class SolvedMDPs(NamedTuple):
-    """MDPs of one shape. Unlike in `MDP`, a row may lack the probability that the episode ends."""
+    """These MDPs have one shape."""
 
     successors: NDArray  # γ·T, [MDP, S, A, S]
     optimal: NDArray  # Q*, [MDP, S, A]

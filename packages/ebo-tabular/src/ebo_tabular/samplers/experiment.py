@@ -36,7 +36,7 @@ _SETTINGS: dict[SamplerName, Settings] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Experiment:
-    """A sweep over random MDPs with 30 states and 5 actions. The defaults are the paper's.
+    """The sweep has random MDPs with 30 states and 5 actions. The defaults are the paper's.
 
     Raises:
         InputError: If a field is out of range, or a sampler is unknown or repeated.
@@ -64,11 +64,11 @@ class Experiment:
                 f"samplers is {self.samplers!r}; choose from {', '.join(SAMPLERS)}, each once"
             )
         for sampler in self.samplers:
-            check_run(_settings(self, sampler), self.scales * _STATES * _ACTIONS)
+            check_run(_settings(self, sampler).samples, self.scales * _STATES * _ACTIONS)
 
 
 class Measurement(NamedTuple):
-    """One sampler on one MDP at one noise scale.
+    """A measurement describes one sampler on one MDP at one noise scale.
 
     Attributes:
         sampler: The sampler's name.
@@ -165,6 +165,6 @@ def _measure(
 
 
 def mean_and_error(values: Sequence[float]) -> tuple[float, float]:
-    """The mean and its standard error, which is NaN for a single value."""
+    """Compute the mean and its standard error, which is NaN for a single value."""
     error = np.std(values, ddof=1) / np.sqrt(len(values)) if len(values) > 1 else np.nan
     return float(np.mean(values)), float(error)

@@ -5,7 +5,7 @@ from numbers import Real
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ebo_tabular.samplers.settings import HAMILTONIAN_SAMPLERS, Settings
+from ebo_tabular.samplers.settings import HAMILTONIAN_SAMPLERS
 from ebo_theory import InputError
 
 # Transitions are dense, and every kept draw stays in memory.
@@ -32,10 +32,10 @@ def check_gamma(gamma: float) -> None:
         raise InputError(f"gamma is {shown}; give a discount from 0 to {MAX_GAMMA}")
 
 
-def check_run(settings: Settings, values_per_draw: int) -> None:
-    if settings.samples * values_per_draw > MAX_KEPT_VALUES:
+def check_run(samples: int, values_per_draw: int) -> None:
+    if samples * values_per_draw > MAX_KEPT_VALUES:
         raise InputError(
-            f"{settings.samples:,} samples of {values_per_draw:,} Q-values exceed the limit of "
+            f"{samples:,} samples of {values_per_draw:,} Q-values exceed the limit of "
             f"{MAX_KEPT_VALUES:,} kept values; lower samples to "
             f"{MAX_KEPT_VALUES // values_per_draw:,}"
         )

@@ -16,7 +16,7 @@ _STAGES = 2
 
 @sequential_vmap
 def solve(matrix: Array, right: Array) -> tuple[Array, Array]:
-    """The solution and log determinant of one diagonally dominant system; a loop under `vmap`."""
+    """Solve one diagonally dominant system, with its log determinant. Under `vmap` this loops."""
     # The transpose is diagonally dominant by columns, so its factorisation never swaps rows.
     factors, _, _ = jax.lax.linalg.lu(matrix.T)
     solution = solve_triangular(factors, right, trans="T")
@@ -25,7 +25,7 @@ def solve(matrix: Array, right: Array) -> tuple[Array, Array]:
 
 
 def eliminate(systems: Array) -> tuple[Array, Array]:
-    """Like `solve`, for augmented matrices [S, S + 1, batch], by Gauss-Jordan elimination.
+    """Solve augmented matrices [S, S + 1, batch] like `solve`, by Gauss-Jordan elimination.
 
     Diagonal dominance makes pivoting needless, so the whole batch takes the same steps.
     """
@@ -33,7 +33,7 @@ def eliminate(systems: Array) -> tuple[Array, Array]:
     rows = jnp.arange(size)[:, None]
 
     def pivot(systems: Array, index: Array | int) -> tuple[Array, Array, Array]:
-        """The pivot, its row, and how much of that row to take from each row."""
+        """Return the pivot, its row, and how much of that row to take from each row."""
         column = systems[:, index - (size + 1 - systems.shape[1])]
         return column[index], systems[index], (column - (rows == index)) / column[index]
 

@@ -28,7 +28,7 @@ class HamiltonianState(NamedTuple):
 
 @dataclass(frozen=True)
 class Hamiltonian:
-    """HMC with its step size adapted during warm-up. By itself, the supplement's plain sampler."""
+    """This HMC adapts its step size in warm-up. By itself, it is the supplement's sampler."""
 
     num_tables: int
     leapfrog_steps: int
@@ -75,7 +75,7 @@ class Hamiltonian:
 
 @dataclass(frozen=True)
 class CentredHamiltonian(Hamiltonian):
-    """HMC with the levels, by far the slowest directions, integrated out and drawn exactly."""
+    """This HMC integrates out the levels, by far the slowest directions, and draws them exactly."""
 
     def step(
         self, keys: Keys, problem: Problem, state: HamiltonianState, adapt: Array
@@ -90,7 +90,7 @@ class CentredHamiltonian(Hamiltonian):
 
 @dataclass(frozen=True)
 class DoubleHamiltonian(CentredHamiltonian):
-    """Centred HMC on two tables, between moves that cross the jumps of their density."""
+    """This runs centred HMC on two tables, between moves that cross their density's jumps."""
 
     refresh_residuals: bool = True
 

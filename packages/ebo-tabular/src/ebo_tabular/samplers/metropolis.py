@@ -40,13 +40,13 @@ class Solutions(NamedTuple):
 
 
 def _discounted_next(problem: Problem, values: Array) -> Array:
-    """γ·T·V for values [S, block]."""
+    """Compute γ·T·V for values [S, block]."""
     matrix = problem.successors.reshape(-1, len(values))
     return jnp.matmul(matrix, values, precision="highest").reshape(-1, *values.shape)
 
 
 def _solve_policies(problem: Problem, policies: Array, noise: Array) -> tuple[Array, Array]:
-    """`solve_policy` for a block."""
+    """Apply `solve_policy` to a block."""
     rows = jnp.eye(noise.shape[1], dtype=noise.dtype) - problem.successors
     # A spare column for the rewards is much quicker than joining them on afterwards.
     rows = jnp.pad(rows, ((0, 0), (0, 0), (0, 1)))
@@ -57,7 +57,7 @@ def _solve_policies(problem: Problem, policies: Array, noise: Array) -> tuple[Ar
 
 
 def _greedy(scores: Array) -> Array:
-    """A faster `one_hot_best`. Its equality is safe only on stored scores, as in a loop's carry."""
+    """Do as `one_hot_best`, faster. Equality is safe only on stored scores, as in a carry."""
     actions = jax.lax.broadcasted_iota(jnp.int32, scores.shape, 0)
     best = jnp.where(scores == fold_actions(jnp.maximum, scores), actions, len(scores) - 1)
     return (actions == fold_actions(jnp.minimum, best)).astype(scores.dtype)
@@ -86,7 +86,7 @@ def _policy_iteration(
 
 
 def solve_perturbed(problem: Problem, noise: Array) -> Solutions:
-    """The optimal tables of the rewards R + noise [A, S, block]."""
+    """Solve for the optimal tables of the rewards R + noise [A, S, block]."""
     advantages = problem.advantages[..., None]
 
     def backup(_: Array, future: Array) -> Array:
@@ -187,7 +187,7 @@ def run_one_chain_per_cell(
 def run_metropolis(
     num_chains: int, num_draws: int, schedule: Schedule, key: Array, problems: Problem
 ) -> tuple[NDArray, NDArray]:
-    """Like `run_chains`. A block is too small for XLA to spread over cores, so chains are."""
+    """Sample like `run_chains`, with chains spread over cores, as a block is too small for that."""
 
     def run(chain: int) -> tuple[NDArray, NDArray]:
         return jax.device_get(run_one_chain_per_cell(num_draws, schedule, problems, key, chain))

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 
 def worst_r_hat_and_ess(tables: NDArray, noisy: NDArray) -> tuple[float, float]:
-    """Over draws [chain, draw, A, S]. Entries that are not `noisy` may rightly stay constant."""
+    """Diagnose draws [chain, draw, A, S]. Entries that are not `noisy` may stay constant."""
     num_chains, half = len(tables), tables.shape[1] // 2
     halves = tables[:, : 2 * half].reshape(2 * num_chains, half, -1)
     r_hat, ess = np.array(jax.device_get(_by_entry(halves)))

@@ -27,7 +27,7 @@ class Problem(NamedTuple):
 
 
 def make_problems(successors: NDArray, optimal: NDArray, sigmas: NDArray) -> Problem:
-    """The grid of γ·T [MDP, S, A, S] and Q* [MDP, S, A] with noise [σ, S, A], none all zero."""
+    """Cross γ·T [MDP, S, A, S] and Q* [MDP, S, A] with noise [σ, S, A], none of it all zero."""
     scales = sigmas.max(axis=(1, 2), keepdims=True)
     advantages = (optimal - optimal.max(axis=-1, keepdims=True))[:, None]
     advantages = np.maximum(advantages, _LOWEST_ADVANTAGE * scales) / scales
@@ -53,7 +53,7 @@ def state_values(problem: Problem, table: Array, policy: Array) -> Array:
 
 
 def discounted_next(problem: Problem, values: Array) -> Array:
-    """γ·T·V. Accelerators would otherwise multiply with fewer digits than float32 has."""
+    """Compute γ·T·V in full float32, which accelerators would not use by default."""
     num_actions, num_states = problem.sigma.shape
     matrix = problem.successors.reshape(-1, num_states)
     return jnp.matmul(values, matrix.T, precision="highest").reshape(num_actions, num_states)
@@ -64,7 +64,7 @@ def optimality_backup(problem: Problem, table: Array) -> Array:
 
 
 def double_backup(problem: Problem, table: Array, chooser: Array) -> Array:
-    """The backup of `table` at the greedy actions of `chooser`."""
+    """Back up `table` at the greedy actions of `chooser`."""
     return discounted_next(problem, state_values(problem, table, greedy_policy(problem, chooser)))
 
 
@@ -76,14 +76,14 @@ def value_iteration(problem: Problem, noise: Array, iterations: Array | int) -> 
 
 
 def fold_actions(operation: Any, terms: Array) -> Array:
-    """A ufunc over the first axis. Written out, it fuses into one pass, but compiles slowly."""
+    """Reduce the first axis by a ufunc. Unrolled, it fuses into one pass, but compiles slowly."""
     if len(terms) > _MOST_UNROLLED_ACTIONS:
         return operation.reduce(terms, axis=0)
     return reduce(operation, terms)
 
 
 def solve_policy(problem: Problem, policy: Array, noise: Array) -> tuple[Array, Array]:
-    """The exact table of `policy` under the rewards R + noise, and log det(I - γ·P_π)."""
+    """Evaluate `policy` exactly under the rewards R + noise, and give log det(I - γ·P_π)."""
     chain = fold_actions(jnp.add, policy[..., None] * problem.successors)
     matrix = jnp.eye(len(chain), dtype=chain.dtype) - chain
     values, log_determinant = solve(matrix, state_values(problem, noise, policy))

@@ -12,7 +12,7 @@ from ebo_tabular.samplers.problem import Problem, double_backup, draw_noise, opt
 
 @dataclass(frozen=True)
 class Pushforward:
-    """`Q ← R + γ·T·max Q + ε`."""
+    """Each step applies `Q ← R + γ·T·max Q + ε`."""
 
     def init(self, problem: Problem, table: Array) -> Array:
         return table
@@ -26,7 +26,7 @@ class Pushforward:
 
 @dataclass(frozen=True)
 class DoublePushforward:
-    """Two tables, each valued at the other's greedy actions."""
+    """Each of two tables is valued at the other's greedy actions."""
 
     def init(self, problem: Problem, table: Array) -> Array:
         return jnp.stack([table, table])

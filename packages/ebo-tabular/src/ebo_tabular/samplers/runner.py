@@ -39,7 +39,7 @@ def run_sampler(
     seed: int,
     start: NDArray | None,
 ) -> list[Samples]:
-    """Samples for each MDP and, within it, each σ."""
+    """Draw samples for each MDP and, within it, each σ."""
     if len(sigmas) == 0:
         return []
     scales = sigmas.max(axis=(1, 2))
@@ -91,7 +91,7 @@ def _kernel(sampler: SamplerName, settings: Settings, pinned: bool) -> Kernel:
 
 @jax.jit
 def _is_pinned(problems: Problem) -> jax.Array:
-    """Whether predecessors hold some Q-value tighter than its own noise, stalling local moves."""
+    """Tell whether predecessors pin a Q-value tighter than its noise, which stalls local moves."""
     shared = problems._replace(successors=problems.successors[:, None])
     return (problems.sigma**2 * coupling(shared)[..., None, :]).max() > 1
 

@@ -60,7 +60,7 @@ def sample(
     if gamma is not None:
         is_mdp = isinstance(mdp, MDP)
         mdp = MDP(mdp.transitions, mdp.rewards, gamma) if is_mdp else gymnasium_mdp(mdp, gamma)
-    return draw_grid(_solve([mdp]), sampler, [sigma], settings, seed, start, stacklevel=3)[0][0]
+    return _draw_grid(_solve([mdp]), sampler, [sigma], settings, seed, start)[0][0]
 
 
 def sample_grid(
@@ -71,7 +71,7 @@ def sample_grid(
     *,
     seed: int = 0,
 ) -> list[list[Samples]]:
-    """Like `sample`, for several MDPs and noise scales in one compiled call.
+    """Do as `sample` does, for several MDPs and noise scales in one compiled call.
 
     Args:
         mdps: MDPs of one shape.
@@ -91,7 +91,7 @@ def sample_grid(
     """
     if len(mdps) == 0 or len(sigmas) == 0:
         raise InputError("mdps or sigmas is empty; give at least one of each")
-    return draw_grid(_solve(mdps), sampler, sigmas, settings, seed, stacklevel=3)
+    return _draw_grid(_solve(mdps), sampler, sigmas, settings, seed)
 
 
 def _solve(mdps: Sequence[MDP]) -> SolvedMDPs:
@@ -107,15 +107,13 @@ def _solve(mdps: Sequence[MDP]) -> SolvedMDPs:
     return SolvedMDPs(successors, np.stack([optimal_q(mdp) for mdp in mdps]), gamma)
 
 
-def draw_grid(
+def _draw_grid(
     mdps: SolvedMDPs,
     sampler: SamplerName,
     sigmas: Sequence[ArrayLike],
     settings: Settings,
     seed: int,
     start: ArrayLike | None = None,
-    *,
-    stacklevel: int,
 ) -> list[list[Samples]]:
     """Check the input, sample wherever there is noise, and warn about chains that did not mix."""
     settings.check_for(sampler)
@@ -123,7 +121,7 @@ def draw_grid(
     shape = mdps.optimal.shape[1:]
     tables = np.stack([check_sigma(sigma, shape, sampler) for sigma in sigmas])
     start_table = None if start is None else read_table("start", start, shape)
-    check_run(settings, len(tables) * mdps.optimal.size)
+    check_run(settings.samples, len(tables) * mdps.optimal.size)
 
     # Importing BlackJAX starts a JAX backend and takes a second, so it waits until it is needed.
     from ebo_tabular.samplers.runner import run_sampler
@@ -136,7 +134,7 @@ def draw_grid(
     ]
     unmixed = [cell.diagnostics for row in grid for cell in row if not cell.diagnostics.mixed]
     if unmixed:
-        warnings.warn(_mixing_message(sampler, settings, unmixed), MixingWarning, stacklevel)
+        warnings.warn(_mixing_message(sampler, settings, unmixed), MixingWarning, stacklevel=3)
     return grid
 
 

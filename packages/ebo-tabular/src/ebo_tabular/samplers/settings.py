@@ -34,7 +34,7 @@ def check_seed(seed: int) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """How long and how a sampler runs.
+    """The settings say how long and how a sampler runs.
 
     Raises:
         InputError: If a field is out of range.
@@ -68,7 +68,7 @@ class Settings:
 
     @property
     def draws_per_chain(self) -> int:
-        """The samples divided by the chains, rounded up."""
+        """This is the number of samples divided by that of chains, rounded up."""
         return -(-self.samples // self.chains)
 
     def check_for(self, sampler: str) -> None:

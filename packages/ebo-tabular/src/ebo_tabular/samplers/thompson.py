@@ -14,7 +14,7 @@ _TIE_TOLERANCE = 1e-13
 
 @dataclass(frozen=True, eq=False)
 class ThompsonPolicy:
-    """Acting greedily on a random draw of Q.
+    """This policy acts greedily on a random draw of Q.
 
     Attributes:
         policy: [S, A], the share of draws in which each action is greedy, with ties split.
@@ -28,7 +28,7 @@ class ThompsonPolicy:
 
 
 def greedy_shares(draws: NDArray) -> NDArray[np.float64]:
-    """How often each action is best in draws [N, S, A], with ties split."""
+    """Count how often each action is best in draws [N, S, A], with ties split."""
     highest = draws.max(axis=-1, keepdims=True)
     best = draws >= highest - _TIE_TOLERANCE * np.abs(highest)
     return np.einsum("nsa,ns->sa", best, 1 / best.sum(axis=-1)) / len(draws)

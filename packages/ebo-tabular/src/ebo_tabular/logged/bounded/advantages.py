@@ -1,4 +1,4 @@
-"""How far the actions of one state differ, which says how much of a lead is luck.
+"""How far the actions of one state differ, which says how much of a lead is noise.
 
 A pair's Q-value is its state's unknown level, plus a slope times the logarithm of its visits, plus
 an effect of its action in all states, plus one of its own. Both effects are N(0, τ²). The slope is
@@ -24,7 +24,7 @@ LEAST_POOLING = 1e-9
 
 
 class Shrinkage(NamedTuple):
-    """Draws in which Q is (1 - pooling)·own backup + pooling·the state's mean backup + shift."""
+    """In these draws Q is (1 - pooling)·own backup + pooling·the state's mean backup + shift."""
 
     pooling: NDArray  # [pairs, draw]
     shift: NDArray  # [pairs, draw]
@@ -48,8 +48,8 @@ class Advantages:
         self._level_precision = np.where(self._is_left[:, None], self._total @ self._precision, 1)
 
         effects = pairs.shape[1] if pairs.shape[1] <= _MOST_ACTION_EFFECTS else 0
-        liking = has_slope * np.log(2 * pairs.visits + 1)
-        self._design = np.c_[liking, pairs.action[:, None] == range(effects)]
+        log_visits = has_slope * np.log(2 * pairs.visits + 1)
+        self._design = np.c_[log_visits, pairs.action[:, None] == range(effects)]
         batches = np.clip(_GRID_SIZE * self._design.size // _BATCH_ENTRIES, 1, _GRID_SIZE)
         fits = (self._regress(backups, at) for at in np.array_split(range(_GRID_SIZE), batches))
         self._coefficients, self._factors, deviance = map(np.concatenate, zip(*fits, strict=True))
@@ -64,7 +64,7 @@ class Advantages:
         self._level_shift = self._means(backups, np.arange(_GRID_SIZE)) - self.averaging @ backups
 
     def _means(self, values: NDArray, at: NDArray) -> NDArray:
-        """Each state's mean of values [pairs, ...], weighted as the τ at those indices asks."""
+        """Average values [pairs, ...] over each state, weighted as the τ at those indices asks."""
         return self._total @ (self._precision[:, at] * values) / self._level_precision[:, at]
 
     def _centred(self, values: NDArray, at: NDArray) -> NDArray:

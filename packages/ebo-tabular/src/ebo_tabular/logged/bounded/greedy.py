@@ -20,9 +20,9 @@ Ranking = Literal["mean", "probability_best", "averages"]
 
 
 class Model:
-    """The backups, with errors as large as they are at given values.
+    """A model holds the backups, with errors as large as they are at given values.
 
-    With `prior`, a mean and a deviation, each untried pair's Q-value has that normal law.
+    With `prior`, a mean and a deviation, each untried pair's Q-value has that normal distribution.
     """
 
     def __init__(
@@ -46,7 +46,7 @@ class Model:
         return self._backups(self._advantages.typical(), 0)
 
     def draw(self, rng: np.random.Generator, size: int, inflation: float = 1) -> list[Backups]:
-        """With any one of each state's untried pairs, and with the luckiest of them."""
+        """Draw backups with any one of each state's untried pairs, and with the best of them."""
         shrinkage = self._advantages.draw(rng, size, inflation)
         shares = rng.random((len(self._untried), size)).clip(1e-9, 1 - 1e-9)
         both = shares, shares ** (1 / self._untried.clip(1)[:, None])
@@ -55,7 +55,7 @@ class Model:
         ]
 
     def _backups(self, shrinkage: Shrinkage, deviations: NDArray | float) -> Backups:
-        """`deviations` [S, draw] place each state's untried option within its law."""
+        """`deviations` [S, draw] place each state's untried option within its distribution."""
         pooling, shift, mean, std = shrinkage
         ones, (lowest, highest) = np.ones_like(mean), self._pairs.value_range
         untried = mean + std * deviations
@@ -72,7 +72,7 @@ class Model:
 
 
 class PessimisticPlan:
-    """Plans with each backup lowered by a multiple of its standard error."""
+    """This plan lowers each backup by a multiple of its standard error."""
 
     def __init__(
         self, pairs: LoggedPairs, available: NDArray[np.bool_], prior: tuple[float, float] | None

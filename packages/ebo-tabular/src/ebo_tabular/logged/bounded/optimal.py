@@ -20,7 +20,7 @@ _MARGIN = 1.2
 
 
 class QValues(NamedTuple):
-    """Tables [S, A]."""
+    """Each field is a table [S, A]."""
 
     mean: NDArray
     std: NDArray
@@ -55,18 +55,20 @@ class OptimalValues:
         # A ranking also picks up the errors of the states that follow, which nothing shrinks.
         self._inflation = 1 + np.average(pairs.successors.sum(axis=1), weights=pairs.visits)
 
-    def _with_untried(self, backups: Backups, worth: NDArray | float) -> Backups:
-        """The same backups, with every untried option at a given Q-value."""
+    def _with_untried(self, backups: Backups, untried_value: NDArray | float) -> Backups:
+        """Set every untried option to a given Q-value."""
         tried = len(self._pairs.state)
         own, pooled, shift, floor, ceiling = backups
         pooled, shift = pooled.copy(), shift.copy()
-        pooled[tried:], shift[tried:] = 0, worth
-        return Backups(own, pooled, shift, np.minimum(floor, worth), np.maximum(ceiling, worth))
+        pooled[tried:], shift[tried:] = 0, untried_value
+        return Backups(
+            own, pooled, shift, np.minimum(floor, untried_value), np.maximum(ceiling, untried_value)
+        )
 
     def _draw_ends(self, size: int) -> tuple[NDArray, NDArray]:
-        """Low and high Q-values [options, draw]."""
+        """Draw low and high Q-values [options, draw]."""
         backups, _ = self._model.draw(self._rng, size, _MARGIN)
-        any_one, luckiest = self._optimistic.draw(self._rng, size, _MARGIN)
+        any_one, best_one = self._optimistic.draw(self._rng, size, _MARGIN)
         # The low end comes from one fixed policy, whose Q-values are never above the optimal ones.
         low = self._recommended.solve(backups, self.plan.values)
         if self._prior is None and self.plan.untried.any():
@@ -74,16 +76,16 @@ class OptimalValues:
             worst, best = self._assumed.limits or bounds(
                 q, q, self._model.noise.spread, self._level
             )
-            luckiest = self._with_untried(luckiest, best)
+            best_one = self._with_untried(best_one, best)
             if self.plan.is_unlogged.any():
                 low = self._recommended.solve(self._with_untried(backups, worst), low)
-        high = self._maximiser.solve(luckiest, self._optimistic.values)
+        high = self._maximiser.solve(best_one, self._optimistic.values)
         return self._model.every.q_values(backups, low), self._optimistic.every.q_values(
             any_one, high
         )
 
     def _reach(self, options: NDArray) -> NDArray:
-        """Each option's highest discounted chance to meet an untried pair, by way of `options`."""
+        """Find each option's highest discounted chance to meet an untried pair by `options`."""
         pairs, size = self._pairs, len(self.plan.values)
         state = np.append(pairs.state, np.arange(size))[options]
         of_states, gain = np.zeros(size), 1.0
@@ -95,9 +97,9 @@ class OptimalValues:
         return reach
 
     def _draw_winners(self, size: int) -> NDArray:
-        """Each state's best option [S, draw]."""
+        """Draw each state's best option [S, draw]."""
         backups = self._ranking.draw(self._rng, size, self._inflation)[1]
-        # A plan heads for the states that were lucky in the log. How much of their lead is luck is
+        # A plan heads for the states that were overestimated. How much of their lead is noise is
         # not known, so each draw takes off its own share.
         lowered = self.plan.penalised(backups, self.plan.penalty * self._rng.random(size))
         values = self._planned.solve(lowered, self.plan.values)

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from ebo_tabular.logged.empirical import spread_of
 from ebo_tabular.logged.horizon import value_range
 from ebo_tabular.logged.reading.transitions import ENDED, Transitions
 
@@ -14,10 +13,11 @@ from ebo_tabular.logged.reading.transitions import ENDED, Transitions
 _PRIOR_ROWS = 2
 # Errors are propagated to first order and without skew, which alone covers a little too rarely.
 _MARGIN = 1.08
+_ROUNDING = 1e-9
 
 
 class Noise(NamedTuple):
-    """The error in each pair's backup of given values."""
+    """Noise is the error in each pair's backup of given values."""
 
     std: NDArray
     degrees: float  # of freedom, of the pooled variance
@@ -45,13 +45,13 @@ class LoggedPairs:
         self.value_range = value_range(log, gamma)
 
     def table(self, values: NDArray, untried: NDArray | float = 0) -> NDArray:
-        """[S, A], from a value for each tried pair."""
+        """Make a table [S, A] from a value for each tried pair."""
         table = np.full(self.shape, untried, values.dtype)
         table[self.state, self.action] = values
         return table
 
     def by_state(self, weights: NDArray) -> sparse.csr_array:
-        """The matrix [S, pairs] that takes a weighted sum of each state's pairs."""
+        """Make the matrix [S, pairs] that takes a weighted sum of each state's pairs."""
         pairs = np.arange(len(weights))
         return sparse.csr_array((weights, (self.state, pairs)), (self.shape[0], len(pairs)))
 
@@ -66,7 +66,7 @@ class LoggedPairs:
         return self._total(rows * self.targets(values)) / self._total(rows) - self.backup(values)
 
     def noise(self, values: NDArray) -> Noise:
-        """Standard errors from each pair's own residuals, moderated by those of all pairs."""
+        """Estimate standard errors from each pair's residuals, moderated by those of all pairs."""
         targets = self.targets(values)
         spread = spread_of(targets)
         residuals = (targets - self.backup(values)[self.of_row]) / spread
@@ -87,7 +87,7 @@ class LoggedPairs:
         return Noise(std, 2 + 2 * degrees / prior_rows, spread, residuals, pooled)
 
     def correlation(self, first: Noise, second: Noise) -> NDArray:
-        """Of each pair's errors in two backups, which share their rows."""
+        """Correlate each pair's errors in two backups, which share their rows."""
 
         def moderated(a: Noise, b: Noise) -> NDArray:
             products = self._total(a.residuals * b.residuals)
@@ -98,3 +98,9 @@ class LoggedPairs:
 
     def _total(self, of_rows: NDArray) -> NDArray:
         return np.bincount(self.of_row, of_rows, len(self.visits))
+
+
+def spread_of(targets: NDArray) -> float:
+    """Identical targets show no scale, so their size stands in for one, or else 1."""
+    spread, size = float(targets.std()), float(np.abs(targets).max())
+    return spread if spread > _ROUNDING * size else size or 1.0

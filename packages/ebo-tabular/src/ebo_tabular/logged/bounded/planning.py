@@ -30,7 +30,7 @@ class Backups(NamedTuple):
 
 
 class Planner:
-    """Chooses among some of the options. Every state must have one."""
+    """A planner chooses among some of the options. Every state must have one."""
 
     def __init__(
         self, pairs: LoggedPairs, averaging: sparse.csr_array, options: NDArray, tolerance: float
@@ -60,7 +60,7 @@ class Planner:
         return backups._replace(own=own, pooled=pooled, shift=shift)
 
     def q_values(self, backups: Backups, values: NDArray) -> NDArray:
-        """Of this planner's options, for backups that hold just those."""
+        """Compute the Q-values of this planner's options, for backups that hold just those."""
         means = self._mean_successors @ values + self._mean_rewards[:, None]
         means[self._never_left] += self._row_successors @ values
         q = self._successors @ values
@@ -78,7 +78,7 @@ class Planner:
         return best
 
     def choices(self, backups: Backups, values: NDArray) -> NDArray:
-        """Each state's best option [S, draw]."""
+        """Find each state's best option [S, draw]."""
         q = self.q_values(self._select(backups), values)
         return self._options[self._positions_of_best(q)]
 
@@ -87,7 +87,7 @@ class Planner:
         return self._highest(is_best * np.arange(len(q))[:, None])
 
     def solve(self, backups: Backups, guess: NDArray) -> NDArray:
-        """Values [S, draw] that a backup moves by at most the tolerance.
+        """Find values [S, draw] that a backup moves by at most the tolerance.
 
         Sweeps of value iteration alternate with steps of policy iteration that cost about as much.
         """
@@ -110,7 +110,7 @@ class Planner:
         return solved
 
     def _policy_values(self, backups: Backups, choice: NDArray, values: NDArray) -> NDArray:
-        """Exact values of the choices. A state at its floor or ceiling stays there."""
+        """Evaluate the choices exactly. A state at its floor or ceiling stays there."""
         size = len(values)
         free = (backups.floor < values) & (values < backups.ceiling)
         own, pooled, shift = (free * np.take_along_axis(x, choice, 0) for x in backups[:3])

@@ -23,7 +23,7 @@ class Fold(NamedTuple):
 
 
 class Selection:
-    """Recognises the log's own choice of actions, and makes it again without each fold."""
+    """This recognises the log's own choice of actions, and makes it again without each fold."""
 
     def __init__(
         self,

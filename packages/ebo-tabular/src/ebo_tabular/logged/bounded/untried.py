@@ -10,9 +10,9 @@ _NOTABLE_REACH = 0.05
 
 
 class Untried(NamedTuple):
-    """What the user knows of an untried pair's Q-value. At most one field is given."""
+    """This is what the user knows of an untried pair's Q-value. At most one field is given."""
 
-    prior: tuple[float, float] | None = None  # the mean and deviation of a normal law
+    prior: tuple[float, float] | None = None  # the mean and deviation of a normal distribution
     limits: tuple[float, float] | None = None
 
     @property
@@ -21,7 +21,7 @@ class Untried(NamedTuple):
 
 
 def bounds(lows: NDArray, highs: NDArray, spread: float, level: float) -> tuple[NDArray, NDArray]:
-    """What an untried pair is worth if it is like the tried ones, whose values are [pairs, ...].
+    """Bound an untried pair's value by those of the tried ones, [pairs, ...].
 
     Few pairs show little of the range, so it is widened by two of the mean gaps between them.
     """
@@ -32,7 +32,7 @@ def bounds(lows: NDArray, highs: NDArray, spread: float, level: float) -> tuple[
 
 
 def rests_on_untried(reach: NDArray, width: float, error: NDArray) -> NDArray[np.bool_]:
-    """Whether untried pairs are met often, or would move a value by more than its standard error.
+    """Tell where untried pairs are met often, or move a value by more than its standard error.
 
     `reach` is the discounted chance of meeting one, and `width` the distance between `bounds`.
     """

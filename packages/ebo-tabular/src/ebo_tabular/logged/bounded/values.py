@@ -15,8 +15,8 @@ from ebo_tabular.logged.bounded.untried import Untried, bounds, rests_on_untried
 from ebo_tabular.logged.evaluation import (
     Comparison,
     Estimate,
+    PolicyQuery,
     PolicyValue,
-    Question,
     Start,
     least_sure,
     thin_pairs,
@@ -24,13 +24,13 @@ from ebo_tabular.logged.evaluation import (
 )
 from ebo_tabular.logged.horizon import long_episode, trapped, value_range
 from ebo_tabular.logged.reading.transitions import ENDED
-from ebo_tabular.logged.verdict import Doubts
+from ebo_tabular.logged.verdict import Uncertainty
 
 _ROUNDING = 1e-9
 
 
 class Case(NamedTuple):
-    """A policy's values [starts] if all untried pairs are worth one amount."""
+    """A case holds a policy's values [starts] if all untried pairs have one Q-value."""
 
     values: NDArray
     noise: Noise
@@ -55,7 +55,7 @@ class Evaluation:
         self.weights = policy[pairs.state, pairs.action]
         self.untried = policy - pairs.table(self.weights)
         if pairs.gamma == 1:
-            self._distrust_endless_loops(policy)
+            self._count_loops_as_untried(policy)
         choice = pairs.by_state(self.weights)
         inverse = np.linalg.inv(np.eye(len(policy)) - (choice @ pairs.successors).toarray())
         # The discounted visits [starts, S] before the first untried pair.
@@ -64,8 +64,10 @@ class Evaluation:
         self.reach = self.visits @ self.untried.sum(axis=1)
         prior = assumed.prior
         self.prior_std = 0.0 if prior is None else prior[1]
-        self.worth = self._worth(level) if prior is None else (prior[0], prior[0], prior[0])
-        self.low, self.centre, self.high = map(self._case, self.worth)
+        self.untried_values = (
+            self._untried_values(level) if prior is None else (prior[0], prior[0], prior[0])
+        )
+        self.low, self.centre, self.high = map(self._case, self.untried_values)
 
     def cross_fit(self, selection: Selection) -> None:
         """If the policy is the log's own choice, lower its values to those on held-out rows."""
@@ -90,7 +92,7 @@ class Evaluation:
         errors = self._pairs.backup_error(self.centre.values[1:], fold.rows) + fold.noise
         return self.centre.values + self.visits @ (self._pairs.by_state(self.weights) @ errors)
 
-    def _distrust_endless_loops(self, policy: NDArray) -> None:
+    def _count_loops_as_untried(self, policy: NDArray) -> None:
         """A loop that the log never saw end has no finite value, so its pairs count as untried."""
         pairs, choice = self._pairs, self._pairs.by_state(self.weights)
         exits = self.untried.any(axis=1) | (choice @ pairs.ends > 0)
@@ -98,8 +100,8 @@ class Evaluation:
         self.weights[stuck[pairs.state]] = 0
         self.untried[stuck] = policy[stuck]
 
-    def _worth(self, level: float) -> tuple[float, float, float]:
-        """The lowest, a typical and the highest value of the untried pairs."""
+    def _untried_values(self, level: float) -> tuple[float, float, float]:
+        """Give the lowest, a typical and the highest Q-value of the untried pairs."""
         pairs, log = self._pairs, self._pairs.log
         known, rest = pairs.backup(self._known[1:]), 1 - pairs.successors @ self.reach[1:]
         rest = np.maximum(rest, _ROUNDING)
@@ -117,8 +119,8 @@ class Evaluation:
             ends += [0.0, going_on.mean() * steps]
         return min(ends), typical, max(ends)
 
-    def _case(self, worth: float) -> Case:
-        pairs, values = self._pairs, self._known + self.reach * worth
+    def _case(self, untried_value: float) -> Case:
+        pairs, values = self._pairs, self._known + self.reach * untried_value
         noise = pairs.noise(values[1:])
         terms = (self.weights * noise.std) ** 2
         if self._is_logger:
@@ -130,23 +132,23 @@ class Evaluation:
     def estimate(self) -> Estimate:
         start, level = self._start, self._level
         low, centre, high = (
-            _law(case.values, self.visits**2 @ case.variance, case.noise.degrees, start)
+            _student_t(case.values, self.visits**2 @ case.variance, case.noise.degrees, start)
             for case in (self.low, self.centre, self.high)
         )
         mean, std, lower, upper = _estimate(low, centre, high, level)
-        possible = *self._pairs.value_range, *self.worth
+        possible = *self._pairs.value_range, *self.untried_values
         if not self.prior_std:
             mean, lower, upper = np.clip([mean, lower, upper], min(possible), max(possible))
         return unbounded(Estimate(mean, std, lower, upper), self.is_open(centre.scale))
 
     def is_open(self, error: NDArray) -> NDArray[np.bool_]:
-        """Where pairs of which nothing is known decide an interval with this standard error."""
-        width = self.worth[2] - self.worth[0]
+        """Tell where unbounded untried pairs decide an interval with this standard error."""
+        width = self.untried_values[2] - self.untried_values[0]
         return self._assumed.is_unknown & rests_on_untried(self.reach, width, error)
 
 
-class Law(NamedTuple):
-    """Student's t."""
+class StudentT(NamedTuple):
+    """This is a shifted and scaled Student's t distribution."""
 
     mean: NDArray
     scale: NDArray
@@ -159,24 +161,26 @@ class Law(NamedTuple):
         return stats.t.cdf(self.mean / np.maximum(self.scale, 1e-150), self.degrees)
 
 
-def _law(values: NDArray, variance: NDArray, degrees: float, start: Start) -> Law:
+def _student_t(values: NDArray, variance: NDArray, degrees: float, start: Start) -> StudentT:
     variance = variance.clip(0)
     if start.observed:
         variance[0] += start.shares @ (values[1:] - values[0]) ** 2 / start.observed
-    return Law(values, np.sqrt(variance), degrees)
+    return StudentT(values, np.sqrt(variance), degrees)
 
 
-def _estimate(low: Law, centre: Law, high: Law, level: float) -> Estimate:
-    lower = np.minimum(*(law.quantile((1 - level) / 2) for law in (low, centre)))
-    upper = np.maximum(*(law.quantile((1 + level) / 2) for law in (high, centre)))
+def _estimate(low: StudentT, centre: StudentT, high: StudentT, level: float) -> Estimate:
+    lower = np.minimum(*(distribution.quantile((1 - level) / 2) for distribution in (low, centre)))
+    upper = np.maximum(*(distribution.quantile((1 + level) / 2) for distribution in (high, centre)))
     # As if the value lay anywhere between its bounds.
     std = np.hypot(centre.scale, (high.mean - low.mean) / np.sqrt(12))
     return Estimate(centre.mean, std, lower, upper)
 
 
-def _gains(pairs: LoggedPairs, policy: Evaluation, base: Evaluation, start: Start) -> list[Law]:
-    """The gain's law in the worst, the typical and the best case."""
-    laws = []
+def _gains(
+    pairs: LoggedPairs, policy: Evaluation, base: Evaluation, start: Start
+) -> list[StudentT]:
+    """Give the gain's distribution in the worst, the typical and the best case."""
+    distributions = []
     for own, other in (
         (policy.low, base.high),
         (policy.centre, base.centre),
@@ -190,44 +194,52 @@ def _gains(pairs: LoggedPairs, policy: Evaluation, base: Evaluation, start: Star
         degrees = min(own.noise.degrees, other.noise.degrees)
         gain = own.values - other.values
         gain[abs(gain) <= _ROUNDING * abs(other.values)] = 0
-        laws.append(_law(gain, variance, degrees, start))
-    return laws
+        distributions.append(_student_t(gain, variance, degrees, start))
+    return distributions
 
 
-def _doubts(pairs: LoggedPairs, policy: Evaluation, base: Evaluation, gain: Law) -> Doubts:
-    """About how much of the width of the gain's interval each pair accounts for."""
+def _uncertainty(
+    pairs: LoggedPairs, policy: Evaluation, base: Evaluation, gain: StudentT
+) -> Uncertainty:
+    """Estimate how much of the width of the gain's interval each pair accounts for."""
     own, other = (side.visits[0, pairs.state] * side.weights for side in (policy, base))
     variances = ((own - other) * policy.centre.noise.std) ** 2
-    doubts = pairs.table(4 * gain.scale[0] * variances / (variances.sum() or 1))
+    uncertainty = pairs.table(4 * gain.scale[0] * variances / (variances.sum() or 1))
     for side in policy, base:
-        width = side.worth[2] - side.worth[0] + 4 * side.prior_std
-        doubts += width * side.visits[0, :, None] * side.untried
+        width = side.untried_values[2] - side.untried_values[0] + 4 * side.prior_std
+        uncertainty += width * side.visits[0, :, None] * side.untried
     if policy.is_open(gain.scale)[0] or base.is_open(gain.scale)[0]:
-        return Doubts(doubts, ": that rests on untried pairs, which --untried-range can bound")
-    return Doubts(doubts)
+        return Uncertainty(
+            uncertainty, ": that rests on untried pairs, which --untried-range can bound"
+        )
+    return Uncertainty(uncertainty)
 
 
 def evaluate(
-    pairs: LoggedPairs, question: Question, level: float, assumed: Untried, selection: Selection
-) -> tuple[PolicyValue, Doubts]:
-    log, start, visits = pairs.log, question.start, pairs.table(pairs.visits)
-    policy = Evaluation(pairs, question.policy, start, level, assumed)
-    if question.baseline is None:
+    pairs: LoggedPairs, query: PolicyQuery, level: float, assumed: Untried, selection: Selection
+) -> tuple[PolicyValue, Uncertainty]:
+    log, start, visits = pairs.log, query.start, pairs.table(pairs.visits)
+    policy = Evaluation(pairs, query.policy, start, level, assumed)
+    if query.baseline is None:
         counts = np.where(visits.any(axis=1, keepdims=True), visits, 1)
         logger = counts / counts.sum(axis=1, keepdims=True)
         base = Evaluation(pairs, logger, start, level, assumed, is_logger=True)
     else:
-        base = Evaluation(pairs, question.baseline, start, level, assumed)
+        base = Evaluation(pairs, query.baseline, start, level, assumed)
         base.cross_fit(selection)
     policy.cross_fit(selection)
     low, centre, high = _gains(pairs, policy, base, start)
     is_open = policy.is_open(centre.scale) | base.is_open(centre.scale)
     gain = unbounded(_estimate(low, centre, high, level), is_open)
-    better = np.where(is_open, 0.5, least_sure([law.above_zero() for law in (low, centre, high)]))
-    if question.compares_with_itself:
+    better = np.where(
+        is_open,
+        0.5,
+        least_sure([distribution.above_zero() for distribution in (low, centre, high)]),
+    )
+    if query.compares_with_itself:
         gain, better = Estimate(*np.zeros((4, len(better)))), np.zeros(len(better))
     both = Comparison(policy.estimate(), base.estimate(), gain, better)
     occupancy = policy.visits[0] / policy.visits[0].sum()
-    thin = thin_pairs(log.states, log.actions, question.policy, occupancy, visits)
-    answer = question.answer(log.states, both, thin, policy.selection_bias)
-    return answer, _doubts(pairs, policy, base, centre)
+    thin = thin_pairs(log.states, log.actions, query.policy, occupancy, visits)
+    answer = query.answer(log.states, both, thin, policy.selection_bias)
+    return answer, _uncertainty(pairs, policy, base, centre)

@@ -7,13 +7,13 @@ from numpy.typing import NDArray
 
 from ebo_theory import InputError
 
-WAVES = 300
+FOURIER_FEATURES = 300
 MAX_CATEGORIES = 100
 MAX_INPUTS = 300
 
 
 def encode(columns: Mapping[str, NDArray], logged: NDArray) -> NDArray[np.float32]:
-    """Inputs [labels, k]: numbers standardised over the `logged` labels, and categories one-hot."""
+    """Make inputs [labels, k]: standardise numbers over `logged`, and one-hot the categories."""
     levels = {
         name: np.unique(values, return_inverse=True)
         for name, values in columns.items()
@@ -47,22 +47,26 @@ def encode(columns: Mapping[str, NDArray], logged: NDArray) -> NDArray[np.float3
 
 
 class Basis:
-    """A constant, the inputs themselves, and random Fourier features of one length scale."""
+    """A basis has a constant, the inputs, and random Fourier features of one length scale."""
 
     def __init__(
         self, states: NDArray, actions: NDArray, length: float, rng: np.random.Generator
     ) -> None:
         self._states, self._actions = states, actions
-        self._frequencies = rng.standard_normal((states.shape[1], WAVES), np.float32) / length
-        phases = actions @ rng.standard_normal((actions.shape[1], WAVES)) / length
-        phases += rng.uniform(0, 2 * np.pi, WAVES)
-        self._cos, self._sin = np.sqrt(2 / WAVES) * np.array([np.cos(phases), np.sin(phases)])
+        self._frequencies = (
+            rng.standard_normal((states.shape[1], FOURIER_FEATURES), np.float32) / length
+        )
+        phases = actions @ rng.standard_normal((actions.shape[1], FOURIER_FEATURES)) / length
+        phases += rng.uniform(0, 2 * np.pi, FOURIER_FEATURES)
+        self._cos, self._sin = np.sqrt(2 / FOURIER_FEATURES) * np.array(
+            [np.cos(phases), np.sin(phases)]
+        )
         self._cos, self._sin = self._cos.astype(np.float32), self._sin.astype(np.float32)
 
     def __call__(self, state: NDArray, policy: NDArray) -> NDArray[np.float64]:
-        """Features [n, d] of states [n], averaged over action probabilities [n, A]."""
+        """Compute features [n, d] of states [n], averaged over action probabilities [n, A]."""
         inputs, policy = self._states[state], policy.astype(np.float32)
         angles = inputs @ self._frequencies
-        waves = np.cos(angles) * policy.dot(self._cos)
-        waves -= np.sin(angles) * policy.dot(self._sin)
-        return np.hstack([np.ones((len(state), 1)), inputs, policy @ self._actions, waves])
+        fourier = np.cos(angles) * policy.dot(self._cos)
+        fourier -= np.sin(angles) * policy.dot(self._sin)
+        return np.hstack([np.ones((len(state), 1)), inputs, policy @ self._actions, fourier])

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ebo_tabular.logged.evaluation import Question, Start
-from ebo_tabular.logged.features.basis import WAVES, Basis, encode
+from ebo_tabular.logged.evaluation import PolicyQuery, Start
+from ebo_tabular.logged.features.basis import FOURIER_FEATURES, Basis, encode
 from ebo_tabular.logged.features.identifiers import roughest, variables
 from ebo_tabular.logged.features.lstd import Block, Moments, Solution
 from ebo_tabular.logged.reading.states import columns_of, values_of
@@ -26,7 +26,7 @@ _BLOCK_ROWS = 512
 
 
 class Rows(NamedTuple):
-    """The rows of a log after which the policies are known."""
+    """These are the rows of a log after which the policies are known."""
 
     log: Transitions
     kept: NDArray[np.intp]
@@ -37,13 +37,13 @@ def in_blocks(indices: NDArray) -> list[NDArray]:
     return np.array_split(indices, -(-len(indices) // _BLOCK_ROWS))
 
 
-class Side:
-    """One policy in one basis. The logger needs no actions, as every row follows it."""
+class PolicyFit:
+    """This fits one policy in one basis. The logger needs no actions, as every row follows it."""
 
     def __init__(self, rows: Rows, basis: Basis, policy: NDArray | None) -> None:
         self._rows, self.basis, self._policy = rows, basis, policy
         scale = np.full(self.features(np.zeros(1, int)).shape[1], _LINEAR_SHARE)
-        scale[-WAVES:] = 1
+        scale[-FOURIER_FEATURES:] = 1
         self.moments = Moments(self.blocks(), len(scale))
         self.solutions = (
             self.moments.least_residual(_RIDGE * scale, _PENALTY * scale),
@@ -51,7 +51,7 @@ class Side:
         )
 
     def features(self, state: NDArray) -> NDArray:
-        """Of the states' values."""
+        """Compute the features of the states' values."""
         policy = np.ones((len(state), 1)) if self._policy is None else self._policy[state]
         return self.basis(state, policy)
 
@@ -75,24 +75,24 @@ class Side:
     def map_features(self, function: Callable[[NDArray], NDArray], states: NDArray) -> NDArray:
         return np.concatenate([function(self.features(part)) for part in in_blocks(states)])
 
-    def values(self, states: NDArray, way: int) -> NDArray:
-        return self.map_features(lambda features: features @ self.solutions[way].weights, states)
+    def values(self, states: NDArray, solver: int) -> NDArray:
+        return self.map_features(lambda features: features @ self.solutions[solver].weights, states)
 
     def q_values(self, states: NDArray, weights: NDArray) -> NDArray:
-        """[draw, state, A], for weights [draw, d]."""
+        """Compute Q-values [draw, state, A] from weights [draw, d]."""
         each_action = np.eye(len(self._rows.log.actions))[:, None].repeat(len(states), axis=1)
         return np.stack([weights @ self.basis(states, one).T for one in each_action], axis=-1)
 
 
 class Member(NamedTuple):
-    """Values [2, draw, 1 + shown] of the policy and its baseline, from the start and each state."""
+    """A member has values [2, draw, 1 + shown] of both policies, from the start and each state."""
 
     values: NDArray
     q: NDArray  # the policy's, [draw, shown, A]
 
 
 class Inputs(NamedTuple):
-    """The encoded states [S, k] and actions [A, k], and the unit of the length scales."""
+    """These are the encoded states [S, k] and actions [A, k], and the length scales' unit."""
 
     states: NDArray
     actions: NDArray
@@ -121,9 +121,11 @@ def inputs_of(rows: Rows, policy: NDArray) -> Inputs:
         candidates += variables(columns[1], log.action[rows.kept], of_action=True)
         if not any(variable.is_magnitude for variable in candidates):
             return inputs
-        side = Side(rows, inputs.basis(LENGTHS[0], rng), policy)
-        weights = side.solutions[0].weights
-        residuals = np.concatenate([b.rewards - b.differences @ weights for b in side.blocks()])
+        policy_fit = PolicyFit(rows, inputs.basis(LENGTHS[0], rng), policy)
+        weights = policy_fit.solutions[0].weights
+        residuals = np.concatenate(
+            [b.rewards - b.differences @ weights for b in policy_fit.blocks()]
+        )
         if (found := roughest(candidates, residuals)) is None:
             return inputs
         table = columns[found.of_action]
@@ -133,30 +135,30 @@ def inputs_of(rows: Rows, policy: NDArray) -> Inputs:
 def draw_values(
     rows: Rows,
     inputs: Inputs,
-    question: Question,
+    query: PolicyQuery,
     shown: NDArray,
     count: int,
     seed: int,
     on_progress: Callable[[int], object],
-) -> tuple[Member, Side]:
-    """All members' draws together, and the policy in one of the bases."""
+) -> tuple[Member, PolicyFit]:
+    """Pool all members' draws, and also return the policy's fit in one of the bases."""
     rng = np.random.default_rng(seed)
     members: list[Member] = []
     policies = []
     parts = np.array_split(range(count), len(LENGTHS))
     for length, basis, part in zip(LENGTHS, inputs.bases(seed), parts, strict=True):
-        if question.baseline is None:
-            base = Side(rows, inputs.basis(length, rng, of_actions=False), None)
+        if query.baseline is None:
+            base = PolicyFit(rows, inputs.basis(length, rng, of_actions=False), None)
         else:
-            base = Side(rows, basis, question.baseline)
-        policies.append(Side(rows, basis, question.policy))
-        members += _members((policies[-1], base), question.start, shown, len(part), rng)
+            base = PolicyFit(rows, basis, query.baseline)
+        policies.append(PolicyFit(rows, basis, query.policy))
+        members += _members((policies[-1], base), query.start, shown, len(part), rng)
         on_progress(len(part))
-    values = _together([member.values for member in members], axis=1)
-    return Member(values, _together([member.q for member in members], axis=0)), policies[1]
+    values = _pool([member.values for member in members], axis=1)
+    return Member(values, _pool([member.q for member in members], axis=0)), policies[1]
 
 
-def _together(draws: list[NDArray], axis: int) -> NDArray:
+def _pool(draws: list[NDArray], axis: int) -> NDArray:
     means = [each.mean(axis=axis, keepdims=True) for each in draws]
     centre = np.median(means, axis=0)
     between = np.var(means, axis=0)
@@ -171,38 +173,49 @@ def _together(draws: list[NDArray], axis: int) -> NDArray:
 
 
 def _members(
-    sides: tuple[Side, Side], start: Start, shown: NDArray, count: int, rng: np.random.Generator
+    fits: tuple[PolicyFit, PolicyFit],
+    start: Start,
+    shown: NDArray,
+    count: int,
+    rng: np.random.Generator,
 ) -> Iterator[Member]:
-    """One for each way of solving, which share the draws between them."""
+    """Yield a member for each solver. They share the draws between them."""
     halves = slice(count // 2), slice(count // 2, count)
-    pulls = [np.zeros((count, len(side.moments.gram))) for side in sides]
-    for blocks in zip(*(side.blocks() for side in sides), strict=True):
+    noises = [np.zeros((count, len(policy_fit.moments.gram))) for policy_fit in fits]
+    for blocks in zip(*(policy_fit.blocks() for policy_fit in fits), strict=True):
         # Each row has one sign for both policies, so the errors that they share cancel.
         signs = 2 * rng.integers(2, size=(count, len(blocks[0].rewards)), dtype=np.int8) - 1
-        for pull, side, block in zip(pulls, sides, blocks, strict=True):
-            for half, solution in zip(halves, side.solutions, strict=True):
-                pull[half] += solution.pull(block, signs[half])
+        for noise, policy_fit, block in zip(noises, fits, blocks, strict=True):
+            for half, solution in zip(halves, policy_fit.solutions, strict=True):
+                noise[half] += solution.projected_noise(block, signs[half])
 
     readouts = [
-        np.vstack([side.mean_features(start.shares), side.features(shown)]) for side in sides
+        np.vstack([policy_fit.mean_features(start.shares), policy_fit.features(shown)])
+        for policy_fit in fits
     ]
-    for way, half in enumerate(halves):
-        solutions = [side.solutions[way] for side in sides]
+    for solver, half in enumerate(halves):
+        solutions = [policy_fit.solutions[solver] for policy_fit in fits]
         weights = [
-            _weights(each, pull[half], rng) for each, pull in zip(solutions, pulls, strict=True)
+            _weights(each, noise[half], rng) for each, noise in zip(solutions, noises, strict=True)
         ]
         values = np.stack([theta @ x.T for theta, x in zip(weights, readouts, strict=True)])
         if start.observed:
             firsts = np.flatnonzero(start.shares)
-            at_start = np.array([side.values(firsts, way) for side in sides])
+            at_start = np.array([policy_fit.values(firsts, solver) for policy_fit in fits])
             unit = abs(at_start).max() or 1
             covariance = np.cov(at_start / unit, aweights=start.shares[firsts], bias=True)
             errors = rng.multivariate_normal([0, 0], covariance, len(weights[0]), "ignore")
             values[..., 0] += unit * errors.T / np.sqrt(start.observed)
-        yield Member(values, sides[0].q_values(shown, weights[0]))
+        yield Member(values, fits[0].q_values(shown, weights[0]))
 
 
-def _weights(solution: Solution, pulls: NDArray, rng: np.random.Generator) -> NDArray:
-    # Where no row decides, a wave may be as strong as the fitted ones are.
-    waves = rng.normal(0, solution.weights[-WAVES:].std(), (len(pulls), WAVES))
-    return solution.weights + pulls @ solution.response.T + waves @ solution.unknown[:, -WAVES:].T
+def _weights(solution: Solution, noises: NDArray, rng: np.random.Generator) -> NDArray:
+    # Where no row decides, a Fourier feature may be as strong as the fitted ones are.
+    fourier = rng.normal(
+        0, solution.weights[-FOURIER_FEATURES:].std(), (len(noises), FOURIER_FEATURES)
+    )
+    return (
+        solution.weights
+        + noises @ solution.response.T
+        + fourier @ solution.unknown[:, -FOURIER_FEATURES:].T
+    )

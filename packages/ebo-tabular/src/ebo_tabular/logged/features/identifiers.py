@@ -14,7 +14,7 @@ _MOST_CORRELATION = 0.5
 
 
 class Variable(NamedTuple):
-    """A column of the states or of the actions, with the rank of its value in each row."""
+    """A variable is a column of the states or actions, with its value's rank in each row."""
 
     of_action: bool
     name: str

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 
 class Block(NamedTuple):
-    """Some of the rows."""
+    """A block holds some of the rows."""
 
     features: NDArray  # Φ, [n, d]
     differences: NDArray  # Φ - γΦ', with no Φ' where the episode ends
@@ -25,8 +25,8 @@ class Solution(NamedTuple):
     unknown: NDArray  # the part of any true weights that the rows do not recover
     inflation: float  # of the residuals, which the fit has made too small
 
-    def pull(self, block: Block, signs: NDArray) -> NDArray:
-        """Φᵀε [draw, d], where each row's noise is its residual times its signs [draw, n]."""
+    def projected_noise(self, block: Block, signs: NDArray) -> NDArray:
+        """Compute Φᵀε [draw, d], where a row's noise is its residual times its signs [draw, n]."""
         residuals = self.inflation * (block.rewards - block.differences @ self.weights)
         unit = abs(residuals).max() or 1  # keeps any rewards within float32
         noise = signs * (residuals / unit).astype(np.float32)
@@ -48,7 +48,7 @@ class Moments:
         return self._solution(np.linalg.inv(self._system + np.diag(ridge)))
 
     def least_residual(self, ridge: NDArray, penalty: NDArray) -> Solution:
-        """Minimises the projected residual plus a penalty. It is stable, but shrinks more."""
+        """Minimise the projected residual plus a penalty. This is stable, but shrinks more."""
         projected = np.linalg.solve(self.gram + np.diag(ridge), self._system).T
         return self._solution(
             np.linalg.solve(projected @ self._system + np.diag(penalty), projected)

@@ -4,16 +4,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ebo_tabular.logged.crossfitting import LEAST_AGREEMENT, agrees, halves, with_choices
-from ebo_tabular.logged.features.ensemble import LENGTHS, Inputs, Rows, Side, in_blocks
+from ebo_tabular.logged.features.ensemble import LENGTHS, Inputs, PolicyFit, Rows, in_blocks
 
 
 def mean_rewards(rows: Rows, inputs: Inputs, available: NDArray[np.bool_], seed: int) -> NDArray:
     """Average the Q-values [S, A] of the bases that `draw_values` makes from this seed."""
     total, states = np.zeros(available.shape), np.arange(len(available))
     for basis in inputs.bases(seed):
-        side = Side(rows, basis, 0 * total)
-        weights = np.mean([solution.weights for solution in side.solutions], axis=0)[None]
-        total += np.vstack([side.q_values(part, weights)[0] for part in in_blocks(states)])
+        policy_fit = PolicyFit(rows, basis, 0 * total)
+        weights = np.mean([solution.weights for solution in policy_fit.solutions], axis=0)[None]
+        total += np.vstack([policy_fit.q_values(part, weights)[0] for part in in_blocks(states)])
     return total / len(LENGTHS)
 
 

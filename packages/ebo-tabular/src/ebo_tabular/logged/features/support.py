@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ebo_tabular.logged.features.ensemble import Rows, Side
+from ebo_tabular.logged.features.ensemble import PolicyFit, Rows
 from ebo_tabular.logged.reading.transitions import ENDED
 
 _RIDGE = 0.01
@@ -14,32 +14,34 @@ _LOGGED_SHARE = 0.99
 
 
 class Support(NamedTuple):
-    """Arrays [S]."""
+    """Each field has one entry per state."""
 
     occupancy: NDArray  # the policy's discounted steps in each state, as shares
-    is_outside: NDArray  # whether its choice there is stranger than nearly all rows
-    strangeness: NDArray
+    is_outside: NDArray  # whether its choice there has more leverage than nearly all rows
+    leverages: NDArray
 
     @property
     def share_outside(self) -> float:
         return float(self.occupancy @ self.is_outside)
 
 
-def support_of(rows: Rows, side: Side, start: NDArray) -> Support:
-    """A pair's strangeness is its leverage: about 1 over the number of rows that are like it."""
-    log, origin = rows.log, side.mean_features(start)
-    inverse = np.linalg.inv(side.moments.gram + _RIDGE * np.eye(len(origin)))
+def support_of(rows: Rows, policy_fit: PolicyFit, start: NDArray) -> Support:
+    """Find where the policy goes, and its leverage there: about 1 over the number of like rows."""
+    log, origin = rows.log, policy_fit.mean_features(start)
+    inverse = np.linalg.inv(policy_fit.moments.gram + _RIDGE * np.eye(len(origin)))
 
     def leverage(features: NDArray) -> NDArray:
         return np.einsum("nd,nd->n", features @ inverse, features)
 
     # The value from the start is a weighted sum of the rewards, and those weights are the visits.
-    dual = origin @ side.solutions[0].response
-    of_rows, visits = np.hstack([(leverage(b.features), b.features @ dual) for b in side.blocks()])
+    dual = origin @ policy_fit.solutions[0].response
+    of_rows, visits = np.hstack(
+        [(leverage(b.features), b.features @ dual) for b in policy_fit.blocks()]
+    )
     after = log.next_state[rows.kept]
     arrivals = rows.gamma * visits.clip(0) * (after != ENDED)
     occupancy = start + np.bincount(after.clip(0), arrivals, len(start))
-    strangeness = side.map_features(leverage, np.arange(len(start)))
+    leverages = policy_fit.map_features(leverage, np.arange(len(start)))
     # A row's leverage as a newcomer's would be: without the row itself.
     limit = np.quantile(of_rows / (1 - of_rows), _LOGGED_SHARE)
-    return Support(occupancy / occupancy.sum(), strangeness > limit, strangeness)
+    return Support(occupancy / occupancy.sum(), leverages > limit, leverages)

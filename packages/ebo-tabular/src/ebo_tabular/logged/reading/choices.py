@@ -22,7 +22,7 @@ class Choice(NamedTuple):
 
 
 class PolicyColumn(NamedTuple):
-    """The action that a policy would take in each row's state."""
+    """This column holds the action that a policy would take in each row's state."""
 
     state: NDArray[np.intp]
     actions: Column
@@ -39,7 +39,7 @@ class PolicyColumn(NamedTuple):
 
 
 def action_shares(choice: Any) -> list[tuple[Any, Any]]:
-    """From an action, a list or set of equally likely ones, or a dict of probabilities."""
+    """Read an action, a list or set of equally likely ones, or a dict of probabilities."""
     if isinstance(choice, Mapping):
         return list(choice.items())
     if isinstance(choice, list | set):

@@ -22,7 +22,7 @@ _SIGNIFICANCE = 1e-4
 
 
 class Episodes(NamedTuple):
-    """Holds the rows in their order. The other arrays are in that order too."""
+    """`order` sorts the rows, and the other arrays are in that order."""
 
     order: NDArray[np.intp]
     begins: NDArray[np.bool_]

@@ -51,7 +51,7 @@ class Table(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """Says where in a header each role is."""
+    """A layout says where in a header each role is."""
 
     names: list[str]
     positions: dict[str, int]
@@ -94,7 +94,7 @@ def _letters(name: str) -> str:
 
 @dataclass(frozen=True)
 class Header:
-    """The roles that a table must and may have, and the names that the user gave to some.
+    """A header lists the roles that a table must and may have, and the user's names for some.
 
     A `given` name must be there. One that is merely `known`, from the log, may be. So may a
     `wanted` one, whose column can play a second role. A state of several columns has a role for

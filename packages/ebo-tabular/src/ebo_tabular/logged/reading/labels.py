@@ -22,7 +22,7 @@ _VISIBLE_FORMS = ("<super>", "<sub>", "<circle>", "<fraction>", "<square>")
 
 
 class Labels:
-    """Numbers labels as they appear, and refuses two that a reader could not tell apart."""
+    """This numbers labels as they appear, and refuses two that a reader could not tell apart."""
 
     def __init__(self, known: Iterable[str] = ()) -> None:
         self.names = list(known)
@@ -66,7 +66,7 @@ def _canonical(name: str) -> str:
 
 
 def _look(name: str) -> str:
-    """The same for labels that differ only in case, invisible characters or Unicode form."""
+    """Give one key to labels that differ only in case, invisible characters or Unicode form."""
     letters = "".join(
         letter
         if unicodedata.decomposition(letter).startswith(_VISIBLE_FORMS)
@@ -78,6 +78,6 @@ def _look(name: str) -> str:
 
 
 def natural_key(name: str) -> tuple[list[str | int], str]:
-    """Sorts s2 before s10."""
+    """Sort s2 before s10."""
     parts = re.split(r"(\d+)", name.casefold())
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], name

@@ -18,7 +18,7 @@ _ROLES_WITH_SEVERAL = ("state", "next_state", "episode", "ignore")
 
 
 def given_names(columns: ColumnNames | None) -> GivenNames:
-    """The user's names for each role: from a mapping, `role=name` texts, or names in order."""
+    """Read the user's names for each role from a mapping, `role=name` texts, or names in order."""
     names: dict[str, tuple[str, ...]] = {}
     pairs = _role_name_pairs(columns) if columns else []
     for text, name in pairs:
@@ -58,7 +58,7 @@ def _role_name_pairs(columns: ColumnNames) -> list[tuple[str, object]]:
 
 
 def log_headers(names: GivenNames, is_bandit: bool, wanted: Mapping[str, str]) -> list[Header]:
-    """In order of preference: with next states, and then with what can stand in for them."""
+    """List a log's headers: first with next states, and then with what can stand in for them."""
     # A comma parts a state's columns, unless a column has one in its name.
     parted = {
         role: tuple(part.strip() for name in parts for part in name.split(","))
@@ -107,7 +107,7 @@ def _headers(names: GivenNames, is_bandit: bool, wanted: Mapping[str, str]) -> I
 
 
 def pair_headers(log: Transitions, names: GivenNames, optional: tuple[str, ...]) -> list[Header]:
-    """For a table of states and actions, which may use the log's names."""
+    """List the headers of a table of states and actions, which may use the log's names."""
     known = {role: parts[0] for role, parts in names.items() if len(parts) == 1}
     headers = [Header(("state", "action"), optional, known=known)]
     if len(log.state_columns or ()) > 1:

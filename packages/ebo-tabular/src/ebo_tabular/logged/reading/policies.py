@@ -30,7 +30,7 @@ def read_policy(
     what: str,
     names: GivenNames,
 ) -> NDArray[np.float64]:
-    """Action probabilities [S, A]. A state that the log never leaves may have none, all zeros."""
+    """Read action probabilities [S, A]. A state that the log never leaves may have all zeros."""
     shape = len(log.states), len(log.actions)
     allowed = np.broadcast_to(True if available is None else available, shape)
     actions, states = Labels(log.actions), StateIndex(log)
@@ -68,7 +68,7 @@ def read_policy(
 def _open_choices(
     source: Any, log: Transitions, states: StateIndex, what: str, names: GivenNames
 ) -> Iterator[tuple[Iterable[Choice], bool]]:
-    """The choices, and whether they come with probabilities."""
+    """Yield the choices, and whether they come with probabilities."""
     if (choices := _choices_by_index(source, log, what)) is not None:
         try:
             yield choices, True
@@ -81,7 +81,7 @@ def _open_choices(
 
 
 def _choices_by_index(source: Any, log: Transitions, what: str) -> Iterable[Choice] | None:
-    """For the forms of a policy in which no state needs to be looked up."""
+    """Read the forms of a policy in which no state needs to be looked up."""
     if isinstance(source, PolicyColumn):
         return source.choices()
     if callable(source):
@@ -137,7 +137,7 @@ def _check_sums(policy: NDArray, listed: NDArray, log: Transitions, has_shares: 
 def read_available(
     source: Any, only_logged: bool, log: Transitions, names: GivenNames
 ) -> NDArray[np.bool_]:
-    """Which actions each state offers, [S, A], given the pairs that `source` rules out."""
+    """Find which actions each state offers, [S, A], given the pairs that `source` rules out."""
     available = np.ones((len(log.states), len(log.actions)), bool)
     if only_logged:
         available[log.state] = False
@@ -164,7 +164,7 @@ def read_available(
 
 
 def read_start(start: Any, log: Transitions) -> NDArray[np.float64]:
-    """The shares [S] of a label, of several labels, or of a mapping from label to weight."""
+    """Read start probabilities [S] from a label, several labels, or a mapping to weights."""
     if isinstance(start, Mapping):
         weighted = list(start.items())
     else:
@@ -186,7 +186,7 @@ def read_start(start: Any, log: Transitions) -> NDArray[np.float64]:
 
 
 def _is_state(start: Any, log: Transitions) -> bool:
-    """Whether a sequence is one state's columns, and not a list of states."""
+    """Tell whether a sequence is one state's columns, and not a list of states."""
     if getattr(start, "shape", None) == () or cell_text(start) in log.states:
         return True
     several = len(log.state_columns or ()) > 1
@@ -205,7 +205,7 @@ def _is_array(source: Any, log: Transitions, what: str) -> bool:
 
 
 def _as_rows(source: Any, log: Transitions) -> Any:
-    """Rows for a mapping from states; any other source as it is."""
+    """Turn a mapping from states into rows, and leave any other source as it is."""
     if hasattr(source, "to_dict") and not hasattr(source, "columns"):
         source = source.to_dict()  # a pandas Series, indexed by state
     if not isinstance(source, Mapping) or {"state", "action"} <= source.keys():

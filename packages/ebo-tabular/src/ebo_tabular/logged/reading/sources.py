@@ -40,7 +40,7 @@ def open_table(
 
 
 def _rest_of(file: Any) -> io.BufferedReader:
-    """A copy, so that the user's file stays open."""
+    """Copy the rest of the user's file, so that it stays open."""
     if getattr(file, "closed", False):
         raise InputError("the file is closed; read it inside its `with` block, or give its path")
     content = file.read()

@@ -47,12 +47,12 @@ def _check_numbers_are_not_mixed(column: Column, is_strict: bool) -> None:
 
 
 def state_values(columns: Mapping[str, NDArray]) -> list[tuple]:
-    """For each state, its columns' values as Python's own types."""
+    """List each state's values as Python's own types."""
     return list(zip(*(values.tolist() for values in columns.values()), strict=True))
 
 
 def columns_of(log: Transitions) -> Mapping[str, NDArray]:
-    """The state's columns. A log that has only labels gives what those spell."""
+    """Give the state's columns. A log that has only labels gives what those spell."""
     if log.state_columns is not None:
         return log.state_columns
     return values_of(log.states, "state")
@@ -66,7 +66,7 @@ def values_of(labels: Sequence[str], name: str) -> dict[str, NDArray]:
 
 
 class StateIndex:
-    """Finds a log's states by their label, or by their columns. Others get further numbers."""
+    """This finds a log's states by their label or their columns. Others get further numbers."""
 
     def __init__(self, log: Transitions) -> None:
         self._log, self._columns = log, log.state_columns or {}
@@ -127,7 +127,7 @@ class StateIndex:
 
 
 def _split(text: str) -> list[str]:
-    """The parts of `(4, 'north')`, or of `4,north`."""
+    """Split `(4, 'north')`, or `4,north`, into its parts."""
     with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
         if isinstance(parts := ast.literal_eval(text), tuple | list):
             return [str(part) for part in parts]

@@ -25,7 +25,7 @@ def read_times(column: Column) -> NDArray[np.float64]:
     if not np.isnan(times[0]):
         _check_periods(column, times)
     else:
-        times = _seconds(pd.Series(column.distinct.texts))[column.distinct.codes]
+        times = _seconds(pd.Series(column.distinct.texts, dtype=object))[column.distinct.codes]
     if (wrong := ~np.isfinite(times)).any():
         raise column.error(
             int(wrong.argmax()),

@@ -14,7 +14,7 @@ ENDED = -1
 
 @dataclass(frozen=True, eq=False)
 class Transitions:
-    """A log, as `read_transitions` returns it. Each array has one entry per row.
+    """This is a log, as `read_transitions` returns it. Each array has one entry per row.
 
     Attributes:
         states: The labels of the states, in natural order (s2 before s10).
