@@ -77,6 +77,8 @@ def test_grid_positions_are_labels():
         (pl.DataFrame(COLUMNS | {"reward": [0, 0, None]}), "row 2: reward is 'None'"),
         (pd.DataFrame(COLUMNS | {"state": [1, pd.NA, 1]}), "row 1: state is missing"),
         (COLUMNS | {"reward": [0, 1e200, 0]}, "row 1: reward is '1e\\+200'"),
+        (COLUMNS | {"reward": [0, 10**400, 0]}, "row 1: reward is '1000"),
+        (COLUMNS | {"timeout": [30] * 3}, "ignore=timeout"),
         (COLUMNS | {"reward": [1, 2]}, "'reward': 2"),
         (COLUMNS | {"reward": 1}, "reward is a single int"),
         ([ROWS[0], ROWS[1][:3]], "row 1 has 3 entries"),

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -187,7 +186,7 @@ def _plain(cell: Any) -> Any:
 
 def _real(cell: Any) -> float:
     cell = _plain(cell)
-    return float(cell) if isinstance(cell, Real) else readings(str(cell)).get(".", math.nan)
+    return float(cell) if isinstance(cell, bool | float) else readings(str(cell)).get(".", math.nan)
 
 
 def _are_texts(cells: NDArray) -> bool:

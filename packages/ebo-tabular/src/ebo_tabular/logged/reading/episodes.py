@@ -36,7 +36,12 @@ def read_ends(table: Table, has_next: bool) -> tuple[NDArray[np.bool_], NDArray[
     done = none if marks is None else marks.flags()
     if "truncated" not in table.columns or (has_next and marks is None):
         return done, none
-    truncated = table.columns["truncated"].flags()
+    try:
+        truncated = table.columns["truncated"].flags()
+    except InputError as error:
+        raise InputError(
+            f"{error}, or --columns ignore={table.columns['truncated'].name}"
+        ) from None
     # Gymnasium's programs often log `done = terminated or truncated`.
     if marks is not None and "termina" not in key(marks.name) and done[truncated].all():
         done = done & ~truncated

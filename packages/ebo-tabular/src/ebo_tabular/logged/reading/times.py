@@ -1,7 +1,7 @@
 """A column of times, and the gaps in it."""
 
 import re
-from datetime import date
+from datetime import date, timedelta
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from ebo_tabular.logged.reading.columns import Column
 
 _DAY = 86_400
 _YEAR_FIRST = re.compile(r"\d{4}([-/.](0?\d|1[0-2])\b|\d{4}|-?Q[1-4]$)")
-_WEEK = re.compile(r"\d{4}-W(0[1-9]|[1-4]\d|5[0-3])(-[1-7])?")
+_WEEK = re.compile(r"^([12]\d{3})-W([0-5]\d)(?:-([1-7]))?")
 _DURATION = re.compile(r"\d+:\d\d|-?[\d.]+ ?[a-z]|P\w+")
 # With this share of steps at whole multiples of one unit, the times are regular.
 _REGULAR_SHARE = 0.9
@@ -46,12 +46,17 @@ def _seconds(texts: pd.Series) -> NDArray[np.float64]:
             pd.to_timedelta(texts, errors="coerce").dt.total_seconds().to_numpy()
             + afternoon * _DAY / 2
         )
-    texts = texts.str.replace(_WEEK, lambda week: str(date.fromisoformat(week[0])), regex=True)
+    texts = texts.str.replace(_WEEK, _day_of_week, regex=True)
     # In 01/02/2025 the day and the month could be either way round.
     moments = pd.to_datetime(
         texts.where(texts.str.match(_YEAR_FIRST)), errors="coerce", utc=True, format="mixed"
     )
     return (moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
+
+
+def _day_of_week(match: re.Match[str]) -> str:
+    year, week, day = map(int, match.groups("1"))
+    return str(date.fromisocalendar(year, 1, day) + timedelta(weeks=week - 1))
 
 
 def _check_periods(column: Column, times: NDArray) -> None:
