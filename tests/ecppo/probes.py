@@ -11,7 +11,7 @@ from gymnax.environments import spaces
 
 from ecppo import Policy
 from ecppo.agents.building import build_agent
-from ecppo.agents.configuration import make_config
+from ecppo.agents.configuration import applicable, make_config
 from ecppo.config.parts import Parts
 from ecppo.core.spaces import Spaces
 from ecppo.learning.trajectory import Trajectory
@@ -19,6 +19,11 @@ from ecppo.learning.trajectory import Trajectory
 # Small enough to train in milliseconds. Tests that share these sizes share a compilation.
 TINY = {"num_envs": 4, "rollout_steps": 16, "epochs": 2, "minibatches": 2, "hidden": (8,)}
 TINY_BATCH = 64
+
+
+def tiny(**settings):
+    """The settings, over those tiny sizes that their agent has."""
+    return applicable(TINY, settings) | settings
 
 
 def flags(**settings):

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from probes import TINY, TINY_BATCH, Counter, EchoAction, assert_same_bits, flags
+from probes import TINY, TINY_BATCH, Counter, EchoAction, assert_same_bits, flags, tiny
 
 import ecppo
 from ecppo.cli import main
@@ -177,8 +177,8 @@ def with_init(kind, init, **methods):
         ),
         ({"intrinsic_reward": with_init(Visits, {"steps": 0})}, r"\['key'\] is absent after init"),
         ({"intrinsic_reward": with_init(Visits, 0, update=lambda *_: 0)}, "must return"),
-        ({"intrinsic_reward": Visits, "agent": "hill_climber:HillClimber"}, "built on ecppo.Ppo"),
-        ({"agent": "hill_climber:HillClimber", "optimism": 1}, "optimism needs a built-in agent"),
+        ({"intrinsic_reward": Visits, "agent": "hill_climber:HillClimber"}, "no use for intrinsic"),
+        ({"agent": "hill_climber:HillClimber", "optimism": 1}, "has no use for optimism"),
         ({"agent": variant(lambda s, t: s.advantages)}, "changed with _replace"),
         (
             {"agent": variant(lambda s, t: s._replace(advantages=t.rewards))},
@@ -188,7 +188,7 @@ def with_init(kind, init, **methods):
 )
 def test_a_faulty_addition_is_named_and_leaves_no_run(settings, message, tmp_path):
     with pytest.raises(ecppo.UsageError, match=message):
-        ecppo.train(Counter, out=tmp_path, progress=False, **{"agent": "ppo", **TINY} | settings)
+        ecppo.train(Counter, out=tmp_path, progress=False, **tiny(**{"agent": "ppo"} | settings))
     assert not (tmp_path / "run.json").exists()
 
 
@@ -204,7 +204,7 @@ BY_NAME = {
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", BY_NAME)
 def test_each_example_resumes_evaluates_and_joins_a_study(kind, tmp_path, capsys, monkeypatch):
-    settings = {"agent": "ppo", "steps": 6 * TINY_BATCH, **TINY} | BY_NAME[kind]
+    settings = tiny(**{"agent": "ppo", "steps": 6 * TINY_BATCH} | BY_NAME[kind])
     env, (whole, broken, study) = settings.pop("env"), (tmp_path / n for n in "abc")
     assert main(["train", env, *flags(out=whole, **settings)]) == 0
     ecppo.train(env, out=broken, chunk_updates=2, callback=lambda _: True, **settings)

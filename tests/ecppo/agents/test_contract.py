@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from hill_climber import HillClimber
-from probes import TINY, TINY_BATCH, assert_same_bits
+from probes import TINY_BATCH, assert_same_bits, tiny
 
 import ecppo
 from ecppo.agents.building import build_agent
@@ -39,7 +39,7 @@ CASES |= {f"{name}-gru-cnn": {"agent": name, "memory": "gru", "network": "cnn"} 
 
 @functools.cache
 def agent_and_env(case):
-    config = make_config({"env": "Catch", **TINY, **CASES[case]})
+    config = make_config(tiny(env="Catch", **CASES[case]))
     env = make_environment(config.env, env_options(config))
     return build_agent(config, Parts(), env.spaces), env
 
@@ -66,7 +66,7 @@ def without(metrics, name):
     ("agent", "message"),
     [
         (dict, "must be a subclass of ecppo.Agent"),
-        (type("Empty", (ecppo.Agent,), {}), "Empty must define act, init, init_weights"),
+        (type("Empty", (ecppo.Agent,), {}), "must define act, init_weights, update or learn"),
         (broken(init=tuple), "init must give an ecppo.State, not a tuple"),
         (broken(update=lambda r: r[0]), r"must return \(state, metrics\)"),
         (broken(update=lambda r: (r[0]._replace(learner=0), r[1])), "learner is float32.*int32"),
@@ -80,7 +80,7 @@ def without(metrics, name):
 )
 def test_a_broken_agent_is_refused_before_it_is_compiled(agent, message):
     with pytest.raises(ecppo.UsageError, match=message):
-        ecppo.train("CartPole-v1", agent=agent, **TINY)
+        ecppo.train("CartPole-v1", agent=agent, num_envs=4, rollout_steps=16)
 
 
 class Crowd(HillClimber):
@@ -150,7 +150,7 @@ ecppo.train(out=sys.argv[1], callback=kill, **{settings})
 
 @pytest.mark.slow
 def test_the_host_trains_kills_resumes_and_evaluates_an_agent_that_is_not_ppo(tmp_path, capsys):
-    settings = {"env": "CartPole-v1", "agent": CLIMBER, **TINY, "rollout_steps": 256}
+    settings = tiny(env="CartPole-v1", agent=CLIMBER, rollout_steps=256)
     settings |= {"steps": 40 * 16 * TINY_BATCH, "seeds": 2, "eval_every": 10, "eval_episodes": 4}
     settings |= {"chunk_updates": 1, "checkpoint_seconds": 0}
     run, whole = tmp_path / "run", tmp_path / "whole"

@@ -76,7 +76,7 @@ def test_it_passes_a_decoy_for_a_lock_that_chance_opens_once_in_43_million_tries
 
 @pytest.mark.slow
 def test_returns_and_values_are_the_policys_while_scouts_do_worse():
-    settings = {"optimism_until": 1, "optimism": 30, "gamma": 0.5}
+    settings = {"optimism_until": 1, "optimism": 30, "optimism_patience": 5, "gamma": 0.5}
     result = train(Toll(), steps=1024 * 40, **settings)
     late = {name: values[0, -10:] for name, values in result.metrics.items()}
     np.testing.assert_allclose(late["scout_share"], 1 / 2)

@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from probes import TINY, HostCounter
+from probes import TINY, HostCounter, tiny
 
 import ecppo
 from ecppo.core.arrays import to_arrays
@@ -256,7 +256,7 @@ def test_files_that_are_not_a_learners(learner, tmp_path):
 )
 def test_what_a_learner_cannot_be_made_with(observed, settings, message):
     with pytest.raises(ecppo.UsageError, match=message):
-        ecppo.Learner(observed, TWO, **TINY, **settings)
+        ecppo.Learner(observed, TWO, **tiny(**settings))
 
 
 @pytest.mark.slow
