@@ -6,7 +6,7 @@ import sys
 from ecppo.errors import UsageError, suggest
 from ecppo.plugins import import_from_current_folder
 from ecppo.store.records import versions
-from ecppo.training.commands import INTERRUPTED, exit_status, leave_at_once, take_over_process
+from ecppo.training.commands import INTERRUPTED, configure_process, exit_immediately, exit_status
 
 # Imported on use, so that no command waits for another's libraries.
 _COMMANDS = {
@@ -37,10 +37,10 @@ def main(argv: list[str] | None = None) -> int:
     if argv is None:  # The process is ours.
         if name in _TYPED_PARTS:
             import_from_current_folder()
-        take_over_process()
+        configure_process()
     status = exit_status(lambda: _dispatch(name, arguments), arguments)
     if argv is None and status == INTERRUPTED:
-        leave_at_once(status)
+        exit_immediately(status)
     return status
 
 

@@ -1,4 +1,4 @@
-"""Which of a Learner's steps only reset their environment, as in Gymnasium's default vector."""
+"""Detects a Learner's steps that only reset their environment, as in Gymnasium's default vector."""
 
 from typing import Any, NamedTuple
 
@@ -20,12 +20,12 @@ def checked_mode(mode: Any) -> str | None:
 
 
 class Resets(NamedTuple):
-    """What is known of the latest step's ends."""
+    """The episode ends of the latest step."""
 
     ended: np.ndarray
     final_observations: np.ndarray
     lookalikes: np.ndarray
-    """The ends so far that what looked like a reset step followed, or -1 once one was not."""
+    """The number of ends followed by what looked like a reset step, or -1 once one was not."""
 
     @staticmethod
     def start(observations: np.ndarray) -> "Resets":
@@ -35,7 +35,7 @@ class Resets(NamedTuple):
     def after(
         self, acted_on: np.ndarray, rewards: np.ndarray, ended: np.ndarray, finals: np.ndarray
     ) -> "Resets":
-        """Take in a step."""
+        """Return the record after one more step."""
         lookalikes = self.lookalikes
         if lookalikes >= 0 and self.ended.any():
             is_blank = (acted_on == self.final_observations).all(axis=1) & (rewards == 0) & ~ended

@@ -35,12 +35,12 @@ from ecppo.policies.arguments import (
 from ecppo.policies.policy import Policy
 from ecppo.store.history import in_column_order
 from ecppo.store.learner_file import Loop, StoredLearner, read_learner, write_learner
-from ecppo.training.capacity import explaining_exhaustion
+from ecppo.training.capacity import explain_out_of_memory
 from ecppo.training.runs import extended
 from ecppo.training.warm_start import options_for, with_inherited
 
-_OF_THE_LOOP = {"env", "env_args", "env_params", "env_processes", "log_info", "curriculum"}
-_REFUSED = _OF_THE_LOOP | INCIDENTAL - {"seed", "backend"}
+_ENV_SETTINGS = {"env", "env_args", "env_params", "env_processes", "log_info", "curriculum"}
+_REFUSED = _ENV_SETTINGS | INCIDENTAL - {"seed", "backend"}
 
 
 class Learner:
@@ -49,14 +49,14 @@ class Learner:
     It learns as `train` does. A call that raises an error changes nothing, and can be made again.
 
     Args:
-        observation_space: The Gymnasium space of one copy's observation.
-        action_space: That of its action.
+        observation_space: The Gymnasium space of one environment's observation.
+        action_space: The Gymnasium space of one environment's action.
         config: A TOML file of settings, which those given here override.
         trust: As for `train`.
         autoreset_mode: A vector's `metadata["autoreset_mode"]`. Under "NextStep", the step after an
             episode's end only resets its environment, and is not learned from.
         **settings: Those of `train`, but for the ones about its environment and host loop.
-            `num_envs` is the number of copies that act at once. Without `steps` it learns for ever.
+            `num_envs` environments act at once. Without `steps` it learns for ever.
 
     Attributes:
         config: The settings, with each one filled in.
@@ -77,10 +77,10 @@ class Learner:
 
     _time: int
     """The steps of the current rollout that have been observed."""
-    _awaiting: bool
+    _observe_due: bool
     """Whether `observe` is due."""
     _carry: Any
-    """What the agent's latest `explore` left."""
+    """The carry that the agent's latest `explore` returned."""
     _returns: Returns
     _warned: bool
     _resets: Resets
@@ -104,7 +104,7 @@ class Learner:
         given = {name: value for name, value in given.items() if name not in _REFUSED}
         given = with_inherited(given, trust=trust) | {"env": f"{OBJECT_PREFIX}Learner"}
         draft, parts = draft_config(given), parts_of(given)
-        spaces = _described(draft, observation_space, action_space)
+        spaces = _spaces_from(draft, observation_space, action_space)
         checked = make_config(given | {"num_envs": draft.num_envs}, spaces)
         loop = Loop(checked_mode(autoreset_mode), endless=given.get("steps") is None)
         self._begin(checked, parts, spaces, loop)
@@ -112,11 +112,11 @@ class Learner:
             self._enter_rollout(self._stepwise.warm_state())
 
     def act(self, observations: Any, *, mask: Any = None) -> np.ndarray:
-        """Sample an action for each copy.
+        """Sample an action for each environment.
 
         Args:
             observations: [num_envs, ...], or a dict or tuple of such. After an episode's end, that
-                copy's is the first of its next one, unless its next step resets it.
+                environment's is the first of its next one, unless its next step resets it.
             mask: With `action_mask`, the actions that are allowed, [num_envs, actions], unless
                 the observations hold that themselves.
 
@@ -126,7 +126,7 @@ class Learner:
         Raises:
             UsageError: For a wrong shape, a NaN, a bad mask, or if `observe` is due.
         """
-        if self._awaiting:
+        if self._observe_due:
             raise UsageError(
                 "act was called twice in a row. Report what its actions brought to observe, or "
                 "call restart if they were never taken."
@@ -152,19 +152,17 @@ class Learner:
             and (flat != buffer.next_observations[time - 1])[~ended].any()
         ):
             warnings.warn(
-                "act got other observations than observe's final_observations, in a copy whose "
-                "episode goes on. Those must be what each step led to, in every copy: the last of "
-                "a rollout are bootstrapped from.",
+                "act got other observations than observe's final_observations, in an environment "
+                "whose episode goes on. Those must be what each step led to, in every "
+                "environment: the last of a rollout are bootstrapped from.",
                 stacklevel=2,
             )
             self._warned = True
-        rows, values = (
-            (buffer.observations, buffer.masks, buffer.actions, buffer.extras),
-            (flat, mask, actions, extras),
-        )
+        rows = buffer.observations, buffer.masks, buffer.actions, buffer.extras
+        values = flat, mask, actions, extras
         for row, value in zip(jax.tree.leaves(rows), jax.tree.leaves(values), strict=True):
             row[time] = value
-        self._carry, self._awaiting = carry, True
+        self._carry, self._observe_due = carry, True
         return spaces.actions.to_host(actions)
 
     def observe(
@@ -180,9 +178,9 @@ class Learner:
 
         Args:
             rewards: [num_envs].
-            terminated: Whether each copy's episode has ended by the task's own rules.
+            terminated: Whether each environment's episode has ended by the task's own rules.
             truncated: Whether it was cut off, as by a time limit.
-            final_observations: What the step led to in every copy, before any reset.
+            final_observations: What the step led to in every environment, before any reset.
             mask: The actions that are allowed there. Only an agent that values actions uses it.
                 Without it, such an agent waits for the next `act`'s mask before it learns.
 
@@ -192,7 +190,7 @@ class Learner:
         Raises:
             UsageError: For a wrong shape, a NaN, if `act` is due, or if learning diverges.
         """
-        if not self._awaiting:
+        if not self._observe_due:
             raise UsageError("observe must follow act, once for each step; call act first.")
         count, time, buffer = self.config.num_envs, self._time, self._buffer
         finals = checked_observations("final_observations", self._spaces, final_observations, count)
@@ -209,13 +207,9 @@ class Learner:
         if buffer.next_masks is not None:
             buffer.next_masks[time] = False if mask is None else mask
         ended = buffer.terminated[time] | buffer.truncated[time]
-        step = (
-            buffer.observations[time],
-            buffer.rewards[time],
-            ended,
-            buffer.next_observations[time],
+        resets = self._resets.after(
+            buffer.observations[time], buffer.rewards[time], ended, buffer.next_observations[time]
         )
-        resets = self._resets.after(*step)
         if self._loop.autoreset_mode is None:
             resets.require_real_steps()
         waits = mask is None and self._spaces.masked and values_need_masks(self._stepwise.agent)
@@ -223,18 +217,18 @@ class Learner:
         if time + 1 == self.config.rollout_steps and not waits:
             metrics = self._learn()
         else:
-            self._time, self._awaiting = time + 1, False
+            self._time, self._observe_due = time + 1, False
         self._resets, self._unreported = resets, None
         return metrics
 
     def restart(self) -> None:
-        """Forget the unfinished episodes and rollout, when the copies have had to start anew."""
+        """Forget the unfinished episodes and rollout, after the environments were reset."""
         self._enter_rollout(self._stepwise.restart(self._state))
         self._returns = self._returns.restarted()
         self._resets = self._resets._replace(ended=np.zeros_like(self._resets.ended))
 
     def policy(self) -> Policy:
-        """A copy of the policy, as of the last update.
+        """Return a copy of the policy, as of the last update.
 
         Returns:
             The policy.
@@ -244,17 +238,17 @@ class Learner:
 
     @property
     def steps_done(self) -> int:
-        """The steps of all copies that have been observed, but for those that `restart` forgot."""
+        """The steps observed in all environments, but for those that `restart` forgot."""
         return self._updates * self.config.batch_size + self._time * self.config.num_envs
 
     @property
     def metrics(self) -> dict[str, np.ndarray]:
-        """Those of `Result.metrics`, each with an entry for every update so far."""
+        """The metrics of `Result.metrics`, each with an entry for every update so far."""
         names = in_column_order({n for row in self._rows for n in row} | self._names, self.config)
         return {n: np.array([row.get(n, np.nan) for row in self._rows], np.float32) for n in names}
 
     def save(self, path: str | Path) -> None:
-        """Write all that it knows as one file, at any point of the loop.
+        """Write the learner's whole state to one file, at any point of the loop.
 
         Args:
             path: A new file, or an earlier learner's, which is replaced whole or not at all.
@@ -274,7 +268,7 @@ class Learner:
         """Continue from a file, to the same bits as if it had never stopped.
 
         Args:
-            path: What `save` wrote. Unless the copies are still where they were, call `restart`.
+            path: What `save` wrote. Unless the environments kept their states, call `restart`.
             steps: A larger total budget, as for `resume`.
             trust: As for `ecppo.load`.
             **parts: Parts that were given as objects must be passed again, under the same names.
@@ -305,7 +299,7 @@ class Learner:
         learner._enter_rollout(jax.device_put(stored["state"]))
         learner._buffer, learner._carry = stored["rollout"], stored["carry"]
         learner._resets, learner._returns = stored["resets"], stored["returns"]
-        learner._time, learner._awaiting = int(stored["time"]), bool(stored["awaiting"])
+        learner._time, learner._observe_due = int(stored["time"]), bool(stored["awaiting"])
         learner._is_restarted = bool(stored["is_restarted"])
         learner._rows = [
             dict(zip(metrics, row, strict=True)) for row in zip(*metrics.values(), strict=True)
@@ -325,7 +319,7 @@ class Learner:
     def _enter_rollout(self, state: Any, *, goes_on: bool = False) -> None:
         self._state, self._updates = state, int(state.update)
         self._carry = self._stepwise.begin_rollout(state, self._carry if goes_on else None)
-        self._time, self._awaiting, self._is_restarted = 0, False, not goes_on
+        self._time, self._observe_due, self._is_restarted = 0, False, not goes_on
 
     def _stored(self) -> dict[str, Any]:
         return {
@@ -335,7 +329,7 @@ class Learner:
             "resets": self._resets,
             "returns": self._returns,
             "time": np.int32(self._time),
-            "awaiting": np.bool_(self._awaiting),
+            "awaiting": np.bool_(self._observe_due),
             "is_restarted": np.bool_(self._is_restarted),
         }
 
@@ -359,7 +353,7 @@ class Learner:
                 "To go on, save, and load with more steps. A Learner without steps never stops.",
                 stacklevel=3,
             )
-        with explaining_exhaustion(self._stepwise.agent):
+        with explain_out_of_memory(self._stepwise.agent):
             state, returns, metrics = jax.block_until_ready(
                 self._stepwise.learn(self._state, self._returns, self._buffer, self._budget)
             )
@@ -378,7 +372,7 @@ class Learner:
         return dict(row)
 
 
-def _described(config: Config, observation_space: Any, action_space: Any) -> Spaces:
+def _spaces_from(config: Config, observation_space: Any, action_space: Any) -> Spaces:
     for name, space in (("observation_space", observation_space), ("action_space", action_space)):
         if not isinstance(space, gymnasium.Space):
             raise UsageError(

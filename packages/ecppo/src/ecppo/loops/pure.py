@@ -19,12 +19,12 @@ from ecppo.errors import UsageError, suggest
 from ecppo.kernels.backend import default_platform
 from ecppo.learning.state import Metrics, State, endless_budget
 from ecppo.policies.policy import Policy
-from ecppo.training.compilation import environment_for, with_quick_keys
+from ecppo.training.compilation import environment_for, with_planned_prng
 from ecppo.training.warm_start import first_weights, with_inherited
 
 
 class PureAgent:
-    """What `make` gives. `init` and `update` are already jitted, and nest in your own `jit`.
+    """The agent that `make` returns. `init` and `update` are jitted, and nest in your own `jit`.
 
     Attributes:
         config: The settings, with each one filled in. `config.updates` is the budget.
@@ -33,8 +33,8 @@ class PureAgent:
     def __init__(self, agent: Agent, env: Environment, *, endless: bool) -> None:
         self.config, self._agent, self._env = agent.config, agent, env
         self._first_weights = None if agent.config.init is None else first_weights(agent)[0]
-        init = with_quick_keys(agent, functools.partial(_init, agent, env))
-        update: Any = with_quick_keys(agent, functools.partial(_update, agent, env, endless))
+        init = with_planned_prng(agent, functools.partial(_init, agent, env))
+        update: Any = with_planned_prng(agent, functools.partial(_update, agent, env, endless))
         if default_platform() == "cpu":
             # One seed at a time stays in the cache, and leaves the kernel's store in place.
             update = jax.custom_batching.sequential_vmap(update)
@@ -59,7 +59,7 @@ class PureAgent:
         return state._replace(weights=jax.tree.map(jnp.asarray, self._first_weights))
 
     def update(
-        self, state: State, *, env_params: Mapping[str, Any] | None = None, **rates: Any
+        self, state: State, *, env_params: Mapping[str, Any] | None = None, **hyperparameters: Any
     ) -> tuple[State, Metrics]:
         """Collect one rollout and learn from it.
 
@@ -67,28 +67,26 @@ class PureAgent:
             state: From `init` or the previous update.
             env_params: Other values for the environment's parameters or attributes, in this update
                 alone. They may be traced.
-            **rates: Other values for any rates, such as `learning_rate`. They may be traced. The
-                learning rate is still annealed, and is 0 past any `steps` that `make` got, unless
-                it also got `anneal_learning_rate=False`.
+            **hyperparameters: Other values for traced hyperparameters, such as `learning_rate`.
+                The learning rate is still annealed, and is 0 past any `steps` that `make` got,
+                unless it also got `anneal_learning_rate=False`.
 
         Returns:
             The next state, and a scalar for each column of metrics.csv.
 
         Raises:
-            UsageError: For a name that is no rate, a bad value, or the states of several seeds.
+            UsageError: For a setting that is not traced, a bad value, or several seeds' states.
         """
         _require_one_seed(state)
-        traced = {
-            name: jnp.float32(_checked(self.config, name, value)) for name, value in rates.items()
-        }
+        traced = {n: jnp.float32(_checked(self.config, n, x)) for n, x in hyperparameters.items()}
         return self._update(state, traced, self._env.checked_params(env_params or {}))
 
-    def policy(self, state: State, **rates: Any) -> Policy:
-        """The policy of one seed's state.
+    def policy(self, state: State, **hyperparameters: Any) -> Policy:
+        """Return the policy of one seed's state.
 
         Args:
             state: From `init` or `update`.
-            **rates: As for `update`. Only the critic's, such as `prior_scale`, change a policy.
+            **hyperparameters: As for `update`. Only the critic's, such as `prior_scale`, matter.
 
         Returns:
             The policy.
@@ -97,16 +95,15 @@ class PureAgent:
             UsageError: As `update` does.
         """
         _require_one_seed(state)
-        agent = with_traced(
-            self._agent, {n: _checked(self.config, n, value) for n, value in rates.items()}
-        )
+        traced = {n: _checked(self.config, n, x) for n, x in hyperparameters.items()}
+        agent = with_traced(self._agent, traced)
         return Policy(agent, state.weights, updates_done=state.update, late=state.late_states)
 
 
 def make(
     env: Any = None, *, config: str | Path | None = None, trust: bool = False, **settings: Any
 ) -> PureAgent:
-    """An agent as pure functions, with no host loop, files or threads.
+    """Make an agent as pure functions, with no host loop, files or threads.
 
     Args:
         env: A JAX environment, in any form that `train` takes.
@@ -162,12 +159,12 @@ def _update(
     env: Environment,
     endless: bool,
     state: State,
-    rates: dict[str, jax.Array],
+    traced: dict[str, jax.Array],
     params: dict[str, Any],
 ) -> tuple[State, Metrics]:
     updates = agent.config.updates
     budget = jnp.float32(endless_budget(updates, state.update) if endless else updates)
-    agent = with_traced(agent, rates)
+    agent = with_traced(agent, traced)
     state, metrics = agent.update(env.with_params(params), state, budget)
     return agent.keep_plastic(state, metrics) if endless else state, metrics
 

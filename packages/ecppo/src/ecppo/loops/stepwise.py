@@ -1,4 +1,4 @@
-"""An agent's `explore` and `learn`, compiled for a loop that is not ours."""
+"""An agent's `explore` and `learn`, compiled for a user's loop."""
 
 import functools
 from typing import Any
@@ -18,13 +18,13 @@ from ecppo.learning.state import Metrics, State
 from ecppo.learning.transitions import Moment, Transitions, step_key
 from ecppo.runtime import guard_forks, require_unforked
 from ecppo.store.learner_file import Loop
-from ecppo.training.capacity import explaining_exhaustion, require_room
-from ecppo.training.compilation import compiled_for, with_quick_keys
+from ecppo.training.capacity import explain_out_of_memory, require_memory
+from ecppo.training.compilation import compile_for_agent, with_planned_prng
 from ecppo.training.warm_start import first_weights
 
 
 class Stepwise:
-    """Constructing it compiles the update, so that no fault or long pause comes in mid-loop."""
+    """The compiled steps. The update compiles at once, so no error or pause comes in mid-loop."""
 
     def __init__(self, config: Config, parts: Parts, spaces: Spaces, loop: Loop) -> None:
         require_unforked()
@@ -37,17 +37,17 @@ class Stepwise:
             )
         # NumPy holds each step's observation and next one, and JAX a copy with the following.
         rows = 5 * config.batch_size * spaces.features * (1 if spaces.bytes_kept else 4)
-        require_room(agent, {"the observations (lower num_envs or rollout_steps)": rows})
+        require_memory(agent, {"the observations (lower num_envs or rollout_steps)": rows})
         agent.plan.warn_of_plain_jax(config.backend)
         self.agent, self._loop = agent, loop
         self.flatten, self.explore = jax.jit(spaces.flatten), jax.jit(self._explore)
         self.begin_rollout, self.restart = jax.jit(agent.begin_rollout), jax.jit(self._restart)
-        init = jax.jit(with_quick_keys(agent, functools.partial(agent.init, StandIn(spaces))))
-        with explaining_exhaustion(agent):
+        init = jax.jit(with_planned_prng(agent, functools.partial(agent.init, StandIn(spaces))))
+        with explain_out_of_memory(agent):
             self.first_state = jax.block_until_ready(init(jax.random.key(config.seed)))
             examples = Returns.start(config.num_envs), self.blank_rollout(), np.float32(1)
-            learn = jax.jit(with_quick_keys(agent, self._learn))
-            self.learn = compiled_for(agent, learn.lower(self.first_state, *examples))
+            learn = jax.jit(with_planned_prng(agent, self._learn))
+            self.learn = compile_for_agent(agent, learn.lower(self.first_state, *examples))
 
     def warm_state(self) -> State:
         """Give `first_state` the weights of the setting `init`."""
@@ -57,26 +57,31 @@ class Stepwise:
         """Make NumPy arrays for the steps to be written into."""
 
         def one_step(state: State) -> Transitions:
-            seen, mask = self._blanks()
-            numbers, flags = np.zeros(len(seen), np.float32), np.zeros(len(seen), bool)
-            moment = Moment(seen, mask, flags, state.key, np.int32(0), np.float32(1))
+            observations, mask = self._dummy_observations()
+            numbers, flags = (
+                np.zeros(len(observations), np.float32),
+                np.zeros(len(observations), bool),
+            )
+            moment = Moment(observations, mask, flags, state.key, np.int32(0), np.float32(1))
             actions, extras, _ = self.agent.explore(
                 state, self.agent.begin_rollout(state, None), moment
             )
             idle = flags if self._loop.autoreset_mode == "NextStep" else None
-            return Transitions(seen, mask, actions, numbers, flags, flags, seen, mask, idle, extras)
+            return Transitions(
+                observations, mask, actions, numbers, flags, flags, observations, mask, idle, extras
+            )
 
         length, step = self.agent.config.rollout_steps, jax.eval_shape(one_step, self.first_state)
         return jax.tree.map(lambda like: np.zeros((length, *like.shape), like.dtype), step)
 
-    def _blanks(self) -> tuple[jax.Array, Any]:
+    def _dummy_observations(self) -> tuple[jax.Array, Any]:
         return StandIn(self.agent.spaces).reset(jax.numpy.zeros(self.agent.config.num_envs))[1:]
 
     def _restart(self, state: State) -> State:
-        return self.agent.restart_episodes(state, *self._blanks())
+        return self.agent.restart_episodes(state, *self._dummy_observations())
 
     def _explore(self, state: State, carry: Any, moment: Moment) -> tuple[jax.Array, Any, Any, Any]:
-        """Give the flat observations, and what the agent's `explore` does."""
+        """Return the flat observations, and the results of the agent's `explore`."""
         flat = self.agent.spaces.flatten(moment.observations)
         moment = moment._replace(observations=flat, key=step_key(state, moment.time))
         return flat, *self.agent.explore(state, carry, moment)
@@ -84,8 +89,8 @@ class Stepwise:
     def _learn(
         self, state: State, returns: Returns, rollout: Transitions, budget: jax.Array
     ) -> tuple[State, Returns, Metrics]:
-        seen, ends = rollout.next_observations, (rollout.terminated, rollout.truncated)
-        steps = Step(seen, rollout.rewards, *ends, seen, None, None, {})
+        observations, ends = rollout.next_observations, (rollout.terminated, rollout.truncated)
+        steps = Step(observations, rollout.rewards, *ends, observations, None, None, {})
         returns, outcomes = jax.lax.scan(Returns.add, returns, steps)
         state, metrics = self.agent.learn(state, rollout, budget)
         if self._loop.endless:

@@ -20,7 +20,7 @@ from ecppo.store.study_folder import policy_path
 from ecppo.study.plan import Cell, defining_settings
 from ecppo.training.compilation import Program, program_for, program_key
 from ecppo.training.results import Callback, Result, seeds_with_policy
-from ecppo.training.runs import carry_on, require_startable, start
+from ecppo.training.runs import require_startable, resume_stored, start
 from ecppo.training.stored import StoredRun
 
 # A worker that is leaving may first have to finish a compilation.
@@ -103,7 +103,7 @@ def train_or_resume(
         # The caller has named the same code itself, whoever began the run.
         is_as_asked = code_settings(StoredRun(folder, {}).config) == code_settings(config)
         run = StoredRun(folder, parts.objects, trust=is_as_asked)
-        return carry_on(run, program, progress, callback)
+        return resume_stored(run, program, progress, callback)
     require_startable(config, folder)
     return start(config, program or program_for(config, parts), folder, progress, callback)
 

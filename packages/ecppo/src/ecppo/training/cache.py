@@ -15,7 +15,7 @@ _UNREADABLE = r"Error reading persistent compilation cache entry for '([\w.-]+)'
 
 
 def enable_persistent_cache() -> None:
-    """These are global settings, so only commands and their workers call it."""
+    """Turn on JAX's disk cache. It is global, so only commands and their workers call this."""
     if jax.config.values["jax_compilation_cache_dir"] is not None:
         return
     folder = cache_folder() / "compiled"
@@ -30,9 +30,9 @@ def enable_persistent_cache() -> None:
 
 
 def drop_unreadable_entries(folder: Path) -> None:
-    """JAX warns of one and compiles anew, but never replaces a file that exists.
+    """Delete the cache entries that JAX cannot read, since it never replaces a file that exists.
 
-    Its warning names only the function, so all entries of that name go.
+    JAX's warning names only the function, so all entries of that name go.
     """
     show = warnings.showwarning
 

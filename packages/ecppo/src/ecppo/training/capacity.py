@@ -14,7 +14,7 @@ from ecppo.kernels.backend import usable_devices
 
 
 def bytes_needed(agent: Agent) -> dict[str, int]:
-    """Every seed's state is held at once, but only the larger part of it is counted per seed."""
+    """Estimate the run's memory by purpose. Each further seed counts as twice its weights."""
     needs, seeds = agent.bytes_needed(), agent.config.seeds
     if seeds > 1:
         each = bytes_of(agent.weight_shapes)
@@ -22,7 +22,7 @@ def bytes_needed(agent: Agent) -> dict[str, int]:
     return needs
 
 
-def require_room(agent: Agent, beside: dict[str, int] | None = None) -> None:
+def require_memory(agent: Agent, beside: dict[str, int] | None = None) -> None:
     needs = bytes_needed(agent) | (beside or {})
     total, room = sum(needs.values()), available_bytes()
     if total > room:
@@ -34,7 +34,7 @@ def require_room(agent: Agent, beside: dict[str, int] | None = None) -> None:
 
 
 def available_bytes() -> int:
-    """On accelerators their memory, and on a CPU the tightest limit that this process has."""
+    """Return the accelerators' memory, or on a CPU the tightest limit on this process."""
     on_devices = [
         (device.memory_stats() or {}).get("bytes_limit", 0) for device in usable_devices()
     ]
@@ -47,14 +47,14 @@ def available_bytes() -> int:
 
 
 def shared_bytes() -> int:
-    """What this process and those that it starts may hold together: in a container, its limit."""
+    """Return the memory that this process and its children share: a container's limit, if any."""
     budget = proclimits.get_memory_budget()
     return budget.limit if budget else psutil.virtual_memory().total + psutil.swap_memory().total
 
 
 @contextlib.contextmanager
-def explaining_exhaustion(agent: Agent) -> Iterator[None]:
-    """The estimate is low, so a run that passed it may still run out."""
+def explain_out_of_memory(agent: Agent) -> Iterator[None]:
+    """Turn running out of memory into a UsageError. The estimate is only a lower bound."""
     try:
         yield
     except (MemoryError, jax.errors.JaxRuntimeError) as error:

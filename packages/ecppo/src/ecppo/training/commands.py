@@ -1,4 +1,4 @@
-"""What the `ecppo` command and the scripts in tools/ do alike."""
+"""Process set-up and error handling, shared by the `ecppo` command and the scripts in tools/."""
 
 import os
 import signal
@@ -14,8 +14,8 @@ from ecppo.training.cache import enable_persistent_cache
 INTERRUPTED = 130
 
 
-def take_over_process() -> None:
-    """The global settings that only a program may make, not a library."""
+def configure_process() -> None:
+    """Change the global settings that only a program may change, not a library."""
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     sys.unraisablehook = _repeat_lost_interrupt
@@ -23,8 +23,8 @@ def take_over_process() -> None:
     enable_persistent_cache()
 
 
-def leave_at_once(status: int) -> None:
-    """XLA cannot be stopped while it compiles, and a normal exit would wait for it, or crash."""
+def exit_immediately(status: int) -> None:
+    """Exit without clean-up, which would wait for XLA to finish compiling, or crash."""
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(status)
@@ -52,7 +52,7 @@ def exit_status(command: Callable[[], int | None], argv: Sequence[str]) -> int:
 
 
 def flags_in(argv: Sequence[str]) -> list[str]:
-    """The names of the flags, spelled as in Python."""
+    """Return the names of the flags, spelled as in Python."""
     return [word.partition("=")[0][2:].replace("-", "_") for word in argv if word.startswith("--")]
 
 

@@ -44,26 +44,30 @@ _KERNEL_OPTIONS = {
     "xla_disable_hlo_passes": "cse_barrier_expander,tree_reduction_rewriter",
 }
 
-Rates = dict[str, np.float32]
+Hyperparameters = dict[str, np.float32]
 EnvParams = dict[str, Any]
 
 
 class Executables(NamedTuple):
-    """Their states, and the metrics of `advance`, have a leading axis of seeds."""
+    """The compiled functions. Their states and metrics have a leading axis of seeds."""
 
-    init: Callable[[np.ndarray, Rates, EnvParams], State]
-    advance: Callable[[State, Rates, EnvParams, np.int32], tuple[State, jax.Array]]
+    init: Callable[[np.ndarray, Hyperparameters, EnvParams], State]
+    advance: Callable[[State, Hyperparameters, EnvParams, np.int32], tuple[State, jax.Array]]
     state_shapes: State
 
 
-def rates_of(config: Config) -> Rates:
-    """The traced arguments: the rates that are set, and the budget in updates."""
-    rates = traced_values(config) | {"budget": config.updates}
-    return {name: np.float32(value) for name, value in rates.items()}
+def traced_hyperparameters(config: Config) -> Hyperparameters:
+    """Return the traced hyperparameters that are set, and the budget in updates."""
+    traced = traced_values(config) | {"budget": config.updates}
+    return {name: np.float32(value) for name, value in traced.items()}
 
 
 class Program:
-    """`metric_names` are the first columns of what `advance` gives, known once it is compiled."""
+    """An agent and its environment, compiled once for each device and number of seeds.
+
+    `metric_names` are the first columns of the table that `advance` returns, known once it is
+    compiled.
+    """
 
     def __init__(self, config: Config, parts: Parts, env: Environment | None = None) -> None:
         self.env = environment_for(config, parts) if env is None else env
@@ -84,9 +88,9 @@ class Program:
 
     def _compile(self, device: Any, size: int) -> Executables:
         sharding = jax.sharding.SingleDeviceSharding(device)
-        rates = rates_of(self.agent.config)
+        traced = traced_hyperparameters(self.agent.config)
         init = jax.jit(_over_seeds(self._init, size), out_shardings=sharding)
-        lowered_init = init.lower(np.zeros(size, np.uint32), rates, self.first_params)
+        lowered_init = init.lower(np.zeros(size, np.uint32), traced, self.first_params)
         shapes = jax.tree.map(
             lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding),
             lowered_init.out_info,
@@ -95,32 +99,34 @@ class Program:
         # XLA compiles one while Python traces the other, and this thread stays free for signals.
         pool = ThreadPoolExecutor(2)
         try:
-            compiling_init = pool.submit(compiled_for, self.agent, lowered_init)
+            compiling_init = pool.submit(compile_for_agent, self.agent, lowered_init)
             compiling_advance = pool.submit(
-                compiled_for,
+                compile_for_agent,
                 self.agent,
-                advance.lower(shapes, rates, self.first_params, np.int32(1)),
+                advance.lower(shapes, traced, self.first_params, np.int32(1)),
             )
             return Executables(compiling_init.result(), compiling_advance.result(), shapes)
         finally:
             pool.shutdown(wait=False)
 
-    def _traced(self, rates: dict[str, jax.Array]) -> Agent:
-        return with_traced(self.agent, {name: rates[name] for name in rates.keys() - {"budget"}})
+    def _agent_with(self, traced: dict[str, jax.Array]) -> Agent:
+        return with_traced(self.agent, {name: traced[name] for name in traced.keys() - {"budget"}})
 
-    def _init(self, seed: jax.Array, rates: dict[str, jax.Array], params: EnvParams) -> State:
-        init = functools.partial(self._traced(rates).init, self.env.with_params(params))
-        return with_quick_keys(self.agent, init)(jax.random.key(seed))
+    def _init(self, seed: jax.Array, traced: dict[str, jax.Array], params: EnvParams) -> State:
+        init = functools.partial(self._agent_with(traced).init, self.env.with_params(params))
+        return with_planned_prng(self.agent, init)(jax.random.key(seed))
 
     def _advance(
-        self, state: State, rates: dict[str, jax.Array], params: EnvParams, count: jax.Array
+        self, state: State, traced: dict[str, jax.Array], params: EnvParams, count: jax.Array
     ) -> tuple[State, jax.Array]:
-        """`count` is traced, so every chunk length runs the very same instructions."""
-        agent, width = self._traced(rates), MAX_METRICS + len(self.agent.config.log_info)
-        step = with_quick_keys(agent, functools.partial(agent.update, self.env.with_params(params)))
+        """Run `count` updates. It is traced, so every chunk length runs the same instructions."""
+        agent, width = self._agent_with(traced), MAX_METRICS + len(self.agent.config.log_info)
+        step = with_planned_prng(
+            agent, functools.partial(agent.update, self.env.with_params(params))
+        )
 
         def update(number: jax.Array, carry: Any) -> Any:
-            state, metrics = step(carry[0], rates["budget"])
+            state, metrics = step(carry[0], traced["budget"])
             if len(metrics) > width:
                 raise UsageError(
                     f"an update reports {len(metrics)} metrics, past the limit of {width}."
@@ -135,8 +141,8 @@ class Program:
         return jax.lax.fori_loop(0, count, update, (state, table))
 
 
-def compiled_for(agent: Agent, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
-    """With the compiler's options that suit the agent's plan."""
+def compile_for_agent(agent: Agent, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
+    """Compile with the XLA options that suit the agent's plan."""
     return _compile(lowered, _KERNEL_OPTIONS if agent.plan.native("network") else {})
 
 
@@ -151,7 +157,7 @@ def _compile(lowered: jax.stages.Lowered, options: dict[str, Any]) -> jax.stages
         return _compile(lowered, {name: options[name] for name in options.keys() - unknown})
 
 
-def with_quick_keys(agent: Agent, function: Callable[..., Any]) -> Callable[..., Any]:
+def with_planned_prng(agent: Agent, function: Callable[..., Any]) -> Callable[..., Any]:
     return with_native_keys(function) if agent.plan.native("random") else function
 
 
@@ -172,7 +178,7 @@ _programs_lock = threading.Lock()
 
 
 def environment_for(config: Config, parts: Parts, stored: Spaces | None = None) -> Environment:
-    """`stored` are the spaces of a run that goes on."""
+    """Make the environment of a run. A resumed run passes its `stored` spaces."""
     require_unforked()
     guard_forks()
     return make_environment(parts.env(config), options_for(config, stored))
@@ -193,6 +199,6 @@ def program_for(config: Config, parts: Parts, env: Environment | None = None) ->
 
 
 def program_key(config: Config) -> str:
-    """Equal for runs that compile to the same program on one platform."""
+    """Return a key that is equal for runs that compile to the same program on one platform."""
     sizes = [getattr(config, name) for name in with_role(type(config), "static")]
-    return json.dumps([sizes, sorted(rates_of(config)), config.agent, config.backend])
+    return json.dumps([sizes, sorted(traced_hyperparameters(config)), config.agent, config.backend])

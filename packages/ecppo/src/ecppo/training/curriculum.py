@@ -12,7 +12,7 @@ from ecppo.plugins import blame
 
 
 class Curriculum:
-    """It is called on the host, so it may be any Python function."""
+    """A checked curriculum. It is called on the host, so it may be any Python function."""
 
     def __init__(self, function: Any, env: Environment) -> None:
         if not callable(function):
@@ -25,7 +25,7 @@ class Curriculum:
         self(0.0)
 
     def __call__(self, spent: float) -> dict[str, Any]:
-        """The values for an update before which the share `spent` of the budget is gone."""
+        """Return the environment's parameters once the share `spent` of the budget is gone."""
         values = self._call(spent)
         if sorted(values) != self._names:
             raise UsageError(
@@ -48,8 +48,8 @@ class Curriculum:
 
 
 @contextlib.contextmanager
-def warning_of_edits(env: Any) -> Iterator[None]:
-    """Around a callback: training has copies of the object `env`, which no edit reaches."""
+def warn_if_edited(env: Any) -> Iterator[None]:
+    """Warn if a callback edits the object `env`, since training steps copies of it."""
     env = env[0] if isinstance(env, tuple) else env
     before = attributes_of(env)
     yield

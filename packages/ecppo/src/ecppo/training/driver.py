@@ -19,9 +19,9 @@ from ecppo.kernels.backend import default_platform
 from ecppo.store import records
 from ecppo.store.folder import RunFolder
 from ecppo.store.history import Best, History
-from ecppo.training.capacity import explaining_exhaustion, require_room
+from ecppo.training.capacity import explain_out_of_memory, require_memory
 from ecppo.training.compilation import Program
-from ecppo.training.curriculum import warning_of_edits
+from ecppo.training.curriculum import warn_if_edited
 from ecppo.training.interrupts import deferred_interrupts
 from ecppo.training.layout import plan_layout, usable_cores
 from ecppo.training.progress import display
@@ -53,14 +53,13 @@ class Driver:
         self._saved, self._earlier_steps = saved, list(earlier_steps)
         self._origin = origin or {}
         self._agent = with_config(program.agent, config)
-        require_room(self._agent)
+        require_memory(self._agent)
         is_warm = saved is None and config.init is not None
         self._first_weights = first_weights(self._agent) if is_warm else None
         self._layout = plan_layout(config.seeds, config.workers, on_host=program.env.on_host)
         self._compile_seconds = 0.0
         self.backend = {"platform": default_platform(), "layout": self._layout.reason}
-        self.backend["cores"] = str(usable_cores())
-        self.backend |= self._agent.plan.report()
+        self.backend |= {"cores": str(usable_cores())} | self._agent.plan.report()
         self._agent.plan.warn_of_plain_jax(config.backend)
         if config.eval_every:
             env, episodes = program.env.for_evaluation(), config.eval_episodes
@@ -69,7 +68,7 @@ class Driver:
     def run(self, *, progress: bool, callback: Callback | None) -> Result:
         with contextlib.ExitStack() as stack:
             stack.callback(self._program.env.shutdown)
-            stack.enter_context(explaining_exhaustion(self._agent))
+            stack.enter_context(explain_out_of_memory(self._agent))
             show = stack.enter_context(display(self._config, self.backend)) if progress else None
             started = time.perf_counter()
             self._seeds = Seeds(self._agent, self._program, self._layout)
@@ -102,7 +101,7 @@ class Driver:
                 if show:
                     show(self._result("running"))
                 if callback is not None:
-                    with self._saving_on_failure(), warning_of_edits(copied), env.lending():
+                    with self._saving_on_failure(), warn_if_edited(copied), env.lending():
                         stop = bool(callback(self._result("running")))
                 stop = stop or interrupted.is_set()
                 is_due = time.monotonic() - last_saved >= config.checkpoint_seconds
@@ -113,7 +112,7 @@ class Driver:
 
     @contextlib.contextmanager
     def _saving_on_failure(self) -> Iterator[None]:
-        """Around a user's code that runs between chunks."""
+        """Write a checkpoint if the user's code that runs between chunks raises."""
         try:
             yield
         except BaseException:
@@ -167,7 +166,7 @@ class Driver:
         return means
 
     def _final_status(self) -> str:
-        """The status if training ended now."""
+        """Return the status that the run would have if training ended now."""
         history, config = self._history, self._config
         is_over = history.updates_done == config.updates or len(history.failures) == config.seeds
         return "finished" if is_over else "stopped"

@@ -11,7 +11,7 @@ _MOST_SEEDS = 50
 
 
 def return_curve(returns: np.ndarray, batch_size: int) -> str:
-    """A line for each seed of `returns` [seeds, updates], as the address of an inline image."""
+    """Plot a line for each seed of `returns` [seeds, updates], and return it as a data URL."""
     figure = Figure(figsize=(6, 3), layout="constrained")
     axes = figure.subplots()
     steps = np.arange(1, returns.shape[1] + 1) * batch_size

@@ -1,4 +1,4 @@
-"""Where seeds run."""
+"""Assigns seeds to devices and threads."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -33,22 +33,18 @@ def plan_layout(seeds: int, workers: int | None = None, *, on_host: bool = False
     cores = min(workers or usable_cores(), usable_cores())
     if on_host:
         reason = "one seed after another, since the environment runs in Python"
-        return Layout(_singly(seeds, devices[:1]), 1, reason, cores)
+        return Layout(_one_seed_per_group(seeds, devices[:1]), 1, reason, cores)
     if default_platform() != "cpu":
-        groups = _in_blocks(seeds, devices)
+        blocks = np.array_split(np.arange(seeds), min(seeds, len(devices)))
+        groups = [Group(devices[i], range(each[0], each[-1] + 1)) for i, each in enumerate(blocks)]
         return Layout(groups, len(groups), f"seeds vmapped on each of {len(groups)} device(s)")
     # On a CPU, one seed at a time stays in its core's cache, which vmapped seeds do not.
     threads = min(seeds, workers or usable_cores())
     reason = f"one seed at a time on each of {threads} core(s)"
     if (each := max(cores // threads, 1)) > 1:
         reason = f"{threads} seed(s) at a time, each on up to {each} cores"
-    return Layout(_singly(seeds, devices), threads, reason, each)
+    return Layout(_one_seed_per_group(seeds, devices), threads, reason, each)
 
 
-def _singly(seeds: int, devices: Sequence[Any]) -> list[Group]:
+def _one_seed_per_group(seeds: int, devices: Sequence[Any]) -> list[Group]:
     return [Group(devices[seed % len(devices)], range(seed, seed + 1)) for seed in range(seeds)]
-
-
-def _in_blocks(seeds: int, devices: Sequence[Any]) -> list[Group]:
-    blocks = np.array_split(np.arange(seeds), min(seeds, len(devices)))
-    return [Group(devices[i], range(block[0], block[-1] + 1)) for i, block in enumerate(blocks)]

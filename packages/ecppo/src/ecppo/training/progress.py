@@ -20,18 +20,18 @@ _SECONDS_BETWEEN_LINES = 5
 @contextlib.contextmanager
 def display(config: Config, backend: dict[str, str]) -> Iterator[Callable[[Result], None]]:
     """Announce a run, and give the function that shows its progress."""
-    _say(
+    _log(
         f"{config.env}, {config.agent}: {config.seeds} seed(s) × {config.updates:,} updates = "
         f"{config.updates * config.batch_size:,} steps each"
     )
     is_native = "native" in (backend.get("network"), backend.get("objective"))
-    _say(
+    _log(
         f"{'native kernels' if is_native else 'JAX'} on {backend['platform']}; {backend['layout']}"
     )
     if "network" in backend and (advice := loading_advice(config.backend)):
-        _say(advice)
+        _log(advice)
     if not sys.stderr.isatty():
-        _say("compiling")
+        _log("compiling")
         yield _plain_lines()
         return
     columns = BarColumn(), TextColumn("{task.description}", markup=False)
@@ -59,7 +59,7 @@ def _plain_lines() -> Callable[[Result], None]:
             or run.updates_done == run.total_updates
         ):
             last = time.monotonic()
-            _say(_describe(run))
+            _log(_describe(run))
 
     return show
 
@@ -75,5 +75,5 @@ def _describe(run: Result) -> str:
     )
 
 
-def _say(line: str) -> None:
+def _log(line: str) -> None:
     print(line, file=sys.stderr, flush=True)

@@ -1,4 +1,4 @@
-"""What training hands to its caller, while it runs and at the end."""
+"""The `Result` that training returns, and passes to a callback."""
 
 import html
 import warnings
@@ -21,7 +21,7 @@ from ecppo.store.policy_file import StoredPolicy
 
 @dataclass(frozen=True)
 class Policies:
-    """What a Result makes its policies from."""
+    """The weights, parts and spaces from which a Result makes its policies."""
 
     parts: Parts
     spaces: Spaces
@@ -31,7 +31,7 @@ class Policies:
     best: dict[int, Best]
 
     def detached(self, parts: Parts | None = None) -> "Policies":
-        """A copy that holds its weights, and not the run that made them."""
+        """Return a copy that holds the weights themselves, and no reference to the run."""
         weights = {position: self.latest(position) for position in range(self.seeds)}
         return Policies(parts or self.parts, self.spaces, self.seeds, weights.get, self.best)
 
@@ -54,7 +54,7 @@ class Result:
     status: str
     """One of running, finished, and stopped (which can be resumed)."""
     updates_done: int
-    """Of each seed."""
+    """The number of updates that each seed has made."""
     metrics: dict[str, np.ndarray] = field(repr=False)
     """The columns of metrics.csv as [seeds, updates]; NaN where there is no value."""
     evaluations: dict[int, np.ndarray] = field(repr=False)
@@ -62,7 +62,7 @@ class Result:
     failures: dict[int, int]
     """For each seed that met a NaN or an infinity, the update at which it did."""
     steps_per_second: float
-    """Over all seeds, with compilation left out."""
+    """The environment steps per second of all seeds together, with compilation left out."""
     compile_seconds: float
     """The time spent compiling."""
     backend: dict[str, str] = field(repr=False)
@@ -82,7 +82,7 @@ class Result:
         return self.config.updates
 
     def policy(self, seed: int | None = None, *, best: bool = False) -> Policy:
-        """A copy of one seed's policy.
+        """Return a copy of one seed's policy.
 
         Args:
             seed: By default the first that has such a policy.
@@ -97,12 +97,12 @@ class Result:
         return revive(stored_policy(self, seed, best=best), self._policies.parts)
 
     def recent_return(self) -> float:
-        """The return of the episodes that ended in the last tenth of the updates.
+        """Average the returns of the episodes that ended in the last tenth of the updates.
 
         For a seed that ended none there, it is the tenth that ends with its latest episode.
 
         Returns:
-            Its mean over the seeds that have not failed, or NaN if no episode has ended.
+            The mean over the seeds that have not failed, or NaN if no episode has ended.
         """
         span, means = max(self.updates_done // 10, 1), []
         rows = zip(
@@ -116,7 +116,7 @@ class Result:
         return float(np.mean(means)) if means else np.nan
 
     def to_frame(self) -> Any:
-        """The metrics as a table.
+        """Return the metrics as a table.
 
         Returns:
             A pandas DataFrame with the rows and columns of metrics.csv.

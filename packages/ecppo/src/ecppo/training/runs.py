@@ -108,7 +108,7 @@ def resume(
         >>> resume("runs/short", steps=32_768).updates_done
         16
     """
-    return carry_on(StoredRun(folder, parts, trust=trust), None, progress, callback, steps)
+    return resume_stored(StoredRun(folder, parts, trust=trust), None, progress, callback, steps)
 
 
 def require_startable(config: Config, path: Path | None) -> None:
@@ -138,7 +138,7 @@ def start(
         return driver.run(progress=progress, callback=callback)
 
 
-def carry_on(
+def resume_stored(
     run: StoredRun,
     program: Program | None,
     progress: bool,

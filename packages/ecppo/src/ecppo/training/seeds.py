@@ -26,30 +26,30 @@ from ecppo.kernels.backend import threads_per_call
 from ecppo.learning.state import State
 from ecppo.migrations.states import fresh_states, upgrade_state
 from ecppo.policies.policy import policy_arrays
-from ecppo.training.compilation import MAX_CHUNK, Program, rates_of
+from ecppo.training.compilation import MAX_CHUNK, Program, traced_hyperparameters
 from ecppo.training.layout import Layout
 
 _Stage = tuple[float, dict[str, Any]]
 """A share of the budget, and the curriculum's values for it."""
-_BringBack = Callable[[Any, np.ndarray], Restart | None]
+_Restorer = Callable[[Any, np.ndarray], Restart | None]
 
 
 class Seeds:
-    """Constructing it compiles; `start` or `restore` then gives each group its state."""
+    """The seeds' states. Constructing it compiles, and `start` or `restore` then fills it."""
 
     def __init__(self, agent: Agent, program: Program, layout: Layout) -> None:
         self._agent, self._env, self._layout = agent, program.env, layout
         self._program = program
-        self._rates = rates_of(agent.config)
+        self._hyperparameters = traced_hyperparameters(agent.config)
         self._executables = [program.executables(group) for group in layout.groups]
         self._states: list[State] = []
 
     def start(self, weights: list[Any] | None) -> None:
-        """With `weights` for each seed in place of untrained ones."""
+        """Initialise every seed, with its entry of `weights`, if given, in place of random ones."""
         for group, executables in zip(self._layout.groups, self._executables, strict=True):
             ids = np.array(group.positions, np.uint32) + np.uint32(self._agent.config.seed)
             state = jax.block_until_ready(
-                executables.init(ids, self._rates, self._program.first_params)
+                executables.init(ids, self._hyperparameters, self._program.first_params)
             )
             self._env.raise_pending()
             if weights is not None:
@@ -76,7 +76,7 @@ class Seeds:
                 ) from None
             if self._env.on_host:
                 snapshot = within(f"host/{group.positions.start}", arrays)
-                state = self._reattached(state, functools.partial(self._restore, snapshot))
+                state = self._with_envs_restored(state, functools.partial(self._restore, snapshot))
             self._states.append(jax.device_put(state, group.device))
 
     def to_arrays(self) -> Arrays:
@@ -86,20 +86,20 @@ class Seeds:
             for name in list(by_group[0])
         }
         for position, state in enumerate(self._states if self._env.on_host else []):
-            arrays |= under(f"host/{position}", self._env.snapshot(_pick(state.env, 0)))
+            arrays |= under(f"host/{position}", self._env.snapshot(_take_seed(state.env, 0)))
         return arrays
 
     def weights(self, position: int) -> Any:
-        return self._of_seed(position, "weights")
+        return self._copy_field(position, "weights")
 
     def ending(self, position: int) -> tuple[Any, np.ndarray]:
-        return self.weights(position), self._of_seed(position, "observations")
+        return self.weights(position), self._copy_field(position, "observations")
 
     def policy_arrays(self, position: int) -> Arrays:
-        return policy_arrays(self.weights(position), self._of_seed(position, "late_states"))
+        return policy_arrays(self.weights(position), self._copy_field(position, "late_states"))
 
     def stages(self, first: int, count: int) -> list[_Stage] | None:
-        """What the curriculum, if there is one, sets for these updates."""
+        """Return the curriculum's values for these updates, or None without a curriculum."""
         if (curriculum := self._program.curriculum) is None:
             return None
         shares = (update / self._agent.config.updates for update in range(first, first + count))
@@ -108,7 +108,7 @@ class Seeds:
     def advance(self, updates: int, stages: list[_Stage] | None) -> Arrays:
         """Train every seed for `updates` more, and give each metric [seeds, updates]."""
         if self._env.was_interrupted:  # Only a run of one seed lends its instance.
-            state = self._reattached(self._states[0], self._env.reclaim)
+            state = self._with_envs_restored(self._states[0], self._env.reclaim)
             self._states[0] = jax.device_put(state, self._layout.groups[0].device)
         groups, threads = len(self._states), self._layout.threads
         # Three seeds keep two threads busy if each seed's work comes in two pieces.
@@ -125,18 +125,18 @@ class Seeds:
         table = np.concatenate([np.hstack([task.result() for task in own]) for own in tasks])
         return {name: table[..., n] for n, name in enumerate(self._program.metric_names)}
 
-    def _of_seed(self, position: int, field: str) -> Any:
-        """A copy, since the next chunk reuses the state's memory."""
+    def _copy_field(self, position: int, field: str) -> Any:
+        """Copy a field of one seed's state, since the next chunk reuses the state's memory."""
         groups = self._layout.groups
         number = next(n for n, group in enumerate(groups) if position in group.positions)
-        return _pick(
+        return _take_seed(
             getattr(self._states[number], field), position - groups[number].positions.start
         )
 
-    def _reattached(self, stacked: State, bring_back: _BringBack) -> State:
-        """Bring one seed's copies of a host environment back, or else start new episodes."""
-        state = _pick(stacked, 0)
-        fresh = bring_back(state.env, np.asarray(state.observations))
+    def _with_envs_restored(self, stacked: State, restore: _Restorer) -> State:
+        """Restore one seed's host environments, or else start new episodes in them."""
+        state = _take_seed(stacked, 0)
+        fresh = restore(state.env, np.asarray(state.observations))
         return _stack([state if fresh is None else self._agent.restart_episodes(state, *fresh)])
 
     def _restore(self, snapshot: Arrays, handle: Any, observations: np.ndarray) -> Restart | None:
@@ -152,17 +152,19 @@ class Seeds:
         rows = []
         for spent, values in stages:
             if self._env.on_host:
-                self._env.enter_stage(_pick(self._states[number].env, 0), spent, values)
+                self._env.enter_stage(_take_seed(self._states[number].env, 0), spent, values)
             rows.append(self._call(number, {} if self._env.on_host else values, 1))
         return np.hstack(rows)
 
     def _call(self, number: int, params: dict[str, Any], count: int) -> np.ndarray:
         advance, state = self._executables[number].advance, self._states[number]
-        self._states[number], metrics = advance(state, self._rates, params, np.int32(count))
+        self._states[number], metrics = advance(
+            state, self._hyperparameters, params, np.int32(count)
+        )
         return np.asarray(metrics)[:, :count, : len(self._program.metric_names)]
 
 
-def _pick(tree: Any, seed: int) -> Any:
+def _take_seed(tree: Any, seed: int) -> Any:
     return jax.tree.map(lambda x: x[seed] if is_key(x) else np.array(np.asarray(x)[seed]), tree)
 
 

@@ -56,7 +56,7 @@ class StoredRun:
         return arrays
 
     def result(self) -> Result:
-        """The run as of its checkpoint. This needs no environment and compiles nothing."""
+        """Return the run as of its checkpoint, with no environment and no compilation."""
         arrays = self.read_checkpoint()
         if arrays is None:
             raise UsageError(f"{self.folder} has no checkpoint yet; `ecppo resume` continues it.")

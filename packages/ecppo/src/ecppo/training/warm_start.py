@@ -52,7 +52,7 @@ def with_inherited(settings: Mapping[str, Any], *, trust: bool = False) -> dict[
     agent = {"agent": settings.get("agent") or values["agent"]}
     inherited = {
         n: values[n]
-        for n in _shaping(entry_for({**settings, **agent}).kind.Settings)
+        for n in _policy_settings(entry_for({**settings, **agent}).kind.Settings)
         if n in values
     }
     if agent["agent"] not in (source.agent, values["agent"]):
@@ -65,19 +65,19 @@ def with_inherited(settings: Mapping[str, Any], *, trust: bool = False) -> dict[
     return applicable(inherited, own) | own
 
 
-def _shaping(kind: type[Config]) -> list[str]:
+def _policy_settings(kind: type[Config]) -> list[str]:
     return [name for name, each in declared(kind).items() if each.shapes_policy]
 
 
 def options_for(config: Config, stored: Spaces | None = None) -> EnvOptions:
-    """The environment's, so that the weights of a `stored` run or of `init` see as they did."""
+    """Return environment options that encode observations as a `stored` run or `init` did."""
     if stored is None and config.init is not None:
         stored = _source(config.init).spaces
     return env_options(config).continuing(stored)
 
 
 def init_digest(config: Config) -> str | None:
-    """It changes with the weights of `init`, as when that run is extended."""
+    """Hash the weights of `init`, which change when that run is extended."""
     return None if config.init is None else _digest(_policies(config.init))
 
 
@@ -93,7 +93,7 @@ def require_first_weights(config: Config, digests: Iterable[str | None]) -> None
 
 
 def first_weights(agent: Agent) -> list[Any]:
-    """For each seed, the weights of `init`'s seed of that number, or else of its seeds in turn."""
+    """Return for each seed the weights of `init`'s seed of that number, or of its seeds in turn."""
     config = agent.config
     sources, shapes = _policies(str(config.init)), agent.weight_shapes
     try:
@@ -124,7 +124,7 @@ def first_weights(agent: Agent) -> list[Any]:
 
 
 def _require_same_meaning(source: StoredPolicy, agent: Agent) -> None:
-    """Weights of the right shapes still act otherwise if, say, the actions' bounds have moved."""
+    """Refuse weights that fit in shape but not in meaning, as when the action bounds moved."""
     old, new = source.spaces, agent.spaces
     # The settings choose these, and `_differences` reports them.
     chosen = ["masked", "bytes_kept", "byte_parts"]
@@ -162,7 +162,10 @@ def _source(init: str) -> StoredPolicy | StoredRun:
 
 
 def _weights_for(source: StoredPolicy, shapes: Any) -> Arrays:
-    """The critic's unit comes and goes with `scale_values`. The first rewards replace a 0."""
+    """Return the source's weights, with `value_unit` added or dropped to suit `scale_values`.
+
+    A unit of 0 is replaced at the first rewards.
+    """
     arrays = within("weights", source.arrays)
     unit = arrays.pop("value_unit", np.zeros((), np.float32))
     return arrays | ({"value_unit": unit} if "value_unit" in leaf_names(shapes) else {})
@@ -177,5 +180,5 @@ def _policies(init: str) -> list[StoredPolicy]:
 
 def _differences(source: StoredPolicy, agent: Agent) -> str:
     old, new = as_dict(source.config), as_dict(agent.config)
-    read = set(_shaping(type(agent.config))) - agent.config.unused().keys()
+    read = set(_policy_settings(type(agent.config))) - agent.config.unused().keys()
     return "; ".join(f"{n} {old[n]!r}, not {new[n]!r}" for n in differing(old, new) if n in read)
