@@ -9,11 +9,9 @@ theme:
   navigation_depth: 2
 
 # Makes the front page of README.md, the API reference, and the menu.
-hooks: [tools/site_hooks.py]
-watch: [README.md, examples, packages]
+hooks: [tools/docs/site_hooks.py]
+watch: [README.md, examples, experiments, packages]
 not_in_nav: /source/
-# A study's runs in progress.
-exclude_docs: /*/runs/
 
 plugins:
   - search
@@ -23,7 +21,7 @@ plugins:
           paths: [packages/ecppo/src, packages/ebo-theory/src, packages/ebo-tabular/src]
           options:
             docstring_style: google
-            extensions: ["tools/site_hooks.py:ExamplesAsCode"]
+            extensions: ["tools/docs/site_hooks.py:ExamplesAsCode"]
             filters: ["!^_"]
             members_order: source
             separate_signature: true

@@ -17,7 +17,7 @@ from script_support import figure, plain, run_script, table
 
 import ecppo
 
-PUBLISHED = Path(__file__).parents[1] / "docs/results/published.csv"
+PUBLISHED = Path(__file__).parents[1] / "experiments/paper/published.csv"
 PUBLISHED_SEEDS = 20
 FAR = 3
 BASELINES = ("ppo-c0.1", "ppo-c0.2", "ppo-c0.4")

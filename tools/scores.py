@@ -1,4 +1,4 @@
-"""The tables of final returns in docs/results, from a study such as examples/scores/plan.toml."""
+"""The tables of final returns in docs/results, from any study in experiments/."""
 
 import sys
 from pathlib import Path
@@ -8,7 +8,7 @@ from script_support import figure, plain, run_script, table
 
 import ecppo
 
-STUDY = Path(__file__).parents[1] / "docs/scores"
+STUDY = Path(__file__).parents[1] / "experiments/scores"
 
 
 def finals(cell: ecppo.Curves) -> np.ndarray:

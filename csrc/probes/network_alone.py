@@ -1,4 +1,4 @@
-"""Times the network kernel without a run around it, for tools/benchmark.py."""
+"""Times the network kernel without a run around it, for tools/benchmarks/benchmark.py."""
 
 import functools
 import json

@@ -14,7 +14,7 @@ from ecppo.agents.configuration import make_config
 from ecppo.agents.registry import AGENTS
 from ecppo.core.spaces import Spaces
 
-EXAMPLES = Path(__file__).parents[3] / "examples"
+EXPERIMENTS = Path(__file__).parents[3] / "experiments"
 CHOICE, VECTOR = spaces.Discrete(3), spaces.Box(-1, 1, (6,))
 PLANES, FRAMES = spaces.Box(0, 1, (10, 10, 4)), spaces.Box(0, 255, (4, 84, 84), np.uint8)
 
@@ -128,6 +128,6 @@ def test_a_recipe_fits_its_minibatches_to_any_sizes(actions):
 
 @pytest.mark.slow
 def test_with_no_flags_an_inventory_in_raw_units_earns_what_the_textbook_rule_does():
-    task = runpy.run_path(str(EXAMPLES / "scores/operations.py"))["Inventory"]()
+    task = runpy.run_path(str(EXPERIMENTS / "scores/operations.py"))["Inventory"]()
     result = ecppo.train(task, steps=100_000, seed=7, progress=False)
     assert result.recent_return() > 0.9 * task.best_rule(episodes=100)[1]

@@ -21,7 +21,7 @@ from ecppo.study.backlog import pending_units
 from ecppo.study.plan import make_plan, select
 
 ROOT = Path(__file__).parents[3]
-RESULTS = ROOT / "docs/results"
+RESULTS, STUDY = ROOT / "docs/results", ROOT / "experiments/paper"
 CATCH, CARTPOLE, MNIST = "Catch-bsuite", "CartPole-v1", "MNISTBandit-bsuite"
 PUBLISHED_AGENTS = ["ppo-c0.1", "ppo-c0.2", "ppo-c0.4", "ensemble", "laplace"]
 SCRIPTS = ["calibrate_phi", "compare_published", "fetch_mnist", "fourrooms_maps", "reproduce_ecppo"]
@@ -42,7 +42,9 @@ def planned(tool):
     return cells
 
 
-@pytest.mark.parametrize("name", [*SCRIPTS, "script_support", "benchmark_probes", "gpu_check"])
+@pytest.mark.parametrize(
+    "name", [*SCRIPTS, "script_support", "benchmarks/benchmark_probes", "gpu_check"]
+)
 def test_scripts_use_only_the_public_interface(name):
     nodes = list(ast.walk(ast.parse((ROOT / f"tools/{name}.py").read_text(encoding="utf-8"))))
     modules = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
@@ -87,17 +89,17 @@ def test_the_profiles_of_the_papers_plan(planned):
 def test_the_complete_profile_keeps_the_committed_seeds_and_adds_the_rest(planned, digits):
     cells = planned("complete", digits)
     wanted = {(c.env, c.agent, seed) for c in cells for seed in c.config.seed_ids}
-    stored = {(c.env, c.agent, seed) for c in ecppo.read_study(RESULTS) for seed in c.seeds}
-    units = pending_units(cells, StudyFolder(RESULTS), block=1)
+    stored = {(c.env, c.agent, seed) for c in ecppo.read_study(STUDY) for seed in c.seeds}
+    units = pending_units(cells, StudyFolder(STUDY), block=1)
     assert stored <= wanted
     assert {(u.cell.env, u.cell.agent, u.seeds[0]) for u in units} == wanted - stored
 
 
 @pytest.mark.slow
 def test_the_committed_tables_are_those_of_the_committed_curves(tool, tmp_path, capsys):
-    tool("compare_published").main(RESULTS)
+    tool("compare_published").main(STUDY)
     assert capsys.readouterr().out == (RESULTS / "comparison.md").read_text(encoding="utf-8")
-    assert main(["report", str(RESULTS), "--out", str(tmp_path)]) == 0
+    assert main(["report", str(STUDY), "--out", str(tmp_path)]) == 0
     for name in ("report.md", "summary.csv"):
         assert (tmp_path / name).read_bytes() == (RESULTS / name).read_bytes()
 
@@ -131,9 +133,9 @@ def test_the_comparison_uses_the_published_range_and_smoothing(tool, tmp_path, c
 
 def test_a_table_of_published_scores_as_people_save_it(tool, tmp_path):
     read, path = tool("compare_published").read_published, tmp_path / "scores.csv"
-    text = (RESULTS / "published.csv").read_text()
+    text = (STUDY / "published.csv").read_text()
     path.write_text(text.replace(",", ", ").replace("env", "Env", 1) + ",,\n", "utf-8-sig")
-    assert read(path) == read(RESULTS / "published.csv")
+    assert read(path) == read(STUDY / "published.csv")
     assert read(path)[MNIST]["laplace"]["final"] == 0.7326
     for broken, message in [(("0.8611", "nan"), "line 2: .*NaN"), ((",", ";"), "no column")]:
         path.write_text(text.replace(*broken))

@@ -14,7 +14,7 @@ from ebo_tabular import fit, read_transitions
 @pytest.fixture(scope="module")
 def tool():
     with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(Path(__file__).parents[3] / "tools")
+        patch.syspath_prepend(Path(__file__).parents[3] / "experiments/intervals")
         yield importlib.import_module("coverage_tabular_logs")
 
 

@@ -92,7 +92,9 @@ def test_a_log_of_taxi_gives_its_values(rng):
 @pytest.mark.slow
 def test_short_logs_of_close_actions_are_covered(rng):
     """With 300 rows nearly every pair is tried, so the intervals are finite."""
-    tool = runpy.run_path(str(Path(__file__).parents[3] / "tools/coverage_tabular.py"))
+    tool = runpy.run_path(
+        str(Path(__file__).parents[3] / "experiments/intervals/coverage_tabular.py")
+    )
     logs = [tool["measure"](tool["close_actions"](rng), 300, rng) for _ in range(40)]
     assert np.mean([log["covered"] for log in logs]) > 0.88
     assert np.mean([log["policy"] for log in logs]) > 0.78

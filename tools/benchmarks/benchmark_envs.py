@@ -18,7 +18,7 @@ import tyro
 
 import ecppo
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 SOLVED, WINDOW = 200, 100
 SPEED_CASES = (
     ("envpool:LunarLander-v3", "lunar_lander", 1, 200_000),

@@ -17,7 +17,7 @@ from script_support import figure, run_script, table
 
 import ecppo
 
-SHOP = runpy.run_path(str(Path(__file__).parents[1] / "examples/fallback.py"))
+SHOP = runpy.run_path(str(Path(__file__).parents[2] / "examples/fallback.py"))
 THRESHOLD, COPIES, FITTED_STATES = 0.01, 64, 2048
 HEADER = ("Task", "Change", "Return", "Flagged", "AUC", "Mahalanobis: flagged", "AUC")
 

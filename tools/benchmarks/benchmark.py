@@ -41,11 +41,11 @@ DENSE_UPDATES = {"CartPole-v1": 12, "Breakout-MinAtar": 4, "Pong-misc": 1}
 TIMED = {"warm_up": 20, "updates": 40}
 CORES = sorted(os.sched_getaffinity(0))
 PATIENCE_SECONDS = 300
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 SCRIPTS = {
     "network": "csrc/probes/network_alone.py",
-    "ecppo": "tools/benchmark_pixels.py",
-    "sb3": "tools/benchmark_pixels.py",
+    "ecppo": "tools/benchmarks/benchmark_pixels.py",
+    "sb3": "tools/benchmarks/benchmark_pixels.py",
 }
 
 Figures = dict[str, float]
@@ -57,7 +57,7 @@ def start(
     """Each measurement is a new process, with no compilation cache."""
     command = ["timeout", "--foreground", str(PATIENCE_SECONDS)]
     command += ["taskset", "-c", ",".join(map(str, cores)), python]
-    script = SCRIPTS.get(probe, "tools/benchmark_probes.py")
+    script = SCRIPTS.get(probe, "tools/benchmarks/benchmark_probes.py")
     command += [str(ROOT / script), probe, json.dumps(arguments)]
     return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
 

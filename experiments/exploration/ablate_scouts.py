@@ -16,8 +16,7 @@ from script_support import figure, run_script, table
 import ecppo
 from ecppo.agents.optimism import agent, history, lessons, novelty, scout, search, visits
 
-ROOT = Path(__file__).parents[1]
-RESULTS = ROOT / "docs/exploration/ablation.json"
+RESULTS = Path(__file__).with_name("ablation.json")
 SERPENT = "sparse_tasks:Serpent"
 TASKS: dict[str, dict[str, Any]] = {
     "DeepSea 20": {"env": "DeepSea-bsuite", "env_args": {"size": 20}},
@@ -122,7 +121,6 @@ def main(seeds: int = 5) -> None:
     Args:
         seeds: For each task and change.
     """
-    sys.path.insert(0, str(ROOT / "examples/exploration"))
     results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
 
     def cell(task: str, change: str) -> str:

@@ -9,7 +9,8 @@ from script_support import run_script
 
 import ecppo
 
-STUDY = Path(__file__).parents[1] / "docs/exploration"
+STUDY = Path(__file__).parent
+FIGURE = Path(__file__).parents[2] / "docs/figures/sparse.png"
 UNSEEN = ("Tugboat", "Gaps", "Tiles")
 DRAWN = {
     "ppo": ("ppo", "#7f7f7f", "-"),
@@ -18,11 +19,12 @@ DRAWN = {
 }
 
 
-def main(study: Path = STUDY) -> None:
-    """Write sparse.png into the study's folder. Thin lines are seeds, and thick ones their mean.
+def main(study: Path = STUDY, out: Path = FIGURE) -> None:
+    """Draw the learning curves. Thin lines are seeds, and thick ones their mean.
 
     Args:
-        study: A study of examples/exploration/plan.toml.
+        study: A study of experiments/exploration/plan.toml.
+        out: The image to write.
     """
     page = Figure(figsize=(4 * len(UNSEEN), 3.2), layout="constrained")
     panels, lines = dict(zip(UNSEEN, page.subplots(1, len(UNSEEN)), strict=True)), {}
@@ -39,7 +41,7 @@ def main(study: Path = STUDY) -> None:
         axes.set(title=env, xlabel="million steps", ylabel="episode return", ylim=(-0.03, 1.03))
         axes.spines[["top", "right"]].set_visible(False)
     page.legend(lines.values(), lines, loc="outside upper center", ncols=3, frameon=False)
-    page.savefig(study / "sparse.png", dpi=100)
+    page.savefig(out, dpi=100)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 import runpy
 import statistics
-import sys
 import time
 import warnings
 from pathlib import Path
@@ -10,11 +9,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from script_support import run_script, table
+import tyro
 
 import ecppo
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 FIRST_TIMED, LAST_TIMED = 10, 40
 
 
@@ -82,8 +81,10 @@ def main(envs: tuple[str, ...] = ("CartPole-v1", "Breakout-MinAtar"), repeats: i
                     *(f"{x / usual:.2f}" for x in others),
                 ]
             )
-    print(table(["Environment", "Agent", "Built-in, steps/s", *list(kinds)[1:]], rows))
+    header = ["Environment", "Agent", "Built-in, steps/s", *list(kinds)[1:]]
+    for row in [header, ["---"] * len(header), *rows]:
+        print("|", " | ".join(map(str, row)), "|")
 
 
 if __name__ == "__main__":
-    sys.exit(run_script(main))
+    tyro.cli(main)

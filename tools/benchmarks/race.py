@@ -14,7 +14,8 @@ from typing import Any
 
 import numpy as np
 
-RESULTS = Path(__file__).parents[1] / "docs/figures/race.json"
+RESULTS = Path(__file__).with_suffix(".json")
+FIGURE = Path(__file__).parents[2] / "docs/figures/race.png"
 SEED = 100
 # Ours train for so many steps. The peers lower no rate over time, so they just stop after seconds.
 TASKS = {
@@ -103,11 +104,11 @@ def draw(results: dict[str, dict[str, Curve]]) -> None:
         axes.spines[["top", "right"]].set_visible(False)
     figure.axes[0].set_ylabel("return")
     figure.legend(lines.values(), lines, loc="outside lower center", ncols=5, frameon=False)
-    figure.savefig(RESULTS.with_suffix(".png"), dpi=110)
+    figure.savefig(FIGURE, dpi=110)
 
 
 def main(sb3_python: str = sys.executable, envs: tuple[str, ...] = tuple(TASKS)) -> None:
-    """Measure, and write docs/figures/race.json and race.png.
+    """Measure, and write race.json beside this script, and docs/figures/race.png.
 
     Args:
         sb3_python: One with Stable-Baselines3 and MuJoCo.

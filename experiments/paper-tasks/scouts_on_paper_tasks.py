@@ -12,7 +12,7 @@ from script_support import figure, report_failures, run_script, table
 
 import ecppo
 
-STUDY = Path(__file__).parents[1] / "docs/paper-tasks"
+STUDY = Path(__file__).parent
 PAPER_LONGEST, LONGEST = 1220 * STEPS_PER_UPDATE, 244 * STEPS_PER_UPDATE
 FIRST_SEED = 200
 
