@@ -1,1 +1,1 @@
-"""Arrays in, arrays out."""
+"""These modules are pure functions of arrays."""

@@ -1,4 +1,4 @@
-"""Generalised advantage estimation."""
+"""This module implements generalised advantage estimation (GAE)."""
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ def generalised_advantages(
     gamma: ArrayLike,
     gae_lambda: ArrayLike,
 ) -> jax.Array:
-    """GAE along the first axis, for T steps.
+    """Compute GAE along the first axis, for T steps.
 
     `next_values` are those of the observations that the steps led to, before any reset. A truncated
     step that did not also terminate bootstraps from there.

@@ -1,4 +1,4 @@
-"""Pytrees as named NumPy arrays.
+"""These functions convert between pytrees and named NumPy arrays.
 
 A name is the path of keys, fields and positions to an array, so renaming a field changes a format.
 A node whose stored names differ from its fields gives them in a method `_stored_as() -> dict`.
@@ -20,7 +20,7 @@ class MismatchError(UsageError):
 
 
 def to_arrays(tree: Any) -> Arrays:
-    """Host copies of a pytree's leaves, under their stored names."""
+    """Copy a pytree's leaves to the host, under their stored names."""
     return {
         name: np.array(jax.random.key_data(leaf) if is_key(leaf) else leaf)
         for name, leaf in zip(leaf_names(tree), jax.tree.leaves(tree), strict=True)
@@ -28,7 +28,7 @@ def to_arrays(tree: Any) -> Arrays:
 
 
 def from_arrays(arrays: Arrays, like: Any) -> Any:
-    """The inverse of `to_arrays`, for a pytree with the structure and shapes of `like`."""
+    """Invert `to_arrays`, for a pytree with the structure and shapes of `like`."""
     names, (wanted, structure) = leaf_names(like), jax.tree.flatten(like)
     leaves = [_leaf(name, arrays.get(name), one) for name, one in zip(names, wanted, strict=True)]
     if unused := sorted(arrays.keys() - set(names)):
@@ -41,7 +41,7 @@ def under(prefix: str, arrays: Arrays) -> Arrays:
 
 
 def within(prefix: str, arrays: Arrays, seeds: slice | int | None = None) -> Arrays:
-    """The inverse of `under`. With `seeds`, only that part of each array's first axis."""
+    """Invert `under`. With `seeds`, keep only that part of each array's first axis."""
     return {
         name[len(prefix) + 1 :]: array if seeds is None else array[seeds, ...]
         for name, array in arrays.items()
@@ -79,7 +79,7 @@ def _leaf(name: str, array: Any, wanted: Any) -> Any:
 
 
 def leaf_names(tree: Any) -> list[str]:
-    """A path such as `weights/actor/0/bias` for each of `jax.tree.leaves(tree)`."""
+    """Return a path such as `weights/actor/0/bias` for each of `jax.tree.leaves(tree)`."""
     structure: Any = jax.tree.structure(tree)
     numbered = _as_stored(structure.unflatten(range(structure.num_leaves)))
     names = {
@@ -91,9 +91,11 @@ def leaf_names(tree: Any) -> list[str]:
 
 
 def _as_stored(tree: Any) -> Any:
-    def chooses(node: Any) -> bool:
+    def has_stored_names(node: Any) -> bool:
         return hasattr(node, "_stored_as")
 
     return jax.tree.map(
-        lambda node: _as_stored(node._stored_as()) if chooses(node) else node, tree, is_leaf=chooses
+        lambda node: _as_stored(node._stored_as()) if has_stored_names(node) else node,
+        tree,
+        is_leaf=has_stored_names,
     )

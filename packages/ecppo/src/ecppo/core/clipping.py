@@ -1,4 +1,4 @@
-"""Clip schedules: φ, which maps an advantage's uncertainty to a factor on the clip range."""
+"""A clip schedule φ maps an advantage's uncertainty to a factor on the clip range."""
 
 from collections.abc import Callable
 

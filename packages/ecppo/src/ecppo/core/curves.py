@@ -1,4 +1,4 @@
-"""Learning curves as a study keeps them."""
+"""A study stores its learning curves smoothed and rounded."""
 
 from collections.abc import Mapping
 
@@ -15,7 +15,7 @@ MANTISSA_BITS = {
 
 
 def recent_returns(means: np.ndarray, counts: np.ndarray, window: int) -> np.ndarray:
-    """At each update, the mean of the latest `window` episodes, or more: updates count whole.
+    """Return each update's mean over the latest `window` episodes, rounded up to whole updates.
 
     Until so many have ended it is the mean of the first ones, since neither 0 nor the few shortest
     episodes say how well the agent began. It is NaN for a seed that ended none.
@@ -39,7 +39,7 @@ def recent_returns(means: np.ndarray, counts: np.ndarray, window: int) -> np.nda
 
 
 def compact(metrics: Mapping[str, np.ndarray], num_envs: int = 1) -> dict[str, np.ndarray]:
-    """The metrics that a study keeps, rounded so that they compress well."""
+    """Return the metrics that a study keeps, rounded so that they compress well."""
     means = np.asarray(metrics["episode_return"], np.float64)
     undeclared, counts = np.full(means.shape, np.nan), metrics.get("episodes")
     recent = recent_returns(

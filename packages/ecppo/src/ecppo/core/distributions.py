@@ -1,7 +1,7 @@
-"""Action distributions over a network's outputs [..., size].
+"""These action distributions are parameterised by a network's outputs [..., size].
 
 Noise is drawn apart from sampling, so a rollout can draw all of its noise at once. Zero noise
-gives the greedy action. A logit of -inf bars its action. `to_env` turns a sample into what the
+gives the greedy action. A logit of -inf masks its action. `to_env` turns a sample into what the
 environment accepts, and `to_host` turns that into a member of a Gymnasium space.
 `env_log_prob` is the log-probability of what `to_env` gives, and -inf for what it never gives.
 """
@@ -17,15 +17,16 @@ from jax.scipy.special import log_ndtr
 Params = dict[str, jax.Array]
 
 LOG_STD_RANGE = (-4.0, math.log(2.0))
-"""For an action with bounds. A wider Gaussian gains only entropy that clipping throws away. A
-narrower one is smaller than a step of its mean, which then jumps past a bound and stays there."""
+"""This range is for a bounded action. A wider Gaussian gains only entropy that clipping discards,
+and the mean of a narrower one jumps past a bound in one step and stays there.
+"""
 UNBOUNDED_LOG_STD_RANGE = (-10.0, 10.0)
 NO_BOUND = 1e10
 """Environments write "no bound" as the largest float as often as they write infinity."""
 
 
-class _Choices:
-    """What the discrete distributions share: they have no parameters."""
+class _Discrete:
+    """The discrete distributions have no parameters of their own."""
 
     dtype: str
 
@@ -40,8 +41,8 @@ class _Choices:
 
 
 @dataclass(frozen=True)
-class Categorical(_Choices):
-    """A choice among `size` actions, which the environment numbers from `start`."""
+class Categorical(_Discrete):
+    """A categorical chooses among `size` actions, which the environment numbers from `start`."""
 
     size: int
     start: int = 0
@@ -51,7 +52,7 @@ class Categorical(_Choices):
 
     @property
     def groups(self) -> tuple[int, ...]:
-        """The sizes of the independent choices that the outputs are logits of."""
+        """Return the sizes of the independent choices that the outputs are logits of."""
         return (self.size,)
 
     def noise(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
@@ -86,8 +87,8 @@ class Categorical(_Choices):
 
 
 @dataclass(frozen=True)
-class MultiCategorical(_Choices):
-    """Independent choices, whose logits lie one after another. A sample is [..., choices].
+class MultiCategorical(_Discrete):
+    """This distribution makes independent choices [..., choices] from concatenated logits.
 
     It serves MultiDiscrete spaces, and MultiBinary ones as choices of two.
     """
@@ -109,26 +110,28 @@ class MultiCategorical(_Choices):
         return jax.random.gumbel(key, (*shape, self.size), jnp.float32)
 
     def sample(self, params: Params, outputs: jax.Array, noise: jax.Array) -> jax.Array:
-        return jnp.argmax(self._table(outputs + noise), axis=-1).astype(jnp.int32)
+        return jnp.argmax(self._padded_logits(outputs + noise), axis=-1).astype(jnp.int32)
 
     def log_prob_and_entropy(
         self, params: Params, outputs: jax.Array, actions: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         each = Categorical(max(self.sizes))
-        log_probs, entropies = each.log_prob_and_entropy(params, self._table(outputs), actions)
+        log_probs, entropies = each.log_prob_and_entropy(
+            params, self._padded_logits(outputs), actions
+        )
         return log_probs.sum(axis=-1), entropies.sum(axis=-1)
 
     def to_env(self, actions: jax.Array) -> jax.Array:
         return (actions + jnp.int32(self.starts)).reshape(*actions.shape[:-1], *self.shape)
 
     def env_log_prob(self, params: Params, outputs: jax.Array, actions: jax.Array) -> jax.Array:
-        log_probs = jax.nn.log_softmax(self._table(outputs))
+        log_probs = jax.nn.log_softmax(self._padded_logits(outputs))
         choices = actions.reshape(len(actions), -1) - np.array(self.starts)
         chosen = choices[..., None] == jnp.arange(max(self.sizes))
         return jnp.max(jnp.where(chosen, log_probs, -jnp.inf), axis=-1).sum(axis=-1)
 
-    def _table(self, logits: jax.Array) -> jax.Array:
-        """[..., choices, widest], where -inf pads the shorter choices."""
+    def _padded_logits(self, logits: jax.Array) -> jax.Array:
+        """Reshape the logits to [..., choices, widest], and pad the shorter choices with -inf."""
         sizes, columns = np.array(self.sizes)[:, None], np.arange(max(self.sizes))
         if len(set(self.sizes)) == 1:
             return logits.reshape(*logits.shape[:-1], len(sizes), len(columns))
@@ -138,7 +141,7 @@ class MultiCategorical(_Choices):
 
 @dataclass(frozen=True)
 class Gaussian:
-    """A diagonal Gaussian; the outputs are its mean, and its scale is learned apart.
+    """This diagonal Gaussian takes the outputs as its mean, and learns its scale separately.
 
     The learner keeps the unclipped sample, whose density it knows; only the environment sees
     the bounds.
@@ -148,7 +151,7 @@ class Gaussian:
     low: tuple[float, ...]
     high: tuple[float, ...]
     scaled: bool = False
-    """Whether -1 and 1 stand for the bounds, in each dimension that has both."""
+    """If true, -1 and 1 stand for the bounds, in each dimension that has both."""
     dtype: str = field(default="float32", compare=False)
 
     @property
@@ -184,7 +187,7 @@ class Gaussian:
         return -0.5 * distances - log_normaliser, entropy
 
     def affine(self) -> tuple[np.ndarray, np.ndarray]:
-        """The centre and radius, float32 [size], by which `to_env` maps a sample, then clips."""
+        """Return the centre and radius, float32 [size], of the map in `to_env`."""
         mapped = self._bounded() & self.scaled
         low, high = np.where(mapped, self.low, -1.0), np.where(mapped, self.high, 1.0)
         return ((high + low) / 2).astype("f4"), ((high - low) / 2).astype("f4")
@@ -197,7 +200,7 @@ class Gaussian:
         return clipped.reshape(*actions.shape[:-1], *self.shape)
 
     def env_log_prob(self, params: Params, outputs: jax.Array, actions: jax.Array) -> jax.Array:
-        """A density in the environment's units, but at a bound the mass that is clipped onto it."""
+        """Return the log-density in the environment's units, or at a bound the clipped log-mass."""
         (centre, radius), actions = self.affine(), actions.reshape(len(actions), -1)
         (low, high), outer = self.bounds("float32"), self.bounds("float32", inward=False)
         radius = np.where(radius > 0, radius, 1)
@@ -220,7 +223,7 @@ class Gaussian:
         return np.clip(np.asarray(actions).astype(self.dtype), low, high)
 
     def bounds(self, dtype: str, *, inward: bool = True) -> tuple[np.ndarray, np.ndarray]:
-        """The bounds [size] in `dtype`, rounded inwards: 0.1 in float32 is more than 0.1."""
+        """Return the bounds [size] in `dtype`, rounded inwards: 0.1 in float32 is more than 0.1."""
         with np.errstate(over="ignore"):
             low, high = np.array(self.low).astype(dtype), np.array(self.high).astype(dtype)
         if inward:

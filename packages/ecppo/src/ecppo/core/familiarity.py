@@ -1,4 +1,4 @@
-"""Familiarity: how a state's novelty ranks among those of the states that training met last.
+"""Familiarity ranks a state's novelty among those of the states that training met last.
 
 The novelty is a squared Mahalanobis distance of the networks' inputs plus the critic's variance.
 Each covers for the other: LayerNorm hides distance from a critic, and a Gaussian has no holes.
@@ -13,24 +13,24 @@ import numpy as np
 # Each term is scaled to 1 at this quantile of the late states, and the variance then weighted.
 _QUANTILE, _VARIANCE_WEIGHT = 0.99, 0.5
 _FOLDS = 4
-_MOST_AXES, _STATES_PER_AXIS = 64, 8
-# Of standardised inputs, along a direction in which they never varied.
-_LEAST_VARIANCE = 1e-4
+_MAX_AXES, _STATES_PER_AXIS = 64, 8
+# The variance assumed for standardised inputs along a direction in which they never varied.
+_MIN_VARIANCE = 1e-4
 # Another batch rounds a state's novelty differently, and a state that ranked just above itself
 # would lose its whole share, which is large where states repeat.
 _ROUNDING = 1e-4
 
 
 class Distance(NamedTuple):
-    """A squared Mahalanobis distance under probabilistic PCA, which suits wide inputs too."""
+    """This squared Mahalanobis distance uses probabilistic PCA, so it suits wide inputs too."""
 
     centre: Any
     scale: Any
     axes: Any
-    """[features, R], orthonormal."""
+    """The principal axes are the orthonormal columns of [features, R]."""
     precisions: Any
     residual_precision: Any
-    """Of all directions but the axes."""
+    """All other directions share this precision."""
 
     @staticmethod
     def fit(inputs: np.ndarray, rank: int) -> "Distance":
@@ -41,8 +41,8 @@ class Distance(NamedTuple):
         variances, axes = _principal_axes(standardised, rank)
         others = inputs.shape[1] - rank
         left = ((standardised**2).sum() - variances.sum()) / max(others, 1)
-        precisions = 1 / np.maximum(variances, _LEAST_VARIANCE)
-        return Distance(centre, scale, axes, precisions, np.float64(1 / max(left, _LEAST_VARIANCE)))
+        precisions = 1 / np.maximum(variances, _MIN_VARIANCE)
+        return Distance(centre, scale, axes, precisions, np.float64(1 / max(left, _MIN_VARIANCE)))
 
     def __call__(self, inputs: Any) -> Any:
         standardised = (inputs - self.centre) * self.scale
@@ -55,7 +55,7 @@ class Familiarity(NamedTuple):
     distance: Distance | None
     variance_weight: Any
     late_novelties: Any
-    """In rising order, with a NaN for each late state that training has not met yet."""
+    """The novelties are sorted, with a NaN for each slot that training has not filled."""
 
     @staticmethod
     def fit(inputs: np.ndarray, draws: np.ndarray, filled: Any) -> "Familiarity":
@@ -83,14 +83,14 @@ class Familiarity(NamedTuple):
 
     @staticmethod
     def shapes(size: int, features: int) -> "Familiarity":
-        """Give the shapes of a fit to `size` late states."""
+        """Return the shapes of a fit to `size` late states."""
         rank = _rank(size, features)
         shapes = (features,), (features,), (features, rank), (rank,), (), (), (size,)
         *distance, weight, late = (jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes)
         return Familiarity(Distance(*distance), weight, late)
 
     def __call__(self, inputs: jax.Array, draws: jax.Array) -> jax.Array:
-        """Give the share of the late states that are at least as novel. It is 0 for a NaN."""
+        """Return the share of the late states that are at least as novel. It is 0 for a NaN."""
         novelty = self.variance_weight * draws.var(axis=-1)
         if self.distance is not None:
             with jax.default_matmul_precision("highest"):
@@ -101,16 +101,16 @@ class Familiarity(NamedTuple):
 
 
 def _rank(size: int, features: int) -> int:
-    return min(features, _MOST_AXES, size // _STATES_PER_AXIS)
+    return min(features, _MAX_AXES, size // _STATES_PER_AXIS)
 
 
 def _principal_axes(rows: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray]:
-    """Give the largest eigenvalues of rowsᵀ·rows and their vectors. Those of 0 may be left 0."""
+    """Return the largest eigenvalues of rowsᵀ·rows and their vectors. Those of 0 may be left 0."""
     if len(rows) >= rows.shape[1]:
         values, vectors = np.linalg.eigh(rows.T @ rows)
         return values[-rank:], vectors[:, -rank:]
     rows = np.pad(rows, ((0, max(rank - len(rows), 0)), (0, 0)))
     values, vectors = np.linalg.eigh(rows @ rows.T)  # The smaller matrix has the same values.
     values, vectors = values[-rank:], vectors[:, -rank:]
-    lengths = np.sqrt(np.where(values > _LEAST_VARIANCE, values, np.inf))
+    lengths = np.sqrt(np.where(values > _MIN_VARIANCE, values, np.inf))
     return values, rows.T @ vectors / lengths

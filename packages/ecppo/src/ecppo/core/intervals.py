@@ -1,4 +1,4 @@
-"""A bootstrap interval that is the same each time."""
+"""The bootstrap here has a fixed seed, so its intervals are reproducible."""
 
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ class Interval(NamedTuple):
 
 
 def mean_interval(values: ArrayLike) -> Interval:
-    """Give the mean and its 95% percentile bootstrap interval. One value has NaN bounds."""
+    """Return the mean and its 95% percentile bootstrap interval. One value has NaN bounds."""
     from scipy import stats  # Here, since it is slow to import.
 
     sample = np.asarray(values, np.float64).ravel()

@@ -1,4 +1,4 @@
-"""Running mean and variance, for normalising observations and rewards."""
+"""A running mean and variance normalise observations and rewards."""
 
 from typing import Any, NamedTuple
 
@@ -9,9 +9,9 @@ _LIMIT = 10.0
 _VARIANCE_FLOOR = 1e-8
 # A value counts as no further from the mean than so many deviations, so that one glitch cannot
 # flatten a feature for good. A lasting change still multiplies the variance in every batch.
-_FURTHEST = 20.0
+_OUTLIER_STDS = 20.0
 # The bound on the first batch, which has nothing to be compared with. Its square fits in float32.
-_LARGEST = 1e15
+_FIRST_BATCH_BOUND = 1e15
 
 
 class Moments(NamedTuple):
@@ -19,7 +19,7 @@ class Moments(NamedTuple):
     mean: jax.Array
     variance: jax.Array
     binary: jax.Array | None = None
-    """The features that have only been 0 or 1, if those are to be left as they are."""
+    """If set, this marks the features that have only been 0 or 1, which are left unchanged."""
 
     def _stored_as(self) -> dict[str, jax.Array | None]:
         return {
@@ -31,13 +31,13 @@ class Moments(NamedTuple):
 
     @staticmethod
     def start(shape: tuple[int, ...], *, spare_binary: bool = False) -> "Moments":
-        """A unit Gaussian of almost no weight, so that the first variance is not zero."""
+        """Return a unit Gaussian of almost no weight, so that the first variance is not zero."""
         zeros = jnp.zeros(shape, jnp.float32)
         binary = jnp.ones(shape, bool) if spare_binary else None
         return Moments(jnp.float32(1e-4), zeros, zeros + 1, binary)
 
     def add(self, batch: jax.Array, counted: jax.Array | None = None) -> "Moments":
-        """Take in the rows that are `counted`, by default all."""
+        """Update the moments with the rows that are `counted`, by default all."""
         if (binary := self.binary) is None:
             return self._merged(batch, counted)
         is_binary = (batch == 0) | (batch == 1)
@@ -60,22 +60,22 @@ class Moments(NamedTuple):
         return values / scale + shift
 
     def as_affine(self) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """Shift, scale and limit: `standardise(x)` is clip((x - shift) · scale, ±limit)."""
+        """Return the terms of `standardise(x)` = clip((x - shift) · scale, ±limit)."""
         shift, scale = self.mean, jax.lax.rsqrt(self.variance + _VARIANCE_FLOOR)
         if self.binary is not None:
             shift, scale = jnp.where(self.binary, 0.0, shift), jnp.where(self.binary, 1.0, scale)
         return shift, scale, jnp.full_like(scale, _LIMIT)
 
     def winsorise(self, values: jax.Array) -> jax.Array:
-        """Pull outliers in to where they still count."""
+        """Clip outliers to a fixed number of standard deviations from the mean."""
         deviation = jnp.sqrt(self.variance + _VARIANCE_FLOOR)
-        reach = jnp.where(self.weight < 1, _LARGEST, _FURTHEST * deviation)
+        reach = jnp.where(self.weight < 1, _FIRST_BATCH_BOUND, _OUTLIER_STDS * deviation)
         return jnp.clip(values, self.mean - reach, self.mean + reach)
 
-    def _confirmed_by(self, batch: jax.Array) -> "Moments":
-        """Start a feature anew if the second batch shows that the first held a glitch."""
+    def _reset_outliers(self, batch: jax.Array) -> "Moments":
+        """Reset a feature if the second batch shows that the first held a glitch."""
         size = jnp.maximum(abs(batch.astype(jnp.float32)).max(axis=0), 1)
-        is_glitched = abs(self.mean) + jnp.sqrt(self.variance) > _FURTHEST * size
+        is_glitched = abs(self.mean) + jnp.sqrt(self.variance) > _OUTLIER_STDS * size
         is_glitched &= self.weight < len(batch) + 0.5
         return self._replace(
             mean=jnp.where(is_glitched, 0.0, self.mean),
@@ -83,17 +83,17 @@ class Moments(NamedTuple):
         )
 
     def _merged(self, batch: jax.Array, counted: jax.Array | None) -> "Moments":
-        self = self._confirmed_by(batch)
+        self = self._reset_outliers(batch)
         batch = self.winsorise(batch)
         count: Any
         if counted is None:
-            count, mean, spread = len(batch), batch.mean(axis=0), batch.var(axis=0)
+            count, mean, batch_variance = len(batch), batch.mean(axis=0), batch.var(axis=0)
         else:
             count = counted.sum(dtype=jnp.float32)
             shares = counted[:, None] / jnp.maximum(count, 1)
             mean = (shares * batch).sum(axis=0)
-            spread = (shares * (batch - mean) ** 2).sum(axis=0)
+            batch_variance = (shares * (batch - mean) ** 2).sum(axis=0)
         weight = self.weight + count
         share, shift = count / weight, mean - self.mean
-        variance = (1 - share) * (self.variance + share * shift**2) + share * spread
+        variance = (1 - share) * (self.variance + share * shift**2) + share * batch_variance
         return self._replace(weight=weight, mean=self.mean + share * shift, variance=variance)

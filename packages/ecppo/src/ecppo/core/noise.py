@@ -1,4 +1,4 @@
-"""Random arrays for initialisation."""
+"""These functions draw random arrays for initialisation."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 
 
 def normal_like(key: jax.Array, tree: Any) -> Any:
-    """Standard normal noise in the shape of every leaf. One draw compiles far sooner than many."""
+    """Draw standard normal noise like every leaf, in one call, which compiles faster than many."""
     leaves, structure = jax.tree.flatten(tree)
     ends = np.cumsum([leaf.size for leaf in leaves])
     parts = jnp.split(jax.random.normal(key, (ends[-1],), jnp.float32), ends[:-1])
@@ -22,7 +22,7 @@ def normal_like(key: jax.Array, tree: Any) -> Any:
 
 
 def orthogonalise(noise: jax.Array) -> jax.Array:
-    """Matrices with random orthonormal rows or columns, from normal ones [count, m, n]."""
+    """Give normal matrices [count, m, n] orthonormal rows or columns."""
     if noise.shape[-2] < noise.shape[-1]:
         return orthogonalise(noise.mT).mT
     # One at a time: jaxlib's batched QR waits on XLA's thread pool, so two at once can deadlock.

@@ -1,10 +1,10 @@
-"""Keeps reductions over a whole rollout quick to compile."""
+"""`flat` keeps reductions over a whole rollout quick to compile."""
 
 import jax
 
 
 def flat(values: jax.Array) -> jax.Array:
-    """`values` as a vector, which XLA may not fold back into its axes.
+    """Ravel `values` behind a barrier, so that XLA may not fold it back into its axes.
 
     LLVM unrolls a reduction over two short axes completely, and takes a second to compile each.
     """

@@ -1,4 +1,4 @@
-"""What an environment observes and accepts, in a form that is stored with a run.
+"""`Spaces` describes an environment's observations and actions, and is stored with a run.
 
 Other libraries' spaces are read by attribute, since gymnax, Gymnasium and their imitators each
 have classes of their own.
@@ -28,7 +28,7 @@ def _is_shape(node: Any) -> bool:
 
 
 def _as_dicts(observation: Any) -> Any:
-    """Tuples and dataclasses become dicts; a list is data, as in `[0.1, 0.2]`."""
+    """Convert tuples and dataclasses to dicts. A list is data, as in `[0.1, 0.2]`."""
     if isinstance(observation, Mapping):
         return {str(name): _as_dicts(part) for name, part in observation.items()}
     if isinstance(observation, list):
@@ -43,21 +43,21 @@ def _as_dicts(observation: Any) -> Any:
 @dataclass(frozen=True)
 class Spaces:
     shapes: Any
-    """One observation's shape as a list, or nested dicts of them."""
+    """An observation's shape is a list, or nested dicts of lists."""
     categories: int | None
-    """Set if an observation is one of so many integers, which networks then see one-hot."""
+    """This is set if an observation is one of so many integers, which networks then see one-hot."""
     first_category: int
     actions: Distribution
     one_hot: dict[str, list[list[int]]] = field(default_factory=dict)
-    """The other parts that networks see one-hot, by path: the [size, start] of each integer."""
+    """This maps the path of each other one-hot part to the [size, start] of its integers."""
     masked: bool = False
-    """Whether each observation comes with a mask of the actions that are allowed."""
+    """If true, each observation comes with a mask of the actions that are allowed."""
     bytes_kept: bool = False
-    """Whether an observation is an image that `flatten` leaves as uint8."""
+    """If true, an observation is an image that `flatten` leaves as uint8."""
     byte_parts: list[str] = field(default_factory=list)
-    """The uint8 images beside other parts, by path. `flatten` scales them to [0, 1]."""
+    """These are the paths of uint8 images beside other parts. `flatten` scales them to [0, 1]."""
     holds_integers: bool = field(default=False, compare=False)
-    """Whether its largest part does. Only a new run's defaults ask, so it is not stored."""
+    """If true, the largest part holds integers. Only defaults need it, so it is not stored."""
 
     @staticmethod
     def describe(
@@ -71,7 +71,7 @@ class Spaces:
         one_hot_parts: bool = True,
         scale_actions: bool = True,
     ) -> "Spaces":
-        """From an example observation and gymnax or Gymnasium spaces.
+        """Describe the spaces from an example observation and gymnax or Gymnasium spaces.
 
         Args:
             observation: One observation, or its shapes and dtypes.
@@ -82,9 +82,6 @@ class Spaces:
             byte_parts: With `keep_bytes`, an image inside a dict or tuple counts from 0 to 1 too.
             one_hot_parts: Encode MultiDiscrete observations, and discrete parts of others.
             scale_actions: Let the Gaussian live in [-1, 1].
-
-        Returns:
-            The description.
 
         Raises:
             UsageError: If a space is not supported, or cannot be masked.
@@ -118,7 +115,7 @@ class Spaces:
         return self.categories or sum(map(math.prod, self.encoded_shapes()))
 
     def flatten(self, observations: Any) -> jax.Array:
-        """Observations with any leading axes, as [..., features]: float32 unless `bytes_kept`."""
+        """Flatten observations to [..., features], as float32 unless `bytes_kept`."""
         parts, structure = jax.tree.flatten(_as_dicts(observations))
         shapes, expected = jax.tree.flatten(self.shapes, _is_shape)
         if str(structure) != str(expected):
@@ -139,7 +136,7 @@ class Spaces:
         return joined
 
     def unflatten(self, features: jax.Array) -> Any:
-        """One flat observation in its own shape again. One-hot parts stay vectors."""
+        """Restore the shape of one flat observation. One-hot parts stay vectors."""
         if self.categories:
             return features
         shapes, structure = self.encoded_shapes(), jax.tree.structure(self.shapes, _is_shape)
@@ -147,7 +144,7 @@ class Spaces:
         return jax.tree.unflatten(structure, map(jnp.reshape, parts, shapes))
 
     def mask_of(self, observations: Any) -> jax.Array | None:
-        """The mask inside raw observations, as bool [..., actions.size]; None if they hold none."""
+        """Return the action mask in raw observations as bool [..., actions.size], or None."""
         if not (self.masked and isinstance(self.shapes, dict) and MASK in self.shapes):
             return None
         masks = _in_order(_as_dicts(observations)[MASK])
@@ -167,7 +164,7 @@ class Spaces:
 
     @staticmethod
     def from_json(stored: dict[str, Any]) -> "Spaces":
-        """The inverse of `to_json`. Fields that earlier formats lack take their defaults."""
+        """Invert `to_json`. Fields that earlier formats lack take their defaults."""
         actions: dict[str, Any] = {
             name: tuple(value) if isinstance(value, list) else value
             for name, value in stored["actions"].items()
@@ -183,34 +180,34 @@ class Spaces:
         return spaces
 
     def shapes_by_path(self) -> dict[str, list[int]]:
-        """A path is "" for a plain array, and such as "/arm/angle" for a part."""
+        """Map paths to shapes. A path is "" for a plain array, and like "/arm/angle" for a part."""
         return dict(zip(self._paths(), jax.tree.leaves(self.shapes, _is_shape), strict=True))
 
     def integer_ranges(self) -> dict[str, list[list[int]]]:
-        """By path, the [size, start] of each integer that networks see one-hot."""
+        """Map each one-hot part's path to the [size, start] of its integers."""
         whole = {"": [[self.categories, self.first_category]]} if self.categories else {}
         return whole | self.one_hot
 
     def parts_by_path(self, observations: Any, name: str) -> dict[str, Any]:
-        """The arrays in `observations`, or a UsageError that calls them `name`."""
+        """Map paths to the arrays in `observations`, which an error calls `name`."""
         try:
             parts = _by_path(_as_dicts(observations))
         except ValueError:  # A ragged list.
             parts = {}
         if sorted(parts) != sorted(self._paths()):
             raise UsageError(
-                f"{name} must be laid out as {self.shapes}, with a first axis of copies."
+                f"{name} must be laid out as {self.shapes}, with a first axis of environments."
             )
         return parts
 
     def nest(self, parts: Mapping[str, Any]) -> Any:
-        """The inverse of `parts_by_path`."""
+        """Invert `parts_by_path`."""
         structure = jax.tree.structure(self.shapes, _is_shape)
         return jax.tree.unflatten(structure, [parts[path] for path in self._paths()])
 
     def differences(self, other: "Spaces") -> str:
-        """In words, what this has where `other` has something else."""
-        mine, theirs = self._in_words(), other._in_words()
+        """Describe how these spaces differ from `other`."""
+        mine, theirs = self._descriptions(), other._descriptions()
         unlike = [
             f"{name} {mine[name]}, not {theirs[name]}"
             for name in mine
@@ -218,7 +215,7 @@ class Spaces:
         ]
         return "; ".join(unlike) or "spaces that differ in some of their many entries"
 
-    def _in_words(self) -> dict[str, str]:
+    def _descriptions(self) -> dict[str, str]:
         ranges = self.integer_ranges().items()
         return {
             "observations of shape": shown(self.shapes),
@@ -227,7 +224,7 @@ class Spaces:
             )
             or "none",
             "images of bytes": shown(self._paths() if self.bytes_kept else self.byte_parts),
-            "actions": _actions_in_words(self.actions),
+            "actions": _describe_actions(self.actions),
             "action masks": "on" if self.masked else "off",
         }
 
@@ -257,7 +254,7 @@ def _spans(sizes: Sequence[int], starts: Sequence[int]) -> str:
     return " × ".join(spans[:8]) + " × ..." * (len(spans) > 8)
 
 
-def _actions_in_words(actions: Distribution) -> str:
+def _describe_actions(actions: Distribution) -> str:
     if isinstance(actions, Gaussian):
         low, high = shown(list(actions.low)), shown(list(actions.high))
         return f"of shape {list(actions.shape)} from {low} to {high}"
@@ -267,7 +264,7 @@ def _actions_in_words(actions: Distribution) -> str:
 
 
 def _in_order(parts: Any) -> list[Any]:
-    """A part, or those of what was a tuple, in which "10" follows "9"."""
+    """List the parts of what was a tuple in numeric order, so that "10" follows "9"."""
     if not isinstance(parts, dict):
         return [parts]
     return [parts[name] for name in sorted(parts, key=lambda name: (len(name), name))]
@@ -284,7 +281,7 @@ def _kind(space: Any) -> str | None:
 
 
 def _integers(space: Any) -> list[list[int]]:
-    """The [size, start] of each integer of a Discrete or MultiDiscrete space."""
+    """Return the [size, start] of each integer of a Discrete or MultiDiscrete space."""
     sizes = np.asarray(space.nvec if hasattr(space, "nvec") else space.n)
     starts = np.broadcast_to(getattr(space, "start", 0), sizes.shape)
     return np.stack([sizes.ravel(), starts.ravel()], axis=-1).astype(int).tolist()

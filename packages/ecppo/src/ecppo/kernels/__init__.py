@@ -1,1 +1,1 @@
-"""Ops with a pure-JAX specification and a native version."""
+"""Each op here has a pure-JAX specification and a native version."""

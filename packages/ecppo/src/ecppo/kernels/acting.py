@@ -1,4 +1,4 @@
-"""One call of the CPU kernel that standardises a step's observations, stores them and acts.
+"""One call of the CPU kernel standardises a step's observations, stores them and acts.
 
 Its specification is `Collector._respond` in `learning/collect.py`.
 """
@@ -21,7 +21,7 @@ class Actor(NamedTuple):
     distribution: Distribution
     distribution_params: Any
     noise: jax.Array
-    """For the whole rollout, [T, N, outputs]."""
+    """The noise [T, N, outputs] covers the whole rollout."""
 
 
 def act(
@@ -33,27 +33,25 @@ def act(
     mask: jax.Array | None,
     finals: tuple[jax.Array, jax.Array] | None,
 ) -> tuple[PackedRows, Moments | None, jax.Array, jax.Array]:
-    """Respond to what step `time` led to.
+    """Store the observations that step `time` led to, and choose the next actions.
 
     Args:
-        actor: what acts.
-        store: that of a `Features`.
         moments: running moments that spare no feature, or None.
         time: counted from the rollout's start.
         observations: flat and raw, [N, features].
         mask: the actions that are allowed there, or None.
-        finals: if the store keeps them, the final observations and which of them were cut off.
+        finals: if the store keeps them, the final observations and which of them were truncated.
 
     Returns:
         The store, the moments, the actor's masked outputs, and the next step's actions.
     """
     distribution, (count, _) = actor.distribution, observations.shape
     no_floats, no_flags = np.zeros(0, np.float32), np.zeros(0, bool)
-    changing = *store, *(moments[:3] if moments else [no_floats] * 3)
+    in_place = *store, *(moments[:3] if moments else [no_floats] * 3)
     is_gaussian = isinstance(distribution, Gaussian)
     like = jax.eval_shape(distribution.sample, actor.distribution_params, *[actor.noise[0]] * 2)
     results = [
-        *(jax.ShapeDtypeStruct(array.shape, array.dtype) for array in changing),
+        *(jax.ShapeDtypeStruct(array.shape, array.dtype) for array in in_place),
         jax.ShapeDtypeStruct((count, distribution.size), jnp.float32),
         like if is_gaussian else jax.ShapeDtypeStruct((0,), jnp.float32),
         jax.ShapeDtypeStruct((0,), jnp.int32) if is_gaussian else like,
@@ -63,7 +61,7 @@ def act(
         "ecppo_act", results, input_output_aliases=aliases, vmap_method="sequential"
     )
     table, entries, *merged, outputs, actions, choices = call(
-        *changing,
+        *in_place,
         time,
         observations,
         *(finals or (no_floats, no_flags)),

@@ -1,4 +1,4 @@
-"""Optax's Adam after a clip of the gradient's norm: what the kernels compute."""
+"""The kernels compute Optax's Adam, after clipping the gradient's global norm."""
 
 from typing import Any, NamedTuple
 
@@ -10,28 +10,17 @@ from ecppo.kernels.named import call_by_name, float_scalars
 
 
 class AdamState(NamedTuple):
-    """Adam's memory. Checkpoints store it, so its layout is a format."""
+    """Checkpoints store Adam's step count and moments, so this layout is a format."""
 
     count: jax.Array  # type: ignore[assignment]  # It hides tuple.count, as in optax.
-    """The number of steps taken, an int32."""
     mean: Any
-    """The running mean of the gradients, shaped like the parameters."""
     variance: Any
-    """The running mean of their squares."""
 
     def _stored_as(self) -> dict[str, Any]:
         return {"steps": self.count, "mean": self.mean, "variance": self.variance}
 
 
 def adam_init(params: Any) -> AdamState:
-    """The state before the first step.
-
-    Args:
-        params: any pytree of arrays.
-
-    Returns:
-        A state of zeros.
-    """
     mean, variance = (jax.tree.map(jnp.zeros_like, params) for _ in range(2))
     return AdamState(jnp.int32(0), mean, variance)
 
@@ -44,19 +33,7 @@ def adam_step(
     eps: ArrayLike,
     max_norm: ArrayLike,
 ) -> tuple[Any, AdamState]:
-    """One step of `optax.chain(clip_by_global_norm(max_norm), adam(learning_rate, eps=eps))`.
-
-    Args:
-        params: any pytree of arrays.
-        gradients: the loss's gradient, shaped like `params`.
-        state: from `adam_init` or the step before.
-        learning_rate: the step size. Like the next two, it may be traced.
-        eps: added to the root of the variance.
-        max_norm: gradients whose joint norm is larger are scaled down to it.
-
-    Returns:
-        The new parameters and state.
-    """
+    """Take a step of `optax.chain(clip_by_global_norm(max_norm), adam(learning_rate, eps=eps))`."""
     import optax  # Here, since it is slow to import and the kernel does without.
 
     gradients, _ = optax.clip_by_global_norm(max_norm).update(gradients, optax.EmptyState())
@@ -74,17 +51,17 @@ def native_adam_step(
     eps: ArrayLike,
     max_norm: ArrayLike,
 ) -> tuple[Any, AdamState]:
-    """`adam_step` on the kernel, for float32. XLA's CPU code for it goes weight by weight."""
+    """Run `adam_step` for float32 on the kernel, since XLA's CPU code for it is not vectorised."""
     trees = {"parameters": params, "mean": state.mean, "variance": state.variance}
 
     def by_name(name: str, tree: Any) -> dict[str, jax.Array]:
         return {f"{n}/{name}": leaf.ravel() for n, leaf in enumerate(jax.tree.leaves(tree))}
 
     inputs = float_scalars(learning_rate=learning_rate, adam_eps=eps, max_grad_norm=max_norm)
-    changing = {"adam_count": state.count}
+    in_place = {"adam_count": state.count}
     for name, tree in trees.items():
-        changing |= by_name(name, tree)
-    results = call_by_name("ecppo_adam", inputs | by_name("gradient", gradients), changing)
+        in_place |= by_name(name, tree)
+    results = call_by_name("ecppo_adam", inputs | by_name("gradient", gradients), in_place)
     leaves, structure = jax.tree.flatten(params)
     params, mean, variance = (
         jax.tree.unflatten(

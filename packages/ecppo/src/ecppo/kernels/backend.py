@@ -1,4 +1,4 @@
-"""Loads the native kernels on first use, and chooses between them and the reference ops."""
+"""This module loads the native kernels on first use, and chooses between them and plain JAX."""
 
 import contextlib
 import functools
@@ -22,12 +22,12 @@ _MODULES = {
     ("objective", "cuda"): "_objective_cuda",
     ("network", "cpu"): "_network_cpu",
 }
-# As each module's INTERFACE, which rises whenever a handler's arguments or results change.
+# Each must equal its module's INTERFACE, which rises when a handler's signature changes.
 _INTERFACES = {"objective": 1, "network": 6}
 # The tests cannot run these platforms' kernels, so each is checked on first use.
 _CHECKED_ON_FIRST_USE = ("cuda",)
 # An update has few tasks that are independent of each other.
-_MOST_THREADS = 8
+_MAX_THREADS = 8
 _limits: list[int] = []
 _REMEDIES = {
     "cpu": "install them with `pip install ./csrc` from the repository (needs a C++17 compiler)",
@@ -38,27 +38,27 @@ _REMEDIES = {
 
 @dataclass(frozen=True)
 class Choice:
-    """Whether an op runs natively, and why."""
+    """A choice says whether an op runs natively, and why."""
 
     native: bool
     reason: str
 
 
 def usable_devices() -> list[Any]:
-    """This process's devices, or only the one that `jax.default_device` chose."""
+    """Return this process's devices, or only the one that `jax.default_device` chose."""
     chosen = jax.default_device.value
     return jax.local_devices(backend=chosen) if isinstance(chosen, str | None) else [chosen]
 
 
 def available_cores() -> list[int]:
-    """The numbers of the cores that this process may run on."""
+    """Return the numbers of the cores that this process may run on."""
     if hasattr(os, "sched_getaffinity"):
         return sorted(os.sched_getaffinity(0))
     return list(range(os.cpu_count() or 1))
 
 
 def default_platform() -> str:
-    """Where computations run by default: "cpu", "cuda", "rocm", "tpu"... Starts the backend."""
+    """Start the backend and return the default platform, such as "cpu", "cuda" or "tpu"."""
     device = usable_devices()[0]
     if device.platform == "gpu":
         return "cuda" if "cuda" in device.client.platform_version.lower() else "rocm"
@@ -109,22 +109,15 @@ def _find_fault(op: Op, platform: str) -> str | None:
 
 
 def has_kernel(op: Op) -> bool:
-    """Whether a kernel is written for the default device, installed or not."""
+    """Return whether a kernel is written for the default device, installed or not."""
     return (op, default_platform()) in _MODULES
 
 
 def choose(op: Op, backend: str) -> Choice:
     """Decide how an op runs on the default device.
 
-    Args:
-        op: "objective" or "network".
-        backend: "auto" falls back to plain JAX, "native" insists, and "reference" is plain JAX.
-
-    Returns:
-        The choice, with a reason to show to the user.
-
-    Raises:
-        UsageError: if `backend` is unknown, or is "native" and the kernel does not load or work.
+    The backend "auto" falls back to plain JAX, "native" raises a `UsageError` instead, and
+    "reference" is always plain JAX.
     """
     if backend not in get_args(Backend):
         raise UsageError(f"backend {backend!r} is unknown. {suggest(backend, get_args(Backend))}")
@@ -145,15 +138,9 @@ def choose(op: Op, backend: str) -> Choice:
 
 @contextlib.contextmanager
 def threads_per_call(count: int) -> Iterator[None]:
-    """Limit the threads of each call of the network kernel, in all of this process, for a while.
+    """Limit each call of the network kernel in this process to `count` threads, with the caller's.
 
-    Outside of this, a call may use every available core. No result depends on it.
-
-    Args:
-        count: the most threads, with the caller's own.
-
-    Yields:
-        Nothing. Where limits overlap, the lowest holds.
+    Where limits overlap, the lowest holds. No result depends on them.
     """
     if default_platform() != "cpu" or _register("network", "cpu") is not None:
         yield
@@ -168,5 +155,5 @@ def threads_per_call(count: int) -> Iterator[None]:
 
 
 def _apply_limits() -> None:
-    threads = min([within_quota(len(available_cores())), _MOST_THREADS, *_limits])
+    threads = min([within_quota(len(available_cores())), _MAX_THREADS, *_limits])
     _module("network", "cpu").set_helpers(threads - 1)

@@ -1,4 +1,4 @@
-"""JAX's default random keys, with their hash computed by the kernel. Every bit is the same.
+"""The kernel computes the hash of JAX's default random keys, with identical bits.
 
 On a CPU, XLA turns each draw into a loop of about ten small kernels. Those are half of what there
 is to compile in a training program, and much of what there is to run in a step of a rollout.
@@ -16,14 +16,10 @@ _STANDARD = "threefry2x32"
 
 
 def with_native_keys(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Make a function draw from the kernel, which must be registered.
+    """Make a pure function draw from the registered kernel, but take and return ordinary keys.
 
-    Args:
-        function: a pure function of pytrees. It must not call the few samplers, such as `poisson`,
-            that insist on JAX's own keys, nor mix keys that it makes with those that it is given.
-
-    Returns:
-        The same function, which still takes and returns ordinary keys.
+    It must not call the few samplers, such as `poisson`, that insist on JAX's own keys, nor mix
+    keys that it makes with those that it is given.
     """
 
     def wrapped(*arguments: Any) -> Any:
@@ -35,19 +31,12 @@ def with_native_keys(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def standard_keys(tree: Any) -> Any:
-    """A pytree with JAX's own keys in place of the kernel's, as a user's code may need them."""
+    """Replace the kernel's keys with JAX's own, which a user's code may need."""
     return _rewrap(tree, _native(), _STANDARD)
 
 
 def is_native(key: jax.Array) -> bool:
-    """Whether a key is one of the kernel's.
-
-    Args:
-        key: any JAX key.
-
-    Returns:
-        True only inside `with_native_keys`.
-    """
+    """Return whether a key is the kernel's, which it can be only inside `with_native_keys`."""
     return _is_of(key, _native())
 
 

@@ -1,4 +1,4 @@
-"""Calls a handler that reads its buffers by name, and refuses a name that it misses or ignores."""
+"""Some handlers read their buffers by name, and refuse a name that is missing or unused."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,28 +12,31 @@ Named = dict[str, Any]
 def call_by_name(
     target: str,
     inputs: Named,
-    changing: Named | None = None,
-    made: Mapping[str, tuple[int, ...]] | None = None,
+    in_place: Named | None = None,
+    outputs: Mapping[str, tuple[int, ...]] | None = None,
 ) -> Named:
-    """The arrays `changing`, as the handler changed them, and float32 ones of the shapes `made`."""
-    changing = changing or {}
-    shapes = {name: jax.ShapeDtypeStruct(a.shape, a.dtype) for name, a in changing.items()}
-    shapes |= {name: jax.ShapeDtypeStruct(s, jnp.float32) for name, s in (made or {}).items()}
+    """Call a handler, and return the updated `in_place` arrays and its float32 `outputs`."""
+    in_place = in_place or {}
+    shapes = {name: jax.ShapeDtypeStruct(a.shape, a.dtype) for name, a in in_place.items()}
+    shapes |= {name: jax.ShapeDtypeStruct(s, jnp.float32) for name, s in (outputs or {}).items()}
     call = jax.ffi.ffi_call(
         target,
         list(shapes.values()),
-        input_output_aliases={len(inputs) + n: n for n in range(len(changing))},
+        input_output_aliases={len(inputs) + n: n for n in range(len(in_place))},
         vmap_method="sequential",
     )
     arrays = call(
-        *inputs.values(), *changing.values(), inputs=_words(inputs), results=_words(shapes)
+        *inputs.values(),
+        *in_place.values(),
+        inputs=_joined_names(inputs),
+        results=_joined_names(shapes),
     )
     return dict(zip(shapes, arrays, strict=True))
 
 
-def float_scalars(**rates: Any) -> Named:
-    return {name: jnp.float32(rate) for name, rate in rates.items()}
+def float_scalars(**scalars: Any) -> Named:
+    return {name: jnp.float32(value) for name, value in scalars.items()}
 
 
-def _words(named: Named) -> str:
+def _joined_names(named: Named) -> str:
     return "".join(f"{name} " for name in named)

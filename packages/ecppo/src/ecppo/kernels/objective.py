@@ -1,4 +1,4 @@
-"""ECPPO's policy loss: checks the arguments, then runs the native or the reference op."""
+"""`clipped_objective` checks its arguments, then runs the native or the reference op."""
 
 import contextlib
 import functools
@@ -30,7 +30,7 @@ def clipped_objective(
     *,
     schedule: Schedule | None = None,
 ) -> tuple[jax.Array, ObjectiveInfo]:
-    """The policy loss of Epistemic Clipping PPO on one minibatch of B samples, in float32.
+    """Compute the policy loss of Epistemic Clipping PPO on one minibatch of B samples, in float32.
 
         loss = -mean(min(r·A, clip(r, 1 - c·φ(U), 1 + c·φ(U))·A)),  r = exp(log π - log π_old)
 

@@ -1,4 +1,4 @@
-"""The clipped objective as one call of the kernel in csrc/objective."""
+"""One call of the kernel in csrc/objective computes the clipped objective."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,7 @@ def native_objective(
     clip: jax.Array,
     schedule: SigmoidSchedule,
 ) -> tuple[jax.Array, ObjectiveInfo]:
-    """`clipped_objective` for checked float32 arrays. The handler must be registered."""
+    """Compute `clipped_objective` for checked float32 arrays. The handler must be registered."""
     # A buffer, since attributes are static. Both small buffers are laid out in arithmetic.h.
     coefficients = jnp.array(
         [clip, schedule.low, schedule.high, schedule.slope, schedule.midpoint], jnp.float32
@@ -47,7 +47,7 @@ def _varying_like(inputs: _Arrays, outputs: Sequence[jax.Array]) -> Sequence[jax
 
 @jax.custom_jvp
 def _differentiable_loss(loss: jax.Array, gradient: jax.Array, log_ratio: jax.Array) -> jax.Array:
-    """`loss`, as a function of `log_ratio` whose gradient the kernel has already computed."""
+    """Return `loss` as a function of `log_ratio` whose gradient the kernel has already computed."""
     return loss
 
 
@@ -60,7 +60,7 @@ def _loss_jvp(primals: _Arrays, tangents: _Arrays) -> tuple[jax.Array, jax.Array
 
 @jax.custom_jvp
 def _differentiable_gradient(gradient: jax.Array, log_ratio: jax.Array) -> jax.Array:
-    """`gradient`, whose entries are multiples of exp(log_ratio) and so their own derivatives."""
+    """Return `gradient`, whose entries are their own derivatives, as multiples of the ratio."""
     return gradient
 
 

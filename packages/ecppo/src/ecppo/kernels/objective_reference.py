@@ -1,4 +1,4 @@
-"""The clipped objective in plain JAX, which is the specification of the native kernels."""
+"""The clipped objective in plain JAX is the specification of the native kernels."""
 
 from typing import NamedTuple
 
@@ -11,16 +11,16 @@ _STD_EPSILON = 1e-8
 
 
 class ObjectiveInfo(NamedTuple):
-    """Diagnostics of one minibatch. None of them carries a gradient."""
+    """These diagnostics of one minibatch carry no gradient."""
 
     uncertainty: jax.Array
-    """U, of shape [B]: the standard deviation over the normalised draws."""
+    """U [B] is the standard deviation over the normalised draws."""
     clip_scale: jax.Array
-    """The mean of φ(U)."""
+    """This is the mean of φ(U)."""
     clip_fraction: jax.Array
-    """The share of ratios r outside 1 ± clip · φ(U)."""
+    """This is the share of ratios r outside 1 ± clip · φ(U)."""
     approx_kl: jax.Array
-    """The mean of r - 1 - log r, an estimate of KL(old ‖ new)."""
+    """This is the mean of r - 1 - log r, an estimate of KL(old ‖ new)."""
 
 
 def _scale(values: jax.Array) -> jax.Array:
@@ -35,7 +35,7 @@ def reference_objective(
     clip: jax.Array,
     schedule: Schedule,
 ) -> tuple[jax.Array, ObjectiveInfo]:
-    """`clipped_objective` for checked float32 arrays."""
+    """Compute `clipped_objective` for checked float32 arrays."""
     # Measured from one of their own, equal values centre to exactly 0 instead of to a rounding
     # error, which dividing by their spread would blow up.
     shifted = advantages - advantages[0, 0]
@@ -51,8 +51,8 @@ def reference_objective(
     ratio = jnp.exp(jax.lax.stop_gradient(log_ratio))
     bounded = jnp.clip(ratio, 1 - width, 1 + width)
     # min(r·A, bounded·A), written so that a clipped ratio that overflows has gradient 0, not NaN.
-    held = bounded * advantage < ratio * advantage
-    surrogate = jnp.where(held, bounded, jnp.exp(jnp.where(held, 0.0, log_ratio))) * advantage
+    clipped = bounded * advantage < ratio * advantage
+    surrogate = jnp.where(clipped, bounded, jnp.exp(jnp.where(clipped, 0.0, log_ratio))) * advantage
 
     info = ObjectiveInfo(
         uncertainty=uncertainty,

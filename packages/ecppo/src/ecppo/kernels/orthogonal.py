@@ -1,4 +1,4 @@
-"""Random orthogonal matrices, the same within rounding on both backends."""
+"""Random orthogonal matrices are the same on both backends, up to rounding."""
 
 import math
 from collections.abc import Sequence
@@ -11,24 +11,18 @@ from ecppo.core.noise import normal_like, orthogonalise
 from ecppo.kernels.keys import is_native
 
 # The kernel saves compiling, and importing LAPACK. For larger matrices LAPACK's speed counts more.
-_LARGEST_RANK = 256
+_MAX_NATIVE_RANK = 256
 
 
 def orthogonal_matrices(
     key: jax.Array, shapes: Sequence[tuple[int, int, int]], gains: Sequence[float]
 ) -> list[jax.Array]:
-    """Draw stacks of matrices whose rows or columns, whichever are fewer, are orthogonal.
+    """Draw a float32 stack of orthogonal matrices for each (members, rows, columns) and gain.
 
-    Args:
-        key: a key. The kernel does the work if it is one of the kernel's.
-        shapes: each stack's members, rows and columns.
-        gains: the length of each stack's orthogonal vectors.
-
-    Returns:
-        A float32 array of each shape.
+    The kernel does the work if `key` is a native key.
     """
     stacks = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes]
-    if not is_native(key) or max(min(shape[1:]) for shape in shapes) > _LARGEST_RANK:
+    if not is_native(key) or max(min(shape[1:]) for shape in shapes) > _MAX_NATIVE_RANK:
         noises = normal_like(key, stacks)
         return [gain * orthogonalise(noise) for gain, noise in zip(gains, noises, strict=True)]
     noise = jax.random.normal(key, (sum(map(math.prod, shapes)),), jnp.float32)

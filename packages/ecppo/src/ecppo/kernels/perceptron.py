@@ -1,4 +1,4 @@
-"""Calls the CPU kernel for the functions of `networks.perceptron`, on packed or computed rows."""
+"""This module runs `networks.perceptron` on the CPU kernel, for packed or computed rows."""
 
 import functools
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _LEAVES = ("kernel", "bias", "gain", "shift")
 
 
 class _Rows(NamedTuple):
-    """A batch as the handlers take it. Either the first three or the last is empty."""
+    """The handlers take a batch in this form. Either the first three or the last is empty."""
 
     table: Any
     entries: Any
@@ -53,13 +53,13 @@ def mean_squared_gradients(
 
 
 def layout_of(layers: Layers, activation: Activation) -> Layout:
-    """What padded arrays do not tell, as MlpLayout in csrc/network/buffers.h."""
+    """Return the sizes that padding hides, as MlpLayout in csrc/network/buffers.h."""
     units = (layer["bias"].shape[1] for layer in layers)
     return get_args(Activation).index(activation), int("gain" in layers[0]), *units
 
 
 def padding(width: int) -> int:
-    """What `width` lacks to be whole vectors."""
+    """Return the padding that makes `width` a whole number of SIMD vectors."""
     return -width % _WIDTH_MULTIPLE
 
 
@@ -77,7 +77,7 @@ def pad(layers: Layers, extra_inputs: int = 0) -> Layers:
 
 
 def unpad(padded: Layers, like: Layers) -> Layers:
-    """The part of `padded` that has the shapes of `like`."""
+    """Return the part of `padded` that has the shapes of `like`."""
     return jax.tree.map(
         lambda small, wide: wide if wide.shape == small.shape else wide[*map(slice, small.shape)],
         like,
@@ -86,12 +86,12 @@ def unpad(padded: Layers, like: Layers) -> Layers:
 
 
 def flatten(layers: Layers) -> list[jax.Array]:
-    """The arrays in the order in which the handlers take them."""
+    """Return the arrays in the order in which the handlers take them."""
     return [layer[name] for layer in layers for name in _LEAVES if name in layer]
 
 
 def unflatten(arrays: Sequence[jax.Array], like: Layers) -> Layers:
-    """The inverse of `flatten`."""
+    """Invert `flatten`."""
     remaining = iter(arrays)
     return [{name: next(remaining) for name in _LEAVES if name in layer} for layer in like]
 
@@ -123,7 +123,7 @@ def _forward(
 def _backward(
     layers: Layers, batch: _Rows, layout: Layout, *operands: jax.Array, squared: bool = False
 ) -> tuple[Layers, jax.Array]:
-    """The sums for each parameter, and each member's gradient by the computed rows."""
+    """Return the sums for each parameter, and each member's gradient by the computed rows."""
     target = "ecppo_mlp_squared_gradients" if squared else "ecppo_mlp_backward"
     members, arrays = 0 if squared else len(layers[0]["bias"]), flatten(layers)
     shapes = [(members, *batch.computed.shape), *(array.shape for array in arrays)]
@@ -141,10 +141,10 @@ def _apply_and_save(layers: Layers, batch: _Rows, layout: Layout) -> tuple[jax.A
     return outputs, (layers, batch, saved)
 
 
-def _pull_back(layout: Layout, residuals: Any, cotangents: jax.Array) -> tuple[Layers, _Rows]:
+def _vjp_backward(layout: Layout, residuals: Any, cotangents: jax.Array) -> tuple[Layers, _Rows]:
     layers, batch, saved = residuals
     sums, by_rows = _backward(layers, batch, layout, saved, cotangents)
     return sums, _Rows(None, None, None, by_rows.sum(axis=0))
 
 
-_apply.defvjp(_apply_and_save, _pull_back)
+_apply.defvjp(_apply_and_save, _vjp_backward)

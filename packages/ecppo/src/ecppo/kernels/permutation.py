@@ -1,11 +1,11 @@
-"""Random permutations, the same on both backends."""
+"""Random permutations are the same on both backends."""
 
 import jax
 import jax.numpy as jnp
 
 
 def permutations(key: jax.Array, count: int, size: int, *, native: bool) -> jax.Array:
-    """`count` random orders of range(size), each the stable argsort of random 32-bit keys."""
+    """Draw `count` permutations of range(size), each the stable argsort of random 32-bit keys."""
     keys = jax.random.bits(key, (count, size), jnp.uint32)
     if not native:
         return jnp.argsort(keys, axis=1, stable=True).astype(jnp.int32)

@@ -1,4 +1,4 @@
-"""Stores of flat observations. A batch names rows of a store, so shuffling moves no observation."""
+"""A batch names rows in a store of flat observations, so shuffling moves no observation."""
 
 import math
 from dataclasses import dataclass
@@ -12,13 +12,13 @@ _MAX_PACKED_VALUES = 2**30 - 1
 
 
 class DenseRows(NamedTuple):
-    """The reference store: one matrix, in the dtype of the rows that it was created with."""
+    """The reference store is one matrix, in the dtype of the rows that it was created with."""
 
     matrix: jax.Array
 
     @staticmethod
     def create(rows: jax.Array, capacity: int) -> "DenseRows":
-        """A store that starts with `rows`; the others are zero until written."""
+        """Create a store that starts with `rows`; the others are zero until written."""
         return DenseRows(jnp.pad(rows, ((0, capacity - len(rows)), (0, 0))))
 
     def write(self, first: ArrayLike, rows: jax.Array, keep: jax.Array) -> "DenseRows":
@@ -35,11 +35,11 @@ class DenseRows(NamedTuple):
 
 
 class ComputedRows(DenseRows):
-    """A torso's features, which the kernel reads as they are and gives a gradient for."""
+    """The kernel reads these features of a torso unpacked, and returns their gradient."""
 
 
 class PackedRows(NamedTuple):
-    """The native store: only non-zeros, and equal rows once. See csrc/network/row_store.h."""
+    """The native store keeps only non-zeros, and equal rows once. See csrc/network/row_store.h."""
 
     table: jax.Array
     entries: jax.Array
@@ -78,30 +78,21 @@ Rows = DenseRows | PackedRows
 
 
 def create_store(rows: jax.Array, capacity: int, *, native: bool) -> Rows:
-    """Start a store of observations.
-
-    Args:
-        rows: the first rows, [count, features]. The others are zero until written.
-        capacity: the number of rows in the store.
-        native: whether the network kernel will read it, as the plan decides.
-
-    Returns:
-        The store, to be filled with its `write` and read through a `Batch`.
-    """
+    """Create a store of `capacity` rows that starts with `rows`, packed if `native`."""
     return (PackedRows if native else DenseRows).create(rows, capacity)
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Batch:
-    """An array of observations, as a network takes them. It is indexed as an array is."""
+    """A batch holds observations for a network, and is indexed like an array."""
 
     store: Rows
     rows: jax.Array
 
     @staticmethod
     def of(observations: jax.Array, *, native: bool = False) -> "Batch":
-        """All of an array [..., features], for the network kernel if `native`."""
+        """Wrap an array [..., features], for the network kernel if `native`."""
         *shape, width = observations.shape
         rows = jnp.arange(math.prod(shape), dtype=jnp.int32)
         kind = ComputedRows if native else DenseRows
@@ -113,7 +104,7 @@ class Batch:
 
     @property
     def width(self) -> int:
-        """Of one flat observation."""
+        """Return the number of features in one observation."""
         return self.store.width
 
     @property
@@ -133,9 +124,9 @@ class Batch:
         return Batch(self.store, self.rows.ravel())
 
     def dense(self) -> jax.Array:
-        """The observations as float32 [..., features]."""
+        """Return the observations as float32 [..., features]."""
         return self.as_stored().astype(jnp.float32)
 
     def as_stored(self) -> jax.Array:
-        """As `dense`, but bytes stay bytes."""
+        """Return the observations [..., features] in the store's dtype."""
         return self.store.read(self.rows.ravel()).reshape(*self.shape, self.width)

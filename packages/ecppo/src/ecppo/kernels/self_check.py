@@ -1,4 +1,4 @@
-"""Compares the objective's kernel with its definition, on a device that it is new to."""
+"""The objective's kernel is compared with its definition on its first use on a device."""
 
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -16,14 +16,7 @@ _TOLERANCE = 1e-4
 
 
 def check_objective(device: Any) -> str | None:
-    """Run both versions of the objective on one small input. The handler must be registered.
-
-    Args:
-        device: where to run them.
-
-    Returns:
-        What went wrong, or None if they agree.
-    """
+    """Compare the registered kernel with plain JAX on `device`, and return what failed, or None."""
     # The caller may be inside jit or vmap, whose state another thread does not share.
     with ThreadPoolExecutor(1) as pool:
         try:
@@ -48,8 +41,10 @@ def _largest_error(device: Any) -> float:
     def both(*arrays: jax.Array) -> list[Any]:
         results = []
         for objective in (native_objective, reference_objective):
-            values, slope = jax.value_and_grad(objective, has_aux=True)(*arrays, SigmoidSchedule())
-            results.append((values, slope * _SAMPLES))
+            values, gradient = jax.value_and_grad(objective, has_aux=True)(
+                *arrays, SigmoidSchedule()
+            )
+            results.append((values, gradient * _SAMPLES))
         return results
 
     on_device = jax.device_put([array.astype(np.float32) for array in inputs], device)

@@ -1,4 +1,4 @@
-"""Calls the CPU kernel for `networks.torso`, and names a torso's arrays for the update kernel."""
+"""This module calls the CPU kernel for `networks.torso`, and names its arrays for the kernels."""
 
 from typing import Any, NamedTuple
 
@@ -10,18 +10,18 @@ from ecppo.kernels.perceptron import padding
 
 
 class TorsoInputs(NamedTuple):
-    """What a torso reads. Row t·N + n is step t of sequence n."""
+    """In a torso's inputs, row t·N + n is step t of sequence n."""
 
     others: jax.Array
-    """[rows, any]: the numbers that are no part of the image."""
+    """These features [rows, any] are not part of the image."""
     images: jax.Array | None = None
-    """[rows, height, width, channels], as float32 or as bytes that count from 0 to 1."""
+    """Images [rows, height, width, channels] are float32, or bytes that are scaled to [0, 1]."""
     windows: Any = None
-    """Each convolution's size and stride, as int32 [layers, 2]."""
+    """Each convolution has a size and a stride, in int32 [layers, 2]."""
     memories: jax.Array | None = None
-    """[N, size], from before the first step."""
+    """These are the recurrent states [N, size] before the first step."""
     ends: jax.Array | None = None
-    """[T, N]: the steps after which the memory is cleared."""
+    """This marks the steps [T, N] after which the recurrent state is reset."""
 
     def named(self) -> Named:
         named = self._asdict() | {"others": self.others.astype(jnp.float32)}
@@ -33,18 +33,18 @@ class TorsoInputs(NamedTuple):
 
     @property
     def extra_features(self) -> int:
-        """The zeros that follow the features in the kernel, to make the memory whole vectors."""
+        """Count the zeros that pad the recurrent state to whole SIMD vectors."""
         return 0 if self.memories is None else padding(self.memories.shape[1])
 
 
 def computed_features(params: Any, inputs: TorsoInputs) -> jax.Array:
-    """The encoded images and the memories side by side, differentiable by `params` alone."""
+    """Concatenate the encoded images and recurrent states, differentiably in `params` only."""
     computed = _computed(named_params("torso", params), inputs.named())
     return computed[:, : computed.shape[1] - inputs.extra_features]
 
 
 def named_params(prefix: str, params: Any) -> Named:
-    """As csrc/torso/reading.h reads them: matrices and vectors, of whole vectors' width."""
+    """Name and pad the parameters as csrc/torso/reading.h expects them."""
     layers = [
         layer | {"kernel": layer["kernel"].reshape(-1, len(layer["bias"]))}
         for layer in params["encoder"] or []
@@ -61,7 +61,7 @@ def named_params(prefix: str, params: Any) -> Named:
 
 
 def params_from(prefix: str, named: Named, like: Any) -> Any:
-    """The inverse of `named_params`: since that only moves numbers, its transpose."""
+    """Invert `named_params` by its transpose, since it only moves numbers."""
     wanted = {name: array for name, array in named.items() if name.startswith(f"{prefix}/")}
     return jax.linear_transpose(lambda params: named_params(prefix, params), like)(wanted)[0]
 
@@ -79,15 +79,15 @@ def _computed(params: Named, inputs: Named) -> jax.Array:
     width = len(params[f"torso/{len(inputs['windows'])}/bias"]) if "windows" in inputs else 0
     width += inputs["memories"].shape[1] if "memories" in inputs else 0
     shapes = {"computed": (len(inputs["others"]), width)}
-    return call_by_name("ecppo_torso_forward", params | inputs, made=shapes)["computed"]
+    return call_by_name("ecppo_torso_forward", params | inputs, outputs=shapes)["computed"]
 
 
-def _pull_back(residuals: tuple[Named, Named], cotangents: jax.Array) -> tuple[Named, None]:
+def _vjp_backward(residuals: tuple[Named, Named], cotangents: jax.Array) -> tuple[Named, None]:
     params, inputs = residuals
     shapes = {name.replace("torso", "gradient"): array.shape for name, array in params.items()}
     given = params | inputs | {"cotangents": cotangents}
-    gradients = call_by_name("ecppo_torso_backward", given, made=shapes)
+    gradients = call_by_name("ecppo_torso_backward", given, outputs=shapes)
     return dict(zip(params, gradients.values(), strict=True)), None
 
 
-_computed.defvjp(lambda *given: (_computed(*given), given), _pull_back)
+_computed.defvjp(lambda *given: (_computed(*given), given), _vjp_backward)

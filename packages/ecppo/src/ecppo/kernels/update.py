@@ -1,4 +1,4 @@
-"""All minibatch steps of an update as one call of the kernel in csrc/update.
+"""One call of the kernel in csrc/update takes all minibatch steps of an update.
 
 Its specification is the loop in `learning/learn.py`.
 """
@@ -22,67 +22,67 @@ class Parameters(NamedTuple):
     log_std: jax.Array | None = None
 
 
-class TaskState(NamedTuple):
-    """What the kernel changes of one task. `mean` and `variance` are Adam's."""
+class TermState(NamedTuple):
+    """The kernel updates this state of one loss term. `mean` and `variance` are Adam's."""
 
     parameters: Parameters
     mean: Parameters
     variance: Parameters
     curvature: Parameters | None = None
-    """A Laplace critic's running Gauss-Newton diagonal."""
+    """A Laplace critic keeps its running Gauss-Newton diagonal here."""
     curvature_mass: jax.Array | None = None
     curvature_steps: jax.Array | None = None
 
 
-class KernelTask(NamedTuple):
-    """A stack of float32 perceptrons, and its loss."""
+class KernelTerm(NamedTuple):
+    """A loss term for the kernel is a stack of float32 perceptrons and their loss."""
 
-    state: TaskState
+    state: TermState
     activation: Activation
     inputs: Named
-    """The loss's tables and rates, as csrc/update/handler.cc reads them. None is left out."""
+    """These are the loss's arrays and hyperparameters for csrc/update/handler.cc, or None."""
     metrics: Sequence[str]
-    """The names of the means that the kernel gives for such a loss."""
+    """The kernel returns the means of these metrics."""
 
 
 class KernelTorso(NamedTuple):
-    """What every task's network reads, and trains."""
+    """Every term's network reads this torso's features, and trains it."""
 
     state: Sequence[Any]
-    """Its parameters, and Adam's mean and variance."""
+    """The state holds the parameters, and Adam's mean and variance."""
     inputs: TorsoInputs
     sequences: jax.Array | None
-    """With a memory, the copies whose steps each minibatch holds."""
+    """For a recurrent torso, these are the environments in each minibatch."""
 
 
 _TORSO_STATE = ("torso/parameters", "torso/mean", "torso/variance")
 
 
 def fused_update(
-    tasks: Sequence[KernelTask],
+    terms: Sequence[KernelTerm],
     adam_count: jax.Array,
     source: Rows | KernelTorso,
     samples: int,
     orders: jax.Array,
-    rates: Mapping[str, ArrayLike],
-) -> tuple[list[TaskState], list[Any], jax.Array, dict[str, jax.Array]]:
-    """Take one step of Adam on the sum of the tasks' losses for each minibatch.
+    hyperparameters: Mapping[str, ArrayLike],
+) -> tuple[list[TermState], list[Any], jax.Array, dict[str, jax.Array]]:
+    """Take one step of Adam on the sum of the loss terms for each minibatch.
 
     Args:
-        tasks: what to train.
+        terms: what to train.
         adam_count: the steps that Adam has taken.
         source: packed observations, or a torso with its inputs.
         samples: the number of rows in each table, which are the source's first.
         orders: row numbers, [minibatches, samples in each].
-        rates: learning_rate, adam_eps, max_grad_norm and kl_limit.
+        hyperparameters: learning_rate, adam_eps, max_grad_norm and kl_limit.
 
     Returns:
-        The tasks' states, any torso's, and Adam's count after the last step, and the means of the
+        The terms' states, any torso's, and Adam's count after the last step, and the means of the
         losses' metrics, with the number of steps taken as "optimizer_steps".
     """
-    inputs = float_scalars(**rates)
+    inputs = float_scalars(**hyperparameters)
     inputs |= {"samples": np.int32(samples), "orders": orders.astype(jnp.int32)}
-    changing: Named = {"adam_count": adam_count}
+    in_place: Named = {"adam_count": adam_count}
     metrics = ["optimizer_steps"]
     extra_inputs, torso = 0, {}
     if isinstance(source, KernelTorso):
@@ -92,21 +92,21 @@ def fused_update(
     else:
         inputs |= dict(zip(("store_index", "store_entries"), source, strict=True))
     for name, params in torso.items():
-        changing |= named_params(name, params)
-    for number, task in enumerate(tasks):
-        layout = np.array(layout_of(task.state.parameters.layers, task.activation), np.int32)
-        inputs |= {f"{number}/{name}": v for name, v in (task.inputs | {"layout": layout}).items()}
-        changing |= _named(f"{number}/", task.state, extra_inputs)
-        metrics += [f"{number}/{name}" for name in task.metrics]
+        in_place |= named_params(name, params)
+    for number, term in enumerate(terms):
+        layout = np.array(layout_of(term.state.parameters.layers, term.activation), np.int32)
+        inputs |= {f"{number}/{name}": v for name, v in (term.inputs | {"layout": layout}).items()}
+        in_place |= _named(f"{number}/", term.state, extra_inputs)
+        metrics += [f"{number}/{name}" for name in term.metrics]
     inputs = {name: value for name, value in inputs.items() if value is not None}
-    results = call_by_name("ecppo_update", inputs, changing, dict.fromkeys(metrics, ()))
-    states = [_state(f"{number}/", results, task.state) for number, task in enumerate(tasks)]
-    of_torso = [params_from(name, results, like) for name, like in torso.items()]
+    results = call_by_name("ecppo_update", inputs, in_place, dict.fromkeys(metrics, ()))
+    states = [_state(f"{number}/", results, term.state) for number, term in enumerate(terms)]
+    torso_state = [params_from(name, results, like) for name, like in torso.items()]
     means = {name.rpartition("/")[2]: results[name] for name in metrics}
-    return states, of_torso, results["adam_count"], means
+    return states, torso_state, results["adam_count"], means
 
 
-def _named(prefix: str, state: TaskState, extra_inputs: int) -> Named:
+def _named(prefix: str, state: TermState, extra_inputs: int) -> Named:
     named: Named = {}
     for field, part in state._asdict().items():
         name = prefix + field
@@ -119,8 +119,8 @@ def _named(prefix: str, state: TaskState, extra_inputs: int) -> Named:
     return {name: array for name, array in named.items() if array is not None}
 
 
-def _state(prefix: str, named: Named, like: TaskState) -> TaskState:
-    """The inverse of `_named`."""
+def _state(prefix: str, named: Named, like: TermState) -> TermState:
+    """Invert `_named`."""
 
     def part(name: str, old: Any) -> Any:
         if not isinstance(old, Parameters):
@@ -129,4 +129,4 @@ def _state(prefix: str, named: Named, like: TaskState) -> TaskState:
         layers = unflatten(arrays, old.layers)
         return Parameters(unpad(layers, old.layers), named.get(f"{name}/log_std"))
 
-    return TaskState(*(part(prefix + field, old) for field, old in like._asdict().items()))
+    return TermState(*(part(prefix + field, old) for field, old in like._asdict().items()))

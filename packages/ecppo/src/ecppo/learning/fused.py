@@ -13,7 +13,7 @@ from ecppo.critics.base import Critic
 from ecppo.critics.laplace import SIGMA_FLOOR, LaplaceCritic
 from ecppo.kernels.adam import AdamState
 from ecppo.kernels.named import float_scalars
-from ecppo.kernels.update import KernelTask, KernelTorso, Parameters, TaskState, fused_update
+from ecppo.kernels.update import KernelTerm, KernelTorso, Parameters, TermState, fused_update
 from ecppo.learning.kernel_losses import POLICY_KERNEL, LossKernel, kernel_of
 from ecppo.learning.minibatches import Minibatches
 from ecppo.learning.optimizers import Optimizer, OptimizerState
@@ -107,7 +107,7 @@ def _with(tree: Any, name: str, new: Any) -> Any:
 
 def _for_the_kernel(
     term: LossTerm, trees: list[Any], learning: Learning, trajectory: Trajectory, samples: Samples
-) -> KernelTask:
+) -> KernelTerm:
     kernel = cast(LossKernel, kernel_of(term.loss))
     is_policy, critic = kernel is POLICY_KERNEL, term.critic
     parameters, mean, variance = (
@@ -116,7 +116,7 @@ def _for_the_kernel(
         )
         for tree in trees
     )
-    state = TaskState(parameters, mean, variance)
+    state = TermState(parameters, mean, variance)
     inputs = kernel.inputs(term.loss, trajectory, samples)
     if isinstance(critic, LaplaceCritic):
         kept = learning.critic_states[term.name]
@@ -128,4 +128,4 @@ def _for_the_kernel(
         inputs |= float_scalars(alpha=critic.alpha, sigma=critic.sigma, sigma_floor=SIGMA_FLOOR)
         inputs["fixed_sigma"] = np.int32(critic.fixed_sigma)
     network: Any = term.network
-    return KernelTask(state, network.activation, inputs, kernel.metrics)
+    return KernelTerm(state, network.activation, inputs, kernel.metrics)
