@@ -43,7 +43,7 @@ AGENTS: dict[str, dict[str, Any]] = {
     "ppo-c0.4": {},
     "ensemble": {},
     "laplace": {},
-    # Five critics without adaptive clipping. As rates, these reuse the ensemble's compilation.
+    # Five critics without adaptive clipping. Traced bounds reuse the ensemble's compilation.
     "ensemble-phi1": {
         "agent": "ensemble",
         "phi_low": 1.0,

@@ -18,7 +18,7 @@ from script_support import figure, run_script, table
 import ecppo
 
 SHOP = runpy.run_path(str(Path(__file__).parents[2] / "examples/fallback.py"))
-THRESHOLD, COPIES, FITTED_STATES = 0.01, 64, 2048
+THRESHOLD, NUM_ENVS, FITTED_STATES = 0.01, 64, 2048
 HEADER = ("Task", "Change", "Return", "Flagged", "AUC", "Mahalanobis: flagged", "AUC")
 
 
@@ -54,12 +54,12 @@ def player(policy: ecppo.Policy, task: Task) -> Callable[..., tuple[np.ndarray, 
     compiled = jax.jit(jax.vmap(play, (0, None)))
 
     def run(seed: int, **changes: float) -> tuple[np.ndarray, float]:
-        keys = jax.random.split(jax.random.key(seed), (COPIES, task.length + 1, 2))
+        keys = jax.random.split(jax.random.key(seed), (NUM_ENVS, task.length + 1, 2))
         states, rewards, ends = map(
             np.asarray, compiled(keys, env.default_params.replace(**changes))
         )
         in_first_episode = np.cumsum(ends, axis=1) - ends == 0
-        return states.reshape(-1, states.shape[-1]), (rewards * in_first_episode).sum() / COPIES
+        return states.reshape(-1, states.shape[-1]), (rewards * in_first_episode).sum() / NUM_ENVS
 
     return run
 

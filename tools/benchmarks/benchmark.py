@@ -1,4 +1,4 @@
-"""Training speed on a CPU, beside rejax, RLtools, Stable-Baselines3 and an earlier release.
+"""Training speed on a CPU, beside rejax, RLtools and Stable-Baselines3.
 
 Needs Linux, an idle machine with two cores or more, and the `bench` group.
 """
@@ -152,9 +152,9 @@ def beside_rltools() -> None:
         row(shape, f"{minibatch:,}", sizes.epochs, speed(base), speed(own), ratio(own, base))
 
 
-def torsos(earlier_python: str | None) -> None:
-    earlier = {"python": earlier_python} if earlier_python else {"backend": "reference"}
-    header("Task", "Torso", "Agent", "Before, steps/s", "Now", "Ratio", "First update, s", "Now")
+def torsos() -> None:
+    speeds = "Plain JAX, steps/s", "Kernel", "Ratio"
+    header("Task", "Torso", "Agent", *speeds, "First update, s: plain JAX", "Kernel")
     for env, torso, agent in [
         *(
             (game, {"network": "cnn"}, agent)
@@ -166,7 +166,8 @@ def torsos(earlier_python: str | None) -> None:
     ]:
         run = {"env": env, "agent": agent, "chunk_updates": 1, **torso}
         base, own = in_turn(
-            alone(warm_up=1, updates=3, **run, **earlier), alone(warm_up=20, updates=10, **run)
+            alone(warm_up=1, updates=3, backend="reference", **run),
+            alone(warm_up=20, updates=10, **run),
         )
         starts = (f"{figures['first_chunk']:.1f}" for figures in (base, own))
         names = (f"`{name}`" for name in (*torso.values(), agent))
@@ -185,14 +186,11 @@ def q_learning() -> None:
 
 
 def cartpole() -> None:
-    header("CartPole to 475, on one core", "Defaults", "Steps", "Seconds of training")
+    header("CartPole to 475, on one core", "Steps", "Seconds of training")
     run = {"env": "CartPole-v1", "goal": 475, "seeds": list(range(200, 210))}
     for agent in ("ppo", "ensemble"):
-        for recipe, chunk in (("none", 1), ("auto", 4)):  # Both look every 8,192 steps.
-            own = measure(
-                "to_return", CORES[:1], agent=agent, recipe=recipe, chunk_updates=chunk, **run
-            )
-            row(f"`{agent}`", recipe, f"{own['steps']:,.0f}", f"{own['seconds']:.2f}")
+        own = measure("to_return", CORES[:1], agent=agent, chunk_updates=4, **run)
+        row(f"`{agent}`", f"{own['steps']:,.0f}", f"{own['seconds']:.2f}")
 
 
 def layer_norm() -> None:
@@ -221,7 +219,7 @@ def navix() -> None:
 def cost_of_searching() -> None:
     header("One core", "`ensemble`, steps/s", "`optimistic` over it")
     for env in ("CartPole-v1", "MountainCar-v0", "Breakout-MinAtar"):
-        run = {"env": env, "preset": None, **TIMED}
+        run = {"env": env, "preset": None, "recipe": "auto", **TIMED}
         base = measure("ours", CORES[:1], agent="ensemble", **run)
         row(env, speed(base), ratio(measure("ours", CORES[:1], agent="optimistic", **run), base))
 
@@ -280,7 +278,6 @@ def scaling() -> None:
 def main(
     parts: tuple[Part, ...] = get_args(Part),
     envs: tuple[Env, ...] = get_args(Env),
-    earlier_python: str | None = None,
     sb3_python: str = sys.executable,
 ) -> None:
     """Print the tables of docs/results/speed.md.
@@ -288,7 +285,6 @@ def main(
     Args:
         parts: Which tables.
         envs: The environments of the tables rejax and kernel.
-        earlier_python: One with release 0.2, for the table torsos; else plain JAX stands in.
         sb3_python: One with Stable-Baselines3, ale-py and OpenCV, for the table pong.
     """
     os.environ |= {"JAX_PLATFORMS": "cpu", "PYTHONWARNINGS": "ignore"}
@@ -298,7 +294,7 @@ def main(
         "rejax": lambda: beside_rejax(envs),
         "cores": one_seed,
         "rltools": beside_rltools,
-        "torsos": lambda: torsos(earlier_python),
+        "torsos": torsos,
         "norm": layer_norm,
         "pqn": q_learning,
         "cartpole": cartpole,

@@ -60,7 +60,7 @@ def _one_run(
     if settings["env"] == "Pendulum-v1":  # The paper has no budget for it.
         settings["steps"] = 200 * STEPS_PER_UPDATE
     usual: dict[str, Any] = {"preset": "paper", "chunk_updates": math.gcd(warm_up, updates)}
-    if "defaults" in ecppo.Config.__dataclass_fields__:  # The same sizes in every release.
+    if settings.get("agent") != "pqn":  # It has no recipes. PPO keeps the paper's sizes.
         usual["recipe"] = "none"
     marks, started = {}, time.perf_counter()
 

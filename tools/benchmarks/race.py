@@ -17,19 +17,18 @@ import numpy as np
 RESULTS = Path(__file__).with_suffix(".json")
 FIGURE = Path(__file__).parents[2] / "docs/figures/race.png"
 SEED = 100
-# Ours train for so many steps. The peers lower no rate over time, so they just stop after seconds.
+# Our agents' budget in steps, and the peers' in seconds, since those anneal no learning rate.
 TASKS = {
-    "CartPole-v1": (1e6, 25, ("ppo", "ensemble", "ppo, defaults of 0.2", "rejax")),
-    "Asterix-MinAtar": (3e6, 90, ("ppo", "ensemble", "ppo, defaults of 0.2", "pqn", "rejax")),
+    "CartPole-v1": (1e6, 25, ("ppo", "ensemble", "rejax")),
+    "Asterix-MinAtar": (3e6, 90, ("ppo", "ensemble", "pqn", "rejax")),
     "envpool:Hopper-v5": (1e6, 150, ("ppo", "Stable-Baselines3")),
 }
 OURS: dict[str, dict[str, Any]] = {
     "ppo": {"agent": "ppo"},
     "ensemble": {"agent": "ensemble"},
-    "ppo, defaults of 0.2": {"agent": "ppo", "recipe": "none"},
     "pqn": {"agent": "pqn", "network": "cnn"},
 }
-COLOURS = dict(zip(OURS, ("#d55e00", "#0072b2", "#e69f00", "#009e73"), strict=True))
+COLOURS = dict(zip(OURS, ("#d55e00", "#0072b2", "#009e73"), strict=True))
 
 Curve = list[tuple[float, float]]
 
