@@ -166,9 +166,9 @@ def learner(shared):
         ({"observations": {"a": SEEN}}, "must be laid out as"),
         (
             {"observations": SEEN + np.c_[[0, 0, np.nan, 0]]},
-            "finite in float32, but copy 2 has nan",
+            "finite in float32, but env 2 has nan",
         ),
-        ({"observations": SEEN + 1e300}, "copy 0 has inf"),
+        ({"observations": SEEN + 1e300}, "env 0 has inf"),
         ({"observations": SEEN, "mask": np.ones((4, 2))}, "takes no mask"),
     ],
 )
@@ -183,12 +183,12 @@ def test_a_bad_call_of_act_changes_nothing(learner, arguments, message):
     ("place", "value", "message"),
     [
         (0, ONES[:, None], r"rewards must have shape \[4\]"),
-        (0, [0, np.nan, 0, 0], "rewards must be finite in float32, but copy 1 has nan"),
+        (0, [0, np.nan, 0, 0], "rewards must be finite in float32, but env 1 has nan"),
         (0, ["1"] * 4, "rewards must be numbers"),
-        (1, [0, 0, 0.5, 0], "terminated must be true or false, but copy 2 has 0.5"),
+        (1, [0, 0, 0.5, 0], "terminated must be true or false, but env 2 has 0.5"),
         (2, False, r"truncated must have shape \[4\]"),
         (3, None, "final_observations must be laid out"),
-        (3, np.array([None] * 4), "with a row for every copy"),
+        (3, np.array([None] * 4), "with a row for every environment"),
     ],
 )
 def test_a_bad_call_of_observe_changes_nothing(learner, place, value, message):
@@ -263,7 +263,7 @@ def test_what_a_learner_cannot_be_made_with(observed, settings, message):
 def test_a_warm_start_a_spent_budget_and_a_value_outside_a_discrete_space(tmp_path):
     settings = {"agent": "ppo", "steps": 64, **TINY}
     first = ecppo.Learner(spaces.Discrete(3), spaces.Box(100, 400, (1,)), **settings)
-    with pytest.raises(ecppo.UsageError, match="in the discrete space, but copy 1 has 3"):
+    with pytest.raises(ecppo.UsageError, match="in the discrete space, but env 1 has 3"):
         first.act([0, 3, 0, 0])
     with pytest.warns(UserWarning, match="budget of 64 steps is spent"):
         for _ in range(32):

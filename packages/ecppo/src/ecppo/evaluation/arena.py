@@ -1,4 +1,4 @@
-"""Measures a policy's returns, and how well its critic foresaw them."""
+"""Measures a policy's returns, and how well its critic predicted them."""
 
 import contextlib
 import dataclasses
@@ -33,7 +33,7 @@ class ValueCheck:
     observed: float
     """The mean discounted return."""
     rms_error: float
-    """The root mean square of their difference. It includes the luck of each episode."""
+    """The root mean square of their difference. It includes the randomness of each episode."""
     uncertainty: float
     """The mean uncertainty that the critic claimed."""
 
@@ -45,11 +45,11 @@ class Evaluation:
     returns: np.ndarray
     """Each episode's return."""
     mean: float
-    """Their mean."""
+    """The mean return."""
     low: float
     """The lower end of the mean's 95% bootstrap interval."""
     high: float
-    """Its upper end."""
+    """The upper end of that interval."""
     value: ValueCheck | None = None
     """The critic's mean value at the episodes' starts (`predicted`), beside the discounted return
     that followed (`observed`), with `rms_error` and the claimed `uncertainty`. None if the values
@@ -76,7 +76,7 @@ def evaluate(
         episodes: How many to play.
         greedy: Take the most likely action, not a sampled one.
         seed: Fixes the episodes and the actions that are sampled.
-        num_envs: Copies of the environment that play at once. A policy that was trained in just
+        num_envs: How many environments play at once. A policy that was trained in just
             one instance of a Gymnasium environment is evaluated in one.
         env_args: Arguments of the environment's constructor. Without `env`, they go on top of
             those of training.
@@ -110,11 +110,11 @@ def evaluate(
 
 
 class Arena:
-    """Where the policies of one run are to play."""
+    """The environment in which the policies of one run are evaluated."""
 
     def __init__(self, policy: Policy, env: Any, args: Any, params: Any) -> None:
         self._agent, config = policy._agent, policy.config
-        self._is_trainings = env is None
+        self._is_training_env = env is None
         self._source = self._agent.parts.env(config) if env is None else env
         options = env_options(config).continuing(self._agent.spaces)
         old_args, old_params = (options.args, options.params) if env is None else ({}, {})
@@ -130,10 +130,8 @@ class Arena:
 
     @contextlib.contextmanager
     def evaluator(self, episodes: int, num_envs: int, *, greedy: bool) -> Iterator[Evaluator]:
-        episodes, num_envs = (
-            convert("episodes", Whole, episodes),
-            convert("num_envs", Whole, num_envs),
-        )
+        episodes = convert("episodes", Whole, episodes)
+        num_envs = convert("num_envs", Whole, num_envs)
         if num_envs == 1:
             self._options = dataclasses.replace(self._options, instances=1)
         with self._opened(render=False) as env:
@@ -157,7 +155,7 @@ class Arena:
                 warnings.warn(f"This evaluation may mislead: {env.unsaved_state}", stacklevel=1)
             is_users_vector = vector_size(self._source) is not None
             with env.lending():  # To a video, which is made while an evaluator is open.
-                yield env.for_evaluation() if self._is_trainings and not is_users_vector else env
+                yield env.for_evaluation() if self._is_training_env and not is_users_vector else env
         finally:
             env.shutdown()
 

@@ -32,7 +32,7 @@ class Played(NamedTuple):
 
 
 class Play(NamedTuple):
-    """Copies of an environment between two steps of a policy."""
+    """The state of a batch of environments and of the policy, between two steps."""
 
     env: Any
     observations: jax.Array
@@ -41,33 +41,35 @@ class Play(NamedTuple):
     key: jax.Array
 
 
-def begin(env: Environment, agent: Agent, copies: int, key: jax.Array) -> Play:
+def begin(env: Environment, agent: Agent, num_envs: int, key: jax.Array) -> Play:
     key, reset_key = jax.random.split(key)
-    return Play(*env.reset(jax.random.split(reset_key, copies)), agent.initial_memory(copies), key)
+    return Play(
+        *env.reset(jax.random.split(reset_key, num_envs)), agent.initial_memory(num_envs), key
+    )
 
 
 def advance(
     env: Environment, agent: Agent, greedy: bool, weights: Any, play: Play
 ) -> tuple[Play, Step, Any]:
-    """One step of each copy. Last comes the memory from before it was cleared."""
+    """Step each environment. The last result is the memory from before it was cleared."""
     key, action_key, step_key = jax.random.split(play.key, 3)
     actions, memory = agent.act(
         weights, play.memory, play.observations, play.mask, None if greedy else action_key
     )
     state, step = env.step(jax.random.split(step_key, len(actions)), play.env, actions)
-    anew = step.terminated | step.truncated | (False if step.idle is None else step.idle)
-    clear = functools.partial(jax.vmap(jnp.where), anew)
-    cleared = jax.tree.map(clear, agent.initial_memory(len(anew)), memory)
+    restarts = step.terminated | step.truncated | (False if step.idle is None else step.idle)
+    clear = functools.partial(jax.vmap(jnp.where), restarts)
+    cleared = jax.tree.map(clear, agent.initial_memory(len(restarts)), memory)
     return Play(state, step.observation, step.mask, cleared, key), step, memory
 
 
-def key_of(seed: int, stream: int = 0) -> jax.Array:
-    """Folded, so that no key of training with the same seed comes up again."""
+def evaluation_key(seed: int, stream: int = 0) -> jax.Array:
+    """Return a key that training with the same seed never uses."""
     return jax.random.fold_in(jax.random.key(seed), 2**31 + stream)
 
 
 class Evaluator:
-    """Every copy of the environment plays a fixed number of episodes to their end.
+    """Every environment plays a fixed number of episodes to their end.
 
     Taking the first episodes to finish instead would favour short ones.
     """
@@ -87,12 +89,14 @@ class Evaluator:
         if num_envs < 1:
             raise UsageError(f"num_envs must be above 0, not {num_envs}.")
         self.env = env
-        copies = env.fixed_size or min(num_envs, episodes)
-        self._quotas = np.bincount(np.arange(episodes) % copies, minlength=copies)
+        num_envs = env.fixed_size or min(num_envs, episodes)
+        self._quotas = np.bincount(np.arange(episodes) % num_envs, minlength=num_envs)
         self._play = jax.jit(_EpisodeLoop(env, agent, self._quotas, greedy, check_values).play)
 
     def play(self, weights: Any, seed: int, stream: int = 0) -> Played:
-        state, tables, unfinished = jax.block_until_ready(self._play(weights, key_of(seed, stream)))
+        state, tables, unfinished = jax.block_until_ready(
+            self._play(weights, evaluation_key(seed, stream))
+        )
         self.env.close(state)
         self.env.raise_pending()
         if unfinished:
@@ -107,11 +111,11 @@ class Evaluator:
 class _Progress(NamedTuple):
     play: Play
     tables: Played
-    """[copies, episodes]."""
+    """The results so far, each [envs, episodes]."""
     finished: jax.Array
     ages: jax.Array
     first_life: jax.Array
-    """A game's value at its start foresees only what comes before training's episode ends."""
+    """Whether no life is lost yet. The first value predicts only the rewards until then."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,9 +149,8 @@ class _EpisodeLoop:
             rest, _ = self._values(
                 cut_off, weights, memory, step.final_observation, step.final_mask
             )
-            if (
-                step.final_mask is not None
-            ):  # As in training, where no action is known to be allowed.
+            # As in training, use the previous value where no action is known to be allowed.
+            if step.final_mask is not None:
                 last, _ = self._values(
                     cut_off, weights, before.memory, before.observations, before.mask
                 )
@@ -166,7 +169,7 @@ class _EpisodeLoop:
     def _values(
         self, wanted: jax.Array, weights: Any, memory: Any, observations: jax.Array, mask: Any
     ) -> jax.Array:
-        """The values and their uncertainties, [2, copies], and 0 where they are not wanted."""
+        """Return the values and their uncertainties, [2, envs], with 0 where not `wanted`."""
 
         def estimate() -> jax.Array:
             mean, draws = self.agent.masked_values(weights, memory, observations, mask)

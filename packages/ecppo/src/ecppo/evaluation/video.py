@@ -14,7 +14,7 @@ import numpy as np
 from ecppo.agents.base import Agent
 from ecppo.envs.base import Environment
 from ecppo.errors import UsageError
-from ecppo.evaluation.episodes import advance, begin, key_of
+from ecppo.evaluation.episodes import advance, begin, evaluation_key
 
 MAX_FRAMES = 3000
 _FRAMES_PER_SECOND = 30
@@ -68,7 +68,7 @@ def _encode(path: Path, frames: Iterator[np.ndarray]) -> None:
 def _frames(
     env: Environment, agent: Agent, weights: Any, seed: int, greedy: bool
 ) -> Iterator[np.ndarray]:
-    play = jax.jit(functools.partial(begin, env, agent, env.fixed_size or 1))(key_of(seed))
+    play = jax.jit(functools.partial(begin, env, agent, env.fixed_size or 1))(evaluation_key(seed))
     step_once = jax.jit(functools.partial(advance, env, agent, greedy))
     for _ in range(MAX_FRAMES):
         jax.block_until_ready(play)

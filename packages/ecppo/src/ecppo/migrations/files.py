@@ -15,13 +15,15 @@ from ecppo.errors import UsageError
 from ecppo.migrations.settings import settings_of_0_3
 
 RUN_FORMAT, POLICY_FORMAT, LEARNER_FORMAT, STUDY_FORMAT = 5, 4, 3, 4
+# Format 2 did not record these entries of `backend`, so their absence is no change.
+OPTIONAL_BACKEND_KEYS = ("update",)
 
 Data = TypeVar("Data")
 Fields = dict[str, Any]
 
 
 class NewerFormatError(UsageError):
-    """The file may be whole, but this version cannot tell."""
+    """A file has a newer format than this version reads."""
 
 
 def migrate(
@@ -46,24 +48,35 @@ def upgrade_record(record: Fields, path: Path) -> Fields:
     steps: dict[int, Callable[[Fields], Fields]] = {
         1: lambda old: old | {"earlier_steps": []},
         3: lambda old: old | {"env_versions": {}, "init_digest": None},
-        4: lambda old: _unsigned(old) | {"started_in_format": version},
+        4: lambda old: _header_of_0_3(old) | {"started_in_format": version},
     }
     return migrate(record, version, RUN_FORMAT, steps, path)
 
 
-def upgrade_checkpoint(arrays: Arrays, path: Path, *, own_optimizer: bool) -> Arrays:
-    """Upgrade all but the agent's state, for which `upgrade_state` needs the agent."""
+def upgrade_archive(arrays: Arrays) -> Arrays:
+    """Drop the stray array that format 1 holds if NumPy 2.0 or 2.1 wrote it."""
+    return {name: array for name, array in arrays.items() if name != "allow_pickle"}
+
+
+def upgrade_checkpoint(
+    arrays: Arrays, path: Path, settings: Fields, *, own_optimizer: bool
+) -> Arrays:
+    """Upgrade all but the agent's state, for which `upgrade_state` needs the agent.
+
+    `settings` are those of run.json, which is the only place where format 1 kept them.
+    """
     steps: dict[int, Callable[[Arrays], Arrays]] = {
         1: functools.partial(_checkpoint_1_to_2, own_optimizer=own_optimizer),
         4: _checkpoint_4_to_5,
     }
-    return migrate(arrays, arrays["format_version"].tolist(), RUN_FORMAT, steps, path)
+    arrays = migrate(arrays, arrays["format_version"].tolist(), RUN_FORMAT, steps, path)
+    return {"settings": np.array(json.dumps(settings).encode())} | arrays
 
 
 def upgrade_policy(header: Fields, arrays: Arrays, path: Path) -> tuple[Fields, Arrays]:
     version = arrays["format_version"].tolist()
     return (
-        migrate(header, version, POLICY_FORMAT, {3: _unsigned}, path),
+        migrate(header, version, POLICY_FORMAT, {3: _header_of_0_3}, path),
         migrate(arrays, version, POLICY_FORMAT, {3: _policy_3_to_4}, path),
     )
 
@@ -73,7 +86,7 @@ def upgrade_learner(header: Fields, version: Any, path: Path) -> Fields:
 
     def with_loop(old: Fields) -> Fields:  # Format 2 does not say whether the budget was given.
         loop = {"autoreset_mode": None, "endless": old["config"]["steps"] == DEFAULT_STEPS}
-        return _unsigned(old) | {"loop": loop}
+        return _header_of_0_3(old) | {"loop": loop}
 
     return migrate(header, version, LEARNER_FORMAT, {2: with_loop}, path)
 
@@ -88,7 +101,7 @@ def upgrade_curves(fields: Fields, path: Path) -> Fields:
     return migrate(fields, fields.pop("format_version"), STUDY_FORMAT, steps, path)
 
 
-def _unsigned(header: Fields) -> Fields:
+def _header_of_0_3(header: Fields) -> Fields:
     return header | {"config": settings_of_0_3(header["config"]), "signature": None}
 
 

@@ -27,7 +27,7 @@ _ALWAYS_STORED = (
 
 
 def settings_of_0_3(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """Keep those that the agent has, and give each that they predate the value that it then had.
+    """Keep the settings that the agent has, and fill in newer ones with their former behaviour.
 
     Raises:
         KeyError: If one is lost.

@@ -16,7 +16,7 @@ _PARTS = {
     "late_states": None,
     "episodes/outliers": None,
     "learner/search/lessons": (
-        "This run kept single steps as its lessons, and goes on with whole paths in their place."
+        "This run kept single steps for self-imitation, and goes on with whole episodes instead."
     ),
     "learner/search": (
         "This run began with the gate of release 0.2, and goes on with scouts. Its policy and "
@@ -28,7 +28,7 @@ _PARTS = {
 def upgrade_state(
     state: Arrays, run_format: int, names: Iterable[str], fresh: Callable[[], Arrays]
 ) -> Arrays:
-    """Give a state with the arrays `names`. `fresh` makes that of a run that has just begun."""
+    """Return a state with the arrays `names`. `fresh` makes the state of a new run."""
     if run_format > 4:
         return state
     wanted, fresh, notices = dict.fromkeys(names, np.empty(0)), functools.cache(fresh), []

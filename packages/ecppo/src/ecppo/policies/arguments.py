@@ -12,15 +12,15 @@ from ecppo.core.spaces import Spaces
 from ecppo.errors import UsageError
 
 
-def spread(array: Any, leading: tuple[int, ...], shape: tuple[int, ...]) -> Any:
-    """`array`, which must end in `shape`, with the `leading` axes. Else it raises a ValueError."""
+def broadcast_leading(array: Any, leading: tuple[int, ...], shape: tuple[int, ...]) -> Any:
+    """Broadcast `array` to the `leading` axes. Raise a ValueError unless it ends in `shape`."""
     if np.shape(array)[np.ndim(array) - len(shape) :] != shape:
         raise ValueError
     return (np if isinstance(array, np.ndarray) else jnp).broadcast_to(array, (*leading, *shape))
 
 
 def checked_mask(spaces: Spaces, mask: Any, observations: Any, leading: tuple[int, ...]) -> Any:
-    """The mask that was given, or else the one inside the observations; None without masks."""
+    """Return the given mask, or else the one inside the observations, or None without masks."""
     if mask is None and (mask := spaces.mask_of(observations)) is not None:
         mask |= ~mask.any(axis=-1, keepdims=True)  # A dead end, such as a trapped snake's.
     if mask is None:
@@ -30,7 +30,7 @@ def checked_mask(spaces: Spaces, mask: Any, observations: Any, leading: tuple[in
     if not spaces.masked:
         raise UsageError("this policy was trained without action_mask, so it takes no mask.")
     size = spaces.actions.size
-    allowed = spread(flat_mask(mask, leading, size) != 0, leading, (size,))
+    allowed = broadcast_leading(flat_mask(mask, leading, size) != 0, leading, (size,))
     if not isinstance(allowed, jax.core.Tracer):
         starts = np.cumsum([0, *getattr(spaces.actions, "sizes", ())[:-1]])
         if not np.logical_or.reduceat(np.asarray(allowed), starts, axis=-1).all():
@@ -39,7 +39,7 @@ def checked_mask(spaces: Spaces, mask: Any, observations: Any, leading: tuple[in
 
 
 def flat_mask(mask: Any, leading: tuple[int, ...], size: int) -> Any:
-    """As [..., size], from any form that training takes: any shape, or an array a choice."""
+    """Flatten a mask to [..., size] from any shape, or from one array for each choice."""
     with contextlib.suppress(ValueError, TypeError):
         parts = _choices(mask)
         if sum(part.shape[-1] for part in parts if part.ndim) != size:  # A list of whole masks.
@@ -50,7 +50,7 @@ def flat_mask(mask: Any, leading: tuple[int, ...], size: int) -> Any:
             if math.prod(array.shape[axis:]) == size:
                 flat = array.reshape(*array.shape[:axis], size)
                 with contextlib.suppress(ValueError):
-                    spread(flat, leading, (size,))
+                    broadcast_leading(flat, leading, (size,))
                     return flat
     raise UsageError(f"mask must have {size} entries for each observation.")
 
@@ -70,7 +70,7 @@ def _as_array(value: Any) -> Any:
 
 
 def checked_rows(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
-    """A float32 copy of finite numbers of just this shape, whose first axis is the copies."""
+    """Return a float32 copy of finite numbers of this shape, with a row for each environment."""
     try:
         if np.asarray(value).dtype.kind not in "biuf":
             raise TypeError
@@ -78,7 +78,7 @@ def checked_rows(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
             array = np.array(value, np.float32)
     except (ValueError, TypeError):
         raise UsageError(
-            f"{name} must be numbers of shape {list(shape)}, with a row for every copy."
+            f"{name} must be numbers of shape {list(shape)}, with a row for every environment."
         ) from None
     if array.shape != shape:
         raise UsageError(
@@ -96,7 +96,7 @@ def checked_flags(name: str, value: Any, count: int) -> np.ndarray:
 
 
 def checked_observations(name: str, spaces: Spaces, observations: Any, count: int) -> Any:
-    """NumPy copies of one observation for each copy, laid out as `spaces.shapes`."""
+    """Return a NumPy copy of each environment's observation, laid out as `spaces.shapes`."""
     parts, ranges = spaces.parts_by_path(observations, name), spaces.integer_ranges()
     for path, shape in spaces.shapes_by_path().items():
         parts[path] = part = checked_rows(name + path, parts[path], (count, *shape))
@@ -113,4 +113,4 @@ def checked_observations(name: str, spaces: Spaces, observations: Any, count: in
 def _require(name: str, is_valid: np.ndarray, array: np.ndarray, what: str) -> None:
     if not is_valid.all():
         place = tuple(np.argwhere(~is_valid)[0])
-        raise UsageError(f"{name} must be {what}, but copy {place[0]} has {array[place]:g}.")
+        raise UsageError(f"{name} must be {what}, but env {place[0]} has {array[place]:g}.")

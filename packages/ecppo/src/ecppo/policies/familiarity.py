@@ -12,7 +12,7 @@ from ecppo.learning.late_states import LateStates
 
 
 def fit_familiarity(agent: Agent, weights: Any, late: LateStates) -> Familiarity:
-    perceive = jax.jit(functools.partial(inputs_and_draws, agent))
+    forward = jax.jit(functools.partial(inputs_and_draws, agent))
     arguments = weights, late.memories, late.observations
     if any(
         isinstance(leaf, jax.core.Tracer)
@@ -20,16 +20,16 @@ def fit_familiarity(agent: Agent, weights: Any, late: LateStates) -> Familiarity
     ):
         shapes = Familiarity.shapes(*late.observations.shape)
         return jax.pure_callback(
-            _fit, shapes, *perceive(*arguments), late.filled, vmap_method="sequential"
+            _fit, shapes, *forward(*arguments), late.filled, vmap_method="sequential"
         )
     # A compiled function runs at once even inside a trace, whose program then need not repeat it.
-    return _fit(*perceive.lower(*arguments).compile()(*arguments), late.filled)
+    return _fit(*forward.lower(*arguments).compile()(*arguments), late.filled)
 
 
 def inputs_and_draws(
     agent: Agent, weights: Any, memory: Any, observations: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    """Give what familiarity reads of a state. It knows no mask, as the late states have none."""
+    """Return the network's inputs and the critic's draws, unmasked as the late states are."""
     inputs = agent.network_inputs(weights, observations)
     return inputs.astype(np.float32), agent.values(weights, memory, observations)[1]
 

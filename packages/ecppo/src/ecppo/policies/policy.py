@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import pickle
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from ecppo.envs.copying import loses_edits_in_pickle
 from ecppo.envs.ranges import require_in_range
 from ecppo.errors import UsageError
 from ecppo.learning.late_states import LateStates
-from ecppo.policies.arguments import checked_mask, spread
+from ecppo.policies.arguments import broadcast_leading, checked_mask
 from ecppo.policies.familiarity import fit_familiarity, inputs_and_draws
 from ecppo.runtime import ForkError, guard_forks, require_unforked
 from ecppo.store.onnx_export import write_onnx
@@ -71,10 +72,10 @@ class Policy:
         self._agent, self._weights = agent, jax.device_put(weights)
         self._seed, self._updates_done = seed, updates_done
         self._late = late  # Training's late states, until a familiarity is fitted to them.
-        self._step = jax.jit(functools.partial(_step, agent))
-        self._estimate = jax.jit(functools.partial(_estimate, agent))
-        self._rank = jax.jit(functools.partial(_rank, agent))
-        self._log_prob = jax.jit(functools.partial(_log_prob, agent))
+        self._step = _over_leading_axes(agent.act)
+        self._estimate = _over_leading_axes(agent.masked_values)
+        self._rank = _over_leading_axes(functools.partial(_rank, agent))
+        self._log_prob = _over_leading_axes(agent.log_prob)
 
     def act(self, observation: Any, key: jax.Array | None = None, *, mask: Any = None) -> Any:
         """Choose an action.
@@ -98,7 +99,7 @@ class Policy:
         return self.step(observation, None, key, mask=mask)[0]
 
     def initial_memory(self) -> Any:
-        """The memory to give `step` at an episode's start.
+        """Return the memory to give `step` at an episode's start.
 
         Returns:
             A memory that suits any number of observations, or None if the policy has none.
@@ -108,7 +109,7 @@ class Policy:
     def step(
         self, observation: Any, memory: Any, key: jax.Array | None = None, *, mask: Any = None
     ) -> tuple[Any, Any]:
-        """`act` for a policy with or without a memory.
+        """Choose an action as `act` does, for a policy with or without a memory.
 
         Args:
             observation: As for `act`.
@@ -126,14 +127,14 @@ class Policy:
         features = self._features(observation)
         mask = checked_mask(spaces, mask, observation, features.shape[:-1])
         memory = self._checked_memory(memory, features)
-        action, memory = self._step(self._weights, memory, features, mask, key)
+        action, memory = self._step(self._weights, memory, features, mask, shared=(key,))
         is_traced = isinstance(action, jax.core.Tracer)
         return action if is_traced else spaces.actions.to_host(np.array(action))[()], memory
 
     def log_prob(
         self, observation: Any, action: Any, memory: Any = None, *, mask: Any = None
     ) -> jax.Array:
-        """How likely `act` is to sample an action, as for importance weights.
+        """Return the log-probability that `act` samples an action, as for importance weights.
 
         Args:
             observation: As for `act`.
@@ -156,19 +157,19 @@ class Policy:
             leading = jnp.broadcast_shapes(
                 features.shape[:-1], action.shape[: action.ndim - len(shape)]
             )
-            action = spread(action, leading, shape)
+            action = broadcast_leading(action, leading, shape)
         except (ValueError, TypeError):
             raise UsageError(
                 f"action must be numbers of shape {list(shape)}, for each observation or for all."
             ) from None
-        features = spread(features, leading, features.shape[-1:])
+        features = broadcast_leading(features, leading, features.shape[-1:])
         mask = checked_mask(spaces, mask, observation, leading)
         return self._log_prob(
             self._weights, self._checked_memory(memory, features), features, mask, action
         )
 
     def value(self, observation: Any, memory: Any = None, *, mask: Any = None) -> Value:
-        """The discounted return to expect, with that of an `intrinsic_reward`.
+        """Estimate the discounted return, including that of an `intrinsic_reward`.
 
         Args:
             observation: As for `act`.
@@ -186,7 +187,7 @@ class Policy:
         return Value(mean, draws.std(axis=-1))
 
     def value_draws(self, observation: Any, memory: Any = None, *, mask: Any = None) -> jax.Array:
-        """The critic's K samples of the value, whose deviation is `value`'s uncertainty.
+        """Return the critic's K samples of the value, whose deviation is `value`'s uncertainty.
 
         Args:
             observation: As for `value`.
@@ -202,7 +203,7 @@ class Policy:
         return self._estimates(observation, memory, self._known_mask(observation, mask))[1]
 
     def familiarity(self, observation: Any, memory: Any = None) -> jax.Array:
-        """The share of training's late states that are at least as novel.
+        """Return the share of training's late states that are at least as novel.
 
         A state's novelty is its distance from those states plus the critic's variance there. About
         1% of states like them are below 0.01. If far more are, the policy is outside what it knows.
@@ -223,7 +224,7 @@ class Policy:
         features = self._agent.spaces.flatten(observation)
         require_in_range(self._agent.spaces, observation)
         memory = self._checked_memory(self.initial_memory() if memory is None else memory, features)
-        return self._rank(self._weights, familiarity, memory, features)
+        return self._rank(self._weights, memory, features, shared=(familiarity,))
 
     def save(self, path: str | Path, *, with_value: bool = False) -> None:
         """Write the policy as one file.
@@ -253,7 +254,7 @@ class Policy:
         return _unpickled, (self._stored(), portable(self._agent.parts))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Policy":
-        return revive(self._stored(), self._agent.parts)
+        return restore_policy(self._stored(), self._agent.parts)
 
     def __repr__(self) -> str:
         return f"<Policy of {self.config.agent} on {self.config.env}, seed {self._seed}>"
@@ -305,7 +306,9 @@ class Policy:
         first = self.initial_memory()
         try:
             return jax.tree.map(
-                lambda one, given: spread(given, features.shape[:-1], one.shape), first, memory
+                lambda one, given: broadcast_leading(given, features.shape[:-1], one.shape),
+                first,
+                memory,
             )
         except (ValueError, TypeError):
             raise UsageError(
@@ -314,7 +317,7 @@ class Policy:
             ) from None
 
 
-def revive(stored: StoredPolicy, parts: Parts) -> Policy:
+def restore_policy(stored: StoredPolicy, parts: Parts) -> Policy:
     require_unforked()
     agent = build_agent(stored.config, parts, stored.spaces)
     try:
@@ -337,7 +340,7 @@ def revive(stored: StoredPolicy, parts: Parts) -> Policy:
 
 
 class _InAFork(Policy):
-    """Refuses when it is used. A pool would wait for ever for a task that fails to unpickle."""
+    """A policy that raises on use, since a pool would wait for ever if unpickling raised."""
 
     def __getattr__(self, name: str) -> None:
         require_unforked()
@@ -345,20 +348,20 @@ class _InAFork(Policy):
 
 def _unpickled(stored: StoredPolicy, parts: Parts) -> Policy:
     try:
-        return revive(stored, parts)
+        return restore_policy(stored, parts)
     except ForkError:
         return object.__new__(_InAFork)
 
 
 def policy_arrays(weights: Any, late: LateStates | None) -> Arrays:
-    """As `StoredPolicy` holds them."""
+    """Name the weights and late states as `StoredPolicy` holds them."""
     return under("weights", to_arrays(weights)) | under("late_states", to_arrays(late))
 
 
 def portable(parts: Parts) -> Parts:
-    """Acting needs agent, network and critic. Other parts stay behind unless they pickle whole."""
+    """Keep the agent, network and critic, which acting needs, and other parts that pickle."""
 
-    def travels(name: str) -> bool:
+    def is_kept(name: str) -> bool:
         if name == "env" and loses_edits_in_pickle(parts.objects[name]):
             return False
         try:
@@ -366,42 +369,24 @@ def portable(parts: Parts) -> Parts:
         except Exception:  # Each kind of object refuses in its own way.
             return False
 
-    kept = {name: part for name, part in parts.objects.items() if travels(name)}
+    kept = {name: part for name, part in parts.objects.items() if is_kept(name)}
     return dataclasses.replace(parts, objects=kept)
 
 
-def _as_rows(tree: Any, leading: tuple[int, ...]) -> Any:
-    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[len(leading) :]), tree)
+def _over_leading_axes(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function of one batch axis for any leading axes. `shared` arguments have none."""
+
+    @jax.jit
+    def batched(weights: Any, memory: Any, features: Any, *others: Any, shared: Any = ()) -> Any:
+        leading = features.shape[:-1]
+        rows = jax.tree.map(
+            lambda leaf: leaf.reshape(-1, *leaf.shape[len(leading) :]), (memory, features, *others)
+        )
+        results = function(weights, *rows, *shared)
+        return jax.tree.map(lambda leaf: leaf.reshape((*leading, *leaf.shape[1:])), results)
+
+    return batched
 
 
-def _as_given(tree: Any, leading: tuple[int, ...]) -> Any:
-    return jax.tree.map(lambda leaf: leaf.reshape((*leading, *leaf.shape[1:])), tree)
-
-
-def _step(agent: Agent, weights: Any, memory: Any, features: jax.Array, mask: Any, key: Any) -> Any:
-    leading = features.shape[:-1]
-    memory, features, mask = _as_rows((memory, features, mask), leading)
-    return _as_given(agent.act(weights, memory, features, mask, key), leading)
-
-
-def _estimate(agent: Agent, weights: Any, memory: Any, features: jax.Array, mask: Any) -> Any:
-    leading = features.shape[:-1]
-    rows = _as_rows((memory, features, mask), leading)
-    return _as_given(agent.masked_values(weights, *rows), leading)
-
-
-def _rank(
-    agent: Agent, weights: Any, familiarity: Familiarity, memory: Any, features: jax.Array
-) -> Any:
-    leading = features.shape[:-1]
-    perceived = inputs_and_draws(agent, weights, *_as_rows((memory, features), leading))
-    return _as_given(familiarity(*perceived), leading)
-
-
-def _log_prob(
-    agent: Agent, weights: Any, memory: Any, features: jax.Array, mask: Any, action: Any
-) -> Any:
-    leading = features.shape[:-1]
-    return _as_given(
-        agent.log_prob(weights, *_as_rows((memory, features, mask, action), leading)), leading
-    )
+def _rank(agent: Agent, weights: Any, memory: Any, features: Any, familiarity: Familiarity) -> Any:
+    return familiarity(*inputs_and_draws(agent, weights, memory, features))

@@ -1,1 +1,1 @@
-"""What is kept on disk, and its migrations."""
+"""Reads and writes run folders, checkpoints, policy files and ONNX models."""

@@ -1,5 +1,6 @@
 """Archives of named arrays, which hold no pickle and notice damage."""
 
+import json
 import zipfile
 import zlib
 from pathlib import Path
@@ -8,8 +9,13 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from ecppo.core.arrays import Arrays
+from ecppo.migrations.files import upgrade_archive
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
+
+
+def json_array(value: Any) -> np.ndarray:
+    return np.array(json.dumps(value).encode())
 
 
 def write_archive(file: BinaryIO, version: int, arrays: Arrays) -> None:
@@ -21,7 +27,7 @@ def write_archive(file: BinaryIO, version: int, arrays: Arrays) -> None:
 
 
 def read_npz(path: Path) -> Arrays | None:
-    """None if the file is damaged. Checksums come first, so NumPy never parses a damaged array."""
+    """Return the arrays, or None if the file is damaged. NumPy parses none before its checksum."""
     with path.open("rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
@@ -33,10 +39,10 @@ def read_npz(path: Path) -> Arrays | None:
 
 
 def read_archive(path: Path) -> Arrays | None:
-    """The arrays, with "format_version" among them. None if the file is damaged."""
+    """Return the arrays, with "format_version" among them, or None if the file is damaged."""
     if (arrays := read_npz(path)) is None:
         return None
-    arrays.pop("allow_pickle", None)  # Format 1 has it if NumPy 2.0 or 2.1 wrote it.
+    arrays = upgrade_archive(arrays)
     # No checksum covers the archive's directory, so damage there can hide arrays.
     is_whole = "format_version" in arrays and np.array_equal(
         arrays.get("array_count", 0), len(arrays)

@@ -15,7 +15,7 @@ from ecppo.core.curves import MANTISSA_BITS
 from ecppo.files import write_atomically
 from ecppo.migrations.files import STUDY_FORMAT, upgrade_curves
 from ecppo.store.archives import read_npz
-from ecppo.store.records import naming_damage
+from ecppo.store.records import reporting_damage
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Curves:
         env: The environment's name in the plan.
         agent: The agent's name in the plan.
         settings: The settings that decide a seed's results.
-        agent_settings: Those of them that the agent's name stands for.
+        agent_settings: The settings that the agent's name stands for.
         records: For each seed: `seed`, `diverged_at`, `seconds`, `steps_per_second`, `versions`,
             `env_versions`, `init_digest` and `backend`. With optimism since release 0.3, also
             `search`.
@@ -57,11 +57,11 @@ class Curves:
 
     @property
     def batch_size(self) -> int:
-        """Environment steps per update and seed."""
+        """The number of environment steps per update and seed."""
         return self.settings["num_envs"] * self.settings["rollout_steps"]
 
     def healthy(self, metric: str) -> np.ndarray:
-        """A metric without the seeds that diverged.
+        """Return a metric without the seeds that diverged.
 
         Args:
             metric: A key of `metrics`.
@@ -77,7 +77,7 @@ class Curves:
 
 
 def merged(stored: Curves, new: Curves) -> Curves:
-    """The seeds of both, in order. A seed that is already stored stays as it is."""
+    """Merge the seeds of both, in order. A seed that is already stored stays as it is."""
     records = stored.records + new.records
     _, rows = np.unique(stored.seeds + new.seeds, return_index=True)
     metrics = {k: np.concatenate([v, new.metrics[k]])[rows] for k, v in stored.metrics.items()}
@@ -94,8 +94,8 @@ def write_curves(path: Path, curves: Curves) -> None:
 
 
 def read_curves(path: Path) -> Curves:
-    """The cell in a file of any format up to this one. The file stays as it is."""
-    with naming_damage(path, "restore it, or delete it to train it again"):
+    """Read a cell of any format up to this one, and leave its file as it is."""
+    with reporting_damage(path, "restore it, or delete it to train it again"):
         if (arrays := read_npz(path)) is None:
             raise ValueError("it is no whole archive")
         fields: Any = json.loads(arrays.pop("header").item()) | {"metrics": arrays}

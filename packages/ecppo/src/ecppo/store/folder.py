@@ -38,7 +38,7 @@ def require_tensorboard(config: Config) -> None:
 
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """The operating system drops the lock with the process, so a kill leaves none behind."""
+    """Lock a run folder. The lock ends with the process, so a kill leaves none behind."""
     lock = filelock.FileLock(path / _LOCK, blocking=False)
     try:
         path.mkdir(parents=True, exist_ok=True)

@@ -17,7 +17,7 @@ _FIRST_COLUMNS = (
 
 
 def in_column_order(names: Iterable[str], config: Config) -> tuple[str, ...]:
-    """The built-in metrics in their fixed order, then those of `log_info`, and then a user's."""
+    """Order metrics: the built-in ones, then those of `log_info`, and then a user's."""
     known, names = [*_FIRST_COLUMNS, *(f"info/{name}" for name in config.log_info)], set(names)
     return *(name for name in known if name in names), *sorted(names.difference(known))
 
@@ -28,7 +28,7 @@ class Best(NamedTuple):
     mean_return: float
     updates_done: int
     arrays: Arrays
-    """As `StoredPolicy` holds them."""
+    """Its arrays, as `StoredPolicy` holds them."""
 
 
 class History:
@@ -42,7 +42,7 @@ class History:
         self.evaluations: dict[int, np.ndarray] = {}
         """Each seed's mean return, by the number of updates done."""
         self.best: dict[int, Best] = {}
-        """By seed."""
+        """Each seed's best policy."""
         self.train_seconds = 0.0
 
     @property
@@ -89,17 +89,14 @@ class History:
 
     @staticmethod
     def restored(config: Config, arrays: Arrays, names: Iterable[str] = ()) -> "History":
-        """Of a checkpoint. Any of `names` that it predates stays empty."""
+        """Read a checkpoint's history. Any of `names` that it lacks stays empty."""
         history = History(config, [*names, *within("metrics", arrays)])
-        history._restore(arrays)
-        return history
-
-    def _restore(self, arrays: Arrays) -> None:
-        self.extend(within("metrics", arrays), arrays.get("failures"))
+        history.extend(within("metrics", arrays), arrays.get("failures"))
         updates, returns = arrays["evaluations/updates"].tolist(), arrays["evaluations/returns"]
-        self.evaluations = dict(zip(updates, returns, strict=True))
-        self.train_seconds = float(arrays["train_seconds"])
-        for seed in self._seeds:
+        history.evaluations = dict(zip(updates, returns, strict=True))
+        history.train_seconds = float(arrays["train_seconds"])
+        for seed in config.seed_ids:
             if f"best/{seed}/return" in arrays:
                 own = within(f"best/{seed}", arrays)
-                self.best[seed] = Best(float(own.pop("return")), int(own.pop("updates")), own)
+                history.best[seed] = Best(float(own.pop("return")), int(own.pop("updates")), own)
+        return history

@@ -4,8 +4,6 @@ import json
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from ecppo.agents.configuration import stored_config
 from ecppo.config.settings import Config, as_dict
 from ecppo.core.arrays import Arrays, under, within
@@ -13,12 +11,12 @@ from ecppo.core.spaces import Spaces
 from ecppo.errors import UsageError
 from ecppo.files import write_atomically
 from ecppo.migrations.files import LEARNER_FORMAT, upgrade_learner
-from ecppo.store.archives import read_archive, write_archive
-from ecppo.store.records import naming_damage
+from ecppo.store.archives import json_array, read_archive, write_archive
+from ecppo.store.records import reporting_damage
 
 
 class Loop(NamedTuple):
-    """What a Learner was told of its caller's loop."""
+    """How the caller's loop resets its environments, and whether it has no budget."""
 
     autoreset_mode: str | None
     endless: bool
@@ -40,7 +38,7 @@ def write_learner(path: Path, learner: StoredLearner) -> None:
         "loop": learner.loop._asdict(),
         "signature": learner.signature,
     }
-    arrays = {"learner": np.array(json.dumps(header).encode())} | under("arrays", learner.arrays)
+    arrays = {"learner": json_array(header)} | under("arrays", learner.arrays)
     try:
         if path.exists() and "learner" not in (read_archive(path) or {}):
             raise UsageError(f"{path} exists and is not a learner's file; choose another name.")
@@ -58,7 +56,7 @@ def read_learner(path: Path) -> StoredLearner:
     if "learner" not in arrays:
         raise UsageError(f"{path} is damaged, or is not a file that Learner.save wrote.")
     version = arrays["format_version"].tolist()
-    with naming_damage(path):
+    with reporting_damage(path):
         header = upgrade_learner(json.loads(arrays["learner"].item()), version, path)
         return StoredLearner(
             stored_config(header["config"]),

@@ -13,7 +13,7 @@ from ecppo.core.familiarity import Distance, Familiarity
 from ecppo.core.spaces import Spaces
 from ecppo.errors import UsageError
 from ecppo.files import write_atomically
-from ecppo.store.onnx_networks import Graph, encode, perceptron, remember
+from ecppo.store.onnx_networks import Graph, encode, gru_step, perceptron
 
 ONNX_FORMAT = 1
 # Old enough for every runtime in use.
@@ -35,7 +35,7 @@ def write_onnx(
     if policy.encoder is not None:
         features = encode(graph, policy.encoder, features)
     if policy.gru is not None:
-        memory = remember(graph, policy.gru, "memory", features, "next_memory")
+        memory = gru_step(graph, policy.gru, "memory", features, "next_memory")
         features = graph.add("Concat", features, memory, axis=1)
     if policy.actor is None:
         outputs = graph.add("Mean", *_members(graph, policy.heads, policy.activation, features))
@@ -45,13 +45,13 @@ def write_onnx(
         shape: list[str | int] = ["batch", spaces.actions.size]
         inputs.append(helper.make_tensor_value_info("mask", onnx.TensorProto.BOOL, shape))
         outputs = graph.add("Where", "mask", outputs, -np.inf)
-    actions, kind, action_shape = _choose(graph, spaces.actions, outputs)
+    actions, kind, action_shape = _greedy_actions(graph, spaces.actions, outputs)
     graph.add("Reshape", actions, [-1, *action_shape], name="action")
     results = [helper.make_tensor_value_info("action", kind, ["batch", *action_shape])]
     if policy.with_value:
-        names, variance = _estimate(graph, policy, features, spaces.masked)
+        names, variance = _value_outputs(graph, policy, features, spaces.masked)
         if familiarity is not None:
-            names.append(_rank(graph, familiarity, standardised, variance))
+            names.append(_familiarity(graph, familiarity, standardised, variance))
         results += [helper.make_tensor_value_info(name, _FLOAT, ["batch"]) for name in names]
     if policy.gru is not None:
         size = len(policy.gru["recurrent"])
@@ -70,7 +70,7 @@ def write_onnx(
 
 
 def _columns(spaces: Spaces) -> list[dict[str, Any]]:
-    """Where each part lies in the input. Parts are sorted as text, so "/10" comes before "/2"."""
+    """List where each part lies in the input. Parts sort as text, so "/10" comes before "/2"."""
     columns, start = [], 0
     for path, shape in spaces.shapes_by_path().items():
         stop = start + math.prod(shape)
@@ -90,7 +90,7 @@ def _scale_bytes(graph: Graph, spaces: Spaces, features: str) -> str:
 
 
 def _one_hot(graph: Graph, spaces: Spaces) -> tuple[int, str]:
-    """The size of a raw observation, and its features, with discrete parts one-hot."""
+    """Return the size of a raw observation, and its features with discrete parts one-hot."""
     discrete = spaces.integer_ranges()
     columns: list[tuple[int, float]] = []  # Each feature's source, and its category or NaN.
     size = 0
@@ -122,7 +122,7 @@ def _members(graph: Graph, stacks: list[Stack], activation: str, features: str) 
     ]
 
 
-def _estimate(
+def _value_outputs(
     graph: Graph, policy: PlainPolicy, features: str, has_mask: bool
 ) -> tuple[list[str], str]:
     """Add the outputs about values. Give their names, and the variance without a mask."""
@@ -149,17 +149,13 @@ def _estimate(
     return names, variance(columns(policy.heads, False)) if masked else spread
 
 
-def _rank(graph: Graph, familiarity: Familiarity, inputs: str, variance: str) -> str:
-    novelty, late = (
-        graph.add("Mul", variance, familiarity.variance_weight),
-        familiarity.late_novelties,
-    )
+def _familiarity(graph: Graph, familiarity: Familiarity, inputs: str, variance: str) -> str:
+    novelty = graph.add("Mul", variance, familiarity.variance_weight)
+    late = familiarity.late_novelties[~np.isnan(familiarity.late_novelties)]
     if familiarity.distance is not None:
         novelty = graph.add("Add", novelty, _distance(graph, familiarity.distance, inputs))
     column = graph.add("Unsqueeze", novelty, [1])
-    at_least = graph.add(
-        "Cast", graph.add("GreaterOrEqual", late[~np.isnan(late)], column), to=_FLOAT
-    )
+    at_least = graph.add("Cast", graph.add("GreaterOrEqual", late, column), to=_FLOAT)
     return graph.add("ReduceMean", at_least, axes=[1], keepdims=0, name="familiarity")
 
 
@@ -172,8 +168,10 @@ def _distance(graph: Graph, distance: Distance, inputs: str) -> str:
     return graph.add("Add", within, graph.add("Mul", beyond, distance.residual_precision))
 
 
-def _choose(graph: Graph, actions: Distribution, outputs: str) -> tuple[str, int, tuple[int, ...]]:
-    """The flat greedy actions, their type, and the shape of one."""
+def _greedy_actions(
+    graph: Graph, actions: Distribution, outputs: str
+) -> tuple[str, int, tuple[int, ...]]:
+    """Return the flat greedy actions, their type, and the shape of one."""
     if isinstance(actions, Gaussian):
         (centre, radius), (low, high) = actions.affine(), actions.bounds("float32")
         stretched = graph.add("Add", graph.add("Mul", outputs, radius), centre)

@@ -39,7 +39,7 @@ def perceptron(graph: Graph, stack: Stack, member: int, activation: str, hidden:
 
 
 def encode(graph: Graph, encoder: Encoder, features: str) -> str:
-    """The encoded image, and then the other features."""
+    """Add the image encoder, and return its output followed by the other features."""
     hidden = graph.add("Gather", features, encoder.pixels, axis=1)
     if (factor := encoder.shrinking) > 1:
         height, width = (side // factor for side in encoder.pixels.shape[:2])
@@ -51,11 +51,9 @@ def encode(graph: Graph, encoder: Encoder, features: str) -> str:
         hidden = graph.add("Div", hidden, 255.0)
     *convolutions, dense = encoder.layers
     for layer, stride in zip(convolutions, encoder.strides, strict=True):
-        operands = (
-            graph.add("Transpose", hidden, perm=[0, 3, 1, 2]),
-            layer["kernel"].transpose(3, 2, 0, 1),
-        )
-        sums = graph.add("Conv", *operands, layer["bias"], strides=[stride, stride])
+        images = graph.add("Transpose", hidden, perm=[0, 3, 1, 2])
+        kernel = layer["kernel"].transpose(3, 2, 0, 1)
+        sums = graph.add("Conv", images, kernel, layer["bias"], strides=[stride, stride])
         sums = graph.add("Transpose", sums, perm=[0, 2, 3, 1])
         hidden = graph.add("Relu", _normalised(graph, layer, sums))
     hidden = graph.add("Relu", _dense(graph, dense, graph.add("Flatten", hidden)))
@@ -66,19 +64,24 @@ def encode(graph: Graph, encoder: Encoder, features: str) -> str:
     )
 
 
-def remember(graph: Graph, gru: Layer, memory: str, inputs: str, name: str) -> str:
-    """The memory after `inputs`, under `name`."""
-    keep, read, new = (
-        (graph.add("Gemm", inputs, reading, bias), graph.add("MatMul", memory, recurrent))
-        for reading, bias, recurrent in zip(
+def gru_step(graph: Graph, gru: Layer, memory: str, inputs: str, name: str) -> str:
+    """Add one GRU step, whose next memory is named `name`."""
+    update, reset, new = (
+        (graph.add("Gemm", inputs, kernel, bias), graph.add("MatMul", memory, recurrent))
+        for kernel, bias, recurrent in zip(
             *(np.split(gru[part], 3, axis=-1) for part in ("input", "bias", "recurrent")),
             strict=True,
         )
     )
-    kept, was_read = (graph.add("Sigmoid", graph.add("Add", *gate)) for gate in (keep, read))
-    fresh = graph.add("Tanh", graph.add("Add", new[0], graph.add("Mul", was_read, new[1])))
+    update_gate, reset_gate = (
+        graph.add("Sigmoid", graph.add("Add", *gate)) for gate in (update, reset)
+    )
+    candidate = graph.add("Tanh", graph.add("Add", new[0], graph.add("Mul", reset_gate, new[1])))
     return graph.add(
-        "Add", fresh, graph.add("Mul", kept, graph.add("Sub", memory, fresh)), name=name
+        "Add",
+        candidate,
+        graph.add("Mul", update_gate, graph.add("Sub", memory, candidate)),
+        name=name,
     )
 
 

@@ -5,8 +5,6 @@ import operator
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from ecppo.agents.configuration import stored_config
 from ecppo.config.settings import Config, as_dict
 from ecppo.core.arrays import Arrays
@@ -14,8 +12,8 @@ from ecppo.core.spaces import Spaces
 from ecppo.errors import UsageError
 from ecppo.files import write_atomically
 from ecppo.migrations.files import POLICY_FORMAT, upgrade_policy
-from ecppo.store.archives import read_archive, write_archive
-from ecppo.store.records import naming_damage
+from ecppo.store.archives import json_array, read_archive, write_archive
+from ecppo.store.records import reporting_damage
 
 
 class StoredPolicy(NamedTuple):
@@ -38,7 +36,7 @@ def write_policy(path: Path, policy: StoredPolicy) -> None:
         "updates_done": policy.updates_done,
         "signature": policy.signature,
     }
-    arrays = {"policy": np.array(json.dumps(header).encode())} | policy.arrays
+    arrays = {"policy": json_array(header)} | policy.arrays
     with write_atomically(path) as file:
         write_archive(file, POLICY_FORMAT, arrays)
 
@@ -50,17 +48,14 @@ def read_policy(path: Path) -> StoredPolicy:
             f"{path} is damaged, or is not a policy file. Name a run's folder, or an .npz that "
             "`ecppo export` or `policy.save` wrote."
         )
-    with naming_damage(path):
+    with reporting_damage(path):
         header, arrays = upgrade_policy(json.loads(arrays["policy"].item()), arrays, path)
+        kept = {n: a for n, a in arrays.items() if n.startswith(("weights", "familiarity/"))}
         return StoredPolicy(
             stored_config(header["config"]),
             Spaces.from_json(header["spaces"]),
             operator.index(header["seed"]),
             operator.index(header["updates_done"]),
-            {
-                name: array
-                for name, array in arrays.items()
-                if name.startswith(("weights", "familiarity/"))
-            },
+            kept,
             header["signature"],
         )

@@ -39,10 +39,8 @@ class _Record(pydantic.BaseModel, defer_build=True, strict=True):
 def versions() -> dict[str, str]:
     found = {"python": platform.python_version()}
     for name in ("ecppo", "ecppo-kernels", "jax", "jaxlib", "flax", "optax", "gymnax", "gymnasium"):
-        try:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             found[name] = importlib.metadata.version(name)
-        except importlib.metadata.PackageNotFoundError:
-            continue
     return found
 
 
@@ -52,19 +50,19 @@ def write_record(folder: Path, record: dict[str, Any]) -> None:
 
 
 def read_record(folder: Path) -> dict[str, Any]:
-    """In today's format, whichever it was written in."""
+    """Read run.json, and upgrade it to today's format."""
     path = folder / RUN_FILE
     if not path.is_file():
         raise UsageError(f"{folder} is not a run folder: it has no {RUN_FILE}.")
-    with naming_damage(path):
+    with reporting_damage(path):
         record = upgrade_record(json.loads(path.read_bytes()), path)
         _Record.model_validate(record)
         return record
 
 
 @contextlib.contextmanager
-def naming_damage(path: Path, remedy: str = "restore it from a copy") -> Iterator[None]:
-    """Around code that takes apart what `path` holds, and fails only if that is not as written."""
+def reporting_damage(path: Path, remedy: str = "restore it from a copy") -> Iterator[None]:
+    """Report an error in parsing the contents of `path` as damage to that file."""
     try:
         yield
     except NewerFormatError:

@@ -64,7 +64,7 @@ class StudyFolder:
         return self._with_policies(curves)
 
     def read_all(self) -> list[Curves]:
-        """Every stored cell, in the order in which plans first named environments and agents."""
+        """Read every cell, in the order in which plans first named environments and agents."""
         order = self._read_index()
         cells = [self._read_in_place(path) for path in self._curve_files()]
         envs = order["envs"] + [cell.env for cell in cells]
@@ -110,7 +110,7 @@ class StudyFolder:
             lock.release()
 
     def started_in_format(self) -> int:
-        """The format in which the study began, whose defaults it keeps."""
+        """Return the format in which the study began, whose defaults it keeps."""
         return self._read_index()["started_in_format"]
 
     def remember_order(self, envs: Sequence[str], agents: Sequence[str]) -> None:
@@ -165,7 +165,7 @@ class StudyFolder:
 
 
 def _file_name(name: str) -> str:
-    """One portable path component. The hash keeps apart names that lose characters here."""
+    """Make a portable file name. A hash keeps apart names that lose characters here."""
     plain = re.sub(r"[^A-Za-z0-9._-]", "_", name)[:80].strip(".-")
     if plain == name:
         return name

@@ -34,7 +34,7 @@ def append_to_tables(folder: Path, config: Config, history: History, first: int)
 
 
 def read_metrics(folder: Path, config: Config) -> dict[str, np.ndarray]:
-    """metrics.csv as [seeds, updates] arrays, NaN where empty. It may still be being written."""
+    """Read metrics.csv, which may still grow, as [seeds, updates] arrays with NaN for gaps."""
     path = folder / METRICS_FILE
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         reader = csv.DictReader(line for line in file if line.endswith("\n"))
@@ -62,7 +62,7 @@ def _write(file: BinaryIO, rows: Iterable[Row]) -> None:
 def _tables(
     config: Config, history: History, first: int
 ) -> Iterator[tuple[str, tuple[str, ...], Iterator[Row]]]:
-    """Each file with its columns, and its rows from update `first` on."""
+    """Yield each file's name, its columns, and its rows from update `first` on."""
 
     def rows(by_update: Iterable[tuple[int, np.ndarray]]) -> Iterator[Row]:
         for update, by_seed in by_update:

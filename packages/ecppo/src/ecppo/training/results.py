@@ -14,7 +14,7 @@ from ecppo.config.settings import Config
 from ecppo.core.arrays import Arrays
 from ecppo.core.spaces import Spaces
 from ecppo.errors import UsageError
-from ecppo.policies.policy import Policy, portable, revive
+from ecppo.policies.policy import Policy, portable, restore_policy
 from ecppo.store.history import Best, History
 from ecppo.store.policy_file import StoredPolicy
 
@@ -94,7 +94,7 @@ class Result:
         Raises:
             UsageError: For an unknown or failed seed, or `best` without an evaluation.
         """
-        return revive(stored_policy(self, seed, best=best), self._policies.parts)
+        return restore_policy(stored_policy(self, seed, best=best), self._policies.parts)
 
     def recent_return(self) -> float:
         """Average the returns of the episodes that ended in the last tenth of the updates.

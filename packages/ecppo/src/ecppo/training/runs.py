@@ -12,7 +12,7 @@ from ecppo.config.parts import Parts, own_parts
 from ecppo.config.reading import gather
 from ecppo.config.settings import Config
 from ecppo.errors import UsageError
-from ecppo.migrations.files import RUN_FORMAT
+from ecppo.migrations.files import OPTIONAL_BACKEND_KEYS, RUN_FORMAT
 from ecppo.runtime import keep_cpu_backend
 from ecppo.store import records, tables
 from ecppo.store.folder import locked, require_tensorboard, require_unused
@@ -206,8 +206,7 @@ def _warn_of_changes(record: dict[str, Any], backend: dict[str, str]) -> None:
     names = ["platform", "objective", "network", "ecppo", "jaxlib", "gymnax"]
     if (backend["platform"], backend.get("network")) == ("cpu", "reference"):
         names.append("cores")  # XLA splits its sums among them.
-    if "update" in before:  # Format 2 did not record it.
-        names.append("update")
+    names += [name for name in OPTIONAL_BACKEND_KEYS if name in before]
     changes = [
         f"{n} {before.get(n)} is now {now.get(n)}" for n in names if before.get(n) != now.get(n)
     ]

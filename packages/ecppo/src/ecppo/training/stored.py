@@ -11,7 +11,7 @@ from ecppo.config.parts import Parts
 from ecppo.core.arrays import Arrays, within
 from ecppo.core.spaces import Spaces
 from ecppo.errors import UsageError
-from ecppo.policies.policy import Policy, revive
+from ecppo.policies.policy import Policy, restore_policy
 from ecppo.store import checkpoint, records
 from ecppo.store.history import History
 from ecppo.store.policy_file import read_policy
@@ -24,7 +24,7 @@ class StoredRun:
     ) -> None:
         self.folder = Path(folder).expanduser()
         self.record = records.read_record(self.folder)
-        with records.naming_damage(self.folder / records.RUN_FILE):
+        with records.reporting_damage(self.folder / records.RUN_FILE):
             self.config = stored_config(self.record["config"])
             self.spaces = Spaces.from_json(self.record["spaces"])
         self.signature = self.record["signature"]
@@ -37,7 +37,7 @@ class StoredRun:
             if self.record["updates_done"] > 0:
                 raise UsageError(f"{path} is missing; restore it from a copy.")
             return None
-        with records.naming_damage(path):
+        with records.reporting_damage(path):
             fault = checkpoint.disagreement(arrays, self.config, self.record["earlier_steps"])
             updates = 0 if fault else History.restored(self.config, arrays).updates_done
         if fault:
@@ -120,7 +120,9 @@ def load(
             f"{path} holds one policy, of seed {stored.seed}; seed and best choose among those of "
             "a run's folder."
         )
-    return revive(stored, Parts.of_file(path, stored.config, stored.signature, parts, trust=trust))
+    return restore_policy(
+        stored, Parts.of_file(path, stored.config, stored.signature, parts, trust=trust)
+    )
 
 
 def is_policy_file(path: Path) -> bool:
