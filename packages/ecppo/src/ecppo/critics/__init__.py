@@ -1,1 +1,1 @@
-"""Critics: trained value functions (heads) and posterior samples of the value (draws)."""
+"""A critic has trained value functions (heads) and posterior samples of the value (draws)."""

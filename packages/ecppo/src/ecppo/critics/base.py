@@ -1,4 +1,4 @@
-"""The critic interface. Its defaults are PPO's single value network."""
+"""The defaults of the critic interface are PPO's single value network."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from ecppo.networks.base import Network
 
 
 class Critic:
-    """One value network, and the base class of all other critics.
+    """This is one value network, and the base class of all other critics.
 
     A critic has `params`, which the optimiser trains, and a `state`, which it never sees. Both are
     pytrees of arrays and are checkpointed. Methods are pure and run under `jit`. A `batch` of B

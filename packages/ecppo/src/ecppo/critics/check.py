@@ -1,4 +1,4 @@
-"""Checks that say what is wrong with a user's own critic."""
+"""These checks say what is wrong with a user's own critic."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ _ROWS = 7
 
 
 def as_critic(part: Any) -> Critic:
-    """An instance of a user's critic, which may be given as its class."""
+    """Return an instance of a user's critic, which may be given as its class."""
     with blame("constructing the critic without arguments"):
         critic = part() if callable(part) and not isinstance(part, Critic) else part
     if not isinstance(critic, Critic):
@@ -41,7 +41,9 @@ def check_critic(critic: Any) -> None:
     key = jax.random.key(0)
     observations = jax.random.normal(key, (_ROWS, 3), jnp.float32)
     with blame("the critic"):
-        results = jax.jit(lambda key, x: _exercise(critic, network, key, x))(key, observations)
+        results = jax.jit(lambda key, x: _call_every_method(critic, network, key, x))(
+            key, observations
+        )
     for name, result in results.items():
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(result)):
             raise UsageError(f"the critic's {name} are NaN or infinite on ordinary observations.")
@@ -50,24 +52,24 @@ def check_critic(critic: Any) -> None:
 
 
 def trace_critic(critic: Critic, network: Network, features: int) -> None:
-    """The part of `check_critic` that needs no compilation, on a run's own network."""
+    """Run the part of `check_critic` that needs no compilation, on a run's own network."""
     observations = jax.ShapeDtypeStruct((_ROWS, features), jnp.float32)
     jax.eval_shape(
-        lambda key, x: _exercise(critic, network, key, x), jax.random.key(0), observations
+        lambda key, x: _call_every_method(critic, network, key, x), jax.random.key(0), observations
     )
 
 
 def runs_on_the_kernel(critic: Critic, network: Network, features: int) -> bool:
-    """Of a critic that `trace_critic` passes. The kernel has first derivatives in reverse only."""
-    exercise = jax.jit(lambda key, x: _exercise(critic, network, key, x, native=True))
+    """Return whether a valid critic needs only the kernel's reverse-mode first derivatives."""
+    call = jax.jit(lambda key, x: _call_every_method(critic, network, key, x, native=True))
     try:
-        exercise.lower(jax.random.key(0), jax.ShapeDtypeStruct((_ROWS, features), jnp.float32))
+        call.lower(jax.random.key(0), jax.ShapeDtypeStruct((_ROWS, features), jnp.float32))
     except (UsageError, TypeError, ValueError, NotImplementedError):
         return False
     return True
 
 
-def _exercise(
+def _call_every_method(
     critic: Critic, network: Network, key: jax.Array, x: jax.Array, *, native: bool = False
 ) -> dict[str, Any]:
     batch = Batch.of(x, native=native)

@@ -1,4 +1,4 @@
-"""An ensemble of value networks with randomised priors: the critic of Ensemble-ECPPO."""
+"""The critic of Ensemble-ECPPO is an ensemble of value networks with randomised priors."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -1,4 +1,4 @@
-"""A diagonal Laplace approximation around one value network: the critic of Laplace-ECPPO."""
+"""The critic of Laplace-ECPPO is a diagonal Laplace approximation around one value network."""
 
 import math
 from dataclasses import dataclass
@@ -41,8 +41,8 @@ class LaplaceCritic(Critic):
 
     def init(self, network: Network, key: jax.Array) -> tuple[Any, LaplaceState]:
         params = network.init(key, 1)
-        copies = jax.tree.map(lambda leaf: jnp.repeat(leaf, self.count, axis=0), params)
-        noise = normal_like(jax.random.fold_in(key, 2**31), copies)
+        stacked = jax.tree.map(lambda leaf: jnp.repeat(leaf, self.count, axis=0), params)
+        noise = normal_like(jax.random.fold_in(key, 2**31), stacked)
         curvature = jax.tree.map(jnp.zeros_like, params)
         return params, LaplaceState(curvature, jnp.float32(1), jnp.int32(0), noise)
 
@@ -57,7 +57,7 @@ class LaplaceCritic(Critic):
         return network.apply(self.sampled(params, state), batch)[..., 0]
 
     def sampled(self, params: Any, state: LaplaceState) -> Any:
-        """The weights of each draw: the supplement's Algorithm 3."""
+        """Return the weights of each draw, by the supplement's Algorithm 3."""
         return jax.tree.map(
             lambda mean, noise, precision: mean + noise * jax.lax.rsqrt(precision),
             params,
@@ -71,7 +71,7 @@ class LaplaceCritic(Critic):
     def after_step(
         self, network: Network, params: Any, state: LaplaceState, batch: Batch
     ) -> LaplaceState:
-        """The supplement's Equation 11, with gradients of the value in place of the loss's."""
+        """Apply the supplement's Equation 11, with the value's gradients in place of the loss's."""
         values, squares = network.mean_squared_gradients(params, batch)
         sigma = self.sigma if self.fixed_sigma else self.sigma * jnp.mean(values**2)
         samples_seen = jnp.float32(state.steps) * len(batch.rows)

@@ -1,6 +1,6 @@
 """One call of the CPU kernel standardises a step's observations, stores them and acts.
 
-Its specification is `Collector._respond` in `learning/collect.py`.
+Its specification is `Collector._act` in `learning/collect.py`.
 """
 
 from typing import Any, NamedTuple

@@ -1,1 +1,1 @@
-"""The parts that agents are composed of: `collect`, `learn`, and what passes between them."""
+"""Agents are composed of these parts: `collect`, `learn`, and what passes between them."""

@@ -1,4 +1,4 @@
-"""What a user can add to PPO without an agent of their own: a loss, and a reward."""
+"""A user can add a loss and a reward to PPO without writing an agent."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -17,18 +17,18 @@ Addition = TypeVar("Addition", bound="ExtraLoss | IntrinsicReward")
 
 
 class Sizes(NamedTuple):
-    """The widths that a user's own network may need."""
+    """A user's own network may need these widths."""
 
     observation: int
-    """Of a flat observation."""
+    """This is the width of a flat observation."""
     features: int
-    """Of what actor and critic read: the same, but with `cnn` or a memory."""
+    """This is the input width of actor and critic, which `cnn` or a memory changes."""
     policy: int
-    """Of the actor's logits or means."""
+    """This is the number of the actor's logits or means."""
 
 
 class ExtraLoss:
-    """A term that is added to PPO's loss on each minibatch, for the setting `extra_loss`.
+    """This term is added to PPO's loss on each minibatch, for the setting `extra_loss`.
 
     Its methods are pure and run under `jit`. Without weights of its own, a function
     `(minibatch, outputs) -> loss`, or `-> (loss, metrics)`, will do in place of a subclass.
@@ -68,7 +68,7 @@ class ExtraLoss:
 
 
 class IntrinsicReward:
-    """A reward that is learned from but never reported as a return, for `intrinsic_reward`.
+    """The setting `intrinsic_reward` takes this reward, which is learned from but never reported.
 
     Its methods are pure and run under `jit`. Without a state, a function `trajectory -> rewards`
     will do in place of a subclass.
@@ -99,7 +99,7 @@ class IntrinsicReward:
 
         Args:
             state: From `init` or the previous update.
-            trajectory: T steps of N copies, with the environment's own rewards.
+            trajectory: T steps of N environments, with the environment's own rewards.
             key: A fresh JAX key.
 
         Returns:
@@ -121,7 +121,7 @@ class _Function(ExtraLoss, IntrinsicReward):
 
 
 def as_addition(setting: str, part: Any, kind: type[Addition]) -> Addition | None:
-    """An instance of `kind`, from one, from its class, or from a function."""
+    """Make an instance of `kind`, from one, from its class, or from a function."""
     if isinstance(part, type) and issubclass(part, kind):
         with blame(f"constructing the {setting} without arguments"):
             return part()
@@ -137,7 +137,7 @@ def as_addition(setting: str, part: Any, kind: type[Addition]) -> Addition | Non
 
 
 def checked_metrics(whose: str, metrics: Any, prefix: str = "") -> dict[str, jax.Array]:
-    """A user's metrics as float32 scalars, under names that are safe as a table's columns."""
+    """Cast a user's metrics to float32 scalars, and check that their names can be columns."""
     if not isinstance(metrics, Mapping):
         raise UsageError(f"the {whose}'s metrics must be a dict, not a {type(metrics).__name__}.")
     for name in metrics:
@@ -154,7 +154,7 @@ def checked_metrics(whose: str, metrics: Any, prefix: str = "") -> dict[str, jax
 
 
 def checked_array(what: str, value: Any, shape: tuple[int, ...]) -> jax.Array:
-    """`value` as float32, or a UsageError unless it has just this shape."""
+    """Cast `value` to float32, and raise a UsageError unless it has exactly this shape."""
     found: Any = getattr(value, "shape", ())
     if found != shape or not (isinstance(value, int | float) or hasattr(value, "dtype")):
         wanted = f"an array of shape {list(shape)}" if shape else "a scalar"

@@ -1,4 +1,4 @@
-"""Collects one update's experience: from an environment, or from a recording of a user's loop."""
+"""A collector gathers one update's experience from an environment, or from a recorded loop."""
 
 import dataclasses
 from collections.abc import Callable
@@ -25,11 +25,11 @@ from ecppo.learning.transitions import Moment
 
 
 class Episodes(NamedTuple):
-    """What is known of each copy's unfinished episode."""
+    """This is the state of each environment's unfinished episode."""
 
     mask: jax.Array | None
     memory: jax.Array | None
-    """From before the latest observation, which the next rollout reads with newer weights."""
+    """This precedes the latest observation, which the next rollout reads with newer weights."""
     returns: Returns
     discounted_returns: jax.Array
     return_moments: Moments
@@ -45,7 +45,7 @@ class Episodes(NamedTuple):
 
 
 class Drawing(NamedTuple):
-    """What `Collector.choose` carries from step to step."""
+    """`Collector.choose` carries this from step to step."""
 
     moments: Moments | None
     memory: Any
@@ -54,38 +54,37 @@ class Drawing(NamedTuple):
 
 
 class Drawn(NamedTuple):
-    """Actions as the distribution drew them."""
+    """These actions are as the distribution sampled them."""
 
     actions: jax.Array
     log_probs: jax.Array
 
 
-class _Response(NamedTuple):
-    """All that follows from the latest observations."""
+class _PolicyStep(NamedTuple):
+    """This is the policy's step on the latest observations."""
 
     moments: Moments | None
     features: Features
     outputs: jax.Array
     actions: jax.Array
     memory: jax.Array | None = None
-    """From after those observations."""
-    seen: jax.Array | None = None
-    """They themselves, standardised, if a torso reads them."""
-    reached: Rows | None = None
-    """The next observations. A store cannot start empty, so the first step's come second."""
+    """This is the recurrent state after those observations."""
+    standardised: jax.Array | None = None
+    """These are the standardised observations, if a torso reads them."""
+    next_store: Rows | None = None
+    """This stores the next observations from row N on, since a store cannot start empty."""
 
 
 class Carry(NamedTuple):
-    """Of a rollout, from step to step."""
+    """A rollout carries this from step to step."""
 
     observations: jax.Array
     episodes: Episodes
-    response: _Response
+    policy_step: _PolicyStep
 
 
-# From the environment's state, the actions that were drawn and a step's inputs, to its state, the
-# actions that were taken and what they brought.
-Move = Callable[[Any, jax.Array, Any], tuple[Any, jax.Array, Step]]
+# (env_state, sampled actions, the step's inputs) -> (env_state, actions taken, step)
+StepFunction = Callable[[Any, jax.Array, Any], tuple[Any, jax.Array, Step]]
 
 
 @dataclass(frozen=True)
@@ -94,23 +93,23 @@ class Collector:
     model: Model
     plan: Plan
     noise: Callable[[jax.Array, tuple[int, ...], jax.Array], jax.Array] | None = None
-    """From a key, leading axes and the updates done, to noise in place of the distribution's."""
+    """If set, this maps a key, leading axes and the updates done to the action noise."""
 
     def collect(self, env: Environment, state: State, key: jax.Array) -> tuple[State, Trajectory]:
-        """Play `rollout_steps` steps of every copy."""
+        """Play `rollout_steps` steps of every environment."""
         distribution = self.model.spaces.actions
 
-        def move(env_state: Any, actions: jax.Array, keys: Any) -> tuple[Any, jax.Array, Step]:
+        def step_env(env_state: Any, actions: jax.Array, keys: Any) -> tuple[Any, jax.Array, Step]:
             env_state, step = env.step(keys, env_state, distribution.to_env(actions))
             return env_state, actions, step
 
         noise_key, env_key = jax.random.split(key)
         shape = self.config.rollout_steps, self.config.num_envs
         noise = self._noise(noise_key, shape, state)
-        return self._play(state, move, jax.random.split(env_key, shape), noise)
+        return self._play(state, step_env, jax.random.split(env_key, shape), noise)
 
     def replay(self, state: State, drawn: Drawn, steps: Step) -> tuple[State, Trajectory]:
-        """Give what `collect` would have, had it played these steps [T, N, ...] from `state`."""
+        """Return what `collect` would have, had it played these steps [T, N, ...] from `state`."""
         noise = jnp.zeros((*drawn.log_probs.shape, self.model.spaces.actions.size), jnp.float32)
         inputs = drawn.actions, steps
         state, trajectory = self._play(state, lambda env, _, taken: (env, *taken), inputs, noise)
@@ -134,11 +133,11 @@ class Collector:
         return Drawn(actions, log_probs), carry._replace(moments=moments, memory=memory)
 
     def _play(
-        self, state: State, move: Move, inputs: Any, noise: jax.Array
+        self, state: State, step_env: StepFunction, inputs: Any, noise: jax.Array
     ) -> tuple[State, Trajectory]:
         def advance(carry: tuple[Any, Carry], each: Any) -> tuple[tuple[Any, Carry], Any]:
             (env, now), (time, own) = carry, each
-            env, actions, step = move(env, now.response.actions, own)
+            env, actions, step = step_env(env, now.policy_step.actions, own)
             now, record = self.advance(state, noise, now, time, actions, step)
             return (env, now), record
 
@@ -148,25 +147,25 @@ class Collector:
         return self.finish(state._replace(env=env), last, records)
 
     def finish(self, state: State, last: Carry, steps: dict[str, Any]) -> tuple[State, Trajectory]:
-        """From the last carry of `advance`, and its stacked records."""
+        """Build the trajectory from the last carry of `advance`, and its stacked records."""
         config = self.config
         log_probs, _ = self.model.spaces.actions.log_prob_and_entropy(
             state.weights.params.distribution, steps.pop("outputs"), steps["actions"]
         )
-        features, reached = last.response.features, last.response.reached
+        features, next_store = last.policy_step.features, last.policy_step.next_store
         if (finals := steps.pop("finals")) is not None:
-            cut_off = steps["truncated"] & ~steps["terminated"]
-            features = self._with_all_finals(state.weights.params, features, finals, cut_off)
+            truncated = steps["truncated"] & ~steps["terminated"]
+            features = self._with_all_finals(state.weights.params, features, finals, truncated)
         torso_inputs, acted_on = steps.pop("torso_inputs"), features.acted_on()
         trajectory = Trajectory(
             observations=acted_on if torso_inputs is None else Batch.of(torso_inputs),
-            next_observations=reached and Batch(reached, acted_on.rows + config.num_envs),
+            next_observations=next_store and Batch(next_store, acted_on.rows + config.num_envs),
             log_probs=log_probs,
             features=features,
             **steps,
         )
         state = state._replace(
-            weights=state.weights._replace(observation_moments=last.response.moments),
+            weights=state.weights._replace(observation_moments=last.policy_step.moments),
             observations=last.observations,
             episodes=last.episodes,
         )
@@ -176,19 +175,23 @@ class Collector:
         """Draw the first actions of a rollout, whose `noise` is [T, N, outputs]."""
         config, model, episodes, native = self.config, self.model, state.episodes, self.native
         params, moments = state.weights.params, state.weights.observation_moments
-        seen = standardise(moments, state.observations)
-        perceived, memory = model.perceive(params, episodes.memory, seen, native=native)
-        features = Features.start(config, perceived, native=native)
-        reached = None
+        standardised = standardise(moments, state.observations)
+        encoded, memory = model.perceive(params, episodes.memory, standardised, native=native)
+        features = Features.start(config, encoded, native=native)
+        next_store = None
         if reads_next_observations(config):
             # A torso reads bytes as bytes, which only the dense store keeps.
             packed = native and model.torso is None
-            reached = create_store(seen, config.batch_size + config.num_envs, native=packed)
+            next_store = create_store(
+                standardised, config.batch_size + config.num_envs, native=packed
+            )
         outputs = model.policy_outputs(state.weights, features.before(0), episodes.mask)
         actions = model.spaces.actions.sample(params.distribution, outputs, noise[0])
-        for_torso = seen if model.torso else None
-        response = _Response(moments, features, outputs, actions, memory, for_torso, reached)
-        return Carry(state.observations, episodes, response)
+        for_torso = standardised if model.torso else None
+        policy_step = _PolicyStep(
+            moments, features, outputs, actions, memory, for_torso, next_store
+        )
+        return Carry(state.observations, episodes, policy_step)
 
     def advance(
         self,
@@ -202,25 +205,25 @@ class Collector:
     ) -> tuple[Carry, dict[str, Any]]:
         """Record the `step` that `actions` brought, and draw the next ones.
 
-        Only the copies that are `counted`, by default all, move the observations' statistics.
+        Only the `counted` environments, by default all, update the observation statistics.
         """
-        before = now.response
+        before = now.policy_step
         done = step.terminated | step.truncated
         ends = done if step.idle is None else done | step.idle
         kept = None if before.memory is None else jnp.where(ends[:, None], 0.0, before.memory)
         if self.plan.native("acting"):
-            response = self._respond_in_one_call(start, before, noise, time, step, counted)
+            policy_step = self._act_natively(start, before, noise, time, step, counted)
         else:
-            response = self._respond(start, before, noise, time, step, kept, counted)
+            policy_step = self._act(start, before, noise, time, step, kept, counted)
         returns, outcome = now.episodes.returns.add(step)
         episodes = now.episodes._replace(mask=step.mask, memory=kept, returns=returns)
         finals = None
         if self._defers_finals:
-            applied = self._moments_to_apply(start, response.moments)
+            applied = self._moments_to_apply(start, policy_step.moments)
             finals = before.memory, standardise(applied, step.final_observation)
         record = {
             "finals": finals,
-            "torso_inputs": before.seen,
+            "torso_inputs": before.standardised,
             "memories": now.episodes.memory,
             "masks": now.episodes.mask,
             "final_masks": step.final_mask,
@@ -233,76 +236,76 @@ class Collector:
             "outcomes": outcome,
             "moments": self._moments_to_apply(start, before.moments),
         }
-        return Carry(step.observation, episodes, response), record
+        return Carry(step.observation, episodes, policy_step), record
 
-    def _respond(
+    def _act(
         self,
         start: State,
-        before: _Response,
+        before: _PolicyStep,
         noise: jax.Array,
         time: Any,
         step: Step,
         kept: Any,
         counted: Any,
-    ) -> _Response:
+    ) -> _PolicyStep:
         """Standardise what `step` led to, store its features, and draw the next actions."""
         params, model = start.weights.params, self.model
         moments = observe(before.moments, step.observation, counted)
         applied = self._moments_to_apply(start, moments)
-        seen, finals = (standardise(applied, x) for x in (step.observation, step.final_observation))
-        perceived, memory = model.perceive(params, kept, seen, native=self.native)
-        features = before.features.with_following(time, perceived)
+        standardised, finals = (
+            standardise(applied, x) for x in (step.observation, step.final_observation)
+        )
+        encoded, memory = model.perceive(params, kept, standardised, native=self.native)
+        features = before.features.with_following(time, encoded)
         if features.has_finals and not self._defers_finals:
-            cut_off = step.truncated & ~step.terminated
-            perceived = self._final_features(params, before.memory, finals, cut_off)
-            features = features.with_finals(time, perceived, cut_off)
+            truncated = step.truncated & ~step.terminated
+            encoded = self._final_features(params, before.memory, finals, truncated)
+            features = features.with_finals(time, encoded, truncated)
         done = step.terminated | step.truncated
-        reached = before.reached and before.reached.write(
-            (time + 1) * len(done), jnp.where(done[:, None], finals, seen), jnp.ones_like(done)
+        next_store = before.next_store and before.next_store.write(
+            (time + 1) * len(done),
+            jnp.where(done[:, None], finals, standardised),
+            jnp.ones_like(done),
         )
         # A step reads the store after writing it. Were the read first, XLA would copy the whole
         # store in each step of an environment whose observations ignore the actions.
         outputs = model.policy_outputs(start.weights, features.before(time + 1), step.mask)
         own_noise = jax.lax.dynamic_index_in_dim(noise, time + 1, keepdims=False)
         actions = model.spaces.actions.sample(params.distribution, outputs, own_noise)
-        for_torso = seen if model.torso else None
-        return _Response(moments, features, outputs, actions, memory, for_torso, reached)
+        for_torso = standardised if model.torso else None
+        return _PolicyStep(moments, features, outputs, actions, memory, for_torso, next_store)
 
-    def _respond_in_one_call(
+    def _act_natively(
         self,
         start: State,
-        before: _Response,
+        before: _PolicyStep,
         noise: jax.Array,
         time: jax.Array,
         step: Step,
         counted: Any,
-    ) -> _Response:
+    ) -> _PolicyStep:
         weights, features, activation = start.weights, before.features, self.config.activation
         acting: Any = self.model.acting_network(weights)
         actor = Actor(
-            acting[1],
-            activation,
-            self.model.spaces.actions,
-            weights.params.distribution,
-            noise,
+            acting[1], activation, self.model.spaces.actions, weights.params.distribution, noise
         )
-        seen, finals, own = step.observation, step.final_observation, None
-        # The kernel would move the moments in each step, and by every copy.
+        inputs, finals, own = step.observation, step.final_observation, None
+        # The kernel would update the moments in each step, and by every environment.
         if self.config.keep_sparse or counted is not None:
-            own = observe(before.moments, seen, counted)
+            own = observe(before.moments, inputs, counted)
             applied = self._moments_to_apply(start, own)
-            seen, finals = standardise(applied, seen), standardise(applied, finals)
+            inputs, finals = standardise(applied, inputs), standardise(applied, finals)
         store, moments, outputs, actions = act(
             actor,
             features.store,
             None if own else before.moments,
             time,
-            seen,
+            inputs,
             step.mask,
             (finals, step.truncated & ~step.terminated) if features.has_finals else None,
         )
         features = dataclasses.replace(features, store=store)
-        return _Response(own or moments, features, outputs, actions)
+        return _PolicyStep(own or moments, features, outputs, actions)
 
     @property
     def native(self) -> bool:
@@ -314,7 +317,7 @@ class Collector:
         return self.noise(key, shape, start.update)
 
     def _moments_to_apply(self, start: State, latest: Moments | None) -> Moments | None:
-        """Held still, they leave equal observations equal, and the kernel computes those once."""
+        """Freeze the moments under `keep_sparse`, so the kernel computes equal rows only once."""
         if not self.config.keep_sparse:
             return latest
         # Before the first rollout they know the episodes' starts only.
@@ -322,39 +325,39 @@ class Collector:
 
     @property
     def _defers_finals(self) -> bool:
-        """On an accelerator a `cond` in each step waits for the host, or runs both branches."""
+        """Return whether final features wait for the rollout's end: a GPU's `cond` is slow."""
         bootstraps = self.config.time_limits == "bootstrap"
         is_dense = self.model.torso is not None and not self.native
         return bootstraps and is_dense and default_platform() != "cpu"
 
     def _with_all_finals(
-        self, params: Params, features: Features, finals: Any, cut_off: jax.Array
+        self, params: Params, features: Features, finals: Any, truncated: jax.Array
     ) -> Features:
-        """Run the torso on just the steps that were cut off, N at a time.
+        """Run the torso on just the truncated steps, N at a time.
 
         `finals` are each step's memory and final observation.
         """
-        count, cut_off = cut_off.shape[1], cut_off.ravel()
-        inputs = jax.tree.map(lambda x: x.reshape(len(cut_off), -1), finals)
-        (order,) = jnp.nonzero(cut_off, size=len(cut_off), fill_value=len(cut_off))
+        count, truncated = truncated.shape[1], truncated.ravel()
+        inputs = jax.tree.map(lambda x: x.reshape(len(truncated), -1), finals)
+        (order,) = jnp.nonzero(truncated, size=len(truncated), fill_value=len(truncated))
 
-        def perceive(block: jax.Array, perceived: jax.Array) -> jax.Array:
+        def encode_block(block: jax.Array, encoded: jax.Array) -> jax.Array:
             rows = jax.lax.dynamic_slice_in_dim(order, block * count, count)
             own = jax.tree.map(lambda x: x.at[rows].get(mode="clip"), inputs)
-            return perceived.at[rows].set(self.model.perceive(params, *own)[0], mode="drop")
+            return encoded.at[rows].set(self.model.perceive(params, *own)[0], mode="drop")
 
-        blank = jnp.zeros((len(cut_off), self.model.features), jnp.float32)
-        perceived = jax.lax.fori_loop(0, -(-cut_off.sum() // count), perceive, blank)
-        return features.with_finals(jnp.int32(0), perceived, cut_off)
+        blank = jnp.zeros((len(truncated), self.model.features), jnp.float32)
+        encoded = jax.lax.fori_loop(0, -(-truncated.sum() // count), encode_block, blank)
+        return features.with_finals(jnp.int32(0), encoded, truncated)
 
     def _final_features(
-        self, params: Params, memory: Any, finals: jax.Array, cut_off: jax.Array
+        self, params: Params, memory: Any, finals: jax.Array, truncated: jax.Array
     ) -> jax.Array:
         if self.model.torso is None:
             return finals
-        # A torso is costly, and most steps cut no episode off.
+        # A torso is costly, and most steps truncate no episode.
         return jax.lax.cond(
-            cut_off.any(),
+            truncated.any(),
             lambda: self.model.perceive(params, memory, finals, native=self.native)[0],
             lambda: jnp.zeros((len(finals), self.model.features), jnp.float32),
         )

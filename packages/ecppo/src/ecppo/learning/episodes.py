@@ -1,4 +1,4 @@
-"""Episode returns in the environment's own units, which every agent reports alike."""
+"""Every agent reports episode returns alike, in the environment's own units."""
 
 from typing import NamedTuple
 
@@ -12,14 +12,14 @@ EPISODE_METRICS = ("episode_return", "last_return", "episodes")
 
 
 class Outcome(NamedTuple):
-    """What the metrics need of a step. A scan stacks them."""
+    """An outcome holds what the metrics need of one step."""
 
     done: jax.Array
     last_returns: jax.Array
     scalars: dict[str, jax.Array]
 
     def metrics(self) -> dict[str, jax.Array]:
-        """`EPISODE_METRICS`, and those of `log_info`. A mean over nothing is NaN."""
+        """Return `EPISODE_METRICS` and those of `log_info`. A mean over nothing is NaN."""
         done, returns, scalars = jax.tree.map(flat, self)
         return {
             "episode_return": returns.mean(where=done),
@@ -29,19 +29,19 @@ class Outcome(NamedTuple):
 
 
 class Returns(NamedTuple):
-    """Counts episodes' returns, for an `Agent` of your own. Keep it in `State.episodes`."""
+    """This counts episodes' returns, for an `Agent` of your own. Keep it in `State.episodes`."""
 
     running: jax.Array
-    """Of each copy's unfinished episode so far."""
+    """This is the return so far of each environment's current episode."""
     last: jax.Array
-    """Of each copy's latest finished episode."""
+    """This is the return of each environment's latest finished episode."""
 
     @staticmethod
     def start(count: int) -> "Returns":
         """Begin to count.
 
         Args:
-            count: The number of copies.
+            count: The number of environments.
 
         Returns:
             Returns of 0.
@@ -57,7 +57,7 @@ class Returns(NamedTuple):
         return Returns(jnp.zeros_like(self.running), self.last)
 
     def add(self, step: Step) -> tuple["Returns", Outcome]:
-        """Count one step of every copy.
+        """Count one step of every environment.
 
         Args:
             step: What `env.step` gave.
@@ -66,7 +66,7 @@ class Returns(NamedTuple):
             The next counts, and an outcome. Once a scan has stacked the outcomes, their `metrics()`
             are the ones that every update must report.
         """
-        points, done = step.score
-        total = self.running + points
+        reward, done = step.score
+        total = self.running + reward
         returns = Returns(jnp.where(done, 0.0, total), jnp.where(done, total, self.last))
         return returns, Outcome(done, returns.last, step.scalars)

@@ -1,4 +1,4 @@
-"""A user's extra loss as a term, and the minibatch and outputs that it sees."""
+"""A user's extra loss is a loss term that sees a minibatch and the networks' outputs."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from ecppo.plugins import blame
 
 
 class Steps(NamedTuple):
-    """A minibatch as docs/algorithms.md describes it: B steps, for a critic of H heads."""
+    """This minibatch of B steps is described in docs/algorithms.md."""
 
     observations: Batch
     next_observations: Batch
@@ -35,21 +35,21 @@ class Steps(NamedTuple):
 
 @dataclass(frozen=True)
 class Outputs:
-    """What the networks make of B observations, as a function of the weights being trained."""
+    """These network outputs for B observations are differentiable in the trained weights."""
 
     features: Batch
     policy: jax.Array
-    """[B, size]: logits, -inf where an action is barred, or a Gaussian's means."""
+    """These are logits [B, size], -inf where an action is masked, or a Gaussian's means."""
     values: jax.Array
-    """[B, H], in the critic's unit."""
+    """The values [B, H] are in the critic's unit."""
     log_probs: jax.Array | None
-    """[B], of the minibatch's own actions."""
+    """These are the log-probabilities [B] of the minibatch's own actions."""
     entropies: jax.Array
     _model: Model
     _weights: Weights
 
     def log_prob(self, actions: Any) -> jax.Array:
-        """Of B actions as the environment takes them, as `Policy.log_prob` defines it."""
+        """Return the log-probabilities of B environment actions, as `Policy.log_prob` does."""
         distribution = self._model.spaces.actions
         actions = checked_array(
             "actions", jnp.asarray(actions), (len(self.policy), *distribution.shape)
@@ -57,7 +57,7 @@ class Outputs:
         return distribution.env_log_prob(self._weights.params.distribution, self.policy, actions)
 
     def at(self, observations: Any, mask: jax.Array | None = None) -> "Outputs":
-        """The outputs at some of the minibatch's observations, or at B as the environment gives."""
+        """Evaluate the networks at some of the minibatch's observations, or at B raw ones."""
         model, weights = self._model, self._weights
         if model.memory_size:
             raise UsageError("outputs.at cannot tell the memory at other observations.")
@@ -91,7 +91,7 @@ def init_extra_loss(extra: ExtraLoss, sizes: Sizes, key: jax.Array) -> Any:
 
 @dataclass(frozen=True)
 class ExtraTerm:
-    """The loss of the term "extra", beside the terms "actor" and "critic"."""
+    """This is the loss of the term "extra", beside the terms "actor" and "critic"."""
 
     extra: ExtraLoss
     model: Model

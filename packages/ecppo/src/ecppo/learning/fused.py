@@ -1,4 +1,4 @@
-"""Hands loss terms to the update kernel, and says which the kernel cannot take."""
+"""This module hands loss terms to the update kernel, and says which it cannot take."""
 
 from collections.abc import Sequence
 from typing import Any, cast
@@ -25,20 +25,20 @@ from ecppo.networks.torso import Torso
 
 
 def obstacle(terms: Sequence[LossTerm]) -> str | None:
-    """Why the kernel cannot train these terms with its Adam, if so."""
+    """Return why the kernel cannot train these terms with its Adam, or None."""
     for name, network, loss, critic in terms:
         if (kernel := kernel_of(loss)) is None:
             return f"the {name} loss declares no kernel"
         if kernel is POLICY_KERNEL and type(vars(loss)["schedule"]) is not SigmoidSchedule:
             return "the update kernel computes the sigmoid φ only"
-        if critic is not None and not _trains_as_known(critic):
+        if critic is not None and not _kernel_can_train(critic):
             return "the critic has its own heads or after_step"
         if type(network) is not Perceptron:
             return "the update kernel needs perceptrons"
     return None
 
 
-def _trains_as_known(critic: Critic) -> bool:
+def _kernel_can_train(critic: Critic) -> bool:
     kind = type(critic)
     is_plain = kind.heads is Critic.heads and kind.after_step is Critic.after_step
     return is_plain or kind is LaplaceCritic
@@ -53,10 +53,10 @@ def learn_on_the_kernel(
     samples: Samples,
     orders: jax.Array,
 ) -> tuple[Learning, Metrics]:
-    """What `Trainer`'s loop gives, with "optimizer_steps" among the metrics."""
+    """Compute what `Trainer`'s loop does, with "optimizer_steps" among the metrics."""
     adam: Any = learning.optimizer.adam
     trees = [learning.params, adam.mean, adam.variance]
-    rates = {
+    hyperparameters = {
         "learning_rate": optimizer.learning_rate,
         "adam_eps": optimizer.adam_eps,
         "max_grad_norm": optimizer.max_grad_norm,
@@ -64,21 +64,25 @@ def learn_on_the_kernel(
     }
     trajectory, torso = minibatches.trajectory, minibatches.torso
     source = (
-        trajectory.features.store if torso is None else _shared(torso, trees, trajectory, orders)
+        trajectory.features.store
+        if torso is None
+        else _kernel_torso(torso, trees, trajectory, orders)
     )
-    states, of_torso, count, metrics = fused_update(
-        [_for_the_kernel(term, trees, learning, trajectory, samples) for term in terms],
+    states, torso_state, count, metrics = fused_update(
+        [_kernel_term(term, trees, learning, trajectory, samples) for term in terms],
         adam.count,
         source,
         trajectory.rewards.size,
         jax.vmap(minibatches.steps)(orders),
-        rates,
+        hyperparameters,
     )
     if torso is not None:
-        trees = [tree._replace(torso=new) for tree, new in zip(trees, of_torso, strict=True)]
+        trees = [tree._replace(torso=new) for tree, new in zip(trees, torso_state, strict=True)]
     critic_states = dict(learning.critic_states)
     for term, state in zip(terms, states, strict=True):
-        trees = [_with(tree, term.name, new) for tree, new in zip(trees, state[:3], strict=True)]
+        trees = [
+            _replace_term(tree, term.name, new) for tree, new in zip(trees, state[:3], strict=True)
+        ]
         if state.curvature is not None:
             critic_states[term.name] = critic_states[term.name]._replace(
                 curvature=state.curvature.layers,
@@ -90,7 +94,7 @@ def learn_on_the_kernel(
     return Learning(params, optimizer_state, critic_states), metrics
 
 
-def _shared(
+def _kernel_torso(
     torso: Torso, trees: list[Any], trajectory: Trajectory, orders: jax.Array
 ) -> KernelTorso:
     state, rows = [tree.torso for tree in trees], trajectory.torso_inputs
@@ -100,12 +104,12 @@ def _shared(
     return KernelTorso(state, inputs, orders.astype(jnp.int32))
 
 
-def _with(tree: Any, name: str, new: Any) -> Any:
+def _replace_term(tree: Any, name: str, new: Any) -> Any:
     distribution = {} if new.log_std is None else {"distribution": {"log_std": new.log_std}}
     return tree._replace(**{name: new.layers}, **distribution)
 
 
-def _for_the_kernel(
+def _kernel_term(
     term: LossTerm, trees: list[Any], learning: Learning, trajectory: Trajectory, samples: Samples
 ) -> KernelTerm:
     kernel = cast(LossKernel, kernel_of(term.loss))

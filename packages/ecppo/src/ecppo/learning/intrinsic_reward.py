@@ -1,4 +1,4 @@
-"""Calls a user's intrinsic reward, and holds it to its contract."""
+"""These functions call a user's intrinsic reward, and hold it to its contract."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ def init_intrinsic_reward(reward: IntrinsicReward, sizes: Sizes, key: jax.Array)
 def with_intrinsic_reward(
     reward: IntrinsicReward, state: Any, trajectory: Trajectory, key: jax.Array
 ) -> tuple[Any, Trajectory, Metrics]:
-    """The next state, and the trajectory with both rewards added. Its outcomes stay as they are."""
+    """Add the intrinsic rewards to the trajectory's rewards, but not to its episode returns."""
     state, key = standard_keys((state, key))
     with blame("the intrinsic_reward"):
         result = reward.update(state, trajectory, key)

@@ -1,4 +1,4 @@
-"""The losses that csrc/update/losses.cc computes, and the mark by which a loss names its own.
+"""A loss declares here which loss of csrc/update/losses.cc computes it.
 
 tests/kernels/test_fused_update.py holds each marked loss to its kernel.
 """
@@ -26,21 +26,21 @@ class LossKernel(NamedTuple):
 
 
 # By function and not by class, so that a loss that is overridden or patched runs as it is written.
-_MARKED: dict[Callable[..., Any], LossKernel] = {}
+_KERNELS: dict[Callable[..., Any], LossKernel] = {}
 
 
 def on_the_kernel(kernel: LossKernel) -> Callable[[Function], Function]:
     """Declare that `kernel` computes what the decorated `__call__` does."""
 
     def mark(function: Function) -> Function:
-        _MARKED[function] = kernel
+        _KERNELS[function] = kernel
         return function
 
     return mark
 
 
 def kernel_of(loss: Any) -> LossKernel | None:
-    return _MARKED.get(type(loss).__call__)
+    return _KERNELS.get(type(loss).__call__)
 
 
 def _policy_inputs(loss: Any, trajectory: Trajectory, samples: Samples) -> Named:
@@ -59,11 +59,11 @@ def _policy_inputs(loss: Any, trajectory: Trajectory, samples: Samples) -> Named
         "draws": _rows(samples.draw_advantages),
         "sample_weights": _rows(samples.policy_weights),
     }
-    rates = float_scalars(clip=loss.clip, entropy_weight=loss.entropy_weight)
-    rates |= float_scalars(
+    scalars = float_scalars(clip=loss.clip, entropy_weight=loss.entropy_weight)
+    scalars |= float_scalars(
         phi_low=phi.low, phi_high=phi.high, phi_slope=phi.slope, phi_midpoint=phi.midpoint
     )
-    return taken | tables | rates
+    return taken | tables | scalars
 
 
 def _value_inputs(loss: Any, trajectory: Trajectory, samples: Samples) -> Named:

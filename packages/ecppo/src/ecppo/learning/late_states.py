@@ -1,4 +1,4 @@
-"""A sample of the states that training met last, to which a policy fits its familiarity."""
+"""A policy fits its familiarity to a sample of the states that training met last."""
 
 from typing import Any, NamedTuple
 
@@ -9,16 +9,16 @@ import numpy as np
 from ecppo.learning.trajectory import Trajectory
 
 # 2,048 states put 20 into the tail below 0.01. Wide observations get fewer, to bound a checkpoint.
-_MOST_STATES, _FEWEST_STATES, _MOST_VALUES = 2048, 256, 2**20
+_MAX_STATES, _MIN_STATES, _MAX_VALUES = 2048, 256, 2**20
 # The sample spans a tenth of the updates so far. One rollout alone may see only one phase of
 # episodes that all start together.
-_LATE_SHARE, _FEWEST_UPDATES = 0.1, 4
+_LATE_SHARE, _MIN_UPDATES = 0.1, 4
 # 2³² over the golden ratio: its multiples spread evenly, however many of them are taken.
 _GOLDEN = np.uint32(2654435769)
 
 
 class LateStates(NamedTuple):
-    """A ring buffer of flat, raw observations, each with the memory from before it."""
+    """This ring buffer holds flat, raw observations, each with the memory from before it."""
 
     observations: jax.Array
     memories: Any
@@ -32,17 +32,17 @@ class LateStates(NamedTuple):
 
     @staticmethod
     def start(observations: jax.Array, memories: Any) -> "LateStates":
-        """An empty one, for observations and memories like these."""
-        size = min(max(_MOST_VALUES // observations.shape[1], _FEWEST_STATES), _MOST_STATES)
+        """Create an empty buffer for observations and memories like these."""
+        size = min(max(_MAX_VALUES // observations.shape[1], _MIN_STATES), _MAX_STATES)
         seen, remembered = jax.tree.map(
             lambda like: jnp.zeros((size, *like.shape[1:]), like.dtype), (observations, memories)
         )
         return LateStates(seen, remembered, jnp.int32(0), jnp.int32(0))
 
     def add(self, trajectory: Trajectory, update: jax.Array) -> "LateStates":
-        """Take in some steps of the trajectory."""
+        """Add an evenly spread sample of the trajectory's steps."""
         size, steps = len(self.observations), trajectory.rewards.size
-        most = min(size // _FEWEST_UPDATES, steps)
+        most = min(size // _MIN_UPDATES, steps)
         places = jnp.arange(most, dtype=jnp.uint32)
         shares = jnp.float32((jnp.uint32(update) * most + places) * _GOLDEN >> 8) / 2**24
         chosen = jnp.minimum(jnp.int32(shares * steps), steps - 1)

@@ -1,4 +1,4 @@
-"""Epochs, minibatches and the optimiser, for any list of terms."""
+"""The trainer runs epochs, minibatches and the optimiser for any list of loss terms."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -31,13 +31,13 @@ class Trainer:
     terms: Sequence[LossTerm]
     optimizer: Optimizer
     torso: Torso | None = None
-    """It is trained too, as the parameters' `torso`. Without one, the features are held fixed."""
+    """A torso is trained as the parameters' `torso`. Without one, the features are fixed."""
     target_kl: Any = None
 
     def learn(
         self, key: jax.Array, learning: Learning, trajectory: Trajectory, samples: Samples
     ) -> tuple[Learning, Metrics]:
-        """The metrics are means over the minibatches."""
+        """Train on one trajectory, and return the metrics' means over the minibatches."""
         minibatches = Minibatches(self.config, self.torso, trajectory, self.plan.native("network"))
         orders = minibatches.shuffled(key)
         target = self.target_kl
@@ -80,7 +80,7 @@ class Trainer:
 
         gradients, (metrics, features) = jax.grad(total_loss, has_aux=True)(learning.params)
         if "extra_loss" in metrics:
-            gradients, metrics = _contained(gradients, metrics)
+            gradients, metrics = _zero_nonfinite(gradients, metrics)
         params, optimizer_state = self.optimizer.step(
             learning.params, gradients, learning.optimizer, native=self.plan.native("adam")
         )
@@ -92,7 +92,7 @@ class Trainer:
         return Learning(params, optimizer_state, states | stepped), metrics
 
 
-def _contained(gradients: Any, metrics: Metrics) -> tuple[Any, Metrics]:
+def _zero_nonfinite(gradients: Any, metrics: Metrics) -> tuple[Any, Metrics]:
     """Move a NaN from the gradients to the extra loss's metric, so that it tells whose it was."""
     is_finite = jnp.isfinite(sum(leaf.sum() for leaf in jax.tree.leaves(gradients)))
     kept = jax.tree.map(lambda leaf: jnp.where(is_finite, leaf, 0.0), gradients)
@@ -102,7 +102,7 @@ def _contained(gradients: Any, metrics: Metrics) -> tuple[Any, Metrics]:
 def _until_kl_limit(
     step: _Step, learning: Learning, inputs: tuple[jax.Array, jax.Array], limit: ArrayLike
 ) -> tuple[Learning, Metrics]:
-    """The minibatch that finds the policy too far gone is measured, but takes no step."""
+    """Step until a minibatch's KL exceeds `limit`. That one is measured, but takes no step."""
     orders, keys = inputs
     step = jax.jit(step, inline=True)  # So that it is traced once, for its metrics' names too.
 

@@ -1,6 +1,6 @@
-"""Cuts a trajectory into minibatches, and gives each one's features.
+"""A trajectory is shuffled into minibatches.
 
-A minibatch's order is a vector of numbers: of steps or, if a memory is trained, of copies.
+A minibatch's `order` indexes steps or, if a recurrent torso is trained, environments.
 """
 
 from dataclasses import dataclass
@@ -22,32 +22,28 @@ class Minibatches:
     torso: Torso | None
     trajectory: Trajectory
     native: bool
-    """Whether the networks run on the kernel."""
+    """If true, the networks run on the kernel."""
 
     def shuffled(self, key: jax.Array) -> jax.Array:
-        """The minibatches of all epochs, one to a row."""
+        """Return the minibatches of all epochs, one to a row."""
         config, idle = self.config, self.trajectory.idle
         count = config.num_envs if self._memories is not None else config.batch_size
         orders = permutations(key, config.epochs, count, native=self.native)
         if idle is not None and self._memories is None:
-            orders = jax.vmap(lambda order: order[_without(idle.ravel()[order])])(orders)
+            orders = jax.vmap(lambda order: order[_non_idle_indices(idle.ravel()[order])])(orders)
         return orders.reshape(config.epochs * config.minibatches, -1)
 
     def steps(self, order: jax.Array) -> jax.Array:
-        """Its steps, numbered t·N + n."""
+        """Return a minibatch's steps, numbered t·N + n."""
         if self._memories is None:
             return order
         firsts = jnp.arange(self.config.rollout_steps)[:, None] * self.config.num_envs
-        return self._real(order, (firsts + order).ravel())
+        return self._drop_idle(order, (firsts + order).ravel())
 
     def features(self, params: Any, order: jax.Array) -> Batch:
-        """The features of those steps, as a differentiable function of the torso's weights."""
-        torso, trajectory, memories, native = (
-            self.torso,
-            self.trajectory,
-            self._memories,
-            self.native,
-        )
+        """Return a minibatch's features, which are differentiable in the torso's weights."""
+        torso, trajectory, native = self.torso, self.trajectory, self.native
+        memories = self._memories
         if torso is None:
             return trajectory.features.acted_on().ravel()[order]
         if memories is None:
@@ -60,18 +56,18 @@ class Minibatches:
             trajectory.ends[:, order],
             native=native,
         )
-        return Batch.of(self._real(order, features.reshape(-1, torso.outputs)), native=native)
+        return Batch.of(self._drop_idle(order, features.reshape(-1, torso.outputs)), native=native)
 
     @property
     def _memories(self) -> jax.Array | None:
         return None if self.torso is None else self.trajectory.memories
 
-    def _real(self, copies: jax.Array, by_step: jax.Array) -> jax.Array:
+    def _drop_idle(self, envs: jax.Array, by_step: jax.Array) -> jax.Array:
         idle = self.trajectory.idle
-        return by_step if idle is None else by_step[_without(idle[:, copies].ravel())]
+        return by_step if idle is None else by_step[_non_idle_indices(idle[:, envs].ravel())]
 
 
-def _without(idle: jax.Array) -> jax.Array:
-    """The places that are not idle, and the first of them again so that the size stays."""
+def _non_idle_indices(idle: jax.Array) -> jax.Array:
+    """Return the indices that are not idle, repeated to keep the size."""
     (real,) = jnp.nonzero(~idle, size=len(idle))
     return real[jnp.arange(len(idle)) % jnp.maximum((~idle).sum(), 1)]

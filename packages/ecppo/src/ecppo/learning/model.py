@@ -1,4 +1,4 @@
-"""The networks of an on-policy agent, and the weights that acting and valuing need."""
+"""A model holds an on-policy agent's networks, and makes the weights for acting and valuing."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -16,14 +16,14 @@ from ecppo.networks.torso import Torso
 
 
 class Params(NamedTuple):
-    """What the optimiser trains."""
+    """The optimiser trains these parameters."""
 
     actor: Any
     distribution: Any
     critic: Any
     torso: Any = None
     extra: Any = None
-    """An extra loss's own weights, only while they are trained: a policy does without."""
+    """An extra loss's weights are here only during training, since a policy needs none."""
 
 
 class Weights(NamedTuple):
@@ -31,7 +31,7 @@ class Weights(NamedTuple):
     critic_state: Any
     observation_moments: Moments | None
     value_unit: jax.Array | None = None
-    """See `rewards.py`. None if the critic learns the rewards as they are."""
+    """This is the unit of `rewards.py`, or None if the critic learns unscaled rewards."""
 
     def _stored_as(self) -> dict[str, Any]:
         others = self._asdict()
@@ -40,19 +40,19 @@ class Weights(NamedTuple):
 
 class Values(NamedTuple):
     trained: jax.Array
-    """[..., H]: the heads without their frozen offsets."""
+    """These are the heads [..., H] without their frozen offsets."""
     heads: jax.Array
     draws: jax.Array | None
 
     @property
     def samples(self) -> jax.Array:
-        """[..., K]: the draws, or else the heads."""
+        """Return the draws [..., K], or else the heads."""
         return self.heads if self.draws is None else self.draws
 
 
 @dataclass(frozen=True, kw_only=True)
 class Model(ABC):
-    """Its networks read features: the torso's, or else the observation itself."""
+    """A model's networks read the torso's features, or else the observation itself."""
 
     spaces: Spaces
     torso: Torso | None
@@ -88,18 +88,18 @@ class Model(ABC):
     def perceive(
         self, params: Params, memory: Any, inputs: jax.Array, *, native: bool = False
     ) -> tuple[jax.Array, Any]:
-        """The features of standardised observations, and the memory after them."""
+        """Return the features of standardised observations, and the memory after them."""
         if self.torso is None:
             return inputs, None
         return self.torso.step(params.torso, memory, inputs, native=native)
 
     @abstractmethod
     def policy_outputs(self, weights: Weights, batch: Batch, mask: jax.Array | None) -> jax.Array:
-        """Give what the distribution of actions samples from."""
+        """Return the logits or means of the action distribution."""
 
     @abstractmethod
     def acting_network(self, weights: Weights) -> tuple[Network, Any] | None:
-        """Give the one network that computes `policy_outputs`, if any does, with its parameters."""
+        """Return the network and parameters behind `policy_outputs`, if there is only one."""
 
     @abstractmethod
     def values(self, weights: Weights, batch: Batch) -> Values:

@@ -1,4 +1,4 @@
-"""Adam or a user's optax optimiser, each after a clip of the gradient's norm."""
+"""The optimiser is Adam or a user's from optax, after a clip of the gradient's norm."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -27,7 +27,7 @@ class Optimizer:
     adam_eps: ArrayLike
     max_grad_norm: ArrayLike
     own: Any = None
-    """The user's optimiser, or their function of the learning rate. None for Adam."""
+    """This is the user's optimiser or their function of the learning rate, or None for Adam."""
 
     def init(self, params: Any) -> OptimizerState:
         if self.own is None:
@@ -38,9 +38,9 @@ class Optimizer:
         self, params: Any, gradients: Any, state: OptimizerState, *, native: bool
     ) -> tuple[Any, OptimizerState]:
         if state.adam is not None:
-            rates = self.learning_rate, self.adam_eps, self.max_grad_norm
+            hyperparameters = self.learning_rate, self.adam_eps, self.max_grad_norm
             step = native_adam_step if native else adam_step
-            params, adam = step(params, gradients, state.adam, *rates)
+            params, adam = step(params, gradients, state.adam, *hyperparameters)
             return params, OptimizerState(adam, None)
         import optax
 

@@ -1,4 +1,4 @@
-"""Tells a rare huge reward from the task's own scale, so that one cannot set the value unit."""
+"""Rare huge rewards are screened out, so that one of them cannot set the value unit."""
 
 from typing import NamedTuple
 
@@ -8,16 +8,16 @@ import jax.numpy as jnp
 from ecppo.core.reductions import flat
 
 LARGEST_REWARD = 10.0
-"""In value units. A larger reward is an outlier, and is clipped to this."""
+"""A reward of more value units than this is an outlier, and is clipped."""
 # Outliers are part of the task once a count of them, which halves in so many steps, reaches this.
 _RECURRING, _HALF_LIFE_STEPS, _SHORTEST_HALF_LIFE = 2.5, 8192, 4
 
 
 class Outliers(NamedTuple):
     recent: jax.Array
-    """A count of them that decays."""
+    """This is a decaying count of outliers."""
     first_peak: jax.Array
-    """The largest reward of the rollout that set the unit, until a second one has had rewards."""
+    """This is the largest reward of the rollout that set the unit, until another has rewards."""
 
     @staticmethod
     def start() -> "Outliers":
@@ -26,7 +26,7 @@ class Outliers(NamedTuple):
     def screen(
         self, rewards: jax.Array, unit: jax.Array
     ) -> tuple["Outliers", jax.Array, jax.Array]:
-        """Give the next state, the rewards that the unit is to follow, and the unit to start from.
+        """Return the next state, the rewards that the unit follows, and the unit to start from.
 
         That unit is 0 again if it rests on a first rollout whose peak this one makes an outlier.
         """
@@ -48,5 +48,5 @@ class Outliers(NamedTuple):
 
 
 def reward_limit(unit: jax.Array) -> jax.Array:
-    """Give the largest reward in units. There is none until a reward has set the unit."""
+    """Return the largest reward in units. There is none until a reward has set the unit."""
     return jnp.where(unit == 0, jnp.inf, LARGEST_REWARD)

@@ -1,4 +1,4 @@
-"""Which ops run on a native kernel. It is decided once, and the code and the records follow it."""
+"""The plan says which ops run on a native kernel. The code and the records both follow it."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -33,7 +33,7 @@ class Plan:
         return op in self.choices and self.choices[op].native
 
     def report(self) -> dict[str, str]:
-        """As `run.json` and `Result.backend` hold it."""
+        """Return the plan as `run.json` and `Result.backend` hold it."""
         entries: dict[str, str] = {}
         for op, choice in self.choices.items():
             entries[op] = "native" if choice.native else "reference"
@@ -41,7 +41,7 @@ class Plan:
         return entries
 
     def warn_of_plain_jax(self, backend: str) -> None:
-        """If "native" was asked for. Random bits do not count, since they are the same anyway."""
+        """Warn of fallbacks under the backend "native", except for random bits, which are equal."""
         if backend != "native":
             return
         ops: Sequence[PlannedOp] = ["objective"]
@@ -66,11 +66,7 @@ def make_plan(
     optimizer: Optimizer,
     weights: Weights,
 ) -> Plan:
-    """For the default device. It loads the kernels. `weights` may be shapes.
-
-    Raises:
-        UsageError: If the backend is "native", and the kernels do not load.
-    """
+    """Load the kernels and plan for the default device. `weights` may be shapes."""
     objective = _unless(choose("objective", config.backend), _objective_obstacle(terms))
     network = _unless(choose("network", config.backend), _network_obstacle(config, model))
     adam = _unless(network, _adam_obstacle(optimizer, weights.params))
@@ -147,6 +143,6 @@ def _adam_obstacle(optimizer: Optimizer, params: Any) -> str | None:
 
 
 def _random_obstacle(config: OnPolicySettings) -> str | None:
-    """A few samplers insist on JAX's own keys. The additions are handed those in any case."""
+    """Name a user's part that may need JAX's own keys. The additions always get those."""
     own = [name for name in own_parts(config) if name not in ADDITIONS]
     return f"the {own[0]} is not built in, and may need JAX's own random keys" if own else None

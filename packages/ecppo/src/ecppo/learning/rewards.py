@@ -1,4 +1,4 @@
-"""Scales rewards, so that no size of them is special.
+"""Rewards are scaled, so that learning does not depend on their magnitude.
 
 `normalize_rewards` divides them by a running deviation. `scale_values` divides them by the value
 unit, which is the reward that a critic's output of 1 stands for, and is kept with the weights.
@@ -27,7 +27,7 @@ def scaled_rewards(
     *,
     by_rewards: bool = False,
 ) -> tuple[State, jax.Array]:
-    """The rewards in the critic's unit, with the share `remaining` of the budget left.
+    """Return the rewards in the critic's unit, with the share `remaining` of the budget left.
 
     The unit is the largest discounted return or, if `by_rewards`, the largest reward.
     """
@@ -67,9 +67,8 @@ def _normalise(
     )
     moments = episodes.return_moments.add(discounted)
     carried = jnp.where(ends, 0.0, discounted)
-    return episodes._replace(discounted_returns=carried, return_moments=moments), moments.scale(
-        reward
-    )
+    episodes = episodes._replace(discounted_returns=carried, return_moments=moments)
+    return episodes, moments.scale(reward)
 
 
 def grown_unit(unit: jax.Array, discounted_returns: jax.Array, remaining: jax.Array) -> jax.Array:
@@ -84,7 +83,7 @@ def grown_unit(unit: jax.Array, discounted_returns: jax.Array, remaining: jax.Ar
 
 
 def in_new_unit(values: Values, old: jax.Array | None, new: jax.Array | None) -> Values:
-    """What the critic believed under the `old` unit, so that only news makes an advantage."""
+    """Convert values from the `old` unit, so that a change of unit makes no advantage."""
     if old is None or new is None:
         return values
     ratio = unit_ratio(old, new)
@@ -93,10 +92,10 @@ def in_new_unit(values: Values, old: jax.Array | None, new: jax.Array | None) ->
 
 
 def unit_ratio(old: jax.Array, new: jax.Array) -> jax.Array:
-    """Give the factor on old values. They stay as they are if the unit is set, or set anew."""
+    """Return the factor on old values, which is 1 when the unit is first set, or reset."""
     return jnp.where((old == 0) | (old > new), 1.0, old / new)
 
 
 def usable(unit: jax.Array | None) -> jax.Array:
-    """What to divide rewards by, and multiply values by."""
+    """Return the unit that divides rewards and multiplies values, or 1 if there is none yet."""
     return jnp.float32(1) if unit is None else jnp.where(unit == 0, 1.0, unit)

@@ -1,4 +1,4 @@
-"""The settings of an agent that learns from fresh rollouts, and those of its critics."""
+"""These settings are for agents that learn from fresh rollouts, and for their critics."""
 
 from dataclasses import dataclass
 from typing import Any, Literal

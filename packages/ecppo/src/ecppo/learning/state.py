@@ -1,4 +1,4 @@
-"""What one seed carries from update to update."""
+"""`State` is what one seed carries from update to update."""
 
 from typing import Any, NamedTuple
 
@@ -8,32 +8,32 @@ Metrics = dict[str, jax.Array]
 
 
 def endless_budget(updates: int, done: Any) -> Any:
-    """Give the budget of a loop with no known end. Its schedules stop at 70% of their way."""
+    """Return the budget of a loop with no known end. Its schedules stop at 70% of their way."""
     return updates + (done / 0.7 > updates) * (done / 0.7 - updates)
 
 
 def must_be_finite(name: str) -> bool:
-    """Whether a seed has failed once this metric is not finite."""
+    """Return whether a seed has failed once this metric is not finite."""
     is_loss = name == "loss" or (name.endswith("_loss") and "/" not in name)
     return is_loss or name in ("last_return", "intrinsic_reward")
 
 
 class State(NamedTuple):
-    """All that one seed carries from update to update. Every field is a pytree of arrays."""
+    """One seed carries this from update to update. Every field is a pytree of arrays."""
 
     weights: Any
-    """What acting and valuing need. A policy is made of this."""
+    """Acting and valuing need only these, and a policy is made of them."""
     env: Any
-    """The environment's own state."""
+    """This is the environment's own state."""
     observations: jax.Array
-    """What each copy of the environment last showed."""
+    """These are the latest observations of each environment."""
     episodes: Any
-    """What else the agent knows of the unfinished episodes."""
+    """The agent keeps its state for the unfinished episodes here."""
     learner: Any
-    """What else learning needs, such as an optimiser's state."""
+    """The agent keeps the rest of its training state here, such as an optimiser's."""
     key: jax.Array
-    """The JAX key that the next update starts from."""
+    """The next update starts from this JAX key."""
     update: jax.Array
-    """The number of updates done, an int32."""
+    """This int32 counts the updates done."""
     late_states: Any = None
-    """What PPO keeps for `Policy.familiarity`. Other agents leave it out."""
+    """PPO keeps these for `Policy.familiarity`. Other agents leave them out."""

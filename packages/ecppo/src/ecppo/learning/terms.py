@@ -1,4 +1,4 @@
-"""What `learn` is given: samples, and a list of networks with their losses."""
+"""`learn` is given samples, and loss terms: networks with their losses."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -16,26 +16,26 @@ from ecppo.networks.base import Network
 
 
 class Samples(NamedTuple):
-    """The targets of each step of a trajectory, [T, N, ...], for a critic of H heads."""
+    """Samples are the targets [T, N, ...] of a trajectory, for a critic of H heads."""
 
     old_values: jax.Array
-    """[T, N, H]. A head's frozen offset cancels in its error, so they omit it."""
+    """These values [T, N, H] omit each head's frozen offset, which cancels in its error."""
     advantages: jax.Array
-    """[T, N, H]: each head's target less its old value."""
+    """An advantage [T, N, H] is a head's target less its old value."""
     draw_advantages: jax.Array | None = None
-    """[T, N, K], whose spread is the uncertainty; by default the policy's advantages."""
+    """The spread of these [T, N, K] is the uncertainty. They default to the policy's."""
     policy_advantages: jax.Array | None = None
-    """[T, N, any]: what the policy learns from, if not from `advantages`."""
+    """If set, the policy learns from these [T, N, any] instead of `advantages`."""
     policy_weights: jax.Array | None = None
-    """[T, N]. Each scales its step's gradient of the policy's loss, but not the metrics."""
+    """These [T, N] scale each step's gradient of the policy loss, but not the metrics."""
     value_weights: jax.Array | None = None
-    """[T, N]. Likewise for the value loss."""
+    """These [T, N] do the same for the value loss."""
     offsets: jax.Array | None = None
-    """[T, N, H]: what `old_values` omit, for an extra loss that wants whole values."""
+    """These [T, N, H] are what `old_values` omit, for an extra loss that needs whole values."""
 
 
 def checked_samples(samples: Any, heads: tuple[int, ...]) -> Samples:
-    """As float32, or a UsageError unless they fit a critic whose values have the shape `heads`."""
+    """Cast to float32, and raise a UsageError unless they fit values of the shape `heads`."""
     if not isinstance(samples, Samples):
         raise UsageError(
             f"targets must give what Ppo.targets does, changed with _replace, not a "
@@ -55,25 +55,25 @@ def checked_samples(samples: Any, heads: tuple[int, ...]) -> Samples:
 
 
 class Learning(NamedTuple):
-    """What `learn` changes."""
+    """`learn` updates this training state."""
 
     params: Any
-    """A named tuple, with a field for each term."""
+    """The parameters are a named tuple, with a field for each term."""
     optimizer: OptimizerState
     critic_states: dict[str, Any]
-    """Of each term that has a critic."""
+    """This maps the name of each term that has a critic to the critic's state."""
 
 
 class Minibatch(NamedTuple):
-    """What a loss sees. Its B samples lie along the first axis."""
+    """A loss sees this minibatch, with its B samples along the first axis."""
 
     params: Any
     features: Batch
     outputs: dict[str, jax.Array]
-    """Of each term's network, [members, B, outputs]."""
+    """This maps each term's name to its network's outputs [members, B, outputs]."""
     samples: Samples
     trajectory: Trajectory
-    """The whole of it: `take` picks this minibatch's steps."""
+    """This is the whole trajectory, from which `take` picks the minibatch's steps."""
     steps: jax.Array
     key: jax.Array
 
@@ -82,14 +82,14 @@ class Minibatch(NamedTuple):
 
 
 def take(by_step: Any, steps: jax.Array) -> Any:
-    """Of arrays [T, N, ...], the `steps`, which are numbered t·N + n."""
+    """Gather the `steps`, numbered t·N + n, from arrays [T, N, ...]."""
     return jax.tree.map(
         lambda x: x.reshape(-1, *x.shape[2:]).at[steps].get(mode="promise_in_bounds"), by_step
     )
 
 
 def weighted(terms: jax.Array, weights: jax.Array | None) -> jax.Array:
-    """The same `terms` [..., B], with each sample's gradient scaled by its weight."""
+    """Return the same `terms` [..., B], with each sample's gradient scaled by its weight."""
     if weights is None:
         return terms
     constant = jax.lax.stop_gradient(terms)
@@ -97,16 +97,16 @@ def weighted(terms: jax.Array, weights: jax.Array | None) -> jax.Array:
 
 
 class LossTerm(NamedTuple):
-    """A network and its loss. `learn` descends on the sum of its terms' losses."""
+    """A loss term is a network and its loss. `learn` descends on the sum of its terms' losses."""
 
     name: str
-    """The field of the parameters that is the network's."""
+    """The network's parameters are the field of this name."""
     network: Network | None
-    """None for a loss that needs no outputs but those of the other terms."""
+    """This is None for a loss that needs no outputs but those of the other terms."""
     loss: Callable[[Any, Minibatch], tuple[jax.Array, Metrics]]
-    """Of the network's outputs and the minibatch."""
+    """The loss takes the network's outputs and the minibatch."""
     critic: Critic | None = None
-    """If set, the outputs are its heads, and it hears of every step."""
+    """If set, the outputs are its heads, and its `after_step` follows every step."""
 
     def outputs(self, params: Any, features: Batch) -> jax.Array | None:
         if self.network is None:

@@ -1,4 +1,4 @@
-"""One update's experience. Only this file and the kernel know which row of the store is which."""
+"""A trajectory is one update's experience. Only this file and the kernel know its row layout."""
 
 import dataclasses
 from collections.abc import Callable
@@ -17,22 +17,22 @@ from ecppo.learning.settings import OnPolicySettings
 
 
 class Along(NamedTuple):
-    """Some function of the observation at each step of a trajectory. Arrays are [T, N, ...]."""
+    """This holds a function's values [T, N, ...] at the observations of a trajectory."""
 
     before: Any
-    """At the observation that the step acted on."""
+    """These are at the observation that the step acted on."""
     after: Any
-    """At the one that it led to, before any reset. It means nothing after a `terminal` step."""
+    """These are at the next observation, before any reset, and are void if `terminal`."""
     following: Any
-    """At the one that the next step acts on, which after an end is a new episode's first."""
+    """These are at the observation that the next step acts on, after any reset."""
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Features:
-    """What actor and critic read. Row t·N + n is what copy n had before step t, for t ≤ T.
+    """Actor and critic read these. Row t·N + n is from environment n before step t, for t ≤ T.
 
-    If time limits bootstrap, the T·N rows after those are for the steps that were cut off.
+    If time limits bootstrap, the T·N rows after those are for the truncated steps.
     """
 
     store: Rows
@@ -53,18 +53,21 @@ class Features:
         )
 
     def with_following(self, time: jax.Array, features: jax.Array) -> "Features":
-        """Keep what the step after step `time` acts on."""
+        """Store the features that step `time` + 1 acts on."""
         return self._written(time + 1, features, jnp.ones(self.count, bool))
 
-    def with_finals(self, time: jax.Array, features: jax.Array, cut_off: jax.Array) -> "Features":
-        """Keep what the episodes that step `time` cut off had reached."""
-        return self._written(self.length + 1 + time, features, cut_off)
+    def with_finals(self, time: jax.Array, features: jax.Array, truncated: jax.Array) -> "Features":
+        """Store the final features of the episodes that step `time` truncated."""
+        return self._written(self.length + 1 + time, features, truncated)
 
     def before(self, time: jax.Array | int) -> Batch:
         return Batch(self.store, time * self.count + jnp.arange(self.count, dtype=jnp.int32))
 
     def acted_on(self) -> Batch:
-        """[T, N]. In order they are the store's first rows, as the update kernel needs them."""
+        """Return the features [T, N].
+
+        They are the store's first rows, as the update kernel needs them.
+        """
         rows = jnp.arange(self.length * self.count, dtype=jnp.int32)
         return Batch(self.store, rows.reshape(self.length, self.count))
 
@@ -89,55 +92,55 @@ class Features:
 
 
 class Trajectory(NamedTuple):
-    """T steps of N copies of the environment. Arrays are [T, N, ...]."""
+    """A trajectory holds T steps of N environments, in arrays [T, N, ...]."""
 
     observations: Batch
-    """What each step acted on: flat, and standardised if the run does that."""
+    """Each step acted on these. They are flat, and standardised if the run does that."""
     next_observations: Any
-    """What it led to, before any reset: a Batch, if a part of the user's own may read it."""
+    """This is a Batch from before any reset, or None if no part of the user's reads it."""
     memories: jax.Array | None
-    """From before `observations`."""
+    """These are the recurrent states before `observations`."""
     masks: jax.Array | None
     actions: jax.Array
-    """As they were drawn: choices count from 0, and a Gaussian's are not stretched or clipped."""
+    """Actions are as sampled: discrete ones count from 0, and continuous ones are unscaled."""
     log_probs: jax.Array
     rewards: jax.Array
     terminated: jax.Array
     truncated: jax.Array
     idle: jax.Array | None
-    """Steps that only reset their copy, and are no transitions."""
+    """This marks the steps that only reset their environment, and are no transitions."""
     outcomes: Outcome
     features: Features
     notes: Any = None
-    """Whatever else a collector kept."""
+    """A collector may keep anything else here."""
     moments: Moments | None = None
-    """Those that standardised each step's `observations`, [T, ...]."""
+    """These statistics standardised each step's `observations`, [T, ...]."""
     final_masks: jax.Array | None = None
-    """The actions allowed at what each step led to, before any reset: `Step.final_mask`."""
+    """These mask the actions at `next_observations`, as `Step.final_mask` does."""
 
     @property
     def terminal(self) -> jax.Array:
-        """The steps after which no value counts."""
+        """Mark the steps that do not bootstrap."""
         return self.terminated if self.features.has_finals else self.terminated | self.truncated
 
     @property
     def ends(self) -> jax.Array:
-        """The steps to which the following observation owes nothing."""
+        """Mark the steps after which a new episode starts."""
         done = self.terminated | self.truncated
         return done if self.idle is None else done | self.idle
 
     @property
     def real(self) -> jax.Array:
-        """The steps that are transitions."""
+        """Mark the steps that are transitions."""
         return jnp.ones_like(self.terminated) if self.idle is None else ~self.idle
 
     @property
     def torso_inputs(self) -> jax.Array:
-        """With a torso, `observations` as a matrix, without the copy that reading them makes."""
+        """Return a torso's `observations` as a matrix, without copying them."""
         return cast(DenseRows, self.observations.store).matrix
 
     def raw_inputs(self, chosen: jax.Array) -> tuple[jax.Array, Any]:
-        """The raw observations and the memories of the steps numbered t·N + n."""
+        """Return the raw observations and the memories of the steps numbered t·N + n."""
         observations = self.observations.ravel()[chosen].as_stored()
         if self.moments is not None:
             times = chosen // self.rewards.shape[1]
@@ -147,14 +150,14 @@ class Trajectory(NamedTuple):
         return observations, memories
 
     def reward_range(self) -> tuple[jax.Array, jax.Array]:
-        """The lowest and the highest reward of the real steps, or inf and -inf if there is none."""
+        """Return the minimum and maximum reward of the transitions, or inf and -inf if none."""
         rewards, real = flat(self.rewards), flat(self.real)
         return rewards.min(where=real, initial=jnp.inf), rewards.max(where=real, initial=-jnp.inf)
 
     def gae(
         self, before: jax.Array, after: jax.Array, config: OnPolicySettings, decay: Any = None
     ) -> jax.Array:
-        """The advantages under values [T, N, any] of what each step acted on and led to.
+        """Compute GAE from the values [T, N, any] before and after each step.
 
         `decay` is λ, by default the setting `gae_lambda`.
         """

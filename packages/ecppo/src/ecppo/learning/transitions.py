@@ -1,4 +1,4 @@
-"""What a source of experience hands to an agent, and the environment as such a source."""
+"""A source of experience, such as the environment, hands transitions to an agent."""
 
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from ecppo.learning.state import Metrics, State
 
 
 class Moment(NamedTuple):
-    """One step of N environments, before its actions are chosen."""
+    """This is one step of N environments, before its actions are chosen."""
 
     observations: Any
     """They are flat and raw, [N, features]."""
@@ -27,7 +27,10 @@ class Moment(NamedTuple):
 
 
 class Transitions(NamedTuple):
-    """T steps of N environments. Arrays are [T, N, ...], and observations are flat and raw."""
+    """These are T steps of N environments.
+
+    Arrays are [T, N, ...], and observations are flat and raw.
+    """
 
     observations: Any
     masks: Any
@@ -47,7 +50,7 @@ class Transitions(NamedTuple):
 
 
 class Ongoing(NamedTuple):
-    """The `State.episodes` of an agent that leaves its rollouts to `Agent.update`."""
+    """This is the `State.episodes` of an agent that leaves its rollouts to `Agent.update`."""
 
     carry: Any
     mask: Any

@@ -1,1 +1,1 @@
-"""Networks as agents see them."""
+"""These are the networks that agents are built from."""

@@ -1,4 +1,4 @@
-"""Networks as the learner sees them: stacks of members that share one architecture."""
+"""A network is a stack of members that share one architecture."""
 
 from typing import Any, Protocol
 
@@ -11,10 +11,10 @@ class Network(Protocol):
     """Every leaf of `params` has a leading axis of members."""
 
     def init(self, key: jax.Array, members: int) -> Any:
-        """The parameters of `members` independently initialised networks."""
+        """Initialise `members` independent networks."""
 
     def apply(self, params: Any, batch: Batch) -> jax.Array:
-        """Outputs [members, observations, outputs]."""
+        """Return the outputs [members, observations, outputs]."""
 
     def mean_squared_gradients(self, params: Any, batch: Batch) -> tuple[jax.Array, Any]:
-        """The outputs, and the mean over observations of each one's squared gradient."""
+        """Return the outputs, and the mean over observations of each one's squared gradient."""

@@ -1,4 +1,4 @@
-"""A convolutional encoder that suits its image's size."""
+"""The convolutional encoder chooses its architecture by the image's size."""
 
 import functools
 import itertools
@@ -29,7 +29,7 @@ class _Convolution(NamedTuple):
 
 
 # By the image's shorter side: the layers, and the units of the dense layer after them.
-_DESIGNS = (
+_ARCHITECTURES = (
     # Mnih et al. (2015), for Atari's frames.
     (48, (_Convolution(32, 8, 4), _Convolution(64, 4, 2), _Convolution(64, 3, 1)), 512),
     (16, (_Convolution(16, 4, 2), _Convolution(32, 4, 2)), 256),
@@ -40,11 +40,11 @@ _DESIGNS = (
 
 @dataclass(frozen=True)
 class Convolutional:
-    """Encodes an observation's largest image. Its other parts are appended as they are."""
+    """This encodes an observation's largest image. Its other parts are appended as they are."""
 
     spaces: Spaces
     layer_norm: bool = False
-    """Over each pixel's channels, and over the dense layer's units."""
+    """LayerNorm runs over each pixel's channels, and over the dense layer's units."""
 
     def __post_init__(self) -> None:
         image, _ = self._shapes
@@ -56,20 +56,20 @@ class Convolutional:
 
     @property
     def outputs(self) -> int:
-        return self._design()[1] + self._shapes[1]
+        return self._architecture()[1] + self._shapes[1]
 
     @property
     def activations(self) -> int:
-        """How many numbers the convolutions give for one observation."""
-        return sum(kernel[-1] * places for kernel, places in self._kernels())
+        """Count the convolutions' outputs for one observation."""
+        return sum(kernel[-1] * positions for kernel, positions in self._kernels())
 
     @property
     def windows(self) -> np.ndarray:
-        """Each convolution's size and stride."""
-        return np.array([(layer.size, layer.stride) for layer in self._design()[0]], np.int32)
+        """Return each convolution's size and stride."""
+        return np.array([(layer.size, layer.stride) for layer in self._architecture()[0]], np.int32)
 
     def init(self, key: jax.Array) -> list[dict[str, jax.Array]]:
-        """He's initialisation, which has the scale of the perceptron's orthogonal one."""
+        """Use He's initialisation, which has the scale of the perceptron's orthogonal one."""
         shapes = [jax.ShapeDtypeStruct(kernel, jnp.float32) for kernel, _ in self._kernels()]
         layers = [
             {
@@ -81,9 +81,9 @@ class Convolutional:
         return list(map(with_norm, layers)) if self.layer_norm else layers
 
     def apply(self, params: list[dict[str, jax.Array]], observations: jax.Array) -> jax.Array:
-        """Flat observations [B, features] as [B, outputs]. Bytes count from 0 to 1."""
+        """Encode flat observations [B, features] as [B, outputs], scaling bytes to [0, 1]."""
         images, others = self.split(observations)
-        strides = [layer.stride for layer in self._design()[0]]
+        strides = [layer.stride for layer in self._architecture()[0]]
 
         def convolve_all(hidden: jax.Array) -> jax.Array:
             for layer, stride in zip(params, strides, strict=False):
@@ -96,10 +96,10 @@ class Convolutional:
         block = math.gcd(len(images), 2 ** fitting.bit_length())
         if block < len(images) and default_platform() == "cpu":
             # A block's patches stay in the cache. The backward pass cuts them again.
-            again = jax.checkpoint(
+            rematerialised = jax.checkpoint(
                 convolve_all, policy=jax.checkpoint_policies.dots_saveable, prevent_cse=False
             )
-            hidden = jax.lax.map(again, images.reshape(-1, block, *images.shape[1:]))
+            hidden = jax.lax.map(rematerialised, images.reshape(-1, block, *images.shape[1:]))
         else:
             hidden = convolve_all(images)
         hidden = hidden.reshape(len(images), -1) @ params[-1]["kernel"] + params[-1]["bias"]
@@ -107,12 +107,12 @@ class Convolutional:
         return jnp.concatenate([hidden, jnp.float32(others)], axis=1)
 
     def split(self, observations: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """Flat observations as the images that are convolved, and their other numbers."""
+        """Split flat observations into downsampled images and other features."""
         images, others = jax.vmap(self.parts)(observations)
-        return jax.vmap(_shrunk)(images), others
+        return jax.vmap(_downsample)(images), others
 
     def parts(self, features: jax.Array) -> tuple[Any, jax.Array]:
-        """One observation's image [height, width, channels], if any, and its other numbers."""
+        """Split one observation into its image [H, W, C], or None, and its other features."""
         parts = jax.tree.leaves(self.spaces.unflatten(features))
         images = [number for number, part in enumerate(parts) if part.ndim > 1]
         if not images:
@@ -125,15 +125,15 @@ class Convolutional:
     def _shapes(self) -> tuple[Any, int]:
         features = jax.ShapeDtypeStruct((self.spaces.features,), jnp.float32)
         image, others = jax.eval_shape(self.parts, features)
-        return None if image is None else jax.eval_shape(_shrunk, image).shape, others.size
+        return None if image is None else jax.eval_shape(_downsample, image).shape, others.size
 
-    def _design(self) -> tuple[tuple[_Convolution, ...], int]:
+    def _architecture(self) -> tuple[tuple[_Convolution, ...], int]:
         side = min(self._shapes[0][:2])
-        return next((layers, units) for least, layers, units in _DESIGNS if side >= least)
+        return next((layers, units) for least, layers, units in _ARCHITECTURES if side >= least)
 
     def _kernels(self) -> list[tuple[tuple[int, ...], int]]:
-        """Each layer's kernel shape, and the number of places at which it is applied."""
-        (height, width, channels), (layers, units) = self._shapes[0], self._design()
+        """Return each layer's kernel shape, and the number of positions at which it is applied."""
+        (height, width, channels), (layers, units) = self._shapes[0], self._architecture()
         kernels: list[tuple[tuple[int, ...], int]] = []
         for outputs, size, stride in layers:
             height, width = ((side - size) // stride + 1 for side in (height, width))
@@ -154,11 +154,11 @@ def _channels_last(image: jax.Array) -> jax.Array:
 
 
 def shrinking_factor(shape: tuple[int, ...]) -> int:
-    """The side of the squares that an image [height, width, channels] is averaged over."""
+    """Return the side of the squares that an image [height, width, channels] is averaged over."""
     return min(-(-max(shape[:2]) // _LARGEST_SIDE), max(min(shape[:2]) // 3, 1))
 
 
-def _shrunk(image: jax.Array) -> jax.Array:
+def _downsample(image: jax.Array) -> jax.Array:
     if (factor := shrinking_factor(image.shape)) == 1:
         return image
     height, width = (side // factor for side in image.shape[:2])
@@ -167,7 +167,7 @@ def _shrunk(image: jax.Array) -> jax.Array:
 
 
 def _convolve(images: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    """As one product with the patches: on a CPU, XLA's own convolution has a far slower gradient.
+    """Convolve as one product with the patches, since XLA's CPU gradient is far slower.
 
     Squares of the stride's size become single pixels first, so that few slices make the patches.
     """

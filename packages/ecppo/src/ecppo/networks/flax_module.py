@@ -1,4 +1,4 @@
-"""A user's own network."""
+"""`FlaxNetwork` wraps a user's own network."""
 
 import math
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from ecppo.kernels.rows import Batch
 
 @dataclass(frozen=True)
 class FlaxNetwork:
-    """A user's flax module, which maps one observation to a vector of `outputs`."""
+    """A user's flax module maps one observation to a vector of `outputs`."""
 
     module: nn.Module
     spaces: Spaces

@@ -1,4 +1,4 @@
-"""LayerNorm (Ba et al., 2016), as a part of a layer: it comes between product and activation."""
+"""LayerNorm (Ba et al., 2016) comes between a layer's product and its activation."""
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ def with_norm(layer: Layer) -> Layer:
 
 
 def normalised(layer: Layer, sums: jax.Array) -> jax.Array:
-    """Over the last axis, if the layer has a norm."""
+    """Apply LayerNorm over the last axis, if the layer has one."""
     if "gain" not in layer:
         return sums
     centred = sums - sums.mean(axis=-1, keepdims=True)

@@ -1,4 +1,4 @@
-"""A stack of multilayer perceptrons. Its plain JAX is the specification of the network kernel."""
+"""The plain JAX of these multilayer perceptrons is the specification of the network kernel."""
 
 import itertools
 import math
@@ -25,7 +25,7 @@ _FUNCTIONS: dict[Activation, Callable[[jax.Array], jax.Array]] = {
 
 @dataclass(frozen=True)
 class Perceptron:
-    """The built-in network, also for parts of your own, where it runs on the kernel too.
+    """This is the built-in network. It runs on the kernel in parts of your own too.
 
     Attributes:
         widths: The inputs, each hidden layer's units, and the outputs.
@@ -87,7 +87,7 @@ class Perceptron:
         batch = batch if isinstance(batch, Batch) else Batch.of(jnp.asarray(batch))
         if (width := params[0]["kernel"].shape[1]) != batch.width:
             raise UsageError(f"the network takes {width} inputs, but is given {batch.width}.")
-        if _suits_the_kernel(params, batch):
+        if _runs_natively(params, batch):
             outputs = kernel.apply(params, batch.ravel(), self.activation)
         else:
             inputs = batch.ravel().dense()
@@ -95,7 +95,7 @@ class Perceptron:
         return outputs.reshape(len(outputs), *batch.shape, outputs.shape[-1])
 
     def mean_squared_gradients(self, params: Layers, batch: Batch) -> tuple[jax.Array, Any]:
-        """The diagonal of the Gauss-Newton matrix, as the Laplace critic needs it.
+        """Return the diagonal of the Gauss-Newton matrix, as the Laplace critic needs it.
 
         Args:
             params: From `init`.
@@ -105,25 +105,26 @@ class Perceptron:
             The outputs, and for each parameter the mean over observations of its squared gradient
             of the sum of that observation's outputs.
         """
-        if _suits_the_kernel(params, batch):
+        if _runs_natively(params, batch):
             return kernel.mean_squared_gradients(params, batch, self.activation)
         return _mean_squared_gradients(params, batch.dense(), self.activation)
 
     def _hidden_units(self, params: Layers, inputs: jax.Array) -> list[jax.Array]:
-        """The first member's activations in each hidden layer, [B, units]."""
+        """Return the first member's activations in each hidden layer, [B, units]."""
         member = jax.tree.map(lambda leaf: leaf[0], params)
         return _forward(member, inputs, self.activation)[1][1:]
 
 
-def _suits_the_kernel(layers: Layers, batch: Batch) -> bool:
+def _runs_natively(layers: Layers, batch: Batch) -> bool:
     return batch.is_native and all(leaf.dtype == jnp.float32 for leaf in jax.tree.leaves(layers))
 
 
 def _mean_squared_gradients(
     layers: Layers, inputs: jax.Array, activation: Activation
 ) -> tuple[jax.Array, Layers]:
-    """A row's gradient for a dense layer is the outer product of input and back-propagated signal,
-    so the sum of squares is one product of their squares.
+    """Sum the squared per-row gradients with one matrix product per layer.
+
+    A row's gradient for a dense layer is the outer product of its input and backpropagated signal.
     """
 
     def of_member(member: Layers) -> tuple[jax.Array, Layers]:
@@ -153,7 +154,7 @@ def _mean_squared_gradients(
 def _forward(
     member: Layers, inputs: jax.Array, activation: Activation
 ) -> tuple[jax.Array, list[jax.Array]]:
-    """One member's outputs, and each layer's inputs."""
+    """Return one member's outputs, and each layer's inputs."""
     layer_inputs = [inputs]
     for layer in member[:-1]:
         summed = layer_inputs[-1] @ layer["kernel"] + layer["bias"]

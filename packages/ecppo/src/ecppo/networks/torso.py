@@ -1,4 +1,4 @@
-"""What actor and critic share, if anything: an encoder of images, then a memory."""
+"""Actor and critic may share a torso: an image encoder, then a recurrent memory."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +13,7 @@ from ecppo.networks.recurrent import Gru
 
 @dataclass(frozen=True)
 class Torso:
-    """Turns observations into the features that actor and critic read.
+    """A torso turns observations into the features that actor and critic read.
 
     With a memory, the features are the encoded observation and the memory side by side. The plain
     JAX here is the specification of the kernel, which gives gradients by the weights alone.
@@ -22,7 +22,7 @@ class Torso:
     observation_size: int
     encoder: Convolutional | None
     memory_size: int
-    """0 for no memory."""
+    """A size of 0 means no memory."""
 
     @property
     def outputs(self) -> int:
@@ -38,7 +38,7 @@ class Torso:
     def step(
         self, params: Any, memory: Any, observations: jax.Array, *, native: bool = False
     ) -> tuple[jax.Array, Any]:
-        """The features of `observations` [N, size], and the memory after them."""
+        """Return the features of `observations` [N, size], and the memory after them."""
         if not self.memory_size:
             return self.encode(params, observations, native=native), None
         if native:
@@ -58,11 +58,11 @@ class Torso:
         *,
         native: bool = False,
     ) -> jax.Array:
-        """The features of sequences [T, N, size], whose memory is cleared after `ends` [T, N]."""
+        """Return the features of sequences [T, N, size], resetting the memory after `ends`."""
         rows = observations.reshape(-1, self.observation_size)
         if native:
             inputs = self.kernel_inputs(rows, memory, ends)
-            return self._on_the_kernel(params, inputs).reshape(*ends.shape, -1)
+            return self._native_features(params, inputs).reshape(*ends.shape, -1)
         encoded = self.encode(params, rows).reshape(*ends.shape, -1)
         memories = self._gru.unroll(params["memory"], memory, encoded, ends)
         return jnp.concatenate([encoded, memories], axis=-1)
@@ -71,17 +71,17 @@ class Torso:
         if self.encoder is None:
             return observations
         if native:
-            return self._on_the_kernel(params, self.kernel_inputs(observations))
+            return self._native_features(params, self.kernel_inputs(observations))
         return self.encoder.apply(params["encoder"], observations)
 
     def kernel_inputs(self, rows: jax.Array, memory: Any = None, ends: Any = None) -> TorsoInputs:
-        """Of flat observations. With a memory they are sequences, in the order of `ends`."""
+        """Make the kernel's inputs from flat observations, which are ordered like any `ends`."""
         if self.encoder is None:
             return TorsoInputs(rows, None, None, memory, ends)
         images, others = self.encoder.split(rows)
         return TorsoInputs(others, images, self.encoder.windows, memory, ends)
 
-    def _on_the_kernel(self, params: Any, inputs: TorsoInputs) -> jax.Array:
+    def _native_features(self, params: Any, inputs: TorsoInputs) -> jax.Array:
         computed = computed_features(params, inputs)
         encoded, memories = jnp.split(computed, [computed.shape[1] - self.memory_size], axis=1)
         return jnp.concatenate([encoded, jnp.float32(inputs.others), memories], axis=1)
