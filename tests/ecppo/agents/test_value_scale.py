@@ -10,7 +10,7 @@ import ecppo
 from ecppo.agents.configuration import make_config
 from ecppo.core.moments import Moments
 from ecppo.learning.model import Values
-from ecppo.learning.rewards import grown_unit, in_new_unit, usable
+from ecppo.learning.rewards import grown_unit, in_new_unit, unit_or_one
 
 SMALL = {"num_envs": 16, "rollout_steps": 16, "hidden": (32,), "steps": 256 * 40, "progress": False}
 TIMES = np.float32([[0], [1], [2]])
@@ -43,7 +43,7 @@ def test_the_unit_follows_the_largest_return_as_far_as_there_is_time_to_relearn(
 
     assert (grown(0, 8, 1.0), grown(8, 2, 1.0), grown(8, 12, 0.25)) == (8, 8, 9)
     assert (grown(8, 12, 0.0), grown(8, 100, 0.0)) == (8, 50)
-    assert (grown(0, 0, 1.0), usable(grown(0, 0, 1.0))) == (0, 1)
+    assert (grown(0, 0, 1.0), unit_or_one(grown(0, 0, 1.0))) == (0, 1)
 
 
 def test_a_new_unit_keeps_the_values_and_the_frozen_offsets():

@@ -12,7 +12,7 @@ from ecppo.critics.ensemble import EnsembleCritic
 from ecppo.critics.laplace import LaplaceCritic
 from ecppo.errors import UsageError
 from ecppo.learning.model import Model, Weights
-from ecppo.learning.rewards import usable
+from ecppo.learning.rewards import unit_or_one
 from ecppo.learning.settings import OnPolicySettings
 from ecppo.networks.convolutional import Convolutional, shrinking_factor
 
@@ -49,7 +49,11 @@ def _encoder(network: Convolutional, layers: Any) -> Encoder:
 def _critic(
     config: OnPolicySettings, critic: Critic, weights: Weights
 ) -> tuple[list[Stack], list[Stack]]:
-    params, state, unit = weights.params.critic, weights.critic_state, usable(weights.value_unit)
+    params, state, unit = (
+        weights.params.critic,
+        weights.critic_state,
+        unit_or_one(weights.value_unit),
+    )
     kind, methods = type(critic), ("heads", "offsets", "draws")
     if isinstance(critic, EnsembleCritic) and kind is EnsembleCritic:
         return [_stack(params, unit), _stack(state, unit * critic.prior_scale)], []

@@ -18,7 +18,7 @@ from ecppo.agents.stalls import stall_warning
 from ecppo.envs.base import Environment, StandIn, Step
 from ecppo.kernels.rows import Batch
 from ecppo.learning.additions import ExtraLoss, IntrinsicReward, Sizes, as_addition
-from ecppo.learning.collect import Collector, Drawing, Episodes
+from ecppo.learning.collect import ActingCarry, Collector, Episodes
 from ecppo.learning.extra_loss import init_extra_loss
 from ecppo.learning.intrinsic_reward import init_intrinsic_reward, with_intrinsic_reward
 from ecppo.learning.late_states import LateStates
@@ -26,7 +26,7 @@ from ecppo.learning.learn import Trainer
 from ecppo.learning.model import Model, Weights, observe, standardise
 from ecppo.learning.optimizers import Optimizer, OptimizerState
 from ecppo.learning.plan import Plan, make_plan
-from ecppo.learning.rewards import in_new_unit, scaled_rewards, usable
+from ecppo.learning.rewards import in_new_unit, scaled_rewards, unit_or_one
 from ecppo.learning.settings import OnPolicySettings
 from ecppo.learning.state import Metrics, State, must_be_finite
 from ecppo.learning.terms import Learning, LossTerm, Samples
@@ -106,9 +106,9 @@ class OnPolicy(Agent):
         state, trajectory = self._collector(budget).collect(env, state, Keys.of(state).rollout)
         return self._improve(state, trajectory, budget)
 
-    def begin_rollout(self, state: State, carry: Any) -> Drawing:
+    def begin_rollout(self, state: State, carry: Any) -> ActingCarry:
         none = jnp.zeros(self.config.num_envs, bool)
-        return Drawing(state.weights.observation_moments, state.episodes.memory, none)
+        return ActingCarry(state.weights.observation_moments, state.episodes.memory, none)
 
     def explore(self, state: State, carry: Any, moment: Moment) -> tuple[jax.Array, Any, Any]:
         carry = carry._replace(restarted=carry.restarted | (moment.is_first & (moment.time > 0)))
@@ -166,7 +166,7 @@ class OnPolicy(Agent):
         self, weights: Weights, memory: Any, observations: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         values = self._model.values(weights, self._perceive(weights, memory, observations)[0])
-        unit = usable(weights.value_unit)
+        unit = unit_or_one(weights.value_unit)
         return unit * values.heads.mean(axis=-1), unit * values.samples
 
     def log_prob(
@@ -264,7 +264,7 @@ class OnPolicy(Agent):
         self, weights: Weights, memory: Any, observations: jax.Array
     ) -> tuple[Batch, Any]:
         inputs = self.network_inputs(weights, observations)
-        features, memory = self._model.perceive(weights.params, memory, inputs)
+        features, memory = self._model.apply_torso(weights.params, memory, inputs)
         return Batch.of(features), memory
 
     def network_inputs(self, weights: Weights, observations: jax.Array) -> jax.Array:

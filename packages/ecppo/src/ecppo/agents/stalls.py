@@ -148,5 +148,5 @@ def _hidden_units(model: Model, weights: Weights, observations: jax.Array) -> li
     if not isinstance(network, Perceptron) or network.activation != "relu":
         return []
     inputs = standardise(weights.observation_moments, observations)
-    features, _ = model.perceive(weights.params, model.initial_memory(len(inputs)), inputs)
+    features, _ = model.apply_torso(weights.params, model.initial_memory(len(inputs)), inputs)
     return network._hidden_units(layers, features)

@@ -44,7 +44,7 @@ class Episodes(NamedTuple):
         )
 
 
-class Drawing(NamedTuple):
+class ActingCarry(NamedTuple):
     """`Collector.choose` carries this from step to step."""
 
     moments: Moments | None
@@ -53,7 +53,7 @@ class Drawing(NamedTuple):
     """It marks the environments in which an episode has ended since the rollout began."""
 
 
-class Drawn(NamedTuple):
+class SampledActions(NamedTuple):
     """These actions are as the distribution sampled them."""
 
     actions: jax.Array
@@ -108,7 +108,7 @@ class Collector:
         noise = self._noise(noise_key, shape, state)
         return self._play(state, step_env, jax.random.split(env_key, shape), noise)
 
-    def replay(self, state: State, drawn: Drawn, steps: Step) -> tuple[State, Trajectory]:
+    def replay(self, state: State, drawn: SampledActions, steps: Step) -> tuple[State, Trajectory]:
         """Return what `collect` would have, had it played these steps [T, N, ...] from `state`."""
         noise = jnp.zeros((*drawn.log_probs.shape, self.model.spaces.actions.size), jnp.float32)
         inputs = drawn.actions, steps
@@ -116,8 +116,8 @@ class Collector:
         return state, trajectory._replace(log_probs=drawn.log_probs)
 
     def choose(
-        self, start: State, carry: Drawing, moment: Moment, counted: jax.Array | None = None
-    ) -> tuple[Drawn, Drawing]:
+        self, start: State, carry: ActingCarry, moment: Moment, counted: jax.Array | None = None
+    ) -> tuple[SampledActions, ActingCarry]:
         """Draw one step's actions as `collect` does, in a rollout that began at `start`."""
         observations, mask, is_first, key, time, _ = moment
         params, distribution = start.weights.params, self.model.spaces.actions
@@ -125,12 +125,12 @@ class Collector:
         moments = _where(is_known, carry.moments, observe(carry.moments, observations, counted))
         inputs = standardise(self._moments_to_apply(start, moments), observations)
         memory = None if carry.memory is None else jnp.where(is_first[:, None], 0.0, carry.memory)
-        features, memory = self.model.perceive(params, memory, inputs, native=self.native)
+        features, memory = self.model.apply_torso(params, memory, inputs, native=self.native)
         outputs = self.model.policy_outputs(start.weights, Batch.of(features), mask)
         noise = self._noise(key, (len(outputs),), start)
         actions = distribution.sample(params.distribution, outputs, noise)
         log_probs, _ = distribution.log_prob_and_entropy(params.distribution, outputs, actions)
-        return Drawn(actions, log_probs), carry._replace(moments=moments, memory=memory)
+        return SampledActions(actions, log_probs), carry._replace(moments=moments, memory=memory)
 
     def _play(
         self, state: State, step_env: StepFunction, inputs: Any, noise: jax.Array
@@ -176,7 +176,7 @@ class Collector:
         config, model, episodes, native = self.config, self.model, state.episodes, self.native
         params, moments = state.weights.params, state.weights.observation_moments
         standardised = standardise(moments, state.observations)
-        encoded, memory = model.perceive(params, episodes.memory, standardised, native=native)
+        encoded, memory = model.apply_torso(params, episodes.memory, standardised, native=native)
         features = Features.start(config, encoded, native=native)
         next_store = None
         if reads_next_observations(config):
@@ -255,7 +255,7 @@ class Collector:
         standardised, finals = (
             standardise(applied, x) for x in (step.observation, step.final_observation)
         )
-        encoded, memory = model.perceive(params, kept, standardised, native=self.native)
+        encoded, memory = model.apply_torso(params, kept, standardised, native=self.native)
         features = before.features.with_following(time, encoded)
         if features.has_finals and not self._defers_finals:
             truncated = step.truncated & ~step.terminated
@@ -344,7 +344,7 @@ class Collector:
         def encode_block(block: jax.Array, encoded: jax.Array) -> jax.Array:
             rows = jax.lax.dynamic_slice_in_dim(order, block * count, count)
             own = jax.tree.map(lambda x: x.at[rows].get(mode="clip"), inputs)
-            return encoded.at[rows].set(self.model.perceive(params, *own)[0], mode="drop")
+            return encoded.at[rows].set(self.model.apply_torso(params, *own)[0], mode="drop")
 
         blank = jnp.zeros((len(truncated), self.model.features), jnp.float32)
         encoded = jax.lax.fori_loop(0, -(-truncated.sum() // count), encode_block, blank)
@@ -358,7 +358,7 @@ class Collector:
         # A torso is costly, and most steps truncate no episode.
         return jax.lax.cond(
             truncated.any(),
-            lambda: self.model.perceive(params, memory, finals, native=self.native)[0],
+            lambda: self.model.apply_torso(params, memory, finals, native=self.native)[0],
             lambda: jnp.zeros((len(finals), self.model.features), jnp.float32),
         )
 

@@ -85,7 +85,7 @@ class Model(ABC):
     def initial_memory(self, count: int) -> jax.Array | None:
         return jnp.zeros((count, self.memory_size), jnp.float32) if self.memory_size else None
 
-    def perceive(
+    def apply_torso(
         self, params: Params, memory: Any, inputs: jax.Array, *, native: bool = False
     ) -> tuple[jax.Array, Any]:
         """Return the features of standardised observations, and the memory after them."""

@@ -54,7 +54,7 @@ def scaled_rewards(
         episodes=episodes._replace(discounted_returns=carried, outliers=outliers),
         weights=weights._replace(value_unit=unit),
     )
-    return state, jnp.clip(rewards / usable(unit), -reward_limit(unit), reward_limit(unit))
+    return state, jnp.clip(rewards / unit_or_one(unit), -reward_limit(unit), reward_limit(unit))
 
 
 def _normalise(
@@ -96,6 +96,6 @@ def unit_ratio(old: jax.Array, new: jax.Array) -> jax.Array:
     return jnp.where((old == 0) | (old > new), 1.0, old / new)
 
 
-def usable(unit: jax.Array | None) -> jax.Array:
+def unit_or_one(unit: jax.Array | None) -> jax.Array:
     """Return the unit that divides rewards and multiplies values, or 1 if there is none yet."""
     return jnp.float32(1) if unit is None else jnp.where(unit == 0, 1.0, unit)

@@ -67,7 +67,7 @@ class Imitation:
     def _features(self, weights: Weights, steps: Steps) -> Batch:
         seen = standardise(weights.observation_moments, steps.observations)
         native = self.plan.native("network")
-        features, _ = self.model.perceive(weights.params, steps.memories, seen, native=native)
+        features, _ = self.model.apply_torso(weights.params, steps.memories, seen, native=native)
         return Batch.of(features, native=native)
 
 

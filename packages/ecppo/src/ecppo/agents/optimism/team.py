@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from ecppo.envs.base import Score, Step
-from ecppo.learning.collect import Carry, Collector, Drawing, Drawn, Move
+from ecppo.learning.collect import ActingCarry, Carry, Collector, SampledActions, StepFunction
 from ecppo.learning.state import State
 from ecppo.learning.trajectory import Trajectory
 from ecppo.learning.transitions import Moment
@@ -46,8 +46,8 @@ class Team(Collector):
     """From the state at the rollout's start, and raw observations."""
 
     def choose(
-        self, start: State, carry: Drawing, moment: Moment, counted: jax.Array | None = None
-    ) -> tuple[Drawn, Drawing]:
+        self, start: State, carry: ActingCarry, moment: Moment, counted: jax.Array | None = None
+    ) -> tuple[SampledActions, ActingCarry]:
         other, roles = self.as_scout(start), self.roles(start)
         alone = carry._replace(moments=other.weights.observation_moments, memory=None)
         scouting = jnp.where(carry.restarted, roles.next, roles.now)
@@ -56,14 +56,14 @@ class Team(Collector):
         return own._replace(actions=_by_copy(scouting, theirs.actions, own.actions)), carry
 
     def _play(
-        self, state: State, move: Move, inputs: Any, noise: jax.Array
+        self, state: State, step_env: StepFunction, inputs: Any, noise: jax.Array
     ) -> tuple[State, Trajectory]:
         other, roles = self.as_scout(state), self.roles(state)
 
         def advance(carry: tuple[Any, Carry, Carry, jax.Array], each: Any) -> tuple[Any, Any]:
             (env, own, scouts, scouting), (time, for_move) = carry, each
-            drawn = _by_copy(scouting, scouts.response.actions, own.response.actions)
-            env, actions, step = move(env, drawn, for_move)
+            drawn = _by_copy(scouting, scouts.policy_step.actions, own.policy_step.actions)
+            env, actions, step = step_env(env, drawn, for_move)
             following = jnp.where(step.score.over, roles.next, scouting)
             acted_on = own.observations
             # A scout that runs far off must not stretch the scale on which the policy sees.

@@ -24,7 +24,7 @@ from ecppo.errors import UsageError
 from ecppo.learning.collect import Collector
 from ecppo.learning.kernel_losses import Q_KERNEL, on_the_kernel
 from ecppo.learning.model import Weights
-from ecppo.learning.rewards import usable
+from ecppo.learning.rewards import unit_or_one
 from ecppo.learning.state import Metrics, State
 from ecppo.learning.terms import LossTerm, Minibatch, Samples, weighted
 from ecppo.learning.trajectory import Along, Trajectory
@@ -48,7 +48,7 @@ class Pqn(OnPolicy):
         state, trajectory, values, metrics = self._scale_and_value(state, trajectory, remaining)
         samples = self._targets(trajectory, values)
         taken = of_actions(values.before.heads, trajectory.actions[..., None])
-        spread = usable(state.weights.value_unit) * flat(taken.std(axis=-1)).mean()
+        spread = unit_or_one(state.weights.value_unit) * flat(taken.std(axis=-1)).mean()
         metrics |= {"epsilon": self._epsilon(state.update, budget), "value_spread": spread}
         state, loss_metrics = self._train(state, trajectory, samples, remaining)
         return state, metrics | loss_metrics
@@ -86,7 +86,7 @@ class Pqn(OnPolicy):
         self, weights: Weights, memory: Any, observations: jax.Array, mask: Any
     ) -> tuple[jax.Array, jax.Array]:
         heads = self._model.values(weights, self._perceive(weights, memory, observations)[0]).heads
-        draws = usable(weights.value_unit) * greedy_values(heads, mask, double=False)
+        draws = unit_or_one(weights.value_unit) * greedy_values(heads, mask, double=False)
         return draws.mean(axis=-1), draws
 
     def log_prob(
