@@ -157,7 +157,10 @@ def test_integers_written_as_floats_are_the_same_state(read):
         (CLEAN.replace("done", "done,terminated"), "two done columns"),
         (CLEAN.replace("end,1", "end,2"), "line 4: done is '2'"),
         (CLEAN.encode("cp1252"), "line 3 is not UTF-8"),
-        pytest.param(HEADER + "x" * 200_000, "line 2 has over", id="long line"),
+        pytest.param(HEADER + "x" * 200_000, "line 2 .* larger than", id="long line"),
+        pytest.param("x" * 200_000, "line 1 lacks", id="long header"),
+        (HEADER + "a\0b,b,1,a\0c\n", "line 2 holds a null byte"),
+        (CLEAN.encode("utf-16")[:-1], "log.csv is not UTF-8"),
         pytest.param(
             HEADER + "".join(f"{n},a,0,0\n" for n in range(2100)),
             "line 2002: the log passes the limit of 2,000 states.*--features",

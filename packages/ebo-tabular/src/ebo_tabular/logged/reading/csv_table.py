@@ -1,12 +1,10 @@
 """Finds a table in CSV text: its delimiter, header and rows."""
 
 import csv
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import TextIO
 
 import numpy as np
 import pandas as pd
@@ -18,18 +16,20 @@ from ebo_tabular.logged.reading.numbers import NumberStyle
 from ebo_theory import InputError
 
 MAX_LINES_ABOVE_HEADER = 50
-MAX_LINE_LENGTH = 100_000
+_LONGEST_HEADER = 100_000
 _DELIMITERS = ",;\t|"
 _CHUNK_ROWS = 20_000
 
 
-def csv_table(text: TextIO, headers: Sequence[Header], decimal: str | None) -> Table:
+def csv_table(lines: Iterator[str], headers: Sequence[Header], decimal: str | None) -> Table:
     """Read the table below the first line that has the required columns. Blank rows are skipped."""
-    lines = _lines(text)
     misses = []
     for number, line in enumerate(islice(lines, MAX_LINES_ABOVE_HEADER + 1), 1):
         for delimiter in _DELIMITERS:
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            reader = csv.reader(
+                [line[:_LONGEST_HEADER]], delimiter=delimiter, skipinitialspace=True
+            )
+            cells = next(reader, [])
             try:
                 layout = locate(headers, cells, f"line {number}")
             except MissingColumns as missing:
@@ -41,17 +41,6 @@ def csv_table(text: TextIO, headers: Sequence[Header], decimal: str | None) -> T
     nothing = 0, 1, MissingColumns(required)
     _, closest_line, closest = min(misses, key=lambda miss: miss[:2], default=nothing)
     raise closest.complaint(f"line {closest_line}", headers[0])
-
-
-def _lines(text: TextIO) -> Iterator[str]:
-    for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_LENGTH + 1), ""), 1):
-        if len(line) > MAX_LINE_LENGTH:
-            raise InputError(
-                f"line {number} has over {MAX_LINE_LENGTH:,} characters; give one row per line"
-            )
-        if "\0" in line or (not line.isascii() and re.search("[\udc80-\udcff]", line)):
-            raise InputError(f"line {number} is not UTF-8 text; save the file as CSV in UTF-8")
-        yield line
 
 
 def _rows(

@@ -12,6 +12,7 @@ from ebo_tabular.logged.reading.columns import Column
 _DAY = 86_400
 _YEAR_FIRST = re.compile(r"\d{4}([-/.](0?\d|1[0-2])\b|\d{4}|-?Q[1-4]$)")
 _WEEK = re.compile(r"^([12]\d{3})-W([0-5]\d)(?:-([1-7]))?")
+_TWELVE_HOURS = re.compile(r"[\d:.]+\s?[AaPp][Mm]$")
 _DURATION = re.compile(r"\d+:\d\d|-?[\d.]+ ?[a-z]|P\w+")
 # With this share of steps at whole multiples of one unit, the times are regular.
 _REGULAR_SHARE = 0.9
@@ -35,17 +36,12 @@ def read_times(column: Column) -> NDArray[np.float64]:
 
 
 def _seconds(texts: pd.Series) -> NDArray[np.float64]:
-    if not _YEAR_FIRST.match(texts[0]) and _DURATION.match(texts[0]):
-        texts = texts.where(texts.str.match(_DURATION)).str.replace(
-            r"^(\d+:\d\d)(?!:)", r"\1:00", regex=True
-        )
-        texts = texts.str.replace(r"(?i)^12(?=:.*M$)", "0", regex=True)
-        afternoon = texts.str.contains("(?i)PM$", na=False).to_numpy()
-        texts = texts.str.replace(r"(?i) ?[AP]M$|,", "", regex=True)
-        return (
-            pd.to_timedelta(texts, errors="coerce").dt.total_seconds().to_numpy()
-            + afternoon * _DAY / 2
-        )
+    if texts.str.match(_TWELVE_HOURS).any():
+        texts = "1970-01-01 " + texts
+    elif not _YEAR_FIRST.match(texts[0]) and _DURATION.match(texts[0]):
+        texts = texts.where(texts.str.match(_DURATION)).str.replace(",", "")
+        texts = texts.str.replace(r"^(\d+:\d\d)$", r"\1:00", regex=True)
+        return pd.to_timedelta(texts, errors="coerce").dt.total_seconds().to_numpy()
     texts = texts.str.replace(_WEEK, _day_of_week, regex=True)
     # In 01/02/2025 the day and the month could be either way round.
     moments = pd.to_datetime(
