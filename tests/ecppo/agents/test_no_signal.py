@@ -5,7 +5,7 @@ import pytest
 from probes import TINY, TINY_BATCH, flags, trajectory_of
 
 from ecppo.agents.configuration import make_config
-from ecppo.agents.ppo.agent import only_waited
+from ecppo.agents.ppo.agent import has_no_reward_signal
 from ecppo.agents.ppo.diagnostics import no_signal_warning
 from ecppo.cli import main
 from ecppo.learning.episodes import Outcome
@@ -58,7 +58,7 @@ def test_silence_if_there_was_a_signal_or_too_little_to_tell(curve):
 def test_which_rollouts_teach_the_policy_nothing(rewards, terminated, idle, expected):
     flags = {"terminated": np.bool_(terminated), "idle": np.bool_(idle)}
     flags["outcomes"] = Outcome(None, np.zeros_like(np.float32(rewards)), {})
-    assert only_waited(trajectory_of(rewards=np.float32(rewards), **flags)) == expected
+    assert has_no_reward_signal(trajectory_of(rewards=np.float32(rewards), **flags)) == expected
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_which_rollouts_teach_the_policy_nothing(rewards, terminated, idle, expe
 def test_a_rollout_without_an_end_teaches_once_episodes_have_differed(latest, expected):
     steps = {"rewards": -np.ones((1, 3), "f4"), "terminated": np.zeros((1, 3), bool)}
     outcomes = Outcome(None, np.float32([latest]), {})
-    assert only_waited(trajectory_of(outcomes=outcomes, **steps)) == expected
+    assert has_no_reward_signal(trajectory_of(outcomes=outcomes, **steps)) == expected
 
 
 @pytest.mark.slow

@@ -1,1 +1,1 @@
-"""Agents, behind the one interface in `base`."""
+"""Every agent implements the interface in `base`."""

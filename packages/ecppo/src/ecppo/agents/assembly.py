@@ -1,4 +1,4 @@
-"""Builds a model from the settings and the user's own parts."""
+"""A model is built from the settings and the user's own parts."""
 
 from typing import Any
 
@@ -26,8 +26,8 @@ def build_network(
     outputs: int,
     last_gain: float,
 ) -> Network:
-    """A network on the torso's `features`, or else on the observation."""
-    if config.network in (None, "cnn"):
+    """Build a network on the torso's `features`, or else on the observation."""
+    if not config.has_own_network:
         widths = features, *config.hidden, outputs
         return Perceptron(widths, config.activation, last_gain, config.layer_norm)
     factory = parts.get(config, "network")

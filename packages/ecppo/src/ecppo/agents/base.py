@@ -1,4 +1,4 @@
-"""The interface through which the host trains, stores and plays every agent."""
+"""The host trains, stores and plays every agent through this interface."""
 
 import functools
 from abc import ABC, abstractmethod
@@ -22,12 +22,12 @@ from ecppo.learning.state import Metrics, State
 from ecppo.learning.transitions import Moment, Ongoing, Transitions, roll_out
 
 Ending = Callable[[int], tuple[Any, np.ndarray]]
-"""From a seed's position in its run, to its last weights and observations."""
+"""This maps a seed's position in its run to its last weights and observations."""
 
 
 @dataclass(frozen=True)
 class Agent(ABC):
-    """One seed's learning as pure functions under `jit`. The setting `agent` takes a subclass.
+    """An agent trains one seed by pure functions under `jit`. The setting `agent` takes a subclass.
 
     Define `init_weights`, `act` and either `learn`, which any source of transitions can feed, or
     `update`, which steps the environment itself. All other methods are optional. For a variant of
@@ -133,7 +133,7 @@ class Agent(ABC):
         return actions, None, memory
 
     def begin_rollout(self, state: State, carry: Any) -> Any:
-        """Give the carry that `explore` starts a rollout with.
+        """Return the carry that `explore` starts a rollout with.
 
         Args:
             state: From `init` or the previous update.
@@ -200,7 +200,7 @@ class Agent(ABC):
         return state._replace(observations=observations, episodes=episodes)
 
     def initial_memory(self, count: int) -> Any:
-        """The memory at an episode's start.
+        """Return the memory at an episode's start.
 
         Args:
             count: The number of episodes.
@@ -213,7 +213,7 @@ class Agent(ABC):
     def values(
         self, weights: Any, memory: Any, observations: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
-        """The discounted return to expect, for `Policy.value`. By default it is NaN.
+        """Predict the discounted return, for `Policy.value`. By default it is NaN.
 
         Args:
             weights: As for `act`.
@@ -229,7 +229,7 @@ class Agent(ABC):
     def log_prob(
         self, weights: Any, memory: Any, observations: jax.Array, mask: Any, actions: jax.Array
     ) -> jax.Array:
-        """How likely `act` is to sample some actions, for `Policy.log_prob`.
+        """Return the log-probability that `act` samples these actions, for `Policy.log_prob`.
 
         Args:
             weights: As for `act`.
@@ -249,7 +249,7 @@ class Agent(ABC):
     def masked_values(
         self, weights: Any, memory: Any, observations: jax.Array, mask: Any
     ) -> tuple[jax.Array, jax.Array]:
-        """Give `values` under a mask. An agent that overrides this gets every next state's mask.
+        """Return `values` under a mask. An agent that overrides this gets every next state's mask.
 
         Args:
             weights: As for `act`.
@@ -263,7 +263,7 @@ class Agent(ABC):
         return self.values(weights, memory, observations)
 
     def network_inputs(self, weights: Any, observations: jax.Array) -> jax.Array:
-        """Give observations as the networks get them, for the distance in `Policy.familiarity`.
+        """Return observations as the networks get them, for the distance in `Policy.familiarity`.
 
         Args:
             weights: As for `act`.
@@ -275,7 +275,7 @@ class Agent(ABC):
         return observations
 
     def keep_plastic(self, state: State, metrics: Metrics) -> State:
-        """Follow each update of a loop with no known end, whose task may yet change.
+        """Restore plasticity after each update of an endless loop, whose task may yet change.
 
         Args:
             state: From that update.
@@ -344,12 +344,12 @@ class Agent(ABC):
 
     @property
     def values_are_returns(self) -> bool:
-        """Whether `values` predict the environment's own rewards, in their units."""
+        """Return whether `values` predict the environment's own rewards, in their units."""
         return True
 
     @functools.cached_property
     def weight_shapes(self) -> Any:
-        """The shapes of what `init_weights` gives."""
+        """Return the shapes of what `init_weights` gives."""
         return jax.eval_shape(self.init_weights, jax.random.key(0))
 
 

@@ -1,4 +1,4 @@
-"""Constructs the agent of a Config, to act or to train."""
+"""These functions construct the agent of a Config, to act or to train."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -19,10 +19,8 @@ def build_agent(config: Config, parts: Parts, spaces: Spaces) -> Agent:
     """Make an agent that can act. This loads no kernel."""
     if not is_own(config, "agent"):
         return entry_for(vars(config)).kind(config, parts, spaces)
-    kind, config = (
-        entry_for({"agent": parts.get(config, "agent")}).kind,
-        with_its_class(config, parts),
-    )
+    kind = entry_for({"agent": parts.get(config, "agent")}).kind
+    config = with_its_class(config, parts)
     with blame(f"constructing {kind.__name__}, which must keep the constructor of ecppo.Agent,"):
         return dataclasses.replace(kind(config, parts, spaces))
 
@@ -37,12 +35,12 @@ def training_agent(config: Config, parts: Parts, env: Environment) -> Agent:
 
 
 def with_config(agent: Agent, config: Config) -> Agent:
-    """Give the same agent and plan, under settings that have the same sizes."""
+    """Return the same agent and plan, under settings that have the same sizes."""
     return _replaced(agent, config=config)
 
 
 def with_traced(agent: Agent, values: Mapping[str, Any]) -> Agent:
-    """Give the same agent with other values of some traced hyperparameters."""
+    """Return the same agent with other values of some traced hyperparameters."""
     return with_config(agent, dataclasses.replace(agent.config, **values))
 
 

@@ -1,4 +1,4 @@
-"""Checks of the parts of a run that are the user's own."""
+"""The user's own parts of a run are checked before training."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Makes an agent's checked settings from what a caller gave, or from what a file holds."""
+"""An agent's checked settings are made from what a caller gave, or from what a file holds."""
 
 import dataclasses
 import json
@@ -17,7 +17,7 @@ from ecppo.envs.names import canonical_name
 from ecppo.errors import UsageError, suggest
 from ecppo.plugins import name_of_object
 
-_MOST_ROUNDS = 20
+_MAX_ROUNDS = 20
 
 
 def draft_config(settings: Mapping[str, Any]) -> Config:
@@ -62,7 +62,7 @@ def parts_of(settings: Mapping[str, Any]) -> Parts:
 
 
 def applicable(optional: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Give those of the `optional` settings that the agent uses, with `settings` on top."""
+    """Return those of the `optional` settings that the agent uses, with `settings` on top."""
     known = declared(entry_for(merge(optional, settings)).kind.Settings)
     kept = {name: value for name, value in optional.items() if name in known}
     unused = _resolved(merge({"env": "object:", "steps": 1}, kept, settings), None).unused()
@@ -108,7 +108,7 @@ def stored_config(stored: Mapping[str, Any], lacking: Iterable[str] = ()) -> Con
 
 
 def with_its_class(config: Config, parts: Parts) -> Config:
-    """Give the stored settings of a user's agent the class that it declares now."""
+    """Convert the stored settings of a user's agent to the class that it declares now."""
     if not isinstance(config, StoredSettings):
         return config
     kind, stored = entry_for({"agent": parts.get(config, "agent")}).kind.Settings, as_dict(config)
@@ -117,12 +117,12 @@ def with_its_class(config: Config, parts: Parts) -> Config:
 
 
 def _resolved(settings: Mapping[str, Any], spaces: Spaces | None) -> Config:
-    """Lay what was given over the agent's defaults, and those over the declared ones."""
+    """Merge the user's values over the agent's defaults, and those over the declared ones."""
     agent, own = entry_for(settings)
     kind, given = agent.Settings, _given(settings)
     pinned = {name: each.default for name, each in declared(kind).items() if each.is_pinned}
     config = kind(**merge(own, pinned, given))
-    for _ in range(_MOST_ROUNDS):  # A default may depend on another.
+    for _ in range(_MAX_ROUNDS):  # A default may depend on another.
         last, config = config, kind(**merge(config.defaults_for(spaces), own, pinned, given))
         if config == last:
             return config

@@ -1,4 +1,4 @@
-"""The part of an agent's contract that tracing alone can check."""
+"""Tracing alone can check this part of an agent's contract."""
 
 import dataclasses
 from typing import Any
@@ -17,15 +17,17 @@ from ecppo.plugins import blame, require_same_arrays
 
 
 def trace_contract(agent: Agent, env: Environment) -> None:
-    """Raise a UsageError that says how the agent breaks it. Rates are traced, as in training."""
+    """Trace the agent as training does, and raise a UsageError if it breaks the contract."""
     config = agent.config
-    rates = traced_values(config)
+    hyperparameters = traced_values(config)
 
-    def exercise(key: jax.Array, rates: dict[str, Any], budget: jax.Array) -> None:
-        traced = dataclasses.replace(agent, config=dataclasses.replace(config, **rates))
+    def check(key: jax.Array, hyperparameters: dict[str, Any], budget: jax.Array) -> None:
+        traced = dataclasses.replace(agent, config=dataclasses.replace(config, **hyperparameters))
         _check_acting(agent, _check_training(traced, env, key, budget), key)
 
-    jax.eval_shape(exercise, jax.random.key(0), jax.tree.map(jnp.float32, rates), jnp.float32(1))
+    jax.eval_shape(
+        check, jax.random.key(0), jax.tree.map(jnp.float32, hyperparameters), jnp.float32(1)
+    )
 
 
 def _check_training(agent: Agent, env: Environment, key: jax.Array, budget: jax.Array) -> State:

@@ -1,4 +1,4 @@
-"""An actor and its critic as the plain arrays that ONNX is written from."""
+"""An actor and its critic are exported as the plain arrays that ONNX is written from."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ from ecppo.networks.convolutional import Convolutional, shrinking_factor
 def as_plain_policy(
     config: OnPolicySettings, model: Model, weights: Weights, *, with_value: bool
 ) -> PlainPolicy:
-    if config.network not in (None, "cnn"):
+    if config.has_own_network:
         raise UsageError(
             f"a policy with network {config.network} cannot be exported to ONNX; export it to .npz."
         )
@@ -68,6 +68,6 @@ def _critic(
 
 
 def _stack(layers: Any, factor: Any) -> Stack:
-    """With its outputs times `factor`."""
+    """Convert layers to NumPy, with their outputs scaled by `factor`."""
     *hidden, last = jax.tree.map(np.asarray, layers)
     return [*hidden, {name: np.float32(factor) * array for name, array in last.items()}]

@@ -1,4 +1,4 @@
-"""All of an on-policy agent but its algorithm: starting, collecting, acting and valuing."""
+"""`OnPolicy` starts, collects, acts and evaluates. A subclass adds its algorithm."""
 
 import functools
 from abc import abstractmethod
@@ -49,7 +49,7 @@ class LearnerState(NamedTuple):
 
 
 class Keys(NamedTuple):
-    """Of one update."""
+    """One update uses these random keys."""
 
     next_update: jax.Array
     critic: jax.Array
@@ -73,11 +73,11 @@ class OnPolicy(Agent):
     def _improve(
         self, state: State, trajectory: Trajectory, budget: jax.Array
     ) -> tuple[State, Metrics]:
-        """The part of `update` that follows collecting."""
+        """Learn from a collected trajectory, which completes `update`."""
 
     @abstractmethod
     def _loss_terms(self, weights: Weights, remaining: Any) -> Sequence[LossTerm]:
-        """What to train, with the share `remaining` of the budget left."""
+        """Return the loss terms, with the share `remaining` of the budget left."""
 
     def init_weights(self, key: jax.Array) -> Weights:
         return self._model.init(key)
@@ -156,7 +156,7 @@ class OnPolicy(Agent):
     def act(
         self, weights: Any, memory: Any, observations: jax.Array, mask: Any, key: jax.Array | None
     ) -> tuple[jax.Array, Any]:
-        batch, memory = self._perceive(weights, memory, observations)
+        batch, memory = self._torso_features(weights, memory, observations)
         outputs = self._model.policy_outputs(weights, batch, mask)
         actions = self.spaces.actions
         noise = jnp.zeros_like(outputs) if key is None else actions.noise(key, (len(outputs),))
@@ -165,14 +165,14 @@ class OnPolicy(Agent):
     def values(
         self, weights: Weights, memory: Any, observations: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
-        values = self._model.values(weights, self._perceive(weights, memory, observations)[0])
+        values = self._model.values(weights, self._torso_features(weights, memory, observations)[0])
         unit = unit_or_one(weights.value_unit)
         return unit * values.heads.mean(axis=-1), unit * values.samples
 
     def log_prob(
         self, weights: Any, memory: Any, observations: jax.Array, mask: Any, actions: jax.Array
     ) -> jax.Array:
-        batch, _ = self._perceive(weights, memory, observations)
+        batch, _ = self._torso_features(weights, memory, observations)
         outputs = self._model.policy_outputs(weights, batch, mask)
         return self.spaces.actions.env_log_prob(weights.params.distribution, outputs, actions)
 
@@ -213,16 +213,16 @@ class OnPolicy(Agent):
     def _scale_and_value(
         self, state: State, trajectory: Trajectory, remaining: jax.Array
     ) -> tuple[State, Trajectory, Along, Metrics]:
-        """The rewards to learn from and the critic's values, both in the critic's unit."""
+        """Return the rewards to learn from and the critic's values, both in the critic's unit."""
         model, keys, metrics = self._model, Keys.of(state), trajectory.outcomes.metrics()
         late = state.late_states.add(trajectory, state.update)
         if (reward := self._intrinsic_reward) is not None:
             key = jax.random.fold_in(keys.critic, _REWARD_STREAM)
-            own, trajectory, of_reward = with_intrinsic_reward(
+            own, trajectory, reward_metrics = with_intrinsic_reward(
                 reward, state.learner.intrinsic_reward, trajectory, key
             )
             state = state._replace(learner=state.learner._replace(intrinsic_reward=own))
-            metrics |= of_reward
+            metrics |= reward_metrics
         old_unit = state.weights.value_unit
         state, rewards = scaled_rewards(
             self.config, state, trajectory, remaining, by_rewards=self._unit_is_a_reward
@@ -260,7 +260,7 @@ class OnPolicy(Agent):
         )
         return state, metrics
 
-    def _perceive(
+    def _torso_features(
         self, weights: Weights, memory: Any, observations: jax.Array
     ) -> tuple[Batch, Any]:
         inputs = self.network_inputs(weights, observations)

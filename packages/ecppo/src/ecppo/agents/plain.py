@@ -1,4 +1,4 @@
-"""A policy as plain arrays, from which ONNX is written."""
+"""ONNX is written from a policy's plain arrays."""
 
 from typing import NamedTuple
 
@@ -6,14 +6,14 @@ import numpy as np
 
 Layer = dict[str, np.ndarray]
 Stack = list[Layer]
-"""The layers of a stack of perceptrons, as `Perceptron.init` makes them."""
+"""A stack holds the layers of perceptrons, as `Perceptron.init` makes them."""
 
 
 class Encoder(NamedTuple):
-    """A `Convolutional` as plain arrays."""
+    """This is a `Convolutional` as plain arrays."""
 
     pixels: np.ndarray
-    """The numbers of the features that are the image, [height, width, channels]."""
+    """These are the indices of the image's features, [height, width, channels]."""
     others: np.ndarray
     shrinking: int
     reads_bytes: bool
@@ -22,7 +22,7 @@ class Encoder(NamedTuple):
 
 
 class PlainPolicy(NamedTuple):
-    """As plain arrays: clip((features - shift) · scale, ±limit), any torso, then perceptrons."""
+    """A policy is clip((features - shift) · scale, ±limit), any torso, then perceptrons."""
 
     shift: np.ndarray
     scale: np.ndarray
@@ -31,9 +31,9 @@ class PlainPolicy(NamedTuple):
     gru: Layer | None
     activation: str
     actor: Stack | None
-    """None if the heads value each action, and their mean chooses."""
+    """This is None if the heads are Q-values, whose mean chooses the action."""
     heads: list[Stack]
-    """Each head is the sum of that member's outputs over these stacks. Empty unless needed."""
+    """Each head sums its member's outputs over these stacks, which are empty unless needed."""
     draws: list[Stack]
-    """Likewise; empty if the draws are the heads."""
+    """The draws are summed likewise. The list is empty if they are the heads."""
     with_value: bool

@@ -1,4 +1,4 @@
-"""Finds an agent's class by its name, and constructs it."""
+"""The registry finds an agent's class by its name."""
 
 import dataclasses
 import inspect

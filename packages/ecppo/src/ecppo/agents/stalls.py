@@ -1,4 +1,4 @@
-"""Names the likely cause of a return that has stopped rising, and the setting to try."""
+"""These warnings name the likely cause of a plateau in the return, and the setting to try."""
 
 import functools
 from collections.abc import Callable
@@ -14,9 +14,9 @@ from ecppo.learning.model import Model, Weights, standardise
 from ecppo.learning.settings import OnPolicySettings
 from ecppo.networks.perceptron import Perceptron
 
-_FEWEST_RETURNS = 20
-# Of the whole range of a curve, what its last quarter must gain over its second.
-_PROGRESS = 0.1
+_MIN_RETURNS = 20
+# The share of a curve's range that its last quarter must gain over its second.
+_MIN_PROGRESS = 0.1
 _LARGE_INPUT = 50.0
 _DEAD_SHARE = 0.9
 # Healthy runs stay below 0.05.
@@ -25,22 +25,22 @@ _LARGE_KL = 0.2
 _WIDE_RADIUS, _USED_SHARE = 10.0, 0.1
 
 
-class Conduct(NamedTuple):
-    """What a seed's last policy does on its last observations, in the environment's units."""
+class FinalActions(NamedTuple):
+    """These are a seed's last policy's actions on its last observations, in environment units."""
 
     greedy: np.ndarray
-    """[copies, entries of an action]."""
+    """The greedy actions are [envs, action dimensions]."""
     noise: np.ndarray
-    """The deviation of each entry of a Gaussian, and 0 for choices."""
+    """This is each action dimension's standard deviation, or 0 for discrete actions."""
 
     @staticmethod
-    def of(agent: Agent, weights: Weights, observations: np.ndarray) -> "Conduct":
+    def of(agent: Agent, weights: Weights, observations: np.ndarray) -> "FinalActions":
         memory, actions = agent.initial_memory(len(observations)), agent.spaces.actions
         greedy, _ = jax.jit(agent.act)(weights, memory, observations, None, None)
         noise = np.zeros(1)
         if isinstance(actions, Gaussian):
             noise = actions.affine()[1] * np.exp(weights.params.distribution["log_std"])
-        return Conduct(np.reshape(greedy, (len(observations), -1)), noise)
+        return FinalActions(np.reshape(greedy, (len(observations), -1)), noise)
 
     def is_uniform(self) -> bool:
         """Say whether the observations move its actions no more than its noise does."""
@@ -49,28 +49,28 @@ class Conduct(NamedTuple):
 
 def has_stalled(returns: np.ndarray) -> bool:
     curve = returns[np.isfinite(returns)]
-    if len(curve) < _FEWEST_RETURNS:
+    if len(curve) < _MIN_RETURNS:
         return False
     _, second, _, last = np.array_split(curve, 4)
-    return bool(last.mean() - second.mean() <= _PROGRESS * np.ptp(curve))
+    return bool(last.mean() - second.mean() <= _MIN_PROGRESS * np.ptp(curve))
 
 
 def bounds_warning(
-    agent: Agent, metrics: dict[str, np.ndarray], conduct: Callable[[int], Conduct]
+    agent: Agent, metrics: dict[str, np.ndarray], final_actions: Callable[[int], FinalActions]
 ) -> str | None:
     """Describe the first seed that has stalled while it uses a sliver of wide bounds."""
     if not isinstance(actions := agent.spaces.actions, Gaussian):
         return None
     centre, radius = actions.affine()
     for position in _stalled(metrics) if radius.max() >= _WIDE_RADIUS else ():
-        greedy, noise = conduct(position)
+        greedy, noise = final_actions(position)
         reach = np.abs(greedy - centre).max(axis=0)
         # Noise far below the actions does no harm, however wide the bounds are.
-        is_drowned = (reach <= _USED_SHARE * radius) & (noise >= _USED_SHARE * reach)
-        if (entries := np.flatnonzero(is_drowned & (radius >= _WIDE_RADIUS))).size:
-            at = entries[0]
+        is_noise_dominated = (reach <= _USED_SHARE * radius) & (noise >= _USED_SHARE * reach)
+        if (entries := np.flatnonzero(is_noise_dominated & (radius >= _WIDE_RADIUS))).size:
+            at, plateau = entries[0], _describe_plateau(agent.config, metrics, position)
             return (
-                f"{_levelled(agent.config, metrics, position)}, and the actions' scale may be too "
+                f"{plateau}, and the actions' scale may be too "
                 f"large: its last actions lay within {reach[at]:.2g} of the middle of the bounds "
                 f"{actions.low[at]:g} to {actions.high[at]:g}, which scale its noise, now "
                 f"{noise[at]:.2g}. If those are placeholders, narrow them or try "
@@ -82,7 +82,7 @@ def bounds_warning(
 def stall_warning(
     config: OnPolicySettings, model: Model, metrics: dict[str, np.ndarray], ending: Ending
 ) -> str | None:
-    """About the first seed that has stalled for a cause that shows."""
+    """Describe the first seed that has stalled for a visible cause."""
     hidden_units = jax.jit(functools.partial(_hidden_units, model))
     for position in _stalled(metrics):
         kls = metrics["approx_kl"][position] if "approx_kl" in metrics else None
@@ -91,22 +91,22 @@ def stall_warning(
         is_at_best = _ends_at_its_best(metrics["episode_return"][position])
         units = [] if is_at_best else hidden_units(weights, observations)
         if cause := _cause(config, model, observations, kls, units):
-            return f"{_levelled(config, metrics, position)}, and {cause}"
+            return f"{_describe_plateau(config, metrics, position)}, and {cause}"
     return None
 
 
 def _stalled(metrics: dict[str, np.ndarray]) -> list[int]:
-    """Give the positions of the seeds that have stalled without failing."""
+    """Return the positions of the seeds that have stalled without failing."""
     is_alive = np.isfinite(metrics["value_loss"][:, -1])
     return [n for n, c in enumerate(metrics["episode_return"]) if is_alive[n] and has_stalled(c)]
 
 
 def _ends_at_its_best(returns: np.ndarray) -> bool:
     curve = returns[np.isfinite(returns)]
-    return bool(curve.max() - np.array_split(curve, 4)[-1].mean() < _PROGRESS * np.ptp(curve))
+    return bool(curve.max() - np.array_split(curve, 4)[-1].mean() < _MIN_PROGRESS * np.ptp(curve))
 
 
-def _levelled(config: Config, metrics: dict[str, np.ndarray], position: int) -> str:
+def _describe_plateau(config: Config, metrics: dict[str, np.ndarray], position: int) -> str:
     returns = metrics["episode_return"][position]
     last = returns[np.isfinite(returns)][-1]
     return f"Seed {config.seed_ids[position]}'s curve has levelled off at a return of {last:.4g}"
@@ -119,10 +119,10 @@ def _cause(
     kls: np.ndarray | None,
     units: list,
 ) -> str | None:
-    """From one seed's last observations, its KL estimate in each update, and its ReLU units."""
+    """Diagnose one seed from its last observations, its KL in each update and its ReLU units."""
     is_raw = not config.normalize_observations and not model.spaces.bytes_kept
     size = float(np.abs(observations).mean(axis=0, dtype=float).max())
-    if is_raw and config.network in (None, "cnn") and size > _LARGE_INPUT:
+    if is_raw and not config.has_own_network and size > _LARGE_INPUT:
         return (
             f"its inputs are badly scaled: one is about {size:,.0f} in size. "
             "Try --normalize-observations."
@@ -143,7 +143,7 @@ def _cause(
 
 
 def _hidden_units(model: Model, weights: Weights, observations: jax.Array) -> list[jax.Array]:
-    """Of each ReLU layer of the network that acts."""
+    """Return the activations of each ReLU layer of the acting network."""
     network, layers = model.acting_network(weights) or (None, None)
     if not isinstance(network, Perceptron) or network.activation != "relu":
         return []

@@ -1,1 +1,1 @@
-"""The settings of a run: declared, read, checked and filled in."""
+"""These modules declare, read, check and fill in the settings of a run."""

@@ -1,4 +1,4 @@
-"""The words in which a setting is declared, and the check that follows from a declaration."""
+"""A setting is declared with `setting` and these types, and checked against that declaration."""
 
 import dataclasses
 import functools
@@ -46,14 +46,14 @@ def setting(
     Returns:
         A dataclass field.
     """
-    facts = {"setting": (help, role, shapes_policy, needs, built_in, varies)}
+    metadata = {"setting": (help, role, shapes_policy, needs, built_in, varies)}
     if isinstance(default, dict):
-        return dataclasses.field(default_factory=default.copy, metadata=facts)
-    return dataclasses.field(default=default, metadata=facts)
+        return dataclasses.field(default_factory=default.copy, metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 class Declared(NamedTuple):
-    """A setting's type and default, followed by the arguments of `setting`."""
+    """This holds a setting's type and default, followed by the arguments of `setting`."""
 
     type: Any
     default: Any
@@ -64,21 +64,21 @@ class Declared(NamedTuple):
     built_in: tuple[str, ...] | None = None
     varies: bool = False
     is_pinned: bool = False
-    """Whether a subclass has given it a default of its own, which no recipe then changes."""
+    """If true, a subclass has overridden the default, and no recipe changes it."""
 
 
 def _declared(kind: type) -> dict[str, Declared]:
-    """Give the settings of a class by name, those of its bases first."""
+    """Return the settings of a class by name, those of its bases first."""
     found: dict[str, Declared] = {}
     for base in filter(dataclasses.is_dataclass, reversed(kind.__mro__)):
         own, hints = inspect.get_annotations(base), typing.get_type_hints(base, include_extras=True)
         for field in (field for field in dataclasses.fields(base) if field.name in own):
-            factory, facts = field.default_factory, field.metadata.get("setting", ())
+            factory, metadata = field.default_factory, field.metadata.get("setting", ())
             default = factory() if callable(factory) else field.default
-            if field.name in found and not facts:
+            if field.name in found and not metadata:
                 found[field.name] = found[field.name]._replace(default=default, is_pinned=True)
             else:
-                found[field.name] = Declared(hints[field.name], default, *facts)
+                found[field.name] = Declared(hints[field.name], default, *metadata)
     return found
 
 
@@ -90,12 +90,12 @@ def with_role(kind: type, role: Role) -> list[str]:
 
 
 def _whole(value: Any) -> Any:
-    """1e6 is a whole number."""
+    """Accept a float such as 1e6 as a whole number."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _through_json(table: Any) -> Any:
-    """So that a resumed run sees exactly what a new one does."""
+    """Round-trip through JSON, so that a resumed run sees exactly what a new one does."""
 
     def plain(value: Any) -> Any:
         return str(value) if isinstance(value, Path) else value.tolist()
@@ -123,7 +123,7 @@ _OUT_OF_RANGE = ("greater_than", "greater_than_equal", "less_than_equal")
 
 
 def convert(name: str, kind: Any, value: Any) -> Any:
-    """`value` as the type `kind`, or a UsageError that names it."""
+    """Convert `value` to the type `kind`, or raise a UsageError that names the setting."""
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
     elif isinstance(value, list | tuple):
@@ -135,7 +135,7 @@ def convert(name: str, kind: Any, value: Any) -> Any:
 
 
 def bare(kind: Any) -> Any:
-    """A type without its checks, and without None."""
+    """Strip a type of its constraints and of None."""
     if typing.get_origin(kind) in (Annotated, typing.Union, types.UnionType):
         return bare(typing.get_args(kind)[0])
     if typing.get_origin(kind) is tuple and typing.get_args(kind)[-1] is ...:
@@ -148,7 +148,7 @@ def allows_none(kind: Any) -> bool:
 
 
 def bounds(kind: Any) -> str:
-    """The range of a number in words, or nothing."""
+    """Describe a number's range in words, or return "" if it has none."""
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
     if origin in (typing.Union, types.UnionType, tuple):
         return bounds(parts[0])

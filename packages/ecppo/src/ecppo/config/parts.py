@@ -1,4 +1,4 @@
-"""Settings that name code or are Python objects, and whose word it takes to run them."""
+"""Settings that name code are resolved here, and only if their source is trusted."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,12 +15,12 @@ ADDITIONS = ("extra_loss", "intrinsic_reward", "curriculum")
 
 @dataclass(frozen=True, eq=False)
 class Parts:
-    """The only way from a setting to the code that it names."""
+    """This is the only way from a setting to the code that it names."""
 
     objects: Mapping[str, Any] = field(default_factory=dict)
-    """The parts that the caller passed as objects, or passed again."""
+    """These are the parts that the caller passed as objects, or passed again."""
     untrusted_file: str | None = None
-    """Where the settings come from, if this user neither signed nor trusts it."""
+    """This is the settings' file, if this user neither signed nor trusts it."""
 
     @staticmethod
     def of_file(
@@ -45,7 +45,7 @@ class Parts:
         return find(setting, part) if isinstance(part, str) else part
 
     def env(self, config: Config) -> Any:
-        """Give the environment's name, or the object."""
+        """Return the environment's name, or the object."""
         self.require_trust(config, "env")
         return self.objects.get("env", config.env)
 
@@ -54,7 +54,7 @@ class Parts:
         return sign(code_settings(config)) if self.untrusted_file is None else None
 
     def require_trust(self, config: Config, *settings: str) -> None:
-        """Raise a UsageError if making any of `settings` would take an untrusted file's word."""
+        """Raise a UsageError if making any of `settings` would run an untrusted file's code."""
         if self.untrusted_file is None or not any(self._needs_trust(config, n) for n in settings):
             return
         names = dict.fromkeys(["env", *own_parts(config)])
@@ -77,7 +77,7 @@ class Parts:
 
 
 def code_settings(config: Config) -> dict[str, Any]:
-    """Give the settings that decide which code runs, and with which arguments."""
+    """Return the settings that decide which code runs, and with which arguments."""
     names = ["env", "env_args", "env_params", *own_parts(config)]
     return {name: getattr(config, name) for name in names}
 
@@ -94,5 +94,5 @@ def own_parts(config: Config) -> list[str]:
 
 
 def reads_next_observations(config: Config) -> bool:
-    """Whether a part of the user's own may, so that a rollout must keep them."""
+    """Return whether a user's part may read next observations, which a rollout must then keep."""
     return any(is_own(config, name) for name in ("agent", "extra_loss", "intrinsic_reward"))

@@ -1,4 +1,4 @@
-"""The paper preset, whose budgets are those of its Figure 3, and facts about gymnax's tasks."""
+"""This module holds the paper preset, with Figure 3's budgets, and facts about gymnax's tasks."""
 
 from typing import Any
 

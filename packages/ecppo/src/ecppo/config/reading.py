@@ -1,4 +1,4 @@
-"""Gathers settings from a call and a TOML file."""
+"""Settings are gathered from a call and a TOML file."""
 
 import tomllib
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from ecppo.errors import UsageError
 
 
 def gather(env: Any, file: str | Path | None, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings of a file, under those of a call."""
+    """Merge a file's settings with a call's, which take precedence."""
     if not isinstance(file, str | Path | None):
         raise UsageError("config is the path of a TOML file; pass other settings as keywords.")
     given = {**settings, **({} if env is None else {"env": env})}
@@ -28,7 +28,7 @@ def gather(env: Any, file: str | Path | None, settings: Mapping[str, Any]) -> di
 
 
 def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Later layers win. Tables, such as env_args, are merged key by key."""
+    """Merge settings so that later layers win. Tables, such as env_args, are merged key by key."""
     merged: dict[str, Any] = {}
     for layer in layers:
         for name, value in layer.items():
@@ -38,7 +38,7 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def read_toml(path: str | Path) -> dict[str, Any]:
-    """The settings in a TOML file. Top-level keys may be spelled with hyphens, as flags are."""
+    """Read settings from a TOML file. Top-level keys may have hyphens, as flags do."""
     try:
         text, _ = webencodings.decode(Path(path).expanduser().read_bytes(), "utf-8", "strict")
         table = tomllib.loads(text)

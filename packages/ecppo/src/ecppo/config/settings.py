@@ -1,4 +1,4 @@
-"""The settings that every run has. An agent's own are a subclass, in its own folder."""
+"""Every run has these settings. An agent's own are a subclass, in its own folder."""
 
 import dataclasses
 import json
@@ -145,7 +145,7 @@ class _Watching:
 # Dataclasses gather fields from the last base to the first.
 @dataclass(frozen=True, kw_only=True)
 class Config(_Watching, _Environment, _Run):
-    """The settings that every run has, and the base of each agent's `Settings`.
+    """These are the settings of every run, and the base of each agent's `Settings`.
 
     Each field is a keyword of `train`, a key of a TOML file and a flag. `Result.config` and
     `Policy.config` are instances of the agent's subclass, checked and with every default filled in.
@@ -153,22 +153,22 @@ class Config(_Watching, _Environment, _Run):
 
     @property
     def batch_size(self) -> int:
-        """The number of environment steps per update and seed."""
+        """Return the number of environment steps per update and seed."""
         return self.num_envs * self.rollout_steps
 
     @property
     def updates(self) -> int:
-        """The number of updates per seed."""
+        """Return the number of updates per seed."""
         return self.steps // self.batch_size
 
     @property
     def seed_ids(self) -> range:
-        """The seeds that the run trains."""
+        """Return the seeds that the run trains."""
         return range(self.seed, self.seed + self.seeds)
 
     @property
     def keeps_bytes(self) -> bool:
-        """Whether the agent takes an image of bytes as bytes."""
+        """Return whether the agent takes an image of bytes as bytes."""
         return False
 
     def defaults_for(self, spaces: Spaces | None) -> dict[str, Any]:
@@ -259,7 +259,7 @@ class NetworkSettings(Config):
 
 @dataclass(frozen=True, kw_only=True)
 class StoredSettings(Config):
-    """The stored settings of a user's agent, whose class is not imported until it is needed."""
+    """These are a user's agent's stored settings, before its class is imported."""
 
     others: dict[str, Any]
 
@@ -273,13 +273,13 @@ INCIDENTAL = frozenset(with_role(Config, "incidental"))
 
 
 def as_dict(config: Config) -> dict[str, Any]:
-    """Give every setting by name, as it is stored."""
+    """Return every setting by name, as it is stored."""
     flat = dataclasses.asdict(config)
     return flat.pop("others") | flat if isinstance(config, StoredSettings) else flat
 
 
 def traced_values(config: Config) -> dict[str, Any]:
-    """Give the traced hyperparameters that are set."""
+    """Return the traced hyperparameters that are set."""
     values = {name: getattr(config, name) for name in with_role(type(config), "traced")}
     return {name: value for name, value in values.items() if value is not None}
 
@@ -294,7 +294,7 @@ def _plain(value: Any) -> Any:
 
 
 def env_options(config: Config) -> EnvOptions:
-    """Give what the environment layer needs to know of a run."""
+    """Return what the environment layer needs to know of a run."""
     return EnvOptions(
         args=config.env_args,
         params=config.env_params,

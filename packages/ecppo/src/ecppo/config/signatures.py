@@ -1,4 +1,4 @@
-"""Signs the settings that name code, so that users' own files are told from everyone else's.
+"""Settings that name code are signed, to tell a user's own files from everyone else's.
 
 As with Jupyter's notebooks, a signature is an HMAC under a secret that only the user can read.
 """

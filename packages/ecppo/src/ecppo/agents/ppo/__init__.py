@@ -1,1 +1,1 @@
-"""One loop for PPO and every agent that is built on it."""
+"""PPO and every agent that is built on it share one loop."""

@@ -1,4 +1,4 @@
-"""Proximal policy optimisation (Schulman et al., 2017), from top to bottom.
+"""This is proximal policy optimisation (Schulman et al., 2017), from top to bottom.
 
 A critic with several draws and a φ other than 1 make it Epistemic Clipping PPO. The update kernel
 computes a loss that is marked `on_the_kernel`: remove that mark if you edit one.
@@ -19,7 +19,7 @@ from ecppo.agents.base import Ending
 from ecppo.agents.on_policy import OnPolicy
 from ecppo.agents.ppo.diagnostics import explained_variance, no_signal_warning, saturation_warning
 from ecppo.agents.ppo.settings import PpoSettings
-from ecppo.agents.stalls import Conduct, bounds_warning
+from ecppo.agents.stalls import FinalActions, bounds_warning
 from ecppo.core.clipping import Schedule, SigmoidSchedule
 from ecppo.core.distributions import Distribution, Gaussian
 from ecppo.core.reductions import flat
@@ -32,11 +32,11 @@ from ecppo.learning.state import Metrics, State
 from ecppo.learning.terms import LossTerm, Minibatch, Samples, checked_samples, weighted
 from ecppo.learning.trajectory import Along, Trajectory
 
-_LEAST_ENTROPY, _SHRINKAGE = 0.01, 0.8
+_MIN_ENTROPY, _SHRINKAGE = 0.01, 0.8
 
 
 class Ppo(OnPolicy):
-    """The built-in agent. For a variant, override `targets` and give the class as `agent`.
+    """This is the built-in agent. For a variant, override `targets` and give the class as `agent`.
 
     A variant keeps the native kernels. It has the settings and defaults of "ppo", and more if it
     defines a `Settings` that subclasses `Ppo.Settings`.
@@ -104,7 +104,7 @@ class Ppo(OnPolicy):
         """Estimate advantages, by GAE on each of the critic's heads and draws.
 
         Args:
-            trajectory: T steps of N copies, with rewards in the critic's unit.
+            trajectory: T steps of N environments, with rewards in the critic's unit.
             values: `values.before.heads` and `values.after.heads`, [T, N, H], are the values of
                 the observations that each step acted on and led to.
 
@@ -124,7 +124,7 @@ class Ppo(OnPolicy):
             samples = samples._replace(advantages=for_critic, policy_advantages=advantages)
         if not self.config.scale_values:
             return samples
-        informative = jnp.where(only_waited(trajectory), 0.0, advantages)
+        informative = jnp.where(has_no_reward_signal(trajectory), 0.0, advantages)
         return samples._replace(policy_advantages=informative)
 
     def _loss_terms(self, weights: Weights, remaining: Any) -> list[LossTerm]:
@@ -175,18 +175,20 @@ class Ppo(OnPolicy):
         # Saturated logits try no other action, and have no gradient to come back, so they shrink.
         if isinstance(self.spaces.actions, Gaussian) or self.config.has_own_network:
             return state
-        is_saturated = (metrics["entropy"] < _LEAST_ENTROPY) & (self.config.learning_rate > 0)
+        is_saturated = (metrics["entropy"] < _MIN_ENTROPY) & (self.config.learning_rate > 0)
         factor, params = jnp.where(is_saturated, _SHRINKAGE, 1.0), state.weights.params
         actor = [*params.actor[:-1], jax.tree.map(lambda x: factor * x, params.actor[-1])]
         return state._replace(weights=state.weights._replace(params=params._replace(actor=actor)))
 
     def advice(self, metrics: dict[str, np.ndarray], ending: Ending) -> list[str]:
-        def conduct(position: int) -> Conduct:
-            return Conduct.of(self, *ending(position))
+        def final_actions(position: int) -> FinalActions:
+            return FinalActions.of(self, *ending(position))
 
-        if warning := bounds_warning(self, metrics, conduct):  # It explains the other symptoms.
+        if warning := bounds_warning(
+            self, metrics, final_actions
+        ):  # It explains the other symptoms.
             return [warning]
-        warning = no_signal_warning(self.config, metrics, lambda at: conduct(at).is_uniform())
+        warning = no_signal_warning(self.config, metrics, lambda at: final_actions(at).is_uniform())
         # Without a signal φ is beside the point.
         warning = warning or saturation_warning(self.config, metrics)
         return [*super().advice(metrics, ending), *([warning] if warning else [])]
@@ -194,7 +196,7 @@ class Ppo(OnPolicy):
 
 @dataclass(frozen=True)
 class PolicyLoss:
-    """-mean(min(r·A, clip(r, 1 ± c·φ(U))·A)), less a bonus for entropy."""
+    """The loss is -mean(min(r·A, clip(r, 1 ± c·φ(U))·A)), less a bonus for entropy."""
 
     distribution: Distribution
     clip: ArrayLike
@@ -233,11 +235,11 @@ class PolicyLoss:
 
 @dataclass(frozen=True)
 class ValueLoss:
-    """Half of each head's squared error from its own λ-return, old value + advantage."""
+    """The loss is half of each head's squared error from its own λ-return, old value + advantage."""
 
     weight: float
     clip: ArrayLike = jnp.inf
-    """How far a value may move in one update before its loss goes flat."""
+    """A value's loss goes flat once it has moved this far in one update."""
 
     @on_the_kernel(VALUE_KERNEL)
     def __call__(self, outputs: jax.Array, minibatch: Minibatch) -> tuple[jax.Array, Metrics]:
@@ -248,16 +250,21 @@ class ValueLoss:
         return self.weight * loss, {"value_loss": loss}
 
 
-def only_waited(trajectory: Trajectory) -> jax.Array:
-    """Whether every step cost the same, no episode ended but by its time limit, and none differed.
+def has_no_reward_signal(trajectory: Trajectory) -> jax.Array:
+    """Detect a rollout with a constant negative reward, no termination and equal returns.
 
     The advantages are then the critic's errors and nothing else. A policy that follows them can
     lose its randomness before it has ever met the goal.
     """
-    dearest, cheapest = trajectory.reward_range()
+    min_reward, max_reward = trajectory.reward_range()
     # A short rollout may hold no end, though the episodes before it did differ.
     returns = flat(trajectory.outcomes.last_returns)
     known = flat(trajectory.real) & (returns != 0)
     worst, best = returns.min(where=known, initial=0), returns.max(where=known, initial=-jnp.inf)
     are_alike = best - worst <= -1e-4 * worst
-    return (dearest == cheapest) & (cheapest < 0) & are_alike & ~flat(trajectory.terminated).any()
+    return (
+        (min_reward == max_reward)
+        & (max_reward < 0)
+        & are_alike
+        & ~flat(trajectory.terminated).any()
+    )

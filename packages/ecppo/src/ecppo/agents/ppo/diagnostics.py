@@ -1,4 +1,4 @@
-"""How well the critic fits, and warnings about a run without a signal or an adapting φ."""
+"""These diagnose the critic's fit, a run without a reward signal, and a φ that never adapts."""
 
 from collections.abc import Callable
 
@@ -12,15 +12,15 @@ from ecppo.learning.trajectory import Trajectory
 
 # Mean φ counts as at an end within this share of its range.
 _MARGIN = 0.1
-_FEWEST_UPDATES = 10
-# A return counts as nothing within this share of the worst.
-_NOTHING = 0.01
+_MIN_UPDATES = 10
+# A return counts as 0 within this share of the worst.
+_NEAR_ZERO = 0.01
 
 
 def explained_variance(
     trajectory: Trajectory, values: jax.Array, advantages: jax.Array
 ) -> jax.Array:
-    """Of the λ-returns, by the heads' mean before the update."""
+    """Return the share of the λ-returns' variance that the heads' mean explains."""
     real = None if trajectory.idle is None else ~flat(trajectory.idle)
     errors = flat(advantages.mean(axis=-1))
     spread = (errors + flat(values.mean(axis=-1))).var(where=real)
@@ -30,13 +30,10 @@ def explained_variance(
 def no_signal_warning(
     config: PpoSettings, metrics: dict[str, np.ndarray], acts_uniformly: Callable[[int], bool]
 ) -> str | None:
-    """What to try if some seed's returns never varied, or it only learned to avoid costs.
+    """Say what to try if some seed's returns never varied, or it only learned to avoid costs.
 
-    Args:
-        config: The run's.
-        metrics: Each is [seeds, updates].
-        acts_uniformly: Whether the seed at a position ended up ignoring its observations. One that
-            needs them to avoid costs has solved a task whose best return is 0.
+    `acts_uniformly` says whether the seed at a position ended up ignoring its observations. One
+    that needs them to avoid costs has solved a task whose best return is 0.
     """
     curves = [curve[np.isfinite(curve)] for curve in metrics["episode_return"]]
     remedy = "Try --agent optimistic, which searches for rewards that chance does not find."
@@ -50,7 +47,7 @@ def no_signal_warning(
             f"{_seeds(flat, curves)} saw no reward signal: the mean return was {flat[0][0]:.4g} "
             f"from first to last. {remedy}"
         )
-    idle = [c for n, c in enumerate(curves) if _only_shed_costs(c) and acts_uniformly(n)]
+    idle = [c for n, c in enumerate(curves) if _only_avoided_costs(c) and acts_uniformly(n)]
     if idle:
         return (
             f"{_seeds(idle, curves)} saw no reward signal but costs: the mean return went from "
@@ -60,8 +57,8 @@ def no_signal_warning(
     return None
 
 
-def _only_shed_costs(curve: np.ndarray) -> bool:
-    return len(curve) >= _FEWEST_UPDATES and curve.max() <= 0 and curve[-1] > _NOTHING * curve.min()
+def _only_avoided_costs(curve: np.ndarray) -> bool:
+    return len(curve) >= _MIN_UPDATES and curve.max() <= 0 and curve[-1] > _NEAR_ZERO * curve.min()
 
 
 def _seeds(some: list[np.ndarray], every: list[np.ndarray]) -> str:
@@ -69,7 +66,7 @@ def _seeds(some: list[np.ndarray], every: list[np.ndarray]) -> str:
 
 
 def saturation_warning(config: PpoSettings, metrics: dict[str, np.ndarray]) -> str | None:
-    """What to change if φ sat at one end of its range in more than half of the updates.
+    """Say what to change if φ sat at one end of its range in more than half of the updates.
 
     Those after a seed's best return do not count: where nothing is left to learn, φ is idle. Nor
     does the default midpoint, at which φ rests at an end in many healthy runs.
@@ -78,7 +75,7 @@ def saturation_warning(config: PpoSettings, metrics: dict[str, np.ndarray]) -> s
     returns = np.nan_to_num(metrics["episode_return"], nan=-np.inf)
     was_learning = np.arange(returns.shape[1]) <= returns.argmax(axis=1, keepdims=True)
     known = np.isfinite(metrics["clip_scale"]) & was_learning
-    if config.schedule != "sigmoid" or span == 0 or known.any(axis=0).sum() < _FEWEST_UPDATES:
+    if config.schedule != "sigmoid" or span == 0 or known.any(axis=0).sum() < _MIN_UPDATES:
         return None
     scales = metrics["clip_scale"][known]
     typical = float(np.median(metrics["uncertainty"][known]))

@@ -1,4 +1,4 @@
-"""PPO's recipes: sets of defaults that depend on a task's spaces, and never on its name.
+"""PPO's recipes are sets of defaults that depend on a task's spaces, and never on its name.
 
 docs/results/returns.md says what each was chosen for.
 """
@@ -66,5 +66,5 @@ def recipe_for(spaces: Spaces, *, is_convolved: bool) -> str:
 
 
 def _side(shape: list[int]) -> int:
-    """Give an image's shorter side, wherever its channels are."""
+    """Return an image's shorter side, wherever its channels are."""
     return sorted(shape)[-2]

@@ -1,4 +1,4 @@
-"""The settings of PPO and ECPPO. The declared defaults are the paper's supplement's Table 1."""
+"""The declared defaults of PPO and ECPPO are those of Table 1 in the paper's supplement."""
 
 import math
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from ecppo.learning.settings import LaplaceSettings
 
 _SIGMOID = ("schedule", "sigmoid")
 _STEPS_PER_UPDATE, _SHORTEST_ROLLOUT, _LONGEST_ROLLOUT = 2048, 32, 128
-# The critic's unit is the largest return. A prior of that size would drown the advantages.
+# The critic's unit is the largest return. A prior of that size would swamp the advantages.
 _PRIOR_SCALE = 0.1
 
 
@@ -84,7 +84,11 @@ class PpoSettings(LaplaceSettings):
             return defaults
         defaults.setdefault("recipe", recipe_for(spaces, is_convolved=self.network == "cnn"))
         name = defaults["recipe"] if self.recipe == "auto" else self.recipe
-        return defaults if name == "none" else defaults | self._suited(self._recipe(name, spaces))
+        return (
+            defaults
+            if name == "none"
+            else defaults | self._drop_unsuited(self._recipe(name, spaces))
+        )
 
     def unused(self, spaces: Spaces | None = None) -> dict[str, str]:
         is_discrete = spaces is not None and not isinstance(spaces.actions, Gaussian)
@@ -105,7 +109,7 @@ class PpoSettings(LaplaceSettings):
             )
 
     def _recipe(self, name: str, spaces: Spaces) -> dict[str, Any]:
-        """Give a recipe, with the values that follow from the sizes and the critic."""
+        """Return a recipe, with the values that follow from the sizes and the critic."""
         recipe = dict(RECIPES[name])
         if name == "discrete" and self.critic != "point":
             del recipe["layer_norm"]  # It makes far states look like near ones, to an uncertainty.
@@ -113,13 +117,13 @@ class PpoSettings(LaplaceSettings):
         length = 2 ** int(math.log2(_STEPS_PER_UPDATE / self.num_envs))
         recipe.setdefault("rollout_steps", min(max(length, _SHORTEST_ROLLOUT), _LONGEST_ROLLOUT))
         if isinstance(spaces.actions, Gaussian) and self.scale_actions:
-            # Few actions need wide noise to search, and many would flail.
+            # Few actions need wide noise to search, and many need less to stay coordinated.
             recipe["initial_std"] = round(min(max(3.5 / spaces.actions.size, 0.5), 1.0), 2)
         if self.critic == "ensemble":
             recipe["prior_scale"] = _PRIOR_SCALE
         return recipe
 
-    def _suited(self, recipe: dict[str, Any]) -> dict[str, Any]:
+    def _drop_unsuited(self, recipe: dict[str, Any]) -> dict[str, Any]:
         """Leave out of a recipe what does not suit the networks or the value's unit."""
         recipe["minibatches"] = math.gcd(recipe["minibatches"], self.batch_size)
         unsuited: list[str] = []

@@ -1,4 +1,4 @@
-"""PQN (Gallici et al., 2024): Q(λ) on fresh rollouts, without replay or a target network.
+"""PQN (Gallici et al., 2024) is Q(λ) on fresh rollouts, without replay or a target network.
 
 With an ensemble, each head backs up its own values and has its own frozen prior, so the heads are
 draws from an epistemic Bellman operator.
@@ -29,16 +29,16 @@ from ecppo.learning.state import Metrics, State
 from ecppo.learning.terms import LossTerm, Minibatch, Samples, weighted
 from ecppo.learning.trajectory import Along, Trajectory
 
-# Noise of this size hides any difference between values, but leaves a barred action's at -inf.
+# Noise of this size hides any difference between values, but leaves a masked action's at -inf.
 _OVERRIDING_NOISE = 1e30
-# What a geometric ε heads for, if it is to end lower: it could never reach 0.
-_LEAST_EPSILON = 1e-3
+# A geometric decay can never reach 0, so it aims for at least this.
+_MIN_EPSILON = 1e-3
 
 
 class Pqn(OnPolicy):
     Settings = PqnSettings
     config: PqnSettings
-    # In units of a whole return, the gaps between actions would drown in Adam's steps.
+    # In units of a whole return, the gaps between actions would be smaller than Adam's steps.
     _unit_is_a_reward = True
 
     def _improve(
@@ -47,22 +47,24 @@ class Pqn(OnPolicy):
         remaining = jnp.maximum(1 - state.update / budget, 0)
         state, trajectory, values, metrics = self._scale_and_value(state, trajectory, remaining)
         samples = self._targets(trajectory, values)
-        taken = of_actions(values.before.heads, trajectory.actions[..., None])
+        taken = select_actions(values.before.heads, trajectory.actions[..., None])
         spread = unit_or_one(state.weights.value_unit) * flat(taken.std(axis=-1)).mean()
         metrics |= {"epsilon": self._epsilon(state.update, budget), "value_spread": spread}
         state, loss_metrics = self._train(state, trajectory, samples, remaining)
         return state, metrics | loss_metrics
 
     def _targets(self, trajectory: Trajectory, values: Along) -> Samples:
-        """G = r + γ·((1 - λ)·V(s') + λ·G'), which is V(s) plus GAE on V, for V = max Q."""
+        """Compute G = r + γ·((1 - λ)·V(s') + λ·G'), which is V(s) plus GAE on V, for V = max Q."""
         config, final_masks = self.config, trajectory.final_masks
         before = greedy_values(values.before.heads, trajectory.masks, double=config.double_q)
         after = greedy_values(values.after.heads, final_masks, double=config.double_q)
         if final_masks is not None:
-            # Barred actions' values are never trained, so without a mask V(s) stands in for V(s').
+            # Masked actions' values are never trained, so without a mask V(s) stands in for V(s').
             after = jnp.where(final_masks.any(axis=-1, keepdims=True), after, before)
         returns = before + trajectory.gae(before, after, config)
-        trained, heads = (of_actions(q, trajectory.actions[..., None]) for q in values.before[:2])
+        trained, heads = (
+            select_actions(q, trajectory.actions[..., None]) for q in values.before[:2]
+        )
         return Samples(old_values=trained, advantages=returns - heads)
 
     def _loss_terms(self, weights: Weights, remaining: Any) -> list[LossTerm]:
@@ -71,7 +73,7 @@ class Pqn(OnPolicy):
     def act(
         self, weights: Any, memory: Any, observations: jax.Array, mask: Any, key: jax.Array | None
     ) -> tuple[jax.Array, Any]:
-        batch, memory = self._perceive(weights, memory, observations)
+        batch, memory = self._torso_features(weights, memory, observations)
         values = self._model.policy_outputs(weights, batch, mask)
         if key is not None:
             values += epsilon_noise(key, values.shape, self.config.final_epsilon)
@@ -85,22 +87,24 @@ class Pqn(OnPolicy):
     def masked_values(
         self, weights: Weights, memory: Any, observations: jax.Array, mask: Any
     ) -> tuple[jax.Array, jax.Array]:
-        heads = self._model.values(weights, self._perceive(weights, memory, observations)[0]).heads
+        heads = self._model.values(
+            weights, self._torso_features(weights, memory, observations)[0]
+        ).heads
         draws = unit_or_one(weights.value_unit) * greedy_values(heads, mask, double=False)
         return draws.mean(axis=-1), draws
 
     def log_prob(
         self, weights: Any, memory: Any, observations: jax.Array, mask: Any, actions: jax.Array
     ) -> jax.Array:
-        batch, _ = self._perceive(weights, memory, observations)
-        values, epsilon = (
-            self._model.policy_outputs(weights, batch, mask),
-            self.config.final_epsilon,
-        )
+        batch, _ = self._torso_features(weights, memory, observations)
+        values = self._model.policy_outputs(weights, batch, mask)
+        epsilon = self.config.final_epsilon
         allowed = ~jnp.isneginf(values)
         greedy = jax.nn.one_hot(values.argmax(axis=-1), values.shape[-1])
-        chances = (1 - epsilon) * greedy + epsilon * allowed / allowed.sum(axis=-1, keepdims=True)
-        return self.spaces.actions.env_log_prob({}, jnp.log(chances), actions)
+        probabilities = (1 - epsilon) * greedy + epsilon * allowed / allowed.sum(
+            axis=-1, keepdims=True
+        )
+        return self.spaces.actions.env_log_prob({}, jnp.log(probabilities), actions)
 
     @functools.cached_property
     def _model(self) -> QModel:
@@ -125,7 +129,7 @@ class Pqn(OnPolicy):
         final, span = self.config.final_epsilon, self.config.epsilon_span * budget
         falling = final + (1 - final) * (1 - update / span)
         if self.config.epsilon_decay == "geometric":
-            falling = jnp.maximum(final, _LEAST_EPSILON) ** (update / span)
+            falling = jnp.maximum(final, _MIN_EPSILON) ** (update / span)
         return jnp.where(update < span, falling, final)
 
     def export(self, weights: Weights, *, with_value: bool) -> PlainPolicy:
@@ -134,34 +138,33 @@ class Pqn(OnPolicy):
 
 @dataclass(frozen=True)
 class QLoss:
-    """Half of each head's squared error at the action that was taken."""
+    """The loss is half of each head's squared error at the action that was taken."""
 
     @on_the_kernel(Q_KERNEL)
     def __call__(self, outputs: jax.Array, minibatch: Minibatch) -> tuple[jax.Array, Metrics]:
         samples, actions = minibatch.samples, minibatch.take(minibatch.trajectory.actions)
         taken = jnp.sum(outputs * jax.nn.one_hot(actions, outputs.shape[-1]), axis=-1)
-        errors = (
-            weighted(taken, samples.value_weights) - (samples.old_values + samples.advantages).T
-        )
+        targets = (samples.old_values + samples.advantages).T
+        errors = weighted(taken, samples.value_weights) - targets
         loss = 0.5 * jnp.mean(errors**2)
         return loss, {"value_loss": loss}
 
 
 def epsilon_noise(key: jax.Array, shape: tuple[int, ...], epsilon: ArrayLike) -> jax.Array:
-    """Added to values [..., actions], it makes their argmax ε-greedy."""
+    """Draw noise that makes the argmax of values [..., actions] ε-greedy when added to them."""
     uniform = jax.random.uniform(key, (*shape[:-1], shape[-1] + 1), jnp.float32)
     return jnp.where(uniform[..., :1] < epsilon, _OVERRIDING_NOISE * uniform[..., 1:], 0.0)
 
 
 def greedy_values(values: jax.Array, mask: Any, *, double: bool) -> jax.Array:
-    """Each head's value of the best action. If `double`, the next head says which that is."""
+    """Return each head's value of the best action, which the next head picks if `double`."""
     allowed = values if mask is None else jnp.where(mask[..., None], values, -jnp.inf)
     if not double:
         return allowed.max(axis=-2)
-    return of_actions(values, jnp.roll(allowed.argmax(axis=-2), -1, axis=-1))
+    return select_actions(values, jnp.roll(allowed.argmax(axis=-2), -1, axis=-1))
 
 
-def of_actions(values: jax.Array, actions: jax.Array) -> jax.Array:
-    """Of values [..., actions, H], those of `actions` [..., H or 1]."""
+def select_actions(values: jax.Array, actions: jax.Array) -> jax.Array:
+    """Select the values [..., actions, H] of `actions` [..., H or 1]."""
     chosen = actions[..., None, :] == jnp.arange(values.shape[-2])[:, None]
     return jnp.sum(jnp.where(chosen, values, 0.0), axis=-2)

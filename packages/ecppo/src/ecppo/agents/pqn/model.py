@@ -1,4 +1,4 @@
-"""A critic whose heads value every action, and which therefore needs no actor."""
+"""A critic whose heads value every action needs no actor."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -17,10 +17,10 @@ class QModel(Model):
     """Its `value_network` has an output for each action."""
 
     thompson: bool = False
-    """Whether the nth observation of a batch follows one head, the nth in turn, not their mean."""
+    """If true, observation n of a batch follows head n mod H instead of the heads' mean."""
 
     def values(self, weights: Weights, batch: Batch) -> Values:
-        """Of each action, as [B, actions, H]."""
+        """Return the Q-values, [B, actions, H]."""
         trained = heads = self.value_network.apply(weights.params.critic, batch)
         if isinstance(self.critic, EnsembleCritic):
             heads += self.critic.prior_scale * self.value_network.apply(weights.critic_state, batch)

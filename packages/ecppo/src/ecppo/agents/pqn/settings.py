@@ -1,4 +1,4 @@
-"""The settings of PQN."""
+"""PQN adds these settings."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
