@@ -4,7 +4,6 @@ A name is the path of keys, fields and positions to an array, so renaming a fiel
 A node whose stored names differ from its fields gives them in a method `_stored_as() -> dict`.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -47,16 +46,6 @@ def within(prefix: str, arrays: Arrays, seeds: slice | int | None = None) -> Arr
         for name, array in arrays.items()
         if f"{name}/".startswith(f"{prefix}/")
     }
-
-
-def renamed(arrays: Arrays, moved: Mapping[str, str]) -> Arrays:
-    """Move each array from the first of the `moved` prefixes that it has to its new one."""
-
-    def new_name(name: str) -> str:
-        old = next((old for old in moved if f"{name}/".startswith(f"{old}/")), None)
-        return name if old is None else moved[old] + name[len(old) :]
-
-    return {new_name(name): array for name, array in arrays.items()}
 
 
 def is_key(leaf: Any) -> bool:

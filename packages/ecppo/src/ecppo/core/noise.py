@@ -22,7 +22,7 @@ def normal_like(key: jax.Array, tree: Any) -> Any:
 
 
 def orthogonalise(noise: jax.Array) -> jax.Array:
-    """Give normal matrices [count, m, n] orthonormal rows or columns."""
+    """Orthonormalise the rows or columns of normal matrices [count, m, n]."""
     if noise.shape[-2] < noise.shape[-1]:
         return orthogonalise(noise.mT).mT
     # One at a time: jaxlib's batched QR waits on XLA's thread pool, so two at once can deadlock.

@@ -38,22 +38,11 @@ class Returns(NamedTuple):
 
     @staticmethod
     def start(count: int) -> "Returns":
-        """Begin to count.
-
-        Args:
-            count: The number of environments.
-
-        Returns:
-            Returns of 0.
-        """
+        """Start counting in `count` environments."""
         return Returns(jnp.zeros(count, jnp.float32), jnp.zeros(count, jnp.float32))
 
     def restarted(self) -> "Returns":
-        """Forget the unfinished episodes.
-
-        Returns:
-            The counts for new ones.
-        """
+        """Reset the returns of the unfinished episodes to 0."""
         return Returns(jnp.zeros_like(self.running), self.last)
 
     def add(self, step: Step) -> tuple["Returns", Outcome]:

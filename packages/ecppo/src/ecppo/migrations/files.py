@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ecppo.config.presets import DEFAULT_STEPS
-from ecppo.core.arrays import Arrays, renamed, under
+from ecppo.core.arrays import Arrays, under
 from ecppo.core.curves import compact
 from ecppo.errors import UsageError
 from ecppo.migrations.settings import settings_of_0_3
+from ecppo.migrations.states import renamed
 
 RUN_FORMAT, POLICY_FORMAT, LEARNER_FORMAT, STUDY_FORMAT = 5, 4, 3, 4
 # Format 2 did not record these entries of `backend`, so their absence is no change.

@@ -2,13 +2,13 @@
 
 import functools
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import jax
 import numpy as np
 
 from ecppo.agents.base import Agent
-from ecppo.core.arrays import Arrays, renamed, to_arrays, under, within
+from ecppo.core.arrays import Arrays, to_arrays, under, within
 from ecppo.envs.base import StandIn
 
 # Each is renewed whole. Some formats had several layouts, so their version cannot say which is.
@@ -73,3 +73,13 @@ def upgrade_learner_state(stored: Arrays, version: int, fresh: Arrays) -> Arrays
     arrays["is_restarted"] = np.array(False)
     new = within("state", fresh)
     return arrays | under("state", upgrade_state(within("state", stored), 4, new, lambda: new))
+
+
+def renamed(arrays: Arrays, moved: Mapping[str, str]) -> Arrays:
+    """Move each array from the first of the `moved` prefixes that it has to its new one."""
+
+    def new_name(name: str) -> str:
+        old = next((old for old in moved if f"{name}/".startswith(f"{old}/")), None)
+        return name if old is None else moved[old] + name[len(old) :]
+
+    return {new_name(name): array for name, array in arrays.items()}
