@@ -71,8 +71,7 @@ def test_a_seeds_two_scores_vary_together():
     assert regret.baseline_regret == pytest.approx((1, 1, 1))
 
 
-def test_a_legend_of_long_names_stays_inside_the_figure(monkeypatch):
-    monkeypatch.setattr(figures, "_png", lambda figure: figure)
+def test_a_legend_of_long_names_stays_inside_the_figure():
     names = [f"ensemble-without-value-clip-{index}" for index in range(6)]
     cells = [cell(CATCH, "ppo", rising((5, 8), (5.25, 8)))]
     cells += [cell(CATCH, name, rising((7, 9), (8, 9)), agent="ensemble") for name in names]

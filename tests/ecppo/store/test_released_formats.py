@@ -14,9 +14,9 @@ import ecppo
 from ecppo.agents.configuration import make_config
 from ecppo.cli import main
 from ecppo.migrations.files import migrate
+from ecppo.migrations.studies import search_record
 from ecppo.store.history import History
 from ecppo.store.tables import read_metrics
-from ecppo.study.units import _search
 from ecppo.training.stored import StoredRun
 
 RELEASED = Path(__file__).parents[1] / "released"
@@ -71,7 +71,7 @@ def test_a_run_that_began_with_an_earlier_search_goes_on(name, notice, search, t
     losses = result.metrics["value_loss"][0]
     np.testing.assert_allclose(losses[: done + 1], expected[: done + 1], rtol=1e-3)
     assert result.status == "finished" and np.isfinite(result.metrics["imitation"][0, done:]).all()
-    assert _search(result) == {"search": search}
+    assert search_record(result.config, result.metrics) == {"search": search}
 
 
 @pytest.mark.slow

@@ -69,7 +69,7 @@ def test_a_contradiction_is_refused_before_anything_trains(tmp_path):
         ({"clip": [0.1, 0.1]}, "different values"),
         ({"clip": []}, "different values"),
         ({"target_kl": [0.1, None]}, "numbers"),
-        ({}, "must name a rate"),
+        ({}, "must name a hyperparameter"),
         ({"phi_low": [0.1, 0.2]}, "phi_low has no effect"),
         ({"clip": range(1, 1002)}, "at most 1,000 runs"),
     ],

@@ -19,22 +19,19 @@ class _Brief(reprlib.Repr):
 
     def repr_instance(self, value: Any, level: int) -> str:
         text, shape = super().repr_instance(value, level), getattr(value, "shape", None)
-        if (
-            isinstance(shape, tuple)
-            and hasattr(value, "__len__")
-            and ("\n" in text or "..." in text)
-        ):
-            return f"<{type(value).__name__} of shape {list(shape)}>"
+        is_array = isinstance(shape, tuple) and hasattr(value, "__len__")
+        if is_array and ("\n" in text or "..." in text):
+            return f"<{type(value).__name__} of shape {list(value.shape)}>"
         return " ".join(text.split())
 
 
 def shown(value: Any) -> str:
-    """A user's value for a message: its `repr` on one short line, even if it is a data frame."""
+    """Return a value's `repr` on one short line for a message, even if it is a data frame."""
     return _Brief().repr(value)
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence offering the known names closest to `name`, or all of them."""
+    """Return a sentence that offers the known names closest to `name`, or all of them."""
     by_lower = {option.lower(): option for option in known}
     close = difflib.get_close_matches(name.lower(), by_lower, n=2, cutoff=0.7)
     if close:

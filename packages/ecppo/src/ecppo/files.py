@@ -26,7 +26,7 @@ def write_atomically(path: Path, *, keep_old_as: Path | None = None) -> Iterator
 
 
 def replace_file(path: Path, content: bytes) -> None:
-    """Or raise a UsageError that names the file, which then stays as it was."""
+    """Write a file atomically, or leave it as it was and raise a UsageError that names it."""
     try:
         with write_atomically(path) as file:
             file.write(content)
@@ -35,5 +35,5 @@ def replace_file(path: Path, content: bytes) -> None:
 
 
 def cache_folder() -> Path:
-    """Where compiled programs and downloads are kept."""
+    """Return the folder for compiled programs and downloads."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ecppo"

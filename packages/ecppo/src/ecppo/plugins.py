@@ -18,7 +18,7 @@ OBJECT_PREFIX = "object:"
 
 
 def find(setting: str, name: str) -> Any:
-    """What `module:name` refers to."""
+    """Import the object that `module:name` refers to."""
     if name.startswith(OBJECT_PREFIX):
         raise UsageError(
             f"this run's {setting} was a Python object ({name.removeprefix(OBJECT_PREFIX)}), which "
@@ -60,7 +60,7 @@ def blame(call: str) -> Iterator[None]:
 
 
 def _location(error: Exception) -> str:
-    """The innermost line of the user's own code, since commands show no traceback."""
+    """Name the innermost line of the user's own code, since commands show no traceback."""
     paths = sysconfig.get_paths()
     libraries = (paths["stdlib"], paths["purelib"], paths["platlib"], str(Path(__file__).parent))
     for frame in reversed(traceback.extract_tb(error.__traceback__)):

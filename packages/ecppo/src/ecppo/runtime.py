@@ -19,12 +19,12 @@ class ForkError(UsageError):
 
 
 def within_quota(cores: int) -> int:
-    """So many cores, or as many as a container's CPU quota keeps busy."""
+    """Limit `cores` to as many as a container's CPU quota keeps busy."""
     return min(cores, math.ceil(proclimits.get_cpu_limit() or cores))
 
 
 def keep_cpu_backend() -> None:
-    """Callbacks need it, and JAX_PLATFORMS=cuda leaves it out. As the last it is no default."""
+    """Add the CPU backend, which callbacks need, to JAX_PLATFORMS. As the last it is no default."""
     platforms = jax.config.values["jax_platforms"]
     if platforms and "cpu" not in platforms.split(","):
         jax.config.update("jax_platforms", f"{platforms},cpu")
@@ -43,7 +43,7 @@ def require_cpu_backend() -> None:
 
 @functools.cache
 def guard_forks() -> None:
-    """Call it once JAX is in use. A child forked from then on lacks XLA's threads."""
+    """Watch for forks once JAX is in use, since a forked child lacks XLA's threads."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_note_fork)
 
@@ -57,7 +57,7 @@ def require_unforked() -> None:
 
 
 def _note_fork() -> None:
-    """What is compiled already may still run, as a small policy does. Compiling never ends."""
+    """Refuse to compile in a fork, where it would hang. Compiled programs may still run."""
     global _is_forked
     _is_forked = True
     jax.monitoring.register_scalar_listener(_refuse_to_compile)

@@ -12,7 +12,7 @@ from ecppo.training.commands import INTERRUPTED, configure_process, exit_immedia
 _COMMANDS = {
     "train": ("training:train", "train an agent and write a run folder"),
     "resume": ("training:resume", "continue a run from its checkpoint, or extend it"),
-    "sweep": ("training:sweep", "train for several values of rates, compiling once"),
+    "sweep": ("training:sweep", "train for several hyperparameter values, compiling once"),
     "eval": ("policies:evaluate", "measure a policy's episode returns, or record a video"),
     "export": ("policies:export", "write a policy as one .npz or .onnx file"),
     "plot": ("inspection:plot", "compare runs' learning curves"),
@@ -25,7 +25,7 @@ _TYPED_PARTS = ("train", "sweep", "study")
 
 
 def main(argv: list[str] | None = None) -> int:
-    """Exits with 0, with 1 if part of the work failed, 2 for bad input and 130 if interrupted."""
+    """Return 0, or 1 if part of the work failed, 2 for bad input and 130 if interrupted."""
     name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if name in ("-h", "--help"):
         print("usage: ecppo COMMAND [--help] ...\n")

@@ -136,7 +136,7 @@ def split_pairs(flag: str, words: Iterable[str]) -> dict[str, str]:
 
 
 def parse_value(text: str) -> Any:
-    """A number, truth value or list as TOML or Python writes it; anything else stays text."""
+    """Parse a number, truth value or list as TOML or Python writes it. The rest stays text."""
     if text in ("True", "False"):
         return text == "True"
     try:

@@ -73,16 +73,18 @@ def evaluate(argv: list[str]) -> int:
     first = policies[0]
     args = parse_table("env_args", options.env_args)
     arena = Arena(first, None, args, parse_table("env_params", options.env_params))
-    with arena.evaluator(options.episodes, first.config.num_envs, greedy=options.greedy) as judge:
+    with arena.evaluator(
+        options.episodes, first.config.num_envs, greedy=options.greedy
+    ) as evaluator:
         if options.video is not None:
             arena.record(first, options.video.expanduser(), first._seed, greedy=options.greedy)
-        played = {policy: evaluate_with(judge, policy, policy._seed) for policy in policies}
+        played = {policy: evaluate_with(evaluator, policy, policy._seed) for policy in policies}
     (_print_json if options.json else _print_text)(options, played, failed)
     return int(bool(failed) or len(_means(played)) < len(played))
 
 
 def _policies(options: _Source) -> tuple[list[Policy], list[int]]:
-    """The policies to play, and the seeds that have none."""
+    """Return the policies to evaluate, and the seeds that have none."""
     path = options.folder.expanduser()
     find_parts_here_if_trusted(path, trust=options.trust)
     if is_policy_file(path) or options.seed is not None:

@@ -93,6 +93,7 @@ def _report(
     out: Path | None = None,
     baseline: str | None = None,
     metric: Metric | None = None,
+    formats: tuple[Literal["png", "pdf", "svg"], ...] = (),
 ) -> int:
     """Write report.md, summary.csv and figures from the seeds that a study has finished.
 
@@ -102,8 +103,9 @@ def _report(
         baseline: The agent to compare with, by default the PPO whose c is nearest 0.2.
         metric: The curve to score. last_return, the paper's, counts 0 until an episode ends. It is
             the default if a cell has the paper preset.
+        formats: Formats to write each figure in, beside PNG. Later reports renew those files.
     """
     from ecppo.report.document import write_report  # Here, so that a study does not load SciPy.
 
-    print(write_report(study, out, baseline=baseline, metric=metric))
+    print(write_report(study, out, baseline=baseline, metric=metric, formats=formats))
     return 0

@@ -32,10 +32,10 @@ _CURVES_FILE = "curves.png"
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class _Sweep(Files):
-    """Train for every combination of some rates. Repeat it with the same --out to continue."""
+    """Train for each combination of hyperparameters. Repeat it with the same --out to continue."""
 
-    over: Annotated[list[str], tyro.conf.arg(metavar="RATE=V1,V2 ...")]
-    """The rates and their values, such as clip=0.1,0.2 learning_rate=1e-3,5e-3."""
+    over: Annotated[list[str], tyro.conf.arg(metavar="NAME=V1,V2 ...")]
+    """Traced hyperparameters and their values, such as clip=0.1,0.2 learning_rate=1e-3,5e-3."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +57,7 @@ def train(argv: list[str]) -> int:
         result = runs.train(
             parsed.env, out=out, config=parsed.config, trust=parsed.trust, **settings
         )
-    return _conclude([result], out)
+    return _print_summary([result], out)
 
 
 def resume(argv: list[str]) -> int:
@@ -66,7 +66,7 @@ def resume(argv: list[str]) -> int:
     find_parts_here_if_trusted(folder, trust=options.trust)
     with _resume_hint(folder, options.steps):
         result = runs.resume(folder, steps=options.steps, trust=options.trust)
-    return _conclude([result], folder)
+    return _print_summary([result], folder)
 
 
 def sweep(argv: list[str]) -> int:
@@ -82,7 +82,7 @@ def sweep(argv: list[str]) -> int:
         again = [*argv, "--out", str(out)] if parsed.out is None else argv
         print(f"Continue with: ecppo sweep {shlex.join(again)}", file=sys.stderr)
         raise
-    return _conclude(results, out)
+    return _print_summary(results, out)
 
 
 def _folder_for(parsed: Any) -> Path:
@@ -103,7 +103,7 @@ def _resume_hint(folder: Path, steps: float | None = None) -> Iterator[None]:
         raise
 
 
-def _conclude(results: list[Result], out: Path) -> int:
+def _print_summary(results: list[Result], out: Path) -> int:
     for result in results:
         recent = result.recent_return()
         outcome = "no episode ended" if math.isnan(recent) else f"recent return {recent:.4g}"

@@ -14,7 +14,7 @@ from ecppo.report.student import UPPER_LEVEL, half_width
 
 
 def interquartile_mean(scores: Sequence[np.ndarray]) -> Interval:
-    """The mean of the middle half of the weight, for scores from 0 to 1.
+    """Return the mean of the middle half of the weight, for scores from 0 to 1.
 
     A score on a quartile counts in part. As in Yuen's test, the variance is that of the scores
     clipped to the quartiles, and only the middle half gives degrees of freedom.
@@ -38,10 +38,10 @@ def interquartile_mean(scores: Sequence[np.ndarray]) -> Interval:
 def probability_of_improvement(
     scores: Sequence[np.ndarray], baseline: Sequence[np.ndarray]
 ) -> Interval:
-    """The chance that a seed beats one of the baseline's on a random environment. Ties are half.
+    """Return the chance that a seed beats a baseline's on a random environment. Ties count half.
 
     The interval is Newcombe's: each chance that lies near the estimate by its own variance, as
-    Hanley and McNeil give it. So a few seeds that all win still leave a doubt.
+    Hanley and McNeil give it. So a few seeds that all win still leave a slack.
     """
     pairs = [(own[:, None], other) for own, other in zip(scores, baseline, strict=True)]
     estimate = float(np.mean([((a > b) + (a == b) / 2).mean() for a, b in pairs]))
@@ -51,13 +51,13 @@ def probability_of_improvement(
 
     half_a_pair = 0.5 / np.max(n * m) / len(pairs)  # The estimate moves in whole pairs.
 
-    def doubt(chance: float) -> float:
+    def slack(chance: float) -> float:
         shared = ((n + m) / 2 - 1) * ((1 - chance) / (2 - chance) + chance / (1 + chance))
         variance = chance * (1 - chance) * np.sum((1 + shared) / (n * m)) / len(pairs) ** 2
         reach = stats.norm.ppf(UPPER_LEVEL) * np.sqrt(variance) + half_a_pair
         return reach - abs(chance - estimate)
 
     low, high = (
-        end if doubt(end) >= 0 else optimize.brentq(doubt, estimate, end) for end in (0, 1)
+        end if slack(end) >= 0 else optimize.brentq(slack, estimate, end) for end in (0, 1)
     )
     return Interval(estimate, low, high)

@@ -44,7 +44,7 @@ def by_environment(cells: Sequence[Curves]) -> dict[str, dict[str, Curves]]:
 
 
 def choose_baseline(cells: Sequence[Curves], name: str | None) -> str:
-    """By default the PPO whose c is nearest 0.2, or the first agent of a study without PPO."""
+    """Return `name`, or else the PPO whose c is nearest 0.2, or else the first agent."""
     agents = list(dict.fromkeys(cell.agent for cell in cells))
     if name is None:
         ppo = [cell for cell in cells if _is_ppo(cell)]
@@ -58,7 +58,7 @@ def choose_baseline(cells: Sequence[Curves], name: str | None) -> str:
 def regrets(
     cells: Sequence[Curves], baseline: str, metric: Metric = "recent_return"
 ) -> list[Regret]:
-    """One for each environment that has the baseline and an agent that is not it at another c."""
+    """Return the regrets wherever the baseline ran with an agent that differs in more than c."""
     found = []
     for agents in by_environment(cells).values():
         if baseline in agents:
@@ -94,7 +94,7 @@ def _is_ppo(cell: Curves) -> bool:
 
 
 def _differ_in_clip(cell: Curves, reference: Curves) -> bool:
-    """Whether nothing but c differs, so that a control never counts as the strongest baseline."""
+    """Say whether nothing but c differs, so that no control counts as the strongest baseline."""
     shared = cell.settings.keys() & reference.settings.keys() - {"clip"}
     return all(cell.settings[name] == reference.settings[name] for name in shared)
 
@@ -106,7 +106,7 @@ def _regret(
     strongest = max(rivals, key=lambda c: (finals[c.agent].mean(), means[c.agent].mean()))
 
     def terms(agent: str) -> dict[str, np.ndarray]:
-        """By whose seeds they are: one seed can enter through its final return and its mean."""
+        """Group the regret's terms by agent, since a seed can enter by its final and its mean."""
         best = {strongest.agent: finals[strongest.agent]}
         return best | {agent: best.get(agent, 0) - means[agent]}
 
@@ -120,14 +120,14 @@ def _regret(
 def _scores(
     cells: Iterable[Curves], metric: Metric, score: Callable[[np.ndarray], np.ndarray]
 ) -> dict[str, np.ndarray]:
-    """Each agent's finished seeds, and then the lowest of all for each seed that diverged."""
+    """Score each agent's finished seeds, and give each diverged one the lowest score of all."""
     finished = [(cell, score(cell.healthy(metric))) for cell in cells]
     lowest = np.concatenate([scores for _, scores in finished]).min()
     return {cell.agent: np.append(own, [lowest] * len(cell.diverged)) for cell, own in finished}
 
 
 def _scaled(agents: dict[str, Curves], metric: Metric) -> dict[str, np.ndarray]:
-    """From 0 to 1, and -1 for a seed that diverged, which loses even to the lowest."""
+    """Scale scores from 0 to 1. A seed that diverged gets -1, and loses even to the lowest."""
     scores = {agent: curve_mean(cell.healthy(metric)) for agent, cell in agents.items()}
     pooled = np.concatenate(list(scores.values()))
     low, span = pooled.min(), np.ptp(pooled)

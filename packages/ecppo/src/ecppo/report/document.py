@@ -11,9 +11,9 @@ from ecppo.errors import UsageError
 from ecppo.files import replace_file
 from ecppo.report import figures
 from ecppo.report.comparison import Regret, Standing, choose_baseline, regrets, standings
-from ecppo.report.fonts import warn_of_missing_glyphs
 from ecppo.report.markdown import MISSING, escape, interval, number, table
 from ecppo.report.mixtures import mixtures
+from ecppo.report.rendering import figure_style, render
 from ecppo.report.scores import Metric
 from ecppo.report.summary import as_csv, summarize
 from ecppo.store.curves import Curves
@@ -25,12 +25,13 @@ _CHANGED_SINCE_THE_PAPER = {
     "Pong-misc": "the rounding of the ball's deflection has changed since the paper's gymnax 0.0.6",
 }
 _SIGNATURE = "<!-- Written by `ecppo report`, which replaces this file and its figures. -->"
-_FIGURES = ("learning-curves.png", "episode-return.png", "regret.png", "clip-scale.png", "phi.png")
+_FIGURES = ("learning-curves", "episode-return", "regret", "clip-scale", "phi")
+_VECTOR_FORMATS = ("pdf", "svg")
 _MEASURES = {
     "last_return": "`last_return` is the paper's measure, and the scores below use it: the return "
     "of each environment's latest episode, counted as 0 until its first one ends.",
     "recent_return": "The scores below use `recent_return`: the mean of the latest episodes, as "
-    "many as the environment has copies, and until so many have ended that of the first ones.",
+    "many as there are environments, and until so many have ended that of the first ones.",
 }
 
 
@@ -40,8 +41,12 @@ def write_report(
     *,
     baseline: str | None = None,
     metric: Metric | None = None,
+    formats: Sequence[str] = (),
 ) -> Path:
-    """Write report.md, summary.csv and the figures into `out`, by default the study's folder."""
+    """Write report.md, summary.csv and the figures into `out`, by default the study's folder.
+
+    The figures are PNG files, and also in `formats` and those that an earlier report left there.
+    """
     root = Path(study).expanduser()
     stored = StudyFolder(root).read_all()
     cells = [cell for cell in stored if len(cell.diverged) < len(cell.seeds)]
@@ -56,20 +61,25 @@ def write_report(
     scored = [cell for cell in scored if cell.env in comparable]
     baseline = choose_baseline(cells, baseline)
     folder = root if out is None else Path(out).expanduser()
-    _check_replaceable(folder)
+    formats = _formats_to_write(folder, formats)
 
     rows, regret = [summarize(cell, metric) for cell in stored], regrets(scored, baseline, metric)
     adaptive = [cell for cell in cells if (abs(cell.healthy("clip_scale") - 1) > 0).any()]
     colours = figures.agent_colours([cell.agent for cell in stored])
-    warn_of_missing_glyphs(cell.env + cell.agent for cell in stored)
-    drawn = {
-        "learning-curves.png": figures.curve_grid(cells, metric, colours),
-        "episode-return.png": figures.curve_grid(cells, "episode_return", colours),
-        "regret.png": figures.regret_bars(regret, baseline, colours),
-        "clip-scale.png": figures.curve_grid(adaptive, "clip_scale", colours),
-        "phi.png": figures.schedules(adaptive, colours),
-    }
-    images = {name: image for name, image in drawn.items() if image is not None}
+    with figure_style():
+        drawn = {
+            "learning-curves": figures.curve_grid(cells, metric, colours),
+            "episode-return": figures.curve_grid(cells, "episode_return", colours),
+            "regret": figures.regret_bars(regret, baseline, colours),
+            "clip-scale": figures.curve_grid(adaptive, "clip_scale", colours),
+            "phi": figures.schedules(adaptive, colours),
+        }
+        images = {
+            f"{name}.{kind}": render(figure, kind)
+            for name, figure in drawn.items()
+            for kind in formats
+            if figure is not None
+        }
     sections = [
         _SIGNATURE,
         "# Study report",
@@ -88,15 +98,24 @@ def write_report(
     return folder / "report.md"
 
 
-def _check_replaceable(folder: Path) -> None:
+def _formats_to_write(folder: Path, requested: Sequence[str]) -> list[str]:
+    """List the figures' formats, and refuse to replace a file that no report wrote."""
     report = folder / "report.md"
-    if report.is_file() and _SIGNATURE.encode() in report.read_bytes():
-        return
-    for name in ("report.md", "summary.csv", *_FIGURES):
+    earlier = report.read_text("utf-8", "replace") if report.is_file() else ""
+    is_ours, formats = _SIGNATURE in earlier, ["png"]
+    foreign = [] if is_ours else ["report.md", "summary.csv", *(f"{n}.png" for n in _FIGURES)]
+    for kind in _VECTOR_FORMATS:
+        names = [f"{figure}.{kind}" for figure in _FIGURES]
+        linked = [name for name in names if is_ours and f"]({name})" in earlier]
+        if kind in requested or any((folder / name).exists() for name in linked):
+            formats.append(kind)
+            foreign += [name for name in names if name not in linked]
+    for name in foreign:
         if (folder / name).exists():
             raise UsageError(
                 f"{folder / name} is not from an earlier report; move it, or choose another --out."
             )
+    return formats
 
 
 def _write(folder: Path, files: dict[str, bytes]) -> None:
@@ -111,7 +130,10 @@ def _write(folder: Path, files: dict[str, bytes]) -> None:
 
 
 def _image(name: str, description: str, images: dict[str, bytes]) -> list[str]:
-    return [f"![{description}]({name})"] if name in images else []
+    if f"{name}.png" not in images:
+        return []
+    links = [f"[{k.upper()}]({name}.{k})" for k in _VECTOR_FORMATS if f"{name}.{k}" in images]
+    return [f"![{description}]({name}.png)"] + [", ".join(links)] * bool(links)
 
 
 def _overview(cells: Sequence[Curves], rows: Sequence[dict[str, Any]]) -> list[str]:
@@ -146,9 +168,9 @@ def _learning_curves(images: dict[str, bytes], metric: Metric) -> list[str]:
         "## Learning curves",
         "The mean over seeds with its standard error, smoothed over a hundredth of the run. "
         + _MEASURES[metric],
-        *_image("learning-curves.png", f"{metric} against steps", images),
+        *_image("learning-curves", f"{metric} against steps", images),
         "`episode_return` counts only the episodes that ended in each update.",
-        *_image("episode-return.png", "episode_return against steps", images),
+        *_image("episode-return", "episode_return against steps", images),
     ]
 
 
@@ -190,7 +212,7 @@ def _regret(found: Sequence[Regret], baseline: str, images: dict[str, bytes]) ->
         "every c solves the task, chance decides it. An agent's regret is that return minus the "
         "mean of its own curve. A ratio below 1 is less "
         f"regret than {name} has. There is no ratio unless the latter is clearly above 0.",
-        *_image("regret.png", "Regret ratios, grouped by the strongest c", images),
+        *_image("regret", "Regret ratios, grouped by the strongest c", images),
         table(["Environment", "Strongest c", f"Regret of {name}", *ratios], rows),
     ]
 
@@ -201,8 +223,8 @@ def _clip_scale(images: dict[str, bytes]) -> list[str]:
     return [
         "## Clip scale",
         "φ multiplies the clip range c. Above 1, an agent may take larger steps than PPO.",
-        *_image("phi.png", "φ against uncertainty", images),
-        *_image("clip-scale.png", "Mean φ against steps", images),
+        *_image("phi", "φ against uncertainty", images),
+        *_image("clip-scale", "Mean φ against steps", images),
     ]
 
 

@@ -1,8 +1,9 @@
-"""A study's figures, each as the bytes of a PNG file, or None if there is nothing to draw."""
+"""A study's figures. Each function returns None if there is nothing to draw."""
 
-import io
 import itertools
 import math
+import textwrap
+import unicodedata
 from collections.abc import Mapping, Sequence
 
 import jax.numpy as jnp
@@ -16,13 +17,14 @@ from matplotlib.typing import ColorType
 
 from ecppo.core.clipping import SigmoidSchedule
 from ecppo.report.comparison import Regret, by_environment
-from ecppo.report.fonts import save
 from ecppo.report.scores import mean_of_present, smoothed, standard_error
 from ecppo.store.curves import Curves
 
 Colours = Mapping[str, ColorType]
 
 _COLUMNS = 4
+_LINE_INCHES = 0.16
+_LONGEST_LABEL = 100
 _POINTS_PER_CURVE = 300
 _LABELS = {"clip_scale": "mean φ"}
 _SCHEDULE_SETTINGS = ("phi_low", "phi_high", "phi_slope", "phi_midpoint")
@@ -33,8 +35,8 @@ def agent_colours(agents: Sequence[str]) -> Colours:
     return dict(zip(dict.fromkeys(agents), itertools.cycle(palette)))
 
 
-def curve_grid(cells: Sequence[Curves], metric: str, colours: Colours) -> bytes | None:
-    """A panel per environment, with each agent's mean over seeds and its standard error.
+def curve_grid(cells: Sequence[Curves], metric: str, colours: Colours) -> Figure | None:
+    """Draw a panel per environment, with each agent's mean over seeds and its standard error.
 
     For `last_return`, this is the supplement's Figure 3.
     """
@@ -43,7 +45,8 @@ def curve_grid(cells: Sequence[Curves], metric: str, colours: Colours) -> bytes 
         return None
     columns = min(_COLUMNS, len(grid))
     rows = math.ceil(len(grid) / columns)
-    figure = _figure(max(6, 3.2 * columns), 2.4 * rows + 1)
+    title_inches = _LINE_INCHES * max(map(_line_count, grid))
+    figure = _figure(max(6, 3.2 * columns), (2.24 + title_inches) * rows + 1)
     for index, (env, agents) in enumerate(grid.items()):
         axes = figure.add_subplot(rows, columns, index + 1)
         for agent, cell in agents.items():
@@ -52,7 +55,7 @@ def curve_grid(cells: Sequence[Curves], metric: str, colours: Colours) -> bytes 
             axes.axhline(1, color="black", linewidth=0.8, linestyle=":")
         counts = sorted({len(cell.healthy(metric)) for cell in agents.values()})
         seeds = f"{counts[0]}" if len(counts) == 1 else f"{counts[0]}–{counts[-1]}"
-        axes.set_title(f"{_plain(env)} (n = {seeds})", fontsize=10)
+        axes.set_title(f"{_label(env)} (n = {seeds})", fontsize=10)
         axes.xaxis.set_major_locator(MaxNLocator(4))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.tick_params(labelsize=8)
@@ -60,11 +63,11 @@ def curve_grid(cells: Sequence[Curves], metric: str, colours: Colours) -> bytes 
     figure.supxlabel("environment steps", fontsize=10)
     figure.supylabel(_LABELS.get(metric, metric), fontsize=10)
     _legend(figure, [cell.agent for cell in cells], colours)
-    return _png(figure)
+    return figure
 
 
-def regret_bars(regrets: Sequence[Regret], baseline: str, colours: Colours) -> bytes | None:
-    """A panel for each strongest c, with a group of bars for each environment.
+def regret_bars(regrets: Sequence[Regret], baseline: str, colours: Colours) -> Figure | None:
+    """Draw a panel for each strongest c, with a group of bars for each environment.
 
     This is the paper's figure of regret against PPO's.
     """
@@ -74,8 +77,8 @@ def regret_bars(regrets: Sequence[Regret], baseline: str, colours: Colours) -> b
     ratios = [ratio.estimate for regret in regrets for ratio in regret.ratios.values()]
     if not ratios:
         return None
-    heights = [sum(max(1, len(r.ratios)) + 1 for r in group) for group in groups.values()]
-    figure = _figure(8, 0.16 * sum(heights) + 0.4 * len(groups) + 1.2)
+    heights = [sum(_row_count(regret) + 1 for regret in group) for group in groups.values()]
+    figure = _figure(8, _LINE_INCHES * sum(heights) + 0.4 * len(groups) + 1.2)
     panels = figure.subplots(len(groups), squeeze=False, sharex=True, height_ratios=heights)[:, 0]
     for axes, (clip, group) in zip(panels, groups.items(), strict=True):
         _draw_regrets(axes, group, colours)
@@ -83,13 +86,13 @@ def regret_bars(regrets: Sequence[Regret], baseline: str, colours: Colours) -> b
     # One very wide interval would flatten every bar; the table has it in full.
     left, right = panels[-1].get_xlim()
     panels[-1].set_xlim(max(left, 1.5 * min(*ratios, -0.5)), min(right, 1.5 * max(*ratios, 1)))
-    panels[-1].set_xlabel(f"regret over that of {_plain(baseline)} (lower is better)")
+    panels[-1].set_xlabel(f"regret over that of {_label(baseline, 50)} (lower is better)")
     _legend(figure, [agent for regret in regrets for agent in regret.ratios], colours)
-    return _png(figure)
+    return figure
 
 
-def schedules(cells: Sequence[Curves], colours: Colours) -> bytes | None:
-    """Each sigmoid φ in use, with a dot at each cell's mean uncertainty and mean φ."""
+def schedules(cells: Sequence[Curves], colours: Colours) -> Figure | None:
+    """Draw each sigmoid φ in use, with a dot at each cell's mean uncertainty and mean φ."""
     cells = [cell for cell in cells if cell.settings.get("schedule") == "sigmoid"]
     if not cells:
         return None
@@ -104,7 +107,7 @@ def schedules(cells: Sequence[Curves], colours: Colours) -> bytes | None:
     axes.set(xlabel="uncertainty U", ylabel="φ(U)")
     axes.set_title("dots: mean U and mean φ on each environment", fontsize=10)
     _legend(figure, [cell.agent for cell in cells], colours)
-    return _png(figure)
+    return figure
 
 
 def _draw_curve(axes: Axes, cell: Curves, metric: str, colour: ColorType) -> None:
@@ -122,16 +125,16 @@ def _draw_curve(axes: Axes, cell: Curves, metric: str, colour: ColorType) -> Non
 def _draw_regrets(axes: Axes, regrets: Sequence[Regret], colours: Colours) -> None:
     top, centres = 0, []
     for regret in regrets:
-        for y, (agent, ratio) in enumerate(regret.ratios.items(), start=top):
+        centres.append(top + (_row_count(regret) - 1) / 2)
+        for index, (agent, ratio) in enumerate(regret.ratios.items()):
+            y = centres[-1] + index - (len(regret.ratios) - 1) / 2
             axes.barh(y, ratio.estimate, height=0.9, color=colours[agent])
             axes.plot([ratio.low, ratio.high], [y, y], color="black", linewidth=0.9)
         if not regret.ratios:
             note = " no ratio: the baseline's regret is not clearly above 0"
-            axes.text(0, top, note, va="center", fontsize=8, color="0.35")
-        bars = max(1, len(regret.ratios))
-        centres.append(top + (bars - 1) / 2)
-        top += bars + 1
-    axes.set_yticks(centres, [_plain(regret.env) for regret in regrets], fontsize=9)
+            axes.text(0, centres[-1], note, va="center", fontsize=8, color="0.35")
+        top += _row_count(regret) + 1
+    axes.set_yticks(centres, [_label(regret.env) for regret in regrets], fontsize=9)
     axes.set_ylim(top - 1, -1)
     axes.axvline(1, color="black", linewidth=0.8, linestyle=":")
 
@@ -142,27 +145,39 @@ def _figure(width: float, height: float) -> Figure:
 
 def _legend(figure: Figure, agents: Sequence[str], colours: Colours) -> None:
     shown = [agent for agent in colours if agent in agents]
-    # A patch with its padding, and the longest name at 9 points.
-    column_inches = 0.6 + 0.07 * max(len(_plain(agent)) for agent in shown)
+    lines = [line for agent in shown for line in _label(agent).split("\n")]
+    # A column holds a patch with its padding, and the longest line at 9 points.
+    column_inches = 0.6 + 0.08 * max(len(line) * _character_width(line) for line in lines)
+    columns = min(len(shown), int(figure.get_figwidth() / column_inches))
+    height = math.ceil(len(shown) / columns) * max(map(_line_count, shown))
+    figure.set_figheight(figure.get_figheight() + _LINE_INCHES * (height - 1))
     legend = figure.legend(
         [Patch(color=colours[agent]) for agent in shown],
         ["agent"] * len(shown),
         loc="outside upper center",
-        ncols=min(len(shown), int(figure.get_figwidth() / column_inches)),
+        ncols=columns,
         frameon=False,
         fontsize=9,
     )
     # Set afterwards, since matplotlib hides a label that starts with an underscore.
     for text, agent in zip(legend.get_texts(), shown, strict=True):
-        text.set_text(_plain(agent))
+        text.set_text(_label(agent))
 
 
-def _plain(name: str) -> str:
-    """Keep matplotlib from reading a name as a formula, and a long one from filling the figure."""
-    return (name if len(name) <= 32 else f"{name[:15]}…{name[-16:]}").replace("$", r"\$")
+def _label(name: str, width: int = 26) -> str:
+    """Wrap a name to fit a panel, and keep matplotlib from reading it as a formula."""
+    if len(name) > _LONGEST_LABEL:
+        name = f"{name[: _LONGEST_LABEL // 2 - 1]}…{name[-_LONGEST_LABEL // 2 :]}"
+    return textwrap.fill(name, width // _character_width(name)).replace("$", r"\$")
 
 
-def _png(figure: Figure) -> bytes:
-    content = io.BytesIO()
-    save(figure, content, format="png", metadata={"Software": None})
-    return content.getvalue()
+def _character_width(text: str) -> int:
+    return 2 if any(unicodedata.east_asian_width(c) in ("W", "F") for c in text) else 1
+
+
+def _line_count(name: str) -> int:
+    return _label(name).count("\n") + 1
+
+
+def _row_count(regret: Regret) -> int:
+    return max(len(regret.ratios), _line_count(regret.env))

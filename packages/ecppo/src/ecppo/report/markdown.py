@@ -10,7 +10,7 @@ MISSING = "n/a"
 
 
 def escape(name: str) -> str:
-    """`name` as plain text, whatever markup it looks like."""
+    """Escape `name`, so that it shows as plain text whatever markup it looks like."""
     return re.sub(r"([\\`*_\[\]<>|&~$#!:@])", r"\\\1", name)
 
 

@@ -1,19 +1,18 @@
 """Learning curves of one or more runs, of any agents."""
 
-import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
-from matplotlib.text import Text
 from matplotlib.ticker import EngFormatter
 
 from ecppo.config.settings import Config
 from ecppo.errors import UsageError
 from ecppo.files import replace_file
-from ecppo.report.fonts import save, warn_of_missing_glyphs
+from ecppo.report.rendering import figure_style, render
 from ecppo.report.scores import mean_of_present, standard_error
 from ecppo.store.tables import read_metrics
 from ecppo.training.stored import StoredRun
@@ -29,17 +28,15 @@ _ABOUT_EPISODES = ("last_return", "episodes")
 
 def plot_runs(folders: Sequence[Path], path: Path) -> None:
     """Write `runs_figure` to an image file, whose ending says the format."""
-    figure = runs_figure(folders)
-    kind, image = path.suffix.lower().removeprefix("."), io.BytesIO()
-    if kind not in figure.canvas.get_supported_filetypes():
+    kind = path.suffix.lower().removeprefix(".")
+    if kind not in FigureCanvasBase.get_supported_filetypes():
         raise UsageError(f"cannot tell the image format of {path}; end it in .png, .pdf or .svg.")
-    warn_of_missing_glyphs(text.get_text() for text in figure.findobj(Text))
-    save(figure, image, format=kind, dpi=120)
-    replace_file(path, image.getvalue())
+    with figure_style():
+        replace_file(path, render(runs_figure(folders), kind, dpi=120))
 
 
 def runs_figure(folders: Sequence[Path]) -> Figure:
-    """Each run's mean over seeds, in a band of one standard error."""
+    """Plot each run's mean over seeds, in a band of one standard error."""
     configs = [StoredRun(folder, {}).config for folder in folders]
     metrics = [read_metrics(*run) for run in zip(folders, configs, strict=True)]
     shown = _metrics_to_show(metrics)
@@ -67,7 +64,7 @@ def runs_figure(folders: Sequence[Path]) -> Figure:
 
 
 def _metrics_to_show(runs: Sequence[Mapping[str, np.ndarray]]) -> list[str]:
-    """Those with a title here, and in place of a missing one the agents' own, in their order."""
+    """Choose the metrics that have a title here, and fill up with the agents' own."""
     declared = dict.fromkeys(name for metrics in runs for name in metrics)
     titled = [name for name in _TITLES if name in declared]
     own = [name for name in declared if name not in (*_TITLES, *_ABOUT_EPISODES)]

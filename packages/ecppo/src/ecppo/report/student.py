@@ -11,7 +11,7 @@ UPPER_LEVEL = 0.975
 
 
 def sum_of_means(samples: Sequence[np.ndarray]) -> Interval:
-    """Welch's interval for independent samples. The bounds are NaN if one has a single value."""
+    """Return Welch's interval for independent samples, with NaN bounds if one has one value."""
     sizes = np.array([len(sample) for sample in samples])
     if sizes.min() == 0:
         return Interval(np.nan, np.nan, np.nan)
@@ -23,7 +23,7 @@ def sum_of_means(samples: Sequence[np.ndarray]) -> Interval:
 
 
 def half_width(variances: np.ndarray, freedoms: np.ndarray) -> float:
-    """For a sum of independent terms, from each one's variance and its degrees of freedom."""
+    """Return the half-width for a sum of independent terms with these variances and freedoms."""
     if (total := variances.sum()) == 0:
         return 0.0
     freedom = 1 / np.sum((variances / total) ** 2 / freedoms)
@@ -31,7 +31,7 @@ def half_width(variances: np.ndarray, freedoms: np.ndarray) -> float:
 
 
 def ratio_of_sums(above: Mapping[str, np.ndarray], below: Mapping[str, np.ndarray]) -> Interval:
-    """Fieller's interval for one `sum_of_means` over another, whose interval must lie above 0.
+    """Return Fieller's interval for one `sum_of_means` over another that lies above 0.
 
     It holds each r at which `above - r * below` could be 0. Samples of one name share their seeds.
     """
@@ -48,11 +48,11 @@ def ratio_of_sums(above: Mapping[str, np.ndarray], below: Mapping[str, np.ndarra
         return Interval(estimate, estimate - first_step, estimate + first_step)
 
     def bound(step: float) -> float:
-        def doubt(ratio: float) -> float:
+        def slack(ratio: float) -> float:
             return gap(ratio).high if step > 0 else -gap(ratio).low
 
-        while doubt(estimate + step) > 0:
+        while slack(estimate + step) > 0:
             step *= 2
-        return optimize.brentq(doubt, estimate, estimate + step)
+        return optimize.brentq(slack, estimate, estimate + step)
 
     return Interval(estimate, bound(-first_step), bound(first_step))

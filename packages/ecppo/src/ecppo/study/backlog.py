@@ -8,6 +8,7 @@ from typing import Any
 from ecppo.errors import UsageError
 from ecppo.migrations.files import STUDY_FORMAT
 from ecppo.migrations.settings import defaults_of_study
+from ecppo.migrations.studies import time_limits_of_study
 from ecppo.store.curves import Curves
 from ecppo.store.records import RUN_FILE, read_record
 from ecppo.store.study_folder import StudyFolder
@@ -20,7 +21,7 @@ from ecppo.training.warm_start import require_first_weights
 def pending_units(
     cells: Sequence[Cell], folder: StudyFolder, block: int, made: Environments | None = None
 ) -> list[Unit]:
-    """Units of at most `block` seeds, by environment as planned, then by compiled program."""
+    """Return units of at most `block` seeds, by environment and then by compiled program."""
     made = Environments() if made is None else made
     everything = folder.read_all()
     units = []
@@ -38,7 +39,9 @@ def pending_units(
             )
         elif began < STUDY_FORMAT:
             cell = cell.with_defaults(defaults_of_study(began, cell.requested))
-        cell = _with_its_neighbours_limits(cell, everything)
+        neighbours = [other for other in everything if other.env == cell.env]
+        if limits := time_limits_of_study(cell.config, cell.requested, neighbours):
+            cell = cell.with_defaults(limits)
         if missing or cell.config.preset is None or ":" in cell.config.env:
             cell = made.completed(cell)
         for path, settings in stored.items():
@@ -56,7 +59,7 @@ def pending_units(
 
 
 def _runs_in_progress(runs: Path, missing: set[int]) -> dict[Path, tuple[dict[str, Any], range]]:
-    """The settings and seeds of each run folder that holds a missing seed."""
+    """Return the settings and seeds of each run folder that holds a missing seed."""
     found = {}
     for path in sorted(runs.glob(f"seeds-*/{RUN_FILE}")):
         settings = read_record(path.parent)["config"]
@@ -66,21 +69,8 @@ def _runs_in_progress(runs: Path, missing: set[int]) -> dict[Path, tuple[dict[st
     return found
 
 
-def _with_its_neighbours_limits(cell: Cell, stored: Sequence[Curves]) -> Cell:
-    """Format 2 bootstrapped in every task from a factory, and all cells must play one task."""
-    if ":" in cell.config.env and cell.requested.get("time_limits") is None:
-        for other in stored:
-            is_default = "time_limits" not in other.agent_settings
-            if is_default and (other.env, other.settings["preset"]) == (
-                cell.env,
-                cell.config.preset,
-            ):
-                return cell.with_defaults({"time_limits": other.settings["time_limits"]})
-    return cell
-
-
 def require_same_start(units: Sequence[Unit], folder: StudyFolder) -> None:
-    """The weights of `init` change when that run is extended, and its name stays."""
+    """Refuse an `init` whose weights have changed, as they do when that run is extended."""
     configs = {unit.config.init: unit.config for unit in units if not unit.updates_done()}
     if not configs.keys() - {None}:
         return

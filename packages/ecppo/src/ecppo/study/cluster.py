@@ -45,7 +45,7 @@ def run_on_cluster(units: Sequence[Unit], notify: Callable[[Event], None], clien
 
 
 class _Sealed:
-    """Dask takes dataclasses apart in search of futures; this passes one as it is."""
+    """A wrapper that keeps Dask from taking a dataclass apart in search of futures."""
 
     def __init__(self, unit: Unit) -> None:
         self.unit = unit

@@ -8,14 +8,14 @@ from ecppo.study.plan import Cell
 
 
 class Environments:
-    """They are shut down, and only say what they are like."""
+    """A cache of environments that are shut down, and serve only to describe themselves."""
 
     def __init__(self) -> None:
         self._by_options: dict[str, Environment] = {}
 
     def of(self, cell: Cell) -> Environment:
         source, options = cell.config.env, env_options(cell.config)
-        # Only a vector reads the number of copies, which a recipe changes for no vector.
+        # Only a vector reads the number of envs, which a recipe changes for no vector.
         sizes = {"num_envs": cell.requested.get("num_envs"), "instances": cell.config.seeds}
         key = repr((source, vars(options) | sizes))
         if key not in self._by_options:

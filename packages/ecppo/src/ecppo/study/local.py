@@ -108,7 +108,7 @@ class _Queue:
 
 
 class _Worker:
-    """Closing the connection, as the death of this process also does, stops the worker."""
+    """A worker process. It stops when the connection closes, as it does if this process dies."""
 
     def __init__(self, core: int | None) -> None:
         context = multiprocessing.get_context("spawn")  # JAX does not survive a fork.
@@ -138,7 +138,7 @@ class _Worker:
 
 @contextlib.contextmanager
 def _on_the_cpu() -> Iterator[None]:
-    """A child inherits this before it imports the user's script, which might claim a GPU."""
+    """Keep a child process off the GPU, before it imports the user's script."""
     before = os.environ.get("JAX_PLATFORMS")
     os.environ["JAX_PLATFORMS"] = "cpu"
     try:
@@ -152,7 +152,7 @@ def _on_the_cpu() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _sigint_blocked() -> Iterator[None]:
-    """A child inherits this, so that Ctrl-C reaches only this process, which stops the rest."""
+    """Block Ctrl-C in a child process, so that it reaches only this one, which stops the rest."""
     if not hasattr(signal, "pthread_sigmask"):
         yield
         return

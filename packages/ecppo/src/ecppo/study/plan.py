@@ -16,6 +16,7 @@ from ecppo.config.settings import INCIDENTAL, Config, as_dict, differing
 from ecppo.envs.base import Environment
 from ecppo.envs.names import canonical_name
 from ecppo.errors import UsageError, shown, suggest
+from ecppo.migrations.studies import stored_defaults
 from ecppo.policies.policy import Policy
 from ecppo.training.warm_start import with_inherited
 
@@ -44,7 +45,7 @@ class Cell:
         return dataclasses.replace(self, config=draft_config(settings), requested=settings)
 
     def on(self, env: Environment) -> "Cell":
-        """This cell, with the defaults that depend on its environment."""
+        """Return this cell with the defaults that depend on its environment."""
         return dataclasses.replace(self, config=config_for(self.requested, env))
 
     def continuing(self, stored: Mapping[str, Any], named: Iterable[str] = ()) -> "Cell":
@@ -52,26 +53,13 @@ class Cell:
 
         The `named` settings were no defaults then, so a plan that drops one has changed.
         """
-        given = {
-            *named,
-            *INCIDENTAL,
-            "agent",
-            "env",
-            "env_args",
-            "env_params",
-            "preset",
-            "init",
-            "optimism",
-        }
-        return self.with_defaults(
-            {n: value for n, value in stored.items() if n not in given and ":" not in str(value)}
-        )
+        return self.with_defaults(stored_defaults(stored, named))
 
 
 def make_plan(
     table: Mapping[str, Any], overrides: Mapping[str, Any] | None = None, *, trust: bool = False
 ) -> list[Cell]:
-    """The cells of a plan, environment by environment. Raises UsageError on any mistake.
+    """Return the cells of a plan, environment by environment, or raise a UsageError.
 
     An environment's settings win over the shared ones, an agent's over both, `overrides` over all.
     One that is not an agent's own goes to the agents that use it.
@@ -83,7 +71,9 @@ def make_plan(
     envs = _entries("envs", shared.pop("envs", None))
     agents = _entries("agents", shared.pop("agents", PAPER_AGENTS))
     envs = _unique("envs", [(_env_name(name, own), own) for name, own in envs.items()])
-    limits = {name: _limit(name, own.pop("envs", None), envs) for name, own in agents.items()}
+    limits = {
+        name: _envs_of_agent(name, own.pop("envs", None), envs) for name, own in agents.items()
+    }
     agents = {name: _agent_settings(name, own) for name, own in agents.items()}
     cells, common = [], {}
     for env, env_settings in envs.items():
@@ -93,16 +83,14 @@ def make_plan(
                 cells.append(_cell(env, agent, common[env, agent], own, overrides or {}, trust))
     used = {"keep_policies"}.union(*(cell.requested for cell in cells))
     for cell in cells:
-        if unused := {
-            n: value for n, value in common[cell.env, cell.agent].items() if n not in used
-        }:
+        if unused := {n: x for n, x in common[cell.env, cell.agent].items() if n not in used}:
             with _naming(cell.env, cell.agent):
                 draft_config(cell.requested | unused)  # It says why no agent takes them.
     return cells
 
 
 def select(cells: list[Cell], envs: Iterable[str] = (), agents: Iterable[str] = ()) -> list[Cell]:
-    """The cells with these names, in the order of `envs`. No names select all."""
+    """Return the cells with these names, in the order of `envs`. No names select all."""
     known_envs = list(dict.fromkeys(cell.env for cell in cells))
     known_agents = list(dict.fromkeys(cell.agent for cell in cells))
     chosen_envs = dict.fromkeys(_match_env(name, known_envs) for name in envs) or known_envs
@@ -129,13 +117,10 @@ def defining_settings(config: Config) -> dict[str, Any]:
 
 def changed_settings(stored: Mapping[str, Any], config: Config) -> list[str]:
     """Name the settings that decide results, and that `config` has otherwise than `stored`."""
-    old, idle = (
-        defining_settings(stored_config(stored, lacking=INCIDENTAL)),
-        {"recipe", *config.unused()},
-    )
-    new = defining_settings(config)
+    old = defining_settings(stored_config(stored, lacking=INCIDENTAL))
+    new, unused = defining_settings(config), {"recipe", *config.unused()}
     scouts = ["optimism"] * (("optimism" in old) != ("optimism" in new) and ":" not in config.agent)
-    return [name for name in differing(old, new) if name not in idle] + scouts
+    return [name for name in differing(old, new) if name not in unused] + scouts
 
 
 def _cell(
@@ -155,11 +140,7 @@ def _cell(
                 "a study's workers cannot be given objects. Name a part as module:name, and write "
                 "a policy for init with policy.save."
             )
-        given = {
-            name: value
-            for name, value in settings.items()
-            if name in own or name in declared(Config)
-        }
+        given = {n: value for n, value in settings.items() if n in own or n in declared(Config)}
         settings = with_inherited(applicable(settings, given) | given, trust=trust)
         return Cell(env, agent, draft_config(settings), own, settings, keep)
 
@@ -173,7 +154,7 @@ def _naming(env: str, agent: str) -> Iterator[None]:
 
 
 def _entries(key: str, value: Any) -> dict[str, dict[str, Any]]:
-    """Names with their settings, from a list of names or a table of tables."""
+    """Return names with their settings, from a list of names or a table of tables."""
     pairs: list[tuple[Any, dict[str, Any]]]
     if isinstance(value, list | tuple) and value:
         pairs = [(name, {}) for name in value]
@@ -231,7 +212,7 @@ def _agent_settings(name: str, own: dict[str, Any]) -> dict[str, Any]:
     )
 
 
-def _limit(agent: str, names: Any, envs: Mapping[str, Any]) -> list[str]:
+def _envs_of_agent(agent: str, names: Any, envs: Mapping[str, Any]) -> list[str]:
     if names is None:
         return list(envs)
     if not (isinstance(names, list | tuple) and names and all(isinstance(n, str) for n in names)):

@@ -101,22 +101,22 @@ def run_study(
         here = {u.cell.env: made.of(u.cell).versions for u in units if client is None}
         for_device: list[Unit] = []
         if scheduler is None and default_platform() != "cpu":
-            for_device, units = _divided(cells, units, made, folder, block, workers)
+            for_device, units = _split_by_device(cells, units, made, folder, block, workers)
         require_same_start([*for_device, *units], folder)
         count = 0 if client is not None else worker_count(units, made, workers)
-        said = _warn_of_mixtures(folder, here, [])
+        warned = _warn_of_mixtures(folder, here, [])
         folder.remember_order([cell.env for cell in cells], [cell.agent for cell in cells])
         display = stack.enter_context(StudyProgress([*for_device, *units], visible=progress))
 
         def notify(event: Event) -> None:
-            unit, news = event
-            if isinstance(news, int):
-                display.advance(unit, news)
-            elif isinstance(news, Failure):
-                failures.append(f"{unit}: {news.reason}{_save_details(unit, news)}")
-                display.fail(unit, news.reason)
+            unit, outcome = event
+            if isinstance(outcome, int):
+                display.advance(unit, outcome)
+            elif isinstance(outcome, Failure):
+                failures.append(f"{unit}: {outcome.reason}{_save_details(unit, outcome)}")
+                display.fail(unit, outcome.reason)
             else:
-                folder.add(news)
+                folder.add(outcome)
                 unit.claim_path.unlink(missing_ok=True)
                 if not keep_runs:
                     _delete_run(unit)
@@ -127,11 +127,11 @@ def run_study(
         else:
             local.run_in_process(for_device, notify)
             local.run_in_workers(units, notify, count)
-        _warn_of_mixtures(folder, {}, said)
+        _warn_of_mixtures(folder, {}, warned)
     return failures + _diverged(cells, folder)
 
 
-def _divided(
+def _split_by_device(
     cells: Sequence[Cell],
     units: Sequence[Unit],
     made: Environments,
@@ -139,10 +139,10 @@ def _divided(
     block: int | None,
     workers: int | None,
 ) -> tuple[list[Unit], list[Unit]]:
-    """The units for an accelerator, and those for the cores.
+    """Return the units for an accelerator, and those for the cores.
 
-    It would take a host environment's seeds one by one, and wait for Python in each step. Only a
-    large network makes up for that.
+    An accelerator takes a host environment's seeds one by one, and waits for Python in each step.
+    Only a large network makes up for that.
     """
     for_cores = [
         u for u in units if made.of(u.cell).on_host and not getattr(u.cell.config, "network", None)
@@ -157,11 +157,11 @@ def _divided(
 
 
 def _warn_of_mixtures(
-    folder: StudyFolder, to_come: Mapping[str, Mapping[str, str]], said: Sequence[str]
+    folder: StudyFolder, to_come: Mapping[str, Mapping[str, str]], warned: Sequence[str]
 ) -> list[str]:
     found = mixtures(folder.read_all(), to_come)
     for mixture in found:
-        if mixture not in said:
+        if mixture not in warned:
             warnings.warn(mixture, stacklevel=1)
     return found
 

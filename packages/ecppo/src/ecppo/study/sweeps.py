@@ -1,4 +1,4 @@
-"""A small study: a cell for each combination of several rates, each kept as an ordinary run."""
+"""Sweeps: an ordinary run for each combination of some traced hyperparameters."""
 
 import dataclasses
 import itertools
@@ -41,14 +41,14 @@ def sweep(
     trust: bool = False,
     **settings: Any,
 ) -> list[Result]:
-    """Train once for each combination of the rates in `over`, with one compilation for all.
+    """Train once for each combination of the values in `over`, with one compilation for all.
 
     Each run gets a folder such as `out/clip=0.1`. Repeating the call continues unfinished runs and
     skips finished ones. A sweep keeps the defaults that it began with, also for added values.
 
     Args:
         env: The environment, as for `train`.
-        over: Rates with their values, such as `{"clip": [0.1, 0.2]}`.
+        over: Traced hyperparameters with their values, such as `{"clip": [0.1, 0.2]}`.
         out: A new or empty folder, or that of the sweep to continue. None writes nothing.
         config: A TOML file of settings, which those given here override.
         progress: Whether to show progress on stderr.
@@ -57,11 +57,11 @@ def sweep(
         **settings: Fields of `Config`, as for `train`.
 
     Returns:
-        A `Result` for each combination. The last rate varies fastest.
+        A `Result` for each combination. The last hyperparameter varies fastest.
 
     Raises:
-        UsageError: For a bad setting or folder, a name in `over` that is no rate or has no effect,
-            or a setting that contradicts a stored run. Nothing has been trained then.
+        UsageError: For a bad setting or folder, a name in `over` that is not traced or has no
+            effect, or a setting that contradicts a stored run. Nothing has been trained then.
         KeyboardInterrupt: After Ctrl-C or SIGTERM, once a checkpoint is written.
 
     Example:
@@ -75,12 +75,12 @@ def sweep(
     root = None if out is None else Path(out).expanduser()
     if root is not None and (holds_run(root) or not any(root.glob("*=*/"))):
         require_unused(root)
-    cells = [_cell(given, rates) for rates in _combinations(over, given)]
+    cells = [_cell(given, swept) for swept in _combinations(over, given)]
     started = [] if root is None else sorted(filter(holds_run, root.glob("*=*/")))
     own = [folder for folder in started if folder.name in {cell.agent for cell in cells}]
     spaces = StoredRun(own[0], parts.objects).spaces if own else None
     environment = environment_for(cells[0].config, parts, spaces)
-    cells = _as_in_this_sweep(cells, own, started, environment)
+    cells = _with_stored_defaults(cells, own, started, environment)
     runs = [(cell.on(environment).config, root and root / cell.agent) for cell in cells]
     for checked, folder in runs:
         _require_effective(checked, environment.spaces, over)
@@ -111,14 +111,14 @@ def _require_same_start(config: Config, root: Path | None) -> None:
         require_first_weights(config, [record["init_digest"] for record in own])
 
 
-def _cell(settings: dict[str, Any], rates: dict[str, float]) -> Cell:
-    """The agent is named by its rates, as its folder is."""
-    config = draft_config(settings | rates)
-    name = ",".join(f"{rate}={getattr(config, rate)}" for rate in rates)
-    return Cell(config.env, name, config, rates, settings | rates)
+def _cell(settings: dict[str, Any], swept: dict[str, float]) -> Cell:
+    """Make a cell whose agent is named by the swept values, as its folder is."""
+    config = draft_config(settings | swept)
+    name = ",".join(f"{key}={getattr(config, key)}" for key in swept)
+    return Cell(config.env, name, config, swept, settings | swept)
 
 
-def _as_in_this_sweep(
+def _with_stored_defaults(
     cells: list[Cell], own: list[Path], started: list[Path], env: Environment
 ) -> list[Cell]:
     """Keep the defaults of a sweep that an earlier release began, also for its added values."""
@@ -154,14 +154,16 @@ def _combinations(
             raise UsageError(f"over must give {name} numbers; for None, train a run without it.")
     grid = list(itertools.islice(itertools.product(*over.values()), MAX_SWEEP_RUNS + 1))
     if not over or len(grid) > MAX_SWEEP_RUNS:
-        raise UsageError(f"over must name a rate, and make at most {MAX_SWEEP_RUNS:,} runs.")
+        raise UsageError(
+            f"over must name a hyperparameter, and make at most {MAX_SWEEP_RUNS:,} runs."
+        )
     return [dict(zip(over, values, strict=True)) for values in grid]
 
 
-def _require_effective(config: Config, spaces: Spaces, rates: Iterable[str]) -> None:
+def _require_effective(config: Config, spaces: Spaces, swept: Iterable[str]) -> None:
     """Refuse a hyperparameter that nothing reads, which would give identical runs."""
     for name, reason in config.unused(spaces).items():
-        if name in rates:
+        if name in swept:
             raise UsageError(f"{name} has no effect {reason}; sweep another hyperparameter.")
 
 
@@ -173,9 +175,7 @@ def _require_same(stored: StoredRun, config: Config) -> None:
             stacklevel=1,
         )
         config = dataclasses.replace(config, steps=stored.config.steps)
-    if names := [
-        name for name in differing(as_dict(stored.config), as_dict(config)) if name != "recipe"
-    ]:
+    if names := [n for n in differing(as_dict(stored.config), as_dict(config)) if n != "recipe"]:
         old, new = getattr(stored.config, names[0]), getattr(config, names[0])
         raise UsageError(
             f"{stored.folder} already holds a run with {names[0]} {old!r}, not {new!r}; repeat "

@@ -14,6 +14,7 @@ from ecppo.config.parts import Parts, code_settings
 from ecppo.config.settings import Config
 from ecppo.core.curves import compact
 from ecppo.errors import UsageError
+from ecppo.migrations.studies import search_record
 from ecppo.store.curves import Curves
 from ecppo.store.records import RUN_FILE, read_record
 from ecppo.store.study_folder import policy_path
@@ -53,18 +54,18 @@ class Unit:
 
     @property
     def program(self) -> str:
-        """Equal for units that share a compiled program."""
+        """A key that is equal for units that share a compiled program."""
         return program_key(self.cell.config)
 
     def steps(self, updates: int | None = None) -> int:
-        """Environment steps over all seeds, after so many updates or at the end."""
+        """Count the environment steps of all seeds, after so many updates or at the end."""
         config = self.cell.config
         return (
             len(self.seeds) * config.batch_size * (config.updates if updates is None else updates)
         )
 
     def updates_done(self) -> int:
-        """As of the last checkpoint, if there is one."""
+        """Return the number of updates at the last checkpoint, or 0 without one."""
         return read_record(self.folder)["updates_done"] if holds_run(self.folder) else 0
 
     def __str__(self) -> str:
@@ -109,7 +110,7 @@ def train_or_resume(
 
 
 def train_unit(unit: Unit, should_stop: Callable[[int], bool]) -> Curves | Failure:
-    """Start or continue a unit. `should_stop` hears the number of updates after each chunk.
+    """Start or continue a unit. `should_stop` gets the number of updates after each chunk.
 
     A worker that is leaving may still hold the unit. This waits until it has written its
     checkpoint, and only then looks at the folder.
@@ -149,15 +150,6 @@ def _save_policies(unit: Unit, result: Result) -> None:
                 result.policy(seed, best=best).save(path)
 
 
-def _search(result: Result) -> dict[str, str]:
-    """A run that began under the gate of release 0.2 has no imitation in its first update."""
-    if (imitation := result.metrics.get("imitation")) is None or not hasattr(
-        result.config, "optimism"
-    ):
-        return {}
-    return {"search": "the gate, then scouts" if np.isnan(imitation[:, 0]).all() else "scouts"}
-
-
 def _curves(unit: Unit, result: Result, seconds: float) -> Curves:
     run, cell = read_record(unit.folder), unit.cell
     records = [
@@ -171,7 +163,7 @@ def _curves(unit: Unit, result: Result, seconds: float) -> Curves:
             "init_digest": run["init_digest"],
             "backend": run["backend"],
         }
-        | _search(result)
+        | search_record(result.config, result.metrics)
         for seed in result.seeds
     ]
     settings = defining_settings(cell.config)

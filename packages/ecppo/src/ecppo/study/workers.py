@@ -1,4 +1,4 @@
-"""How many local workers a study has room for."""
+"""Chooses how many local workers fit in memory."""
 
 import contextlib
 import warnings
@@ -18,7 +18,7 @@ _PROCESS_BYTES = 300_000_000
 
 
 def worker_count(units: Sequence[Unit], envs: Environments, asked: int | None) -> int:
-    """One for each core, or fewer if those would not fit in memory together.
+    """Return one worker for each core, or fewer if those would not fit in memory together.
 
     Raises:
         UsageError: If the number that was `asked` for cannot fit.

@@ -1,0 +1,53 @@
+"""Keeps the new seeds of a study that an earlier release began comparable with its old ones."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ecppo.config.settings import INCIDENTAL, Config
+
+_NEVER_DEFAULTS = {"agent", "env", "env_args", "env_params", "preset", "init", "optimism"}
+
+
+def stored_defaults(stored: Mapping[str, Any], named: Iterable[str]) -> dict[str, Any]:
+    """Return the `stored` settings that may have been defaults, which the `named` ones were not."""
+    given = {*named, *INCIDENTAL, *_NEVER_DEFAULTS}
+    return {n: value for n, value in stored.items() if n not in given and ":" not in str(value)}
+
+
+def time_limits_of_study(
+    config: Config, requested: Mapping[str, Any], cells: Iterable[Any]
+) -> dict[str, Any]:
+    """Keep the default of an environment's stored `cells`: format 2 bootstrapped any factory's."""
+    if ":" in config.env and requested.get("time_limits") is None:
+        for cell in cells:
+            is_default = "time_limits" not in cell.agent_settings
+            if is_default and cell.settings["preset"] == config.preset:
+                return {"time_limits": cell.settings["time_limits"]}
+    return {}
+
+
+def search_record(config: Config, metrics: Mapping[str, np.ndarray]) -> dict[str, str]:
+    """Say how a run explored. Under release 0.2's gate, its first update had no imitation."""
+    if "imitation" not in metrics or not hasattr(config, "optimism"):
+        return {}
+    began_with_gate = np.isnan(metrics["imitation"][:, 0]).all()
+    return {"search": "the gate, then scouts" if began_with_gate else "scouts"}
+
+
+def mixed_searches(cells: Iterable[Any]) -> list[str]:
+    """Describe each agent whose stored cells, which a report pools, mix the gate with scouts."""
+    searches: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for cell in cells:
+        if cell.settings.get("optimism") is not None:
+            for search in sorted({record.get("search", "the gate") for record in cell.records}):
+                searches[cell.agent][search].append(cell.env)
+    return [
+        f"The seeds of {agent} mix release 0.2's gate with today's scouts. They searched with "
+        + "; ".join(f"{search} on {', '.join(envs)}" for search, envs in seen.items())
+        + "."
+        for agent, seen in searches.items()
+        if seen.keys() not in ({"the gate"}, {"scouts"})
+    ]
