@@ -27,7 +27,7 @@ class EnvOptions:
     num_envs: int | None = 64
     """The size that a vector must have; None accepts any."""
     instances: int | None = None
-    """How many copies all seeds need together, if that is known. With 1, no other is ever made."""
+    """The number of instances that all seeds need, if known. With 1, no other is ever made."""
     action_mask: bool = False
     processes: int = 1
     log_info: tuple[str, ...] = ()
@@ -40,7 +40,7 @@ class EnvOptions:
     """Whether `render` will be called."""
 
     def describe(self, observation: Any, observation_space: Any, action_space: Any) -> Spaces:
-        """`Spaces.describe` under these options."""
+        """Call `Spaces.describe` with these options."""
         return Spaces.describe(
             observation,
             observation_space,
@@ -53,7 +53,7 @@ class EnvOptions:
         )
 
     def continuing(self, stored: Spaces | None) -> "EnvOptions":
-        """For weights that were trained on `stored`. Format 3 left an image in a dict unscaled."""
+        """Return options that scale images as they were for weights trained on `stored`."""
         if stored is None:
             return self
         return replace(self, byte_parts=stored.bytes_kept or bool(stored.byte_parts))
@@ -72,7 +72,7 @@ class Score(NamedTuple):
 
 
 class Step(NamedTuple):
-    """One step of N copies. Where an episode ended, `observation` already starts the next."""
+    """One step of N environments. Where an episode ended, `observation` starts the next."""
 
     observation: jax.Array
     reward: jax.Array
@@ -82,7 +82,7 @@ class Step(NamedTuple):
     mask: jax.Array | None
     """The actions allowed at `observation`, bool [N, actions.size]; None unless masked."""
     idle: jax.Array | None
-    """Where the step only reset its copy, with no reward or flag. It is no transition.
+    """Where the step only reset its environment, with no reward or flag. It is no transition.
 
     None but for vectors that reset on the step after an end, and cannot be reset in part. There,
     the `observation` of an episode's last step is still its final one.
@@ -100,40 +100,40 @@ class Step(NamedTuple):
 
     @property
     def score(self) -> Score:
-        """What returns are counted from."""
+        """The rewards and episode ends that returns are counted from."""
         return self.game or Score(self.reward, self.terminated | self.truncated)
 
 
 class Environment(ABC):
-    """Copies of one environment, with flat observations. `reset` and `step` trace under `jit`."""
+    """A batch of environments with flat observations. `reset` and `step` trace under `jit`."""
 
     spaces: Spaces
     on_host = False
-    """Whether the copies live outside JAX, so that `state` is only a handle."""
+    """Whether the environments live outside JAX, so that `state` is only a handle."""
     fixed_size: int | None = None
     """The number of keys that `reset` must get, if it cannot take any."""
     task: str | None = None
     """Its name in gymnax, if it is or wraps one of those."""
     versions: Mapping[str, str] = {}
-    """Of the libraries that define it."""
+    """The versions of the libraries that define it."""
     unsaved_state: str | None = None
     """Why a policy trained here would not work elsewhere, and the remedy. New runs refuse it."""
 
     def of(self, made: Any) -> Self:
-        """This, with `task` and `versions` read from the library's own object."""
+        """Read `task` and `versions` from the library's own object, and return self."""
         self.task, self.versions = gymnax_name(made), library_versions(made)
         return self
 
     @abstractmethod
     def reset(self, keys: jax.Array) -> tuple[Any, jax.Array, jax.Array | None]:
-        """The state, observations and mask of new copies, one for each key."""
+        """Return the state, observations and mask of new environments, one for each key."""
 
     @abstractmethod
     def step(self, keys: jax.Array, state: Any, actions: jax.Array) -> tuple[Any, Step]:
-        """Step every copy with `actions`, which have been through the distribution's `to_env`."""
+        """Step every environment with `actions`, which come from the distribution's `to_env`."""
 
     def checked_params(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """Values of parameters or attributes, as `with_params` or `enter_stage` takes them.
+        """Convert parameters or attributes to what `with_params` or `enter_stage` takes.
 
         Raises:
             UsageError: If one cannot be changed, or not to that value.
@@ -141,24 +141,24 @@ class Environment(ABC):
         return dict(values)
 
     def with_params(self, values: Mapping[str, Any]) -> "Environment":
-        """Of a JAX environment: one with these values, which may be traced."""
+        """Return a JAX environment with these values, which may be traced."""
         return self
 
     def follow(self, curriculum: Callable[[float], Mapping[str, Any]]) -> None:
-        """Of a host environment: from now on, copies start with the attributes `curriculum(0)`."""
+        """Make new host environments start with the attributes `curriculum(0)`."""
         return
 
     def enter_stage(self, state: Any, spent: float, values: Mapping[str, Any]) -> None:
-        """Of a host environment: give the copies of `state` the values `curriculum(spent)`."""
+        """Give the host environments of `state` the values `curriculum(spent)`."""
         return
 
     def for_evaluation(self) -> "Environment":
-        """An environment whose `reset` leaves training's copies alone. It may be this one.
+        """Return an environment, perhaps this one, whose `reset` leaves training's alone.
 
         Where only one instance may exist it borrows that, and training must then `reclaim` it.
 
         Raises:
-            UsageError: If there can be no other copies than training's.
+            UsageError: If there can be no other instances than training's.
         """
         return self
 
@@ -181,7 +181,7 @@ class Environment(ABC):
         return contextlib.nullcontext()
 
     def render(self, state: Any) -> np.ndarray:
-        """The first copy as uint8 [height, width, 3]. It is called outside `jit`.
+        """Draw the first environment as uint8 [height, width, 3]. It is called outside `jit`.
 
         Raises:
             UsageError: If the environment cannot be drawn.
@@ -189,13 +189,13 @@ class Environment(ABC):
         raise UsageError("this environment cannot render, so no video can be made of it.")
 
     def snapshot(self, state: Any) -> dict[str, np.ndarray]:
-        """What a checkpoint needs besides `state`."""
+        """Return what a checkpoint needs besides `state`."""
         return {}
 
     def restore(
         self, state: Any, snapshot: dict[str, np.ndarray], observations: np.ndarray
     ) -> Restart | None:
-        """Bring the copies back to where they gave `observations`.
+        """Bring the environments back to where they gave `observations`.
 
         Returns:
             None if that worked. Otherwise it warns, starts fresh episodes and gives their
@@ -208,11 +208,11 @@ class Environment(ABC):
         return
 
     def close(self, state: Any) -> None:
-        """Close the copies that `state` stands for."""
+        """Close the environments that `state` stands for."""
         return
 
     def shutdown(self) -> None:
-        """Close all copies that are still open, evaluation's too, but not a user's own vector.
+        """Close all open environments, evaluation's too, but not a user's own vector.
 
         The environment can be reset again afterwards.
         """
@@ -220,7 +220,7 @@ class Environment(ABC):
 
 
 class StandIn(Environment):
-    """Takes an environment's place where transitions come from elsewhere. It shows only zeros."""
+    """A dummy environment of zero observations, for when transitions come from elsewhere."""
 
     def __init__(self, spaces: Spaces) -> None:
         self.spaces = spaces

@@ -48,7 +48,7 @@ def checked_environment(env: Any, params: Any, options: EnvOptions) -> Gymnax:
 
 
 def replace_params(defaults: Any, changes: Mapping[str, Any]) -> Any:
-    """The dataclass `defaults` with a user's `env_params`, or a UsageError if one does not fit."""
+    """Return the dataclass `defaults` with a user's `env_params`, or raise a UsageError."""
     if not changes:
         return defaults
     is_dataclass = dataclasses.is_dataclass(defaults)

@@ -18,16 +18,16 @@ _USE_A_FACTORY = (
 )
 
 
-def renewed(env: Any) -> Any:
-    """A shallow copy of a JAX environment, and of those that it wraps.
+def shallow_copy(env: Any) -> Any:
+    """Make a shallow copy of a JAX environment, and of those that it wraps.
 
     Methods jitted with a static `self` are cached by its identity, so the object itself would go
     on running as it was when first traced.
     """
-    return _renewed(env, {})
+    return _shallow_copy(env, {})
 
 
-def _renewed(env: Any, seen: dict[int, Any]) -> Any:
+def _shallow_copy(env: Any, seen: dict[int, Any]) -> Any:
     if id(env) in seen:
         return seen[id(env)]
     is_plain = hasattr(env, "__dict__") and type(env).__new__ is object.__new__
@@ -35,12 +35,12 @@ def _renewed(env: Any, seen: dict[int, Any]) -> Any:
     if slots or not (is_plain and hasattr(env, "step")):
         return env
     clone = seen[id(env)] = object.__new__(type(env))
-    vars(clone).update({name: _renewed(value, seen) for name, value in vars(env).items()})
+    vars(clone).update({name: _shallow_copy(value, seen) for name, value in vars(env).items()})
     return clone
 
 
 def layers_of(env: Any, seen: set[int] | None = None) -> Iterator[Any]:
-    """An environment and those that it wraps, outermost first."""
+    """Yield an environment and those that it wraps, outermost first."""
     seen = set() if seen is None else seen
     if id(env) not in seen and hasattr(env, "step") and hasattr(env, "__dict__"):
         seen.add(id(env))
@@ -61,7 +61,7 @@ def changed_since(before: dict[Any, Any], now: dict[Any, Any]) -> set[tuple[int,
 
 
 def deep_copy(env: Any, stand_ins: dict[int, Any] | None = None) -> Any:
-    """A deep copy of a Gymnasium environment or vector.
+    """Make a deep copy of a Gymnasium environment or vector.
 
     Args:
         env: What to copy.
@@ -89,10 +89,10 @@ def require_faithful_copies(env: gymnasium.Env) -> None:
         with clone:
             if not skipped:
                 continue
-            expected = _play(clone)
+            expected = _random_rollout(clone)
         with _copy_with_edits(inner, {})[0] as second:
-            repeats = data_equivalence(expected, _play(second))
-        if repeats and not data_equivalence(expected, _play(inner)):
+            repeats = data_equivalence(expected, _random_rollout(second))
+        if repeats and not data_equivalence(expected, _random_rollout(inner)):
             raise UsageError(
                 f"copies of this {type(inner).__name__} play differently from it, since its "
                 f"{', '.join(skipped)} cannot be copied. {_USE_A_FACTORY}"
@@ -100,12 +100,12 @@ def require_faithful_copies(env: gymnasium.Env) -> None:
 
 
 def loses_edits_in_pickle(env: Any) -> bool:
-    """Whether pickle would make some part of `env` anew from its constructor's arguments."""
+    """Say whether pickle would rebuild some part of `env` from its constructor's arguments."""
     return any(True for _ in _rebuilt_by_pickle(env, set()))
 
 
 def _rebuilt_by_pickle(node: Any, seen: set[int]) -> Iterator[Any]:
-    """The environments in `node` that a deep copy would only construct anew, innermost first."""
+    """Yield the environments in `node` that a deep copy would only rebuild, innermost first."""
     if id(node) in seen:
         return
     seen.add(id(node))
@@ -133,7 +133,7 @@ def _copy_with_edits(env: Any, memo: dict[int, Any]) -> tuple[Any, list[str]]:
     return clone, skipped
 
 
-def _play(env: gymnasium.Env) -> list[Any]:
+def _random_rollout(env: gymnasium.Env) -> list[Any]:
     actions = copy.deepcopy(env.action_space)
     actions.seed(0)
     record = [copy.deepcopy(env.reset(seed=0)[0])]

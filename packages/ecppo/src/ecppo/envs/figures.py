@@ -11,7 +11,7 @@ _FRAME_SIDE = 320
 
 
 def frame_of(drawn: Any) -> np.ndarray:
-    """What a `render` returned, as [height, width, 3].
+    """Convert what a `render` returned to [height, width, 3].
 
     Args:
         drawn: An image, a figure, a pair (figure, axes), or None for pyplot's current figure.
@@ -27,7 +27,7 @@ def frame_of(drawn: Any) -> np.ndarray:
 
 
 def frame_of_channels(grid: np.ndarray) -> np.ndarray:
-    """A grid [height, width, channels], with each cell in the colour of its last set channel."""
+    """Draw a binary grid [height, width, channels], coloured by each cell's last set channel."""
     palette = np.vstack([[0, 0, 0], 255 * plt.get_cmap("tab10")(np.arange(10))[:, :3]])
     top = ((grid != 0) * (1 + np.arange(grid.shape[-1]) % 10)).max(axis=-1)
     zoom = max(_FRAME_SIDE // max(top.shape), 1)

@@ -15,7 +15,7 @@ from flax.traverse_util import flatten_dict
 from ecppo.envs import parameters
 from ecppo.envs.base import Environment, EnvOptions, Step
 from ecppo.envs.masks import choices_of, empty_mask_error, require_size
-from ecppo.envs.ranges import stray_error, strays
+from ecppo.envs.ranges import out_of_range, out_of_range_error
 from ecppo.errors import UsageError, suggest
 from ecppo.kernels.backend import default_platform
 from ecppo.plugins import blame
@@ -25,7 +25,7 @@ _RESET_ROUNDS = 16
 
 
 class Transition(NamedTuple):
-    """One step of one copy, with observations as the library gives them."""
+    """One step of one environment, with observations as the library gives them."""
 
     state: Any
     observation: Any
@@ -34,13 +34,17 @@ class Transition(NamedTuple):
     truncated: Any
     info: Mapping[str, Any]
     final_observation: Any = None
-    """From before the reset, if the step resets a finished episode itself."""
+    """The observation from before the reset, if the step resets a finished episode itself."""
     final_mask: Any = None
-    """Likewise, if it is masked and can be known."""
+    """The mask from before that reset, if there is one and it can be known."""
 
 
 class JaxEnvironment(Environment):
-    """An adapter sets `spaces`, `env` and any `params`, and begins, advances and draws one copy."""
+    """The base of JAX adapters.
+
+    An adapter sets `spaces`, `env` and any `params`, and begins, advances and draws one
+    environment.
+    """
 
     env: Any
     params: Any = None
@@ -53,21 +57,21 @@ class JaxEnvironment(Environment):
 
     def __init__(self, options: EnvOptions) -> None:
         self._log_info = options.log_info
-        self._faults: list[UsageError] = []  # Shared with the twins of `with_params`.
+        self._errors: list[UsageError] = []  # Shared with the results of `with_params`.
 
     @abstractmethod
     def begin(self, key: jax.Array) -> tuple[Any, Any]:
-        """The state and the observation of a new episode."""
+        """Return the state and the observation of a new episode."""
 
     @abstractmethod
     def advance(self, key: jax.Array, state: Any, action: jax.Array) -> Transition: ...
 
     @abstractmethod
     def draw(self, state: Any) -> Any:
-        """One copy as an image [height, width, 3] from 0 to 255, or None if it has no picture."""
+        """Draw one environment as [height, width, 3] from 0 to 255, or return None."""
 
     def allowed(self, state: Any, observation: Any) -> Any:
-        """One copy's mask. It is called only if `spaces.masked`."""
+        """Return one environment's action mask. It is called only if `spaces.masked`."""
         mask = self.spaces.mask_of(observation)
         if mask is None:
             raise UsageError(
@@ -78,7 +82,7 @@ class JaxEnvironment(Environment):
         return mask
 
     def first_observation(self) -> Any:
-        """The shapes and dtypes of one observation."""
+        """Return the shapes and dtypes of one observation."""
         return jax.eval_shape(self.begin, jax.random.key(0))[1]
 
     def reset(self, keys: jax.Array) -> tuple[Any, jax.Array, jax.Array | None]:
@@ -122,8 +126,8 @@ class JaxEnvironment(Environment):
     def raise_pending(self) -> None:
         if self._counts_steps or self.spaces.integer_ranges():
             jax.effects_barrier()
-        if self._faults:
-            raise self._faults.pop()
+        if self._errors:
+            raise self._errors.pop()
 
     def checked_params(self, values: Mapping[str, Any]) -> dict[str, Any]:
         return parameters.checked(self._changeable, values)
@@ -138,7 +142,7 @@ class JaxEnvironment(Environment):
         return twin
 
     def one_step(self, key: jax.Array) -> Any:
-        """A reset and a step of one copy, for a trace that finds faults."""
+        """Reset and step one environment, for a trace that finds errors."""
         actions = self.spaces.actions
         noise = actions.noise(key, (1,))
         chosen = actions.to_env(actions.sample(actions.init(), noise, noise))
@@ -155,36 +159,36 @@ class JaxEnvironment(Environment):
 
     @property
     def _counts_steps(self) -> bool:
-        """If so the state is (the library's, each episode's age), to say where a mask was empty."""
+        """Whether the state includes each episode's length, to say where a mask was empty."""
         return self.spaces.masked and not self.dead_ends
 
     def _advance(self, key: jax.Array, state: Any, action: jax.Array) -> Transition:
         moved = self.advance(key, state, action)
-        terminated = _one("terminated", moved.terminated, bool)
-        truncated = _one("truncated", moved.truncated, bool)
+        terminated = _one_number("terminated", moved.terminated, bool)
+        truncated = _one_number("truncated", moved.truncated, bool)
         return moved._replace(
-            reward=_one("reward", moved.reward, jnp.float32),
+            reward=_one_number("reward", moved.reward, jnp.float32),
             terminated=terminated,
             truncated=truncated,
             info={n: _scalar(moved.info, n, terminated | truncated) for n in self._log_info},
         )
 
-    def _restart(self, keys: jax.Array, ended: jax.Array, copies: Any) -> Any:
-        """Begin the ended copies anew, a few at a time.
+    def _restart(self, keys: jax.Array, ended: jax.Array, current: Any) -> Any:
+        """Reset the environments whose episode ended, a few at a time.
 
-        Making a world can cost many steps, so resetting every copy in every step and keeping the
-        few that are needed would take most of a CPU's time. An accelerator does just that, since
-        each turn of a loop would wait for the host.
+        Making a world can cost many steps, so resetting every environment in every step and keeping
+        the few that are needed would take most of a CPU's time. An accelerator does just that,
+        since each turn of a loop would wait for the host.
         """
         count = len(ended)
 
         def begun(keys: jax.Array) -> Any:
             with _in_full_precision():
                 fresh = jax.vmap(lambda key: self.begin(jax.random.fold_in(key, 2**31)))(keys)
-            return _cast_like(fresh, copies)
+            return _cast_like(fresh, current)
 
         if default_platform() != "cpu" and not self.costly_reset:
-            return jax.tree.map(functools.partial(jax.vmap(jnp.where), ended), begun(keys), copies)
+            return jax.tree.map(functools.partial(jax.vmap(jnp.where), ended), begun(keys), current)
 
         def refill(carry: Any) -> Any:
             waiting = carry[0]
@@ -195,7 +199,7 @@ class JaxEnvironment(Environment):
                 (False, begun(keys[jnp.minimum(rows, count - 1)])),
             )
 
-        return jax.lax.while_loop(lambda carry: carry[0].any(), refill, (ended, copies))[1]
+        return jax.lax.while_loop(lambda carry: carry[0].any(), refill, (ended, current))[1]
 
     def _masked(self, state: Any, observations: Any, ages: jax.Array) -> tuple[Any, Any]:
         if not self.spaces.masked:
@@ -204,7 +208,7 @@ class JaxEnvironment(Environment):
         if self.dead_ends:
             return state, mask
         empty = ~(mask @ choices_of(self.spaces.actions))
-        step = _highest(jnp.where(empty.any(axis=-1), ages, -1))
+        step = _max_over_batch(jnp.where(empty.any(axis=-1), ages, -1))
         self._report_if(step >= 0, lambda step: empty_mask_error(int(step)), step)
         return (state, ages), mask
 
@@ -217,22 +221,22 @@ class JaxEnvironment(Environment):
 
     def _watch_ranges(self, observations: Any) -> None:
         if self.spaces.integer_ranges():
-            found = _highest(strays(self.spaces, observations)[None])
-            error = functools.partial(stray_error, self.spaces)
+            found = _max_over_batch(out_of_range(self.spaces, observations)[None])
+            error = functools.partial(out_of_range_error, self.spaces)
             self._report_if((found != -jnp.inf).any(), error, found)
 
     def _report_if(self, is_wrong: jax.Array, error: Callable[..., Any], value: jax.Array) -> None:
         """Keep the first `error(value)` for `raise_pending`."""
 
         def note(value: jax.Array) -> None:
-            if not self._faults:
-                self._faults.append(error(np.asarray(value)))
+            if not self._errors:
+                self._errors.append(error(np.asarray(value)))
 
         jax.lax.cond(is_wrong, functools.partial(jax.debug.callback, note), lambda _: None, value)
 
 
 def raw_key(key: jax.Array) -> jax.Array:
-    """A key as two uint32, which is what the suites keep in their states and test with."""
+    """Return a key as two uint32, which is what the suites keep in their states."""
     return jax.random.bits(key, (2,), jnp.uint32)
 
 
@@ -243,7 +247,7 @@ def _in_full_precision() -> Any:
     return jax.default_matmul_precision("highest")
 
 
-def _one(name: str, value: Any, dtype: Any) -> jax.Array:
+def _one_number(name: str, value: Any, dtype: Any) -> jax.Array:
     if jnp.size(value) != 1:
         raise UsageError(
             f"the environment's {name} must be one number, not of shape {list(jnp.shape(value))}."
@@ -258,10 +262,10 @@ def _scalar(info: Mapping[str, Any], name: str, ended: jax.Array) -> jax.Array:
     if jnp.size(known[name]) != 1:
         raise UsageError(f"log_info needs scalars, but {name} has shape {jnp.shape(known[name])}.")
     value = jnp.asarray(known[name], jnp.float32).reshape(())
-    return jnp.where(ended, value, jnp.nan) if _is_of_an_episode(name, known) else value
+    return jnp.where(ended, value, jnp.nan) if _is_episode_total(name, known) else value
 
 
-def _is_of_an_episode(name: str, known: Mapping[str, Any]) -> bool:
+def _is_episode_total(name: str, known: Mapping[str, Any]) -> bool:
     """Craftax's totals are 0 until an episode ends, and those of gymnax's LogWrapper are stale."""
     if name == "score":
         return any(other.startswith("Achievements/") for other in known)
@@ -276,9 +280,9 @@ def _cast_like(tree: Any, example: Any) -> Any:
 
 
 @jax.custom_batching.custom_vmap
-def _highest(values: jax.Array) -> jax.Array:
-    """Over the first axis and `vmap`'s: a batched `cond` would call the host in every step."""
+def _max_over_batch(values: jax.Array) -> jax.Array:
+    """Reduce the first axis and `vmap`'s, since a batched `cond` always calls the host."""
     return values.max(axis=0)
 
 
-_highest.def_vmap(lambda size, batched, values: (_highest(values.max(axis=1)), False))
+_max_over_batch.def_vmap(lambda size, batched, values: (_max_over_batch(values.max(axis=1)), False))

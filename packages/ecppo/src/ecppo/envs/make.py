@@ -15,7 +15,7 @@ from ecppo.envs.adapters.one_instance import Instance, OneInstance, on_loan
 from ecppo.envs.adapters.vector import Vector, VectorPool
 from ecppo.envs.base import Environment, EnvOptions
 from ecppo.envs.check import checked_environment, replace_params
-from ecppo.envs.copying import deep_copy, renewed, require_faithful_copies
+from ecppo.envs.copying import deep_copy, require_faithful_copies, shallow_copy
 from ecppo.envs.jax_statistics import unsaved_jax_statistics
 from ecppo.envs.names import EXTRAS, JAX_SUITES, canonical_name, import_library, library_of
 from ecppo.errors import UsageError, shown
@@ -29,7 +29,7 @@ def make_environment(source: Any, options: EnvOptions) -> Environment:
     Args:
         source: A name, an environment, a vector, a pair (environment, params), or a factory of
             any of the last three.
-        options: The run's.
+        options: The run's settings for it.
 
     Returns:
         The environment. The caller must call its `shutdown`.
@@ -64,7 +64,7 @@ def make_environment(source: Any, options: EnvOptions) -> Environment:
 
 
 def vector_size(source: Any) -> int | None:
-    """The number of copies in `source`, if it is a vector environment that is already made."""
+    """Return the number of environments in `source` if it is a vector, and else None."""
     return source.num_envs if isinstance(source, gymnasium.vector.VectorEnv) else None
 
 
@@ -87,7 +87,7 @@ def _adapt_vector(
     made: Any, construct: Callable[[], Any] | None, options: EnvOptions
 ) -> Environment:
     """`construct` makes more like `made`. It is None if `made` is the user's own object."""
-    _refuse_processes(options, "a vector steps its own copies")
+    _refuse_processes(options, "a vector steps its own environments")
     is_pool = library_of(made.unwrapped) == "envpool"
     kind = _adapter("envpool").EnvPoolPool if is_pool else VectorPool
     return Vector.like(made, construct, options, kind)
@@ -111,7 +111,7 @@ def _adapt_gymnasium(
 def _adapt_jax(made: Any, options: EnvOptions) -> Environment:
     _refuse_processes(options, "a JAX environment runs inside the compiled program")
     env, params = made if isinstance(made, tuple) else (made, getattr(made, "default_params", None))
-    env, library = renewed(env), library_of(env)
+    env, library = shallow_copy(env), library_of(env)
     if library in JAX_SUITES:
         with blame("the environment's reset"):
             environment = _adapter(library).Adapter(env, params, options)

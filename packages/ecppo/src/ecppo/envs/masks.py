@@ -1,4 +1,4 @@
-"""What makes a mask of actions valid."""
+"""Checks of action masks."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from ecppo.errors import UsageError
 
 
 def choices_of(actions: Distribution) -> np.ndarray:
-    """Bool [size, choices]: which choice each entry of a mask belongs to.
+    """Say which choice each entry of a mask belongs to, as bool [size, choices].
 
     `mask @ choices_of(actions)` then says of each choice whether the mask leaves it an action.
     """
@@ -25,7 +25,7 @@ def require_size(found: int, expected: int) -> None:
 
 
 def empty_mask_error(step: int) -> UsageError:
-    """The error for a mask that leaves no action, after `step` steps of an episode."""
+    """Make the error for a mask that leaves no action, after `step` steps of an episode."""
     return UsageError(
         f"the action mask bars every action at step {step} of an episode (0 is its reset). Allow "
         "at least one, or end the episode there."

@@ -16,7 +16,7 @@ _MOST_LISTED = 40
 
 
 def canonical_name(name: str) -> str:
-    """A gymnax name as registered, whatever its letter case and with or without its suffix."""
+    """Return a gymnax name as registered, given in any case and with or without its suffix."""
     if ":" in name:
         return name
     import gymnax  # Here, since it is slow to import and brings in matplotlib.
@@ -24,7 +24,9 @@ def canonical_name(name: str) -> str:
     known: list[str] = gymnax.registered_envs
     if name in known:
         return name
-    matches = [full for full in known if name.lower() in (full.lower(), _stem(full).lower())]
+    matches = [
+        full for full in known if name.lower() in (full.lower(), full.rsplit("-", 1)[0].lower())
+    ]
     if len(matches) == 1:
         return matches[0]
     raise UsageError(
@@ -55,10 +57,6 @@ def import_library(module: str, extra: str) -> ModuleType:
 
 
 def library_of(env: Any) -> str | None:
-    """Which of the optional libraries defines the class of `env`, or one that it extends."""
+    """Name the optional library that defines the class of `env`, or one that it extends."""
     packages = {kind.__module__.partition(".")[0] for kind in type(env).__mro__}
     return next((library for library in EXTRAS if library in packages), None)
-
-
-def _stem(name: str) -> str:
-    return name.rsplit("-", 1)[0]

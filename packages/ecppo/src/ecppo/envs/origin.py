@@ -1,4 +1,4 @@
-"""Which task an environment is and whose code it runs, however it was passed."""
+"""Identifies an environment's task and libraries, however it was passed."""
 
 import functools
 import importlib.metadata
@@ -15,7 +15,7 @@ _ENGINES = {
 
 
 def gymnax_name(env: Any) -> str | None:
-    """The name under which gymnax registers `env`, or one that it wraps or extends."""
+    """Return the name under which gymnax registers `env`, or one that it wraps or extends."""
     for layer in all_layers(env):
         for kind in type(layer).__mro__:
             if kind.__module__.startswith("gymnax.environments.") and "name" in vars(kind):
@@ -24,7 +24,7 @@ def gymnax_name(env: Any) -> str | None:
 
 
 def library_versions(env: Any) -> dict[str, str]:
-    """Of the installed libraries that define `env`, what it wraps, and its physics."""
+    """Return the versions of the libraries that define `env`, what it wraps, and its physics."""
     modules = {kind.__module__ for layer in all_layers(env) for kind in type(layer).__mro__}
     names = {module.partition(".")[0] for module in modules} - {"ecppo"}
     for start, engines in _ENGINES.items():
@@ -34,7 +34,7 @@ def library_versions(env: Any) -> dict[str, str]:
 
 
 def all_layers(env: Any) -> list[Any]:
-    """An environment and what it wraps, down into a synchronous vector's first copy."""
+    """List an environment and what it wraps, down into a synchronous vector's first member."""
     layers = list(layers_of(env))
     members = vars(layers[-1]).get("envs") if layers else None
     return [*layers, *layers_of(members[0])] if isinstance(members, list) and members else layers

@@ -7,21 +7,21 @@ from typing import Any
 import jax
 import numpy as np
 
-from ecppo.envs.copying import layers_of, renewed
+from ecppo.envs.copying import layers_of, shallow_copy
 from ecppo.errors import UsageError, shown, suggest
 
 
 def changeable(env: Any, params: Any) -> dict[str, Any]:
-    """The numbers that can be changed: the fields of `params`, and else the attributes of `env`."""
+    """Return the numbers that can change: the fields of `params`, and the attributes of `env`."""
     found: dict[str, Any] = {}
-    for layer in list(layers_of(env))[::-1] if renewed(env) is not env else []:
+    for layer in list(layers_of(env))[::-1] if shallow_copy(env) is not env else []:
         found |= _attributes(layer)
     found.update(_fields(params))
     return {name: value for name, value in found.items() if _is_numeric(value)}
 
 
 def checked(known: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
-    """`values` as arrays like the `known` ones that they replace, or a UsageError."""
+    """Convert `values` to arrays like the `known` ones that they replace, or raise a UsageError."""
     if not isinstance(values, Mapping):
         raise UsageError(f"env_params must be a dict of values by name, not {shown(values)}.")
     for name in values:
@@ -35,12 +35,12 @@ def checked(known: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, An
 
 
 def changed(env: Any, params: Any, values: Mapping[str, Any]) -> tuple[Any, Any]:
-    """Copies of both, with `values` that have been `checked`."""
+    """Return copies of `env` and `params` with `values`, which must have been `checked`."""
     fields = {name: value for name, value in values.items() if name in _fields(params)}
     if fields:
         is_table = isinstance(params, Mapping)
         params = {**params, **fields} if is_table else dataclasses.replace(params, **fields)
-    env = renewed(env)
+    env = shallow_copy(env)
     for name in values.keys() - fields.keys():
         owner = next(layer for layer in layers_of(env) if name in _attributes(layer))
         vars(owner)[name] = values[name]
@@ -54,7 +54,7 @@ def _fields(params: Any) -> Mapping[str, Any]:
 
 
 def _attributes(layer: Any) -> dict[str, Any]:
-    """Its own, without those that a wrapper passes through."""
+    """Return a layer's own attributes, without those that a wrapper passes through."""
     holders = *type(layer).__mro__[::-1], layer
     return {name: value for holder in holders for name, value in vars(holder).items()}
 

@@ -10,7 +10,7 @@ import numpy as np
 
 
 def global_state() -> tuple[Any, ...]:
-    """A value that changes whenever `np.random` or `random` is drawn from."""
+    """Return a value that changes whenever `np.random` or `random` is drawn from."""
     state: Any = np.random.get_state(legacy=False)  # noqa: NPY002
     words = [np.asarray(part).tobytes() for part in state["state"].values()]
     return words, state["has_gauss"], random.getstate()

@@ -10,8 +10,8 @@ from ecppo.core.spaces import Spaces
 from ecppo.errors import UsageError
 
 
-def strays(spaces: Spaces, observations: Any) -> Any:
-    """For each integer that networks see one-hot, a value outside its range, or else -inf.
+def out_of_range(spaces: Spaces, observations: Any) -> Any:
+    """Return for each one-hot integer a value that is outside its range, or else -inf.
 
     Observations may have any leading axes. They stay in NumPy unless they are traced.
     """
@@ -25,25 +25,25 @@ def strays(spaces: Spaces, observations: Any) -> Any:
     return xp.concatenate(found)
 
 
-def stray_error(spaces: Spaces, found: np.ndarray) -> UsageError | None:
-    """The error for what `strays` found, if it found anything."""
-    if not (is_stray := found != -np.inf).any():
+def out_of_range_error(spaces: Spaces, found: np.ndarray) -> UsageError | None:
+    """Make the error for what `out_of_range` found, if it found anything."""
+    if not (is_outside := found != -np.inf).any():
         return None
     places = [
         (f"{path}[{index}]" if len(ranges) > 1 else path, size, start)
         for path, ranges in spaces.integer_ranges().items()
         for index, (size, start) in enumerate(ranges)
     ]
-    name, size, start = places[is_stray.argmax()]
+    name, size, start = places[is_outside.argmax()]
     return UsageError(
-        f"observation{name} is {found[is_stray.argmax()]:g}, but its discrete space holds only "
+        f"observation{name} is {found[is_outside.argmax()]:g}, but its discrete space holds only "
         f"{start} to {start + size - 1}. Correct the observation or the space."
     )
 
 
 def require_in_range(spaces: Spaces, observations: Any) -> None:
-    """Raise that error, unless the observations are traced."""
+    """Raise a UsageError for a discrete observation outside its space, unless it is traced."""
     if spaces.integer_ranges():
-        found = strays(spaces, observations)
-        if isinstance(found, np.ndarray) and (error := stray_error(spaces, found)):
+        found = out_of_range(spaces, observations)
+        if isinstance(found, np.ndarray) and (error := out_of_range_error(spaces, found)):
             raise error

@@ -28,16 +28,16 @@ def check_env(
 ) -> None:
     """Say why `env` cannot be trained on, if it cannot.
 
-    Besides the contract, which `train` checks too, this plays random actions in a few copies and
-    looks for numbers that are not finite. It warns if the seed does not fix what happens.
+    Besides the contract, which `train` checks too, this plays random actions in a few instances
+    and looks for numbers that are not finite. It warns if the seed does not fix what happens.
 
     Args:
         env: Anything that `train` takes.
         env_args: As for `train`.
         env_params: As for `train`.
-        steps: How many steps each copy plays.
+        steps: How many steps each environment plays.
         action_mask: Check the environment's masks, and play only what they allow.
-        num_envs: How many copies play, unless `env` is a vector. With 1, no second is made.
+        num_envs: How many environments play, unless `env` is a vector. With 1, no second is made.
 
     Raises:
         UsageError: With what is wrong, and where.
@@ -79,8 +79,8 @@ def check_env(
         )
 
 
-def _play(environment: Environment, steps: int, copies: int) -> Any:
-    actions, count = environment.spaces.actions, environment.fixed_size or copies
+def _play(environment: Environment, steps: int, num_envs: int) -> Any:
+    actions, count = environment.spaces.actions, environment.fixed_size or num_envs
 
     def advance(carry: Any, key: jax.Array) -> Any:
         state, mask = carry

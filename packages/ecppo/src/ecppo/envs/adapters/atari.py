@@ -27,7 +27,7 @@ def restore_emulator(env: Any, saved: bytes) -> None:
 
 @contextlib.contextmanager
 def keeping_rom(env: Any) -> Iterator[None]:
-    """A seed still reaches the wrappers and `np_random`."""
+    """Skip loading the ROM in a reset. A seed still reaches the wrappers and `np_random`."""
     env.unwrapped.load_game = lambda: None
     try:
         yield
@@ -36,7 +36,7 @@ def keeping_rom(env: Any) -> Iterator[None]:
 
 
 def as_arrays(emulators: list[bytes]) -> dict[str, np.ndarray]:
-    """For a snapshot. Those of episodes that began by loading the ROM are empty."""
+    """Pack emulators for a snapshot. Those of episodes that began by loading the ROM are empty."""
     return {
         "emulator_sizes": np.array([len(saved) for saved in emulators]),
         "emulators": np.frombuffer(b"".join(emulators), np.uint8),

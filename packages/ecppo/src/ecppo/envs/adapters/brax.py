@@ -18,7 +18,7 @@ LIMIT, DEFAULT_LIMIT = "episode_length", 1000
 
 
 def factory(name: str) -> Callable[..., Any]:
-    """What constructs the task `name`. It takes `episode_length`, as `brax.envs.create` does."""
+    """Return a factory of the task `name` that takes `episode_length`, like `brax.envs.create`."""
     if known := getattr(brax.envs, "_envs", None):  # Brax has no public list.
         require_known("brax", name, known)
 

@@ -21,7 +21,7 @@ _NAMES = [
 
 
 def factory(name: str) -> Callable[..., Any]:
-    """What constructs the environment `name`."""
+    """Return a factory of the environment `name`."""
     require_known("craftax", name, _NAMES)
 
     def construct() -> Any:

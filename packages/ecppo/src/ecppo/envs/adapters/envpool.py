@@ -20,11 +20,11 @@ from ecppo.errors import UsageError, shown
 from ecppo.plugins import blame
 
 _SEEDS = 2**30
-"""EnvPool adds each copy's number to the seed, in an int32."""
+"""EnvPool adds each environment's index to the seed, in an int32."""
 
 
 def make(name: str, options: EnvOptions) -> Environment:
-    """The environment `envpool:name`, whose `env_args` go to `envpool.make`."""
+    """Make the environment `envpool:name`, whose `env_args` go to `envpool.make`."""
     require_known("envpool", name, envpool.list_all_envs())
     for setting in options.args.keys() & {"num_envs", "seed"}:
         raise UsageError(f"give {setting} as a setting of the run, not in env_args.")
@@ -55,7 +55,7 @@ class EnvPoolPool(VectorPool):
 
     @classmethod
     def read(cls, vector: Any, options: EnvOptions) -> Reader:
-        """Each step must give one row for each copy, in order."""
+        """Refuse a pool unless each step gives one row for each environment, in order."""
         if vector.unwrapped.is_async:
             raise UsageError(
                 "PPO steps every environment at once, so leave EnvPool's batch_size out."
@@ -73,7 +73,7 @@ class EnvPoolPool(VectorPool):
 
     @staticmethod
     def copier(vector: Any) -> Callable[[], Any]:
-        """Its core is a pool with the same settings, and another seed."""
+        """Return a function that copies the wrappers around a like pool with another seed."""
         pool = vector.unwrapped
         seed = (pool.config["seed"] + _SEEDS // 2) % _SEEDS
         spec = type(pool.spec)(pool.spec.config._replace(seed=seed, env_seed=[]))
@@ -96,7 +96,7 @@ class EnvPoolPool(VectorPool):
             )
 
     def reset_ended(self, view: View, ended: np.ndarray, actions: np.ndarray) -> None:
-        """A step of those copies alone, which only resets. `reset` would forget the lost lives."""
+        """Step the ended environments alone, which resets them. `reset` would forget lost lives."""
         rows = np.flatnonzero(ended).astype(np.int32)
         observations, *_, info = self.vector.step(self._reader.legal(actions[rows]), rows)
         self._reader.write(view.parts, ended, observations)

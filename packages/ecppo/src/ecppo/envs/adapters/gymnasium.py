@@ -1,4 +1,4 @@
-"""Single Gymnasium environments, of which ecppo makes and resets the copies.
+"""Single Gymnasium environments, which ecppo batches and resets itself.
 
 A Python environment cannot be saved without pickle. Instead each episode starts from a recorded
 seed, and a checkpoint holds that seed and the actions since, which `replay` plays again.
@@ -26,12 +26,12 @@ from ecppo.envs.host.pool import (
     Stages,
     View,
     as_scalars,
+    checked_reward_or_flag,
     find_in_info,
-    one_each,
     set_attributes,
     unpack,
 )
-from ecppo.envs.host.processes import Remote, SpreadPool
+from ecppo.envs.host.processes import MultiprocessPool, Remote
 from ecppo.envs.host.scores import warn_unless_scores
 from ecppo.envs.host.sharing import USE_ONE, require_separate
 from ecppo.envs.names import import_library
@@ -43,7 +43,7 @@ _FLAGS = (bool, np.bool_)
 
 
 def factory(name: str) -> Callable[..., Any]:
-    """What constructs the environment that Gymnasium registers as `name`."""
+    """Return a factory of the environment that Gymnasium registers as `name`."""
     # Importing ale_py registers its games, some of them outside its namespace.
     is_new = name not in gymnasium.registry and ":" not in name
     if name.startswith("ALE/") or (is_new and importlib.util.find_spec("ale_py")):
@@ -81,12 +81,12 @@ def reader_of(env: gymnasium.Env, options: EnvOptions) -> Reader:
 def require_separate_instances(reader: Reader, first: Any, second: Any) -> None:
     """Raise a UsageError if two environments drive one simulator. Both stay open."""
     if first.unwrapped is not second.unwrapped:  # Opening a pool has a better message for that.
-        pools = Copies(lambda: first, reader, 1), Copies(lambda: second, reader, 1)
+        pools = SerialPool(lambda: first, reader, 1), SerialPool(lambda: second, reader, 1)
         require_separate(reader, *pools, (first, second))
 
 
 class Gymnasium(HostEnvironment):
-    """`construct` makes every copy."""
+    """A batch of single environments, each of which `construct` makes."""
 
     def __init__(
         self, construct: Callable[[], gymnasium.Env], reader: Reader, options: EnvOptions
@@ -98,22 +98,24 @@ class Gymnasium(HostEnvironment):
     def like(
         example: gymnasium.Env, construct: Callable[[], gymnasium.Env], options: EnvOptions
     ) -> "Gymnasium":
-        """The environment whose copies `construct` makes. It reads `example` and closes it."""
+        """Read and close `example`, and return a batch of what `construct` makes."""
         with contextlib.closing(example):
             environment = Gymnasium(construct, read(example, options), options).of(example)
             if not environment._has_a_process_each():
                 environment._require_separate_from(example)
                 return environment
             reader = environment.reader
-            with contextlib.closing(Remote(functools.partial(Copies, construct, reader))) as other:
-                require_separate(reader, Copies(lambda: example, reader, 1), other)
+            with contextlib.closing(
+                Remote(functools.partial(SerialPool, construct, reader))
+            ) as other:
+                require_separate(reader, SerialPool(lambda: example, reader, 1), other)
         return environment
 
     def open_pool(self, seeds: np.ndarray) -> Pool:
-        open_share = functools.partial(Copies, self._construct, self.reader)
+        open_shard = functools.partial(SerialPool, self._construct, self.reader)
         if self._options.processes == 1:
-            return open_share(len(seeds))
-        return SpreadPool(open_share, len(seeds), self._options.processes)
+            return open_shard(len(seeds))
+        return MultiprocessPool(open_shard, len(seeds), self._options.processes)
 
     def twin(self) -> HostEnvironment:
         if self._has_a_process_each():
@@ -126,7 +128,7 @@ class Gymnasium(HostEnvironment):
         return twin
 
     def _has_a_process_each(self) -> bool:
-        """Say whether each copy has its own global variables, and so may keep a simulator there."""
+        """Say whether each environment has its own globals, and so may keep a simulator there."""
         return self._options.processes >= (self._options.instances or np.inf)
 
     def _require_separate_from(self, example: gymnasium.Env) -> None:
@@ -139,8 +141,8 @@ class Gymnasium(HostEnvironment):
             require_separate_instances(self.reader, example, other)
 
 
-class Copies(Pool):
-    """Steps its copies in turn, and resets each within the step that ends its episode."""
+class SerialPool(Pool):
+    """Steps its environments in turn, and resets each within the step that ends its episode."""
 
     def __init__(self, construct: Callable[[], gymnasium.Env], reader: Reader, count: int) -> None:
         self._reader = reader
@@ -173,10 +175,10 @@ class Copies(Pool):
             observation, reward, terminated, truncated, info = unpack(env.step(action), "step")
             reader.write(outcome.finals, row, observation)
             if not isinstance(reward, float | int):
-                reward = one_each("reward", reward, ())
+                reward = checked_reward_or_flag("reward", reward, ())
             if not (isinstance(terminated, _FLAGS) and isinstance(truncated, _FLAGS)):
-                terminated = one_each("terminated", terminated, ())
-                truncated = one_each("truncated", truncated, ())
+                terminated = checked_reward_or_flag("terminated", terminated, ())
+                truncated = checked_reward_or_flag("truncated", truncated, ())
             outcome.rewards[row] = reward
             for column, name in enumerate(reader.log_info):
                 if (value := find_in_info(info, name)[0]) is not None:
@@ -216,7 +218,7 @@ class Copies(Pool):
             self._begin(view, row, snapshot["seeds"][row], emulators[row])
             self._actions[row] = list(actions)
             for done, action in enumerate(self._legal(actions) if len(actions) else ()):
-                if self._has_strayed(view, done):
+                if self._replay_diverged(view, done):
                     return None
                 if (age := len(actions) - done) in by_age:
                     set_attributes(env, by_age[age])
@@ -239,7 +241,7 @@ class Copies(Pool):
     def close(self) -> None:
         self._closing.close()
 
-    def _has_strayed(self, view: View, steps: int) -> bool:
+    def _replay_diverged(self, view: View, steps: int) -> bool:
         """Say whether a replay is known to have left its episode after so many steps."""
         return False
 
@@ -269,7 +271,7 @@ class Copies(Pool):
 
 
 def draw(env: gymnasium.Env) -> Any:
-    """A picture of `env`, whatever mode it was made with, or None if it offers none."""
+    """Draw `env`, whatever mode it was made with, or return None if it offers no picture."""
     core = env.unwrapped
     if core.render_mode != "rgb_array" and "rgb_array" not in core.metadata.get("render_modes", ()):
         return None

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ecppo.envs.base import EnvOptions
-from ecppo.envs.copying import layers_of, renewed
+from ecppo.envs.copying import layers_of, shallow_copy
 from ecppo.envs.jax_env import JaxEnvironment, Transition
 
 _barrier = jax.lax.optimization_barrier
@@ -20,7 +20,7 @@ _FINAL_MASK = "final_action_mask"
 
 
 def factory(name: str) -> Callable[..., Any]:
-    """What constructs the environment that gymnax registers as `name`."""
+    """Return a factory of the environment that gymnax registers as `name`."""
     # Imported here, since gymnax is slow to import and brings in matplotlib.
     import gymnax
 
@@ -36,8 +36,8 @@ def _has_stock_step(env: Any) -> bool:
     return getattr(step, "__module__", None) == "gymnax.environments.environment"
 
 
-def _quick_step(env: Any, shapes: Any) -> Callable[..., Any]:
-    """`env.step`, with the choice between the next observation and a fresh one made cheap.
+def _step_with_barriers(env: Any, shapes: Any) -> Callable[..., Any]:
+    """Return an `env.step` that chooses cheaply between the next observation and a reset's.
 
     XLA would repeat the game's rules for each pixel, and vectorise over the channels alone.
     """
@@ -70,7 +70,7 @@ def _quick_step(env: Any, shapes: Any) -> Callable[..., Any]:
 
 def _without_resets(env: Any) -> Any:
     """Return a copy of `env` that keeps an episode's last state, or None if its step is its own."""
-    outer = renewed(env)
+    outer = shallow_copy(env)
     core = next((layer for layer in layers_of(outer) if _has_stock_step(layer)), None)
     if core is None or any(core is layer for layer in layers_of(env)):
         return None
@@ -110,7 +110,7 @@ class Gymnax(JaxEnvironment):
 
     def advance(self, key: jax.Array, state: Any, action: jax.Array) -> Transition:
         is_quick = self.wants_barriers and _has_stock_step(self.env)
-        step = _quick_step(self.env, self._shapes) if is_quick else self.env.step
+        step = _step_with_barriers(self.env, self._shapes) if is_quick else self.env.step
         observation, following, reward, *flags, info = step(key, state, action, self.params)
         if len(flags) == 2:
             (terminated, truncated), final = flags, info["final_observation"]

@@ -16,14 +16,14 @@ from ecppo.core.distributions import Categorical, Distribution, Gaussian, MultiC
 from ecppo.core.spaces import MASK
 from ecppo.envs import figures
 from ecppo.envs.base import EnvOptions
-from ecppo.envs.copying import renewed
+from ecppo.envs.copying import shallow_copy
 from ecppo.envs.jax_env import JaxEnvironment, Transition, raw_key
 from ecppo.envs.names import require_known
 from ecppo.errors import UsageError
 
 
 def factory(name: str) -> Callable[..., Any]:
-    """What constructs the environment that Jumanji registers as `name`."""
+    """Return a factory of the environment that Jumanji registers as `name`."""
     require_known("jumanji", name, sorted(jumanji.registered_environments()))
     return functools.partial(jumanji.make, name)
 
@@ -38,7 +38,7 @@ class Adapter(JaxEnvironment):
         observation = self.first_observation()
         mask = getattr(observation, MASK, None)
         options = dataclasses.replace(options, action_mask=options.action_mask or mask is not None)
-        options = dataclasses.replace(options, keep_bytes=False)  # Its bytes are codes.
+        options = dataclasses.replace(options, keep_bytes=False)  # Its bytes are no pixels.
         actions = _actions(env.action_spec, getattr(mask, "shape", None))
         # No space is given, or counters such as Snake's 4,000 steps would become one-hot.
         self.spaces = options.describe(observation, None, actions)
@@ -55,7 +55,7 @@ class Adapter(JaxEnvironment):
         if getattr(self.env.unwrapped, "time_limit", None) is not None:
             # Most report their time limit with discount 0. An end is real if it also comes under
             # a later limit; the compiler merges nearly all of the two steps.
-            longer = renewed(self.env)
+            longer = shallow_copy(self.env)
             longer.unwrapped.time_limit = longer.unwrapped.time_limit + 1
             terminated &= longer.step(state, action)[1].last()
         truncated, reward = timestep.last() & ~terminated, jnp.sum(timestep.reward)

@@ -21,7 +21,7 @@ _VIEWS = [
 
 
 def factory(name: str) -> Callable[..., Any]:
-    """What constructs the environment `name`. Its `observation_fn` may be given by name."""
+    """Return a factory of the environment `name`. Its `observation_fn` may be given by name."""
     require_known("navix", name, navix.registry())
 
     def construct(**args: Any) -> Any:
@@ -39,7 +39,7 @@ class Adapter(JaxEnvironment):
         super().__init__(options)
         options.refuse_params("a Navix")
         self.env = env
-        # Symbolic views are bytes too, but they hold small codes, not brightness.
+        # Symbolic views are bytes too, but they are integer grids, not images.
         is_picture = env.observation_fn in (observations.rgb, observations.rgb_first_person)
         options = dataclasses.replace(options, keep_bytes=options.keep_bytes and is_picture)
         actions = Categorical(len(env.action_set))

@@ -12,7 +12,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from ecppo.envs.adapters.gymnasium import Copies, read
+from ecppo.envs.adapters.gymnasium import SerialPool, read
 from ecppo.envs.base import EnvOptions, Restart
 from ecppo.envs.copying import attributes_of, changed_since, layers_of
 from ecppo.envs.host.environment import HostEnvironment
@@ -36,7 +36,7 @@ class Instance:
         self.player: Pool | None = None
         self.configured: dict[str, Any] = {}
         """The values that the attributes had before a curriculum set them."""
-        self.shown: list[int] = []
+        self.observation_hashes: list[int] = []
         """A hash of each observation of training's unfinished episode."""
         self.repeats = True
         """False once a replay has led elsewhere, after which none is tried."""
@@ -56,7 +56,7 @@ class Instance:
         return attributes_of(self._env)
 
     def release(self) -> None:
-        self.shown, self.repeats, self.owes_an_episode = [], True, False
+        self.observation_hashes, self.repeats, self.owes_an_episode = [], True, False
         if self._env is not None:
             env = self.take(None)
             if self._construct is not None:
@@ -85,7 +85,7 @@ class OneInstance(HostEnvironment):
         super().__init__(reader)
         self._instance, self._is_guest = instance, is_guest
         self._seen = instance.attributes()
-        self._moved_by_play: set[tuple[int, str]] = set()
+        self._changed_by_steps: set[tuple[int, str]] = set()
 
     @staticmethod
     def like(instance: Instance, options: EnvOptions, *, is_guest: bool = False) -> "OneInstance":
@@ -99,7 +99,7 @@ class OneInstance(HostEnvironment):
         return environment
 
     def open_pool(self, seeds: np.ndarray) -> Pool:
-        return _Turn(self._instance, self.reader, is_guest=self._is_guest)
+        return _BorrowedPool(self._instance, self.reader, is_guest=self._is_guest)
 
     def twin(self) -> HostEnvironment:
         return OneInstance(self._instance, self.reader, is_guest=True)
@@ -121,7 +121,7 @@ class OneInstance(HostEnvironment):
     @contextlib.contextmanager
     def lending(self) -> Iterator[None]:
         instance = self._instance
-        self._moved_by_play |= changed_since(self._seen, before := instance.attributes())
+        self._changed_by_steps |= changed_since(self._seen, before := instance.attributes())
         token = _on_loan.set(instance)
         try:
             yield
@@ -129,7 +129,7 @@ class OneInstance(HostEnvironment):
             _on_loan.reset(token)
         self._seen = instance.attributes()
         # An edit just takes effect, but a change to what steps change means that it was played.
-        if self._moved_by_play & changed_since(before, self._seen):
+        if self._changed_by_steps & changed_since(before, self._seen):
             instance.player = None
 
     def shutdown(self) -> None:
@@ -139,7 +139,7 @@ class OneInstance(HostEnvironment):
             super().shutdown()
 
 
-class _Turn(Copies):
+class _BorrowedPool(SerialPool):
     """A pool of the one instance, which it leaves open."""
 
     def __init__(self, instance: Instance, reader: Reader, *, is_guest: bool) -> None:
@@ -149,22 +149,22 @@ class _Turn(Copies):
     def reset(self, seeds: np.ndarray) -> View:
         view = super().reset(seeds)
         if not self._is_guest:
-            self._instance.shown = [_hash(view)]
+            self._instance.observation_hashes = [_hash(view)]
         return view
 
     def step(self, actions: np.ndarray, seeds: np.ndarray) -> Outcome:
         outcome, instance = super().step(actions, seeds), self._instance
         if not self._is_guest:
             if outcome.terminated[0] or outcome.truncated[0]:
-                instance.shown, instance.owes_an_episode = [], False
-            instance.shown.append(_hash(outcome.view))
+                instance.observation_hashes, instance.owes_an_episode = [], False
+            instance.observation_hashes.append(_hash(outcome.view))
         return outcome
 
     def replay(self, snapshot: dict[str, np.ndarray], stages: Stages) -> View | None:
         for _, values in stages[:1]:
             self._note_configured(values)
         view = super().replay(snapshot, stages) if self._instance.repeats else None
-        return None if view is None or self._has_strayed(view, snapshot["lengths"][0]) else view
+        return None if view is None or self._replay_diverged(view, snapshot["lengths"][0]) else view
 
     def set_attributes(self, values: Mapping[str, Any]) -> None:
         self._note_configured(values)
@@ -173,12 +173,12 @@ class _Turn(Copies):
     def close(self) -> None:
         return
 
-    def _has_strayed(self, view: View, steps: int) -> bool:
+    def _replay_diverged(self, view: View, steps: int) -> bool:
         """A machine must not be given old actions in states that they were not chosen for."""
-        shown = self._instance.shown
-        if steps == len(shown):  # A resumed run knows only the actions.
-            shown.append(_hash(view))
-        return shown[steps] != _hash(view)
+        observation_hashes = self._instance.observation_hashes
+        if steps == len(observation_hashes):  # A resumed run knows only the actions.
+            observation_hashes.append(_hash(view))
+        return observation_hashes[steps] != _hash(view)
 
     def _note_configured(self, values: Mapping[str, Any]) -> None:
         for name in values.keys() - self._instance.configured.keys():

@@ -15,11 +15,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from ecppo.core.spaces import MASK
-from ecppo.envs.adapters.gymnasium import (
-    draw,
-    reader_of,
-    require_separate_instances,
-)
+from ecppo.envs.adapters.gymnasium import draw, reader_of, require_separate_instances
 from ecppo.envs.base import EnvOptions
 from ecppo.envs.copying import deep_copy
 from ecppo.envs.host.environment import HostEnvironment
@@ -31,8 +27,8 @@ from ecppo.envs.host.pool import (
     Reader,
     View,
     as_scalars,
+    checked_reward_or_flag,
     find_in_info,
-    one_each,
     require_numbers,
     set_attributes,
     unpack,
@@ -80,7 +76,7 @@ class VectorPool(Pool):
 
     @staticmethod
     def copier(vector: Any) -> Callable[[], Any]:
-        """What copies a user's vector and its wrappers' state. It rebuilds a core if it must."""
+        """Return a function that copies a user's vector, and rebuilds an asynchronous core."""
         core = vector.unwrapped
         if not isinstance(core, AsyncVectorEnv):
             spent = getattr(core, "env_fns", ())  # make_vec's is a generator, which cannot copy.
@@ -99,10 +95,10 @@ class VectorPool(Pool):
         return construct
 
     def resets_in_part(self) -> bool:
-        """Whether resetting some copies cancels their reset in the next step, and nothing else.
+        """Say whether a partial reset cancels those environments' next autoreset, and no more.
 
         Wrappers keep their own account of ended episodes, and an asynchronous vector without
-        shared memory would reset those copies a second time.
+        shared memory would reset those environments a second time.
         """
         kind = type(self.vector)
         return kind is SyncVectorEnv or (kind is AsyncVectorEnv and self.vector.shared_memory)
@@ -121,7 +117,7 @@ class VectorPool(Pool):
         with showing_finals(self._gymnax_members):
             observations, *results, info = unpack(self.vector.step(reader.legal(actions)), "step")
         outcome.rewards[:], outcome.terminated[:], outcome.truncated[:] = (
-            one_each(name, values, (len(actions),))
+            checked_reward_or_flag(name, values, (len(actions),))
             for name, values in zip(("reward", "terminated", "truncated"), results, strict=True)
         )
         reader.write(view.parts, _ALL, observations)
@@ -150,7 +146,7 @@ class VectorPool(Pool):
         """Fill in `outcome.game`, if the reader has one."""
 
     def reset_ended(self, view: View, ended: np.ndarray, actions: np.ndarray) -> None:
-        """Begin new episodes in the ended copies, and write what they show into `view`."""
+        """Begin new episodes in the ended environments, and write what they observe into `view`."""
         seed = self._as_argument(self._seeds) if _is_standard(self.vector) else None
         observations, info = self.vector.reset(seed=seed, options={"reset_mask": ended.copy()})
         self._reader.write(view.parts, ended, _rows(observations, ended))
@@ -244,11 +240,11 @@ class Vector(HostEnvironment):
     """A vector that is already made.
 
     Args:
-        vector: The first pool's.
+        vector: The vector for the first pool.
         construct: Makes another like it, or None if `vector` is the user's own.
-        reader: From `kind.read`.
+        reader: The result of `kind.read`.
         kind: The pool that suits it.
-        options: The run's.
+        options: The run's settings for the environment.
     """
 
     def __init__(
@@ -271,7 +267,7 @@ class Vector(HostEnvironment):
         options: EnvOptions,
         kind: type[VectorPool],
     ) -> "Vector":
-        """The environment of `vector`, or a UsageError that says why it does not fit `options`."""
+        """Wrap `vector`, or raise a UsageError that says why it does not fit `options`."""
         with contextlib.ExitStack() as closing:
             if construct is not None:
                 closing.callback(vector.close)
@@ -346,7 +342,7 @@ def _is_standard(vector: Any) -> bool:
 
 
 def _with_attribute(vector: Any, name: str) -> Any:
-    """The outermost layer that has the attribute, or None: vector wrappers pass none through."""
+    """Return the outermost layer with the attribute, or None. Vector wrappers forward none."""
     while not hasattr(vector, name):
         if not isinstance(vector, gymnasium.vector.VectorWrapper):
             return None

@@ -27,7 +27,7 @@ _WATCHED_CALLS = 64
 
 
 @dataclass
-class _Open:
+class _OpenPool:
     pool: Pool
     ages: np.ndarray
     steps: int = 0
@@ -48,20 +48,20 @@ class HostEnvironment(Environment):
     def __init__(self, reader: Reader) -> None:
         self.reader, self.spaces = reader, reader.spaces
         self._choices = choices_of(self.spaces.actions) if self.spaces.masked else None
-        self._open: dict[bytes, _Open] = {}
+        self._open: dict[bytes, _OpenPool] = {}
         self._evaluation: HostEnvironment | None = None
         self._failure: BaseException | None = None
-        self._calls, self._drew, self._warned = 0, False, False
+        self._calls, self._used_global_rng, self._warned = 0, False, False
         self._logged: np.ndarray | None = None
         self._curriculum: Callable[[float], Mapping[str, Any]] | None = None
 
     @abstractmethod
     def open_pool(self, seeds: np.ndarray) -> Pool:
-        """A pool with a copy for each of `seeds`, which its `reset` will be given too."""
+        """Open a pool with an environment for each of `seeds`, which its `reset` gets too."""
 
     @abstractmethod
     def twin(self) -> "HostEnvironment":
-        """The environment that evaluation plays in. It warns if that differs from this one."""
+        """Make the environment for evaluation, and warn if it differs from this one."""
 
     def of(self, made: Any) -> Self:
         self.unsaved_state = unsaved_statistics(made)
@@ -104,7 +104,7 @@ class HostEnvironment(Environment):
         self._curriculum = curriculum
 
     def enter_stage(self, state: Any, spent: float, values: Mapping[str, Any]) -> None:
-        opened = self._open[_name(state)]
+        opened = self._open[_pool_id(state)]
         opened.pool.set_attributes(values)
         opened.stages.append((opened.steps, spent))
 
@@ -116,11 +116,11 @@ class HostEnvironment(Environment):
 
     def render(self, state: Any) -> np.ndarray:
         with blame("drawing the environment"):
-            image = self._open[_name(state)].pool.render()
+            image = self._open[_pool_id(state)].pool.render()
         return super().render(state) if np.ndim(image) != 3 else np.array(image[..., :3], np.uint8)
 
     def snapshot(self, state: Any) -> dict[str, np.ndarray]:
-        opened = self._open[_name(state)]
+        opened = self._open[_pool_id(state)]
         snapshot = opened.pool.snapshot()
         if not opened.stages:
             return snapshot
@@ -175,12 +175,12 @@ class HostEnvironment(Environment):
         failure, self._failure = self._failure, None
         if failure is not None:
             raise failure
-        if self._drew and not self._warned:
+        if self._used_global_rng and not self._warned:
             self._warned = True
             warn_of_global_draws("Draw from self.np_random, after super().reset(seed=seed).")
 
     def close(self, state: Any) -> None:
-        if opened := self._open.pop(_name(state), None):
+        if opened := self._open.pop(_pool_id(state), None):
             opened.pool.close()
 
     def shutdown(self) -> None:
@@ -196,7 +196,7 @@ class HostEnvironment(Environment):
             warnings.warn(f"log_info names {names}, which no step's info held.", stacklevel=1)
 
     def warn_if_stateful(self) -> None:
-        """Warn if new copies all play one seed alike, but differently the second time."""
+        """Warn if new instances all play one seed alike, but differently the second time."""
         size = self.fixed_size or 1
         player, seeds = RandomPlayer(self.reader, size), np.arange(size, dtype=np.uint32)
         with contextlib.closing(self.open_pool(seeds)) as pool:
@@ -208,7 +208,7 @@ class HostEnvironment(Environment):
         if not is_noise:
             warnings.warn(
                 "The environment played one seed differently the second time, so it keeps state "
-                "from one episode to the next. Evaluation plays in new copies, where that state "
+                "from one episode to the next. Evaluation plays in new instances, where that state "
                 "starts anew.",
                 stacklevel=1,
             )
@@ -217,7 +217,10 @@ class HostEnvironment(Environment):
         return self.spaces.flatten(self.reader.nest(parts))
 
     def _call(self, function: Callable[..., Any], blank: Any, *arguments: jax.Array) -> Any:
-        """XLA would bury an exception in its own, so keep it, and answer `blank` from then on."""
+        """Call the host.
+
+        XLA would hide an exception, so keep it and answer `blank` from then on.
+        """
 
         def guarded(*values: np.ndarray) -> Any:
             if self._failure is not None:
@@ -230,21 +233,23 @@ class HostEnvironment(Environment):
             except BaseException as error:
                 self._failure = error
                 return blank
-            self._drew |= watched and before != global_state()
+            self._used_global_rng |= watched and before != global_state()
             return result
 
         return call_host(guarded, blank, *arguments)
 
-    def _replace(self, handle: Any, seeds: np.ndarray) -> _Open:
+    def _replace(self, handle: Any, seeds: np.ndarray) -> _OpenPool:
         self.close(handle)
-        opened = self._open[_name(handle)] = _Open(self.open_pool(seeds), np.zeros(len(seeds), int))
+        opened = self._open[_pool_id(handle)] = _OpenPool(
+            self.open_pool(seeds), np.zeros(len(seeds), int)
+        )
         members = [id(env) for other in self._open.values() for env in other.pool.members()]
         if len(set(members)) < len(members):
             raise UsageError(self.sharing_message())
         return opened
 
     def sharing_message(self) -> str:
-        """What to say if two copies turn out to be one object."""
+        """Return the message for two environments that turn out to be one object."""
         return (
             "the factory returns the same Gymnasium environment each time. Construct a new one in "
             "it, or pass the environment itself."
@@ -265,7 +270,7 @@ class HostEnvironment(Environment):
         if self.spaces.masked:
             restarted = outcome.terminated | outcome.truncated | outcome.idle
             opened.ages = np.where(restarted, 0, opened.ages + 1)
-        # An idling copy shows its final observation, which nothing acts on.
+        # An idle environment shows its final observation, which nothing acts on.
         acted_on = ~(outcome.terminated | outcome.truncated) if self.idles else slice(None)
         self._checked(outcome.view, opened.ages, acted_on)
         if self.reader.log_info:
@@ -281,7 +286,7 @@ class HostEnvironment(Environment):
         return view
 
 
-def _name(handle: Any) -> bytes:
+def _pool_id(handle: Any) -> bytes:
     return np.asarray(handle).tobytes()
 
 

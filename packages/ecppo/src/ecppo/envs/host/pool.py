@@ -1,4 +1,4 @@
-"""A pool is a batch of copies on the host, in NumPy. Each host adapter provides one."""
+"""A pool is a batch of environments on the host, in NumPy. Each host adapter provides one."""
 
 import copy
 from abc import ABC, abstractmethod
@@ -20,14 +20,14 @@ MASK_METHOD = "action_masks"
 
 
 class View(NamedTuple):
-    """What N copies show: each part of their observations [N, ...], and their masks."""
+    """The observations of N environments, each part as [N, ...], and their action masks."""
 
     parts: list[np.ndarray]
     masks: np.ndarray | None
 
 
 class Outcome(NamedTuple):
-    """`Step`, on the host. `scalars` is [N, names]."""
+    """A `Step` on the host. `scalars` is [N, names]."""
 
     view: View
     rewards: np.ndarray
@@ -55,7 +55,7 @@ class Pool(ABC):
 
     @abstractmethod
     def snapshot(self) -> dict[str, np.ndarray]:
-        """It holds "seeds", and whatever else `replay` needs."""
+        """Return "seeds", and whatever else `replay` needs."""
 
     def replay(self, snapshot: dict[str, np.ndarray], stages: Stages) -> View | None:
         """Play the episodes of a snapshot again; None if that fails, or the pool cannot."""
@@ -63,15 +63,15 @@ class Pool(ABC):
 
     @abstractmethod
     def set_attributes(self, values: Mapping[str, Any]) -> None:
-        """In every copy, or raise a UsageError."""
+        """Set attributes in every environment, or raise a UsageError."""
 
     @abstractmethod
     def render(self) -> Any:
-        """The first copy as an image, or None if it has no picture."""
+        """Draw the first environment, or return None if it has no picture."""
 
     @abstractmethod
     def members(self) -> list[Any]:
-        """The objects in this process that it steps, which no other pool may share."""
+        """List the objects in this process that it steps, which no other pool may share."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -81,12 +81,12 @@ class Reader:
     """Reads the observations, masks and scalars of one kind of Gymnasium environment.
 
     Args:
-        observation_space: Of one copy.
-        action_space: Of one copy.
-        observation: An example from one copy. All others must be shaped like it.
+        observation_space: One environment's observation space.
+        action_space: One environment's action space.
+        observation: An example from one environment. All others must be shaped like it.
         info: The info that came with it.
         has_mask_method: Whether the environment has `action_masks()`.
-        options: The run's.
+        options: The run's settings for the environment.
 
     Raises:
         UsageError: If a space is not supported, or a mask is asked for and there is none.
@@ -126,7 +126,7 @@ class Reader:
             )
 
     def nest(self, parts: list[Any]) -> Any:
-        """The parts of observations, in the dicts and tuples that they came in."""
+        """Put the parts of observations back into the dicts and tuples that they came in."""
         return _nest(self._observation_space, iter(parts))
 
     def blank_view(self, count: int) -> View:
@@ -154,7 +154,7 @@ class Reader:
             whole[rows] = part
 
     def find_mask(self, observation: Any, info: Mapping[str, Any], method: Any) -> Any:
-        """The mask as the environment gives it. `method` stands for its `action_masks`."""
+        """Return the mask as the environment gives it. `method` stands for its `action_masks`."""
         if self._mask_source == "method":
             return method()
         holder = info if self._mask_source == "info" else observation
@@ -169,14 +169,14 @@ class Reader:
         return (info if self._mask_source == "info" else observation).get(MASK)
 
     def flat_mask(self, mask: Any) -> np.ndarray:
-        """One copy's mask, which may come as one array for each choice."""
+        """Flatten one environment's mask, which may come as one array for each choice."""
         is_nested = isinstance(mask, tuple | list)
         flat = np.concatenate([np.ravel(part) for part in mask]) if is_nested else np.ravel(mask)
         require_size(len(flat), self.spaces.actions.size)
         return flat != 0
 
     def legal(self, actions: np.ndarray) -> np.ndarray:
-        """A new array of actions that the space contains."""
+        """Return a new array of actions, clipped and cast to the action space."""
         space: Any = self._action_space
         if isinstance(space, spaces.Box):
             # A failed seed acts NaN, and must not raise errors that would stop the other seeds.
@@ -185,7 +185,7 @@ class Reader:
 
 
 def set_attributes(env: Any, values: Mapping[str, Any]) -> None:
-    """Each in the outermost wrapper that has it. A new attribute would change nothing."""
+    """Set each attribute in the outermost wrapper that has it. A new one would change nothing."""
     layers = list(layers_of(env))
     for name, value in values.items():
         owner = next((layer for layer in layers if name in dir(layer)), None)
@@ -200,7 +200,7 @@ def set_attributes(env: Any, values: Mapping[str, Any]) -> None:
 
 
 def parts_of(space: gymnasium.Space, observation: Any) -> list[Any]:
-    """The arrays in an observation, or in a batch of them, in the order of its space."""
+    """List the arrays in an observation, or in a batch of them, in the order of its space."""
     if isinstance(space, spaces.Box):
         return [observation]
     if isinstance(space, spaces.Dict):
@@ -236,7 +236,7 @@ def _holds_numbers(space: gymnasium.Space, observation: Any) -> bool:
 
 
 def find_in_info(info: Any, name: str) -> tuple[Any, Any]:
-    """The value called `name`, or None, and the rows that a vector marks as having it.
+    """Return the value called `name`, or None, and the rows that a vector marks as having it.
 
     Dots lead into inner dicts, as in "episode.r".
     """
@@ -251,28 +251,28 @@ def find_in_info(info: Any, name: str) -> tuple[Any, Any]:
 
 
 def as_scalars(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
-    """A value of `info` as float32 of `shape`, or a UsageError if it is not one number a copy."""
+    """Convert a value of `info` to float32 of `shape`, or raise a UsageError."""
     try:
         return np.asarray(value, np.float32).reshape(shape)
     except (TypeError, ValueError):
         raise UsageError(f"log_info needs scalars, but {name} is {shown(value)}.") from None
 
 
-def one_each(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
-    """A reward or a flag as an array of `shape`, or a UsageError."""
+def checked_reward_or_flag(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """Convert a reward or a flag to an array of `shape`, or raise a UsageError."""
     try:
         if value is None and name == "reward":  # NumPy would read it as NaN.
             raise TypeError
         return np.asarray(value, np.float32 if name == "reward" else bool).reshape(shape)
     except (TypeError, ValueError):
-        each = f" for each of its {shape[0]} copies" if shape else ""
+        each = f" for each of its {shape[0]} environments" if shape else ""
         raise UsageError(
             f"the environment's {name} must be one number{each}, not {shown(value)}."
         ) from None
 
 
 def unpack(result: Any, method: str) -> Any:
-    """What `reset` or `step` returned, held to Gymnasium's contract."""
+    """Return the result of `reset` or `step`, after checking it against Gymnasium's contract."""
     size, middle = (2, "") if method == "reset" else (5, "reward, terminated, truncated, ")
     fits = isinstance(result, tuple) and len(result) == size
     if not fits or (method == "reset" and not isinstance(result[1], dict)):

@@ -1,4 +1,4 @@
-"""Spreads a pool's copies over processes.
+"""Spreads a pool's environments over processes.
 
 A worker is a new interpreter that is sent its factory through a pipe. Forking is unsafe once JAX
 has started its threads, and multiprocessing's `spawn` would run the user's script again.
@@ -21,63 +21,63 @@ from ecppo.envs.host.pool import Outcome, Pool, Stages, View
 from ecppo.errors import UsageError
 
 _CLOSE_SECONDS = 10
-# The arrays of a snapshot in which a copy has several entries, and the arrays that say how many.
+# The arrays of a snapshot with several entries for each environment, and those that count them.
 _COUNTED_BY = {"actions": "lengths", "emulators": "emulator_sizes"}
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 
 
-class SpreadPool(Pool):
-    """This process steps the first share itself. Results do not depend on the number of shares.
+class MultiprocessPool(Pool):
+    """This process steps the first shard itself. Results do not depend on the number of shards.
 
     Args:
-        open_share: Opens a pool of so many copies, whose snapshots are as `Copies` makes them.
-        count: The number of copies.
-        processes: The number of shares.
+        open_shard: Opens a pool of so many environments, with snapshots like `SerialPool`'s.
+        count: The number of environments.
+        processes: The number of shards.
     """
 
-    def __init__(self, open_share: Callable[[int], Pool], count: int, processes: int) -> None:
+    def __init__(self, open_shard: Callable[[int], Pool], count: int, processes: int) -> None:
         self._is_waiting = False
-        self._shares = np.array_split(np.arange(count), min(processes, count))
-        recipe = _recipe(open_share)
+        self._shards = np.array_split(np.arange(count), min(processes, count))
+        factory = _pickled(open_shard)
         with contextlib.ExitStack() as closing:
             self._workers = [
-                closing.enter_context(contextlib.closing(_Worker())) for _ in self._shares[1:]
+                closing.enter_context(contextlib.closing(_Worker())) for _ in self._shards[1:]
             ]
-            for worker, share in zip(self._workers, self._shares[1:], strict=True):
-                worker.send((recipe, len(share)))
-            self._own = closing.enter_context(contextlib.closing(open_share(len(self._shares[0]))))
+            for worker, shard in zip(self._workers, self._shards[1:], strict=True):
+                worker.send((factory, len(shard)))
+            self._own = closing.enter_context(contextlib.closing(open_shard(len(self._shards[0]))))
             for worker in self._workers:
                 worker.receive()
             self._closing = closing.pop_all()
 
     def reset(self, seeds: np.ndarray) -> View:
-        return _join(self._each("reset", [(seeds[share],) for share in self._shares]))
+        return _join(self._each("reset", [(seeds[shard],) for shard in self._shards]))
 
     def step(self, actions: np.ndarray, seeds: np.ndarray) -> Outcome:
-        return _join(self._each("step", [(actions[rows], seeds[rows]) for rows in self._shares]))
+        return _join(self._each("step", [(actions[rows], seeds[rows]) for rows in self._shards]))
 
     def snapshot(self) -> dict[str, np.ndarray]:
-        shares = self._each("snapshot", [()] * len(self._shares))
-        # A share in which every episode has just begun has no actions, and so no dtype for them.
-        filled = [share["actions"] for share in shares if len(share["actions"])]
-        joined = _join([{n: share[n] for n in share.keys() - {"actions"}} for share in shares])
-        return joined | {"actions": np.concatenate(filled or [shares[0]["actions"]])}
+        shards = self._each("snapshot", [()] * len(self._shards))
+        # A shard in which every episode has just begun has no actions, and so no dtype for them.
+        filled = [shard["actions"] for shard in shards if len(shard["actions"])]
+        joined = _join([{n: shard[n] for n in shard.keys() - {"actions"}} for shard in shards])
+        return joined | {"actions": np.concatenate(filled or [shards[0]["actions"]])}
 
     def replay(self, snapshot: dict[str, np.ndarray], stages: Stages) -> View | None:
-        copies = np.arange(len(snapshot["seeds"]))
+        envs = np.arange(len(snapshot["seeds"]))
         owners = {
-            name: np.repeat(copies, snapshot[_COUNTED_BY[name]]) if name in _COUNTED_BY else copies
+            name: np.repeat(envs, snapshot[_COUNTED_BY[name]]) if name in _COUNTED_BY else envs
             for name in snapshot.keys() & {"seeds", *_COUNTED_BY, *_COUNTED_BY.values()}
         }
-        shares = [
-            {name: snapshot[name][np.isin(owner, share)] for name, owner in owners.items()}
-            for share in self._shares
+        shards = [
+            {name: snapshot[name][np.isin(owner, shard)] for name, owner in owners.items()}
+            for shard in self._shards
         ]
-        views = self._each("replay", [(share, stages) for share in shares])
+        views = self._each("replay", [(shard, stages) for shard in shards])
         return None if any(view is None for view in views) else _join(views)
 
     def set_attributes(self, values: Mapping[str, Any]) -> None:
-        self._each("set_attributes", [(values,)] * len(self._shares))
+        self._each("set_attributes", [(values,)] * len(self._shards))
 
     def render(self) -> Any:
         return self._own.render()
@@ -103,13 +103,13 @@ class SpreadPool(Pool):
 
 
 class Remote:
-    """A pool of one copy in another process, which can only be played."""
+    """A pool of one environment in another process, which can only be played."""
 
-    def __init__(self, open_share: Callable[[int], Pool]) -> None:
-        recipe = _recipe(open_share)
+    def __init__(self, open_shard: Callable[[int], Pool]) -> None:
+        factory = _pickled(open_shard)
         with contextlib.ExitStack() as closing:
             self._worker = closing.enter_context(contextlib.closing(_Worker()))
-            self._ask(recipe, 1)
+            self._ask(factory, 1)
             closing.pop_all()
 
     def reset(self, seeds: np.ndarray) -> View:
@@ -126,9 +126,9 @@ class Remote:
         return self._worker.receive()
 
 
-def _recipe(open_share: Callable[[int], Pool]) -> bytes:
+def _pickled(open_shard: Callable[[int], Pool]) -> bytes:
     try:
-        return cloudpickle.dumps(open_share)
+        return cloudpickle.dumps(open_shard)
     except Exception as error:
         raise UsageError(
             f"the environment's factory cannot be sent to another process ({error}). Name it "
@@ -138,7 +138,7 @@ def _recipe(open_share: Callable[[int], Pool]) -> bytes:
 
 class _Worker:
     def __init__(self) -> None:
-        # A session of its own keeps Ctrl-C from it, since the last checkpoint needs its copies.
+        # A session of its own keeps Ctrl-C from it, since the last checkpoint needs its state.
         # It ends when its pipe closes, so it does not outlive a killed parent.
         self._process: Any = subprocess.Popen(
             [sys.executable, "-c", _START, *sys.path],
@@ -178,7 +178,7 @@ class _Worker:
 
 
 def serve() -> None:
-    """A worker's life: open a pool, and call its methods until the pipe closes."""
+    """Run a worker: open a pool, and call its methods until the pipe closes."""
     requests, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What the environment prints must not enter the replies.
 
@@ -188,8 +188,8 @@ def serve() -> None:
 
     with contextlib.suppress(BrokenPipeError), contextlib.ExitStack() as closing:
         try:
-            recipe, count = pickle.load(requests)
-            pool = closing.enter_context(contextlib.closing(pickle.loads(recipe)(count)))
+            factory, count = pickle.load(requests)
+            pool = closing.enter_context(contextlib.closing(pickle.loads(factory)(count)))
             answer(None)
             while requests.peek(1):  # type: ignore[union-attr]
                 method, arguments = pickle.load(requests)
@@ -199,7 +199,7 @@ def serve() -> None:
 
 
 def _portable(error: Exception) -> Exception:
-    """The error with its traceback as a note, or a stand-in if it would not survive the pipe."""
+    """Return the error with its traceback as a note, or a substitute if it does not pickle."""
     trace = "".join(traceback.format_exception(error))
     try:
         error = pickle.loads(cloudpickle.dumps(error))
@@ -209,5 +209,5 @@ def _portable(error: Exception) -> Exception:
     return error
 
 
-def _join(shares: list[Any]) -> Any:
-    return jax.tree.map(lambda *parts: np.concatenate(parts), *shares)
+def _join(shards: list[Any]) -> Any:
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *shards)

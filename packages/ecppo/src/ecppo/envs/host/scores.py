@@ -17,7 +17,7 @@ _LOG_THEM = "For the scores, put RecordEpisodeStatistics inside that, and set lo
 
 
 def warn_unless_scores(env: Any) -> None:
-    """Of a Gymnasium environment or a vector, whose layers in this process can be seen."""
+    """Warn of wrappers in this process that change an environment's or a vector's returns."""
     for layer in all_layers(env):
         name = type(layer).__name__
         if getattr(layer, "update_running_mean", False):  # Training refuses it.
@@ -39,7 +39,7 @@ def warn_of_other_returns(what: str, cause: str, remedy: str) -> None:
 
 
 def _check_ale_vector(vector: Any) -> None:
-    """It keeps its settings to itself, unless `make_vec` noted them."""
+    """Warn of an ALE vector's settings, which only the spec from `make_vec` shows."""
     settings = vector.spec.kwargs if vector.spec else {}
     remedy = "envpool:GAME-v5 with reward_clip and episodic_life reports whole games' scores"
     if settings.get("reward_clipping", True):

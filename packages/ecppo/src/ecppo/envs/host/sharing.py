@@ -26,9 +26,9 @@ def require_separate(
     """Raise a UsageError if playing `second` changes what `first` shows.
 
     Args:
-        reader: Of both.
+        reader: The reader of both pools.
         first: A pool of one instance.
-        second: Another.
+        second: A pool of another instance.
         envs: Their instances, if both live in this process.
     """
     player = RandomPlayer(reader)
