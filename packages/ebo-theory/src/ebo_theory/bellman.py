@@ -10,7 +10,7 @@ from ebo_theory.planning import state_transitions
 
 
 def evaluation_operator(mdp: MDP, policy: ArrayLike | None = None) -> AffineOperator:
-    """One-step policy evaluation: B(Q) = R + γ·T·Σ_a π(a|s')·Q(s', a).
+    """Build one-step policy evaluation: B(Q) = R + γ·T·Σ_a π(a|s')·Q(s', a).
 
     Args:
         mdp: The MDP.
@@ -33,7 +33,7 @@ def evaluation_operator(mdp: MDP, policy: ArrayLike | None = None) -> AffineOper
 
 
 def n_step_operator(mdp: MDP, n: int, policy: ArrayLike | None = None) -> AffineOperator:
-    """The n-step return: one-step evaluation applied n times.
+    """Build the n-step return, which is one-step evaluation applied n times.
 
     Args:
         mdp: The MDP.
@@ -55,7 +55,7 @@ def n_step_operator(mdp: MDP, n: int, policy: ArrayLike | None = None) -> Affine
 
 
 def lambda_operator(mdp: MDP, lam: float, policy: ArrayLike | None = None) -> AffineOperator:
-    """The λ-return that PPO uses: (1-λ)·Σ λⁿ⁻¹·Bⁿ, with B one-step evaluation.
+    """Build the λ-return that PPO uses: (1-λ)·Σ λⁿ⁻¹·Bⁿ, with B one-step evaluation.
 
     Args:
         mdp: The MDP.
@@ -81,7 +81,7 @@ def lambda_operator(mdp: MDP, lam: float, policy: ArrayLike | None = None) -> Af
 
 
 def optimality_operator(mdp: MDP) -> Operator:
-    """The greedy backup of Algorithm 1: B(Q) = R + γ·T·max_a Q(s', a).
+    """Build the greedy backup of Algorithm 1: B(Q) = R + γ·T·max_a Q(s', a).
 
     Args:
         mdp: The MDP.
@@ -103,14 +103,14 @@ def optimality_operator(mdp: MDP) -> Operator:
 
 
 def backup(mdp: MDP, values: Array) -> Array:
-    """R + γ·T·V, from state values [..., S] to tables [..., S, A]."""
+    """Compute R + γ·T·V, from state values [..., S] to tables [..., S, A]."""
     return mdp.rewards + mdp.gamma * np.tensordot(values, mdp.transitions, axes=(-1, -1))
 
 
 def _multi_step(
     mdp: MDP, policy: Array, collected: Array, tail: Array, rate: float, name: str
 ) -> AffineOperator:
-    """B(Q) = R + γ·T·(collected + tail·Π·Q): all steps after the first act on states alone."""
+    """Build B(Q) = R + γ·T·(collected + tail·Π·Q), whose later steps act on states alone."""
     left = _discounted_transitions(mdp) @ tail
     return AffineOperator(
         backup(mdp, collected), left, _policy_matrix(policy), rate=rate, name=name
@@ -122,7 +122,7 @@ def _discounted_transitions(mdp: MDP) -> Array:
 
 
 def _policy_matrix(policy: Array) -> Array:
-    """Π [S, SA], which averages a flattened table over each state's actions."""
+    """Return Π [S, SA], which averages a flattened table over each state's actions."""
     return (np.eye(len(policy))[:, :, None] * policy).reshape(len(policy), -1)
 
 

@@ -106,7 +106,7 @@ def _probes(
 
 
 def _steepest_signs(operator: Operator, table: Array, step: float) -> Array:
-    """The direction that B stretches most near `table`, which random ones miss in many dimensions.
+    """Find the direction that B stretches most near `table`, which random directions miss.
 
     In the sup norm it is the signs of the Jacobian's row with the largest absolute sum.
     """

@@ -69,7 +69,7 @@ def gymnasium_mdp(env: Any, gamma: float) -> MDP:
 
 
 def why_no_table(env: Any) -> str | None:
-    """Why no transition table describes `env`, with the remedy; None if one does."""
+    """Say why no transition table describes `env`, with the remedy, or return None if one does."""
     inner = getattr(env, "unwrapped", None)
     spaces = (getattr(inner, name, None) for name in ("observation_space", "action_space"))
     if not hasattr(inner, "P") or not all(hasattr(space, "n") for space in spaces):
@@ -90,7 +90,7 @@ def why_no_table(env: Any) -> str | None:
 
 
 def make_environment(name: str) -> Any:
-    """`gymnasium.make`, for an id with or without the prefix."""
+    """Call `gymnasium.make` with an id, which may have the prefix."""
     name = name.removeprefix(PREFIX)
     try:
         import gymnasium

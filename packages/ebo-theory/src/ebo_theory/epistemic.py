@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ebo_theory.bellman import backup
-from ebo_theory.gaussian import Gaussian, GaussianNoise, noisy_lift, require_gaussian_noise
+from ebo_theory.gaussian import Gaussian, GaussianNoise, low_rank_plus_noise, require_gaussian_noise
 from ebo_theory.inputs import Array, InputError, as_array, as_samples
 from ebo_theory.mdp import MDP, require_mdp
 from ebo_theory.operators import AffineOperator, Operator, require_affine
@@ -37,7 +37,7 @@ def ebo_gaussian(operator: AffineOperator, law: Gaussian, noise: GaussianNoise) 
     require_gaussian_noise(noise)
     mean = operator(law.mean)
     core = operator.right @ law.covariance @ operator.right.T
-    return noisy_lift(mean, operator.left, core, noise)
+    return low_rank_plus_noise(mean, operator.left, core, noise)
 
 
 def ebo_samples(

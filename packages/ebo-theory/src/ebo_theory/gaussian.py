@@ -22,7 +22,7 @@ def check_covariance_size(num_pairs: int) -> None:
 
 
 def square_root(covariance: Array) -> Array:
-    """A matrix F with F·Fᵀ = covariance. Unlike Cholesky's, it exists for singular ones."""
+    """Return F with F·Fᵀ = covariance. Unlike Cholesky's, it exists for a singular matrix."""
     eigenvalues, eigenvectors = np.linalg.eigh(covariance)
     return eigenvectors * np.sqrt(eigenvalues.clip(min=0))
 
@@ -31,7 +31,7 @@ class GaussianNoise:
     """Zero-mean Gaussian noise ε on Q-tables. `noise(rng, (N, S, A))` draws it.
 
     Args:
-        variance: Of independent entries: one number, or a table [S, A].
+        variance: The variance of independent entries: one number, or a table [S, A].
         covariance: [SA, SA], for correlated entries, in place of `variance`.
 
     Raises:
@@ -70,7 +70,7 @@ class GaussianNoise:
             )
 
     def _projected(self, matrix: Array, table_shape: tuple[int, ...]) -> Array:
-        """matrix·Σε·matrixᵀ, without forming a diagonal Σε."""
+        """Compute matrix·Σε·matrixᵀ, without forming a diagonal Σε."""
         self._check_shape(table_shape)
         if self._correlated:
             return matrix @ self._spread @ matrix.T
@@ -138,8 +138,8 @@ def require_gaussian_noise(noise: object) -> None:
         )
 
 
-def noisy_lift(mean: Array, left: Array, core: Array, noise: GaussianNoise) -> Gaussian:
-    """N(mean, left·core·leftᵀ + Σε), holding only one [SA, SA] array at a time."""
+def low_rank_plus_noise(mean: Array, left: Array, core: Array, noise: GaussianNoise) -> Gaussian:
+    """Return N(mean, left·core·leftᵀ + Σε), holding only one [SA, SA] array at a time."""
     factor = left @ square_root((core + core.T) / 2)
     covariance = factor @ factor.T
     noise._add_to(covariance, mean.shape)

@@ -7,7 +7,7 @@ from ebo_theory.gaussian import (
     Gaussian,
     GaussianNoise,
     check_covariance_size,
-    noisy_lift,
+    low_rank_plus_noise,
     require_gaussian_noise,
 )
 from ebo_theory.inputs import Array, InputError
@@ -57,7 +57,7 @@ def fixed_point(operator: AffineOperator, noise: GaussianNoise) -> Gaussian:
     _require_stable(reduced)
     core = _solve_lyapunov(reduced, noise._projected(right, operator.shape))
     values = np.linalg.solve(np.eye(len(reduced)) - reduced, right @ offset.ravel())
-    return noisy_lift(offset + (left @ values).reshape(operator.shape), left, core, noise)
+    return low_rank_plus_noise(offset + (left @ values).reshape(operator.shape), left, core, noise)
 
 
 def _solve_lyapunov(matrix: Array, source: Array) -> Array:

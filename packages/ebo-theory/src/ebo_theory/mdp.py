@@ -136,7 +136,7 @@ def random_mdp(
 
 
 def paper_mdp() -> MDP:
-    """The example that the paper's theory figures use.
+    """Return the example that the paper's theory figures use.
 
     Returns:
         An MDP with one state, two actions, γ = 0.9 and a fixed policy.

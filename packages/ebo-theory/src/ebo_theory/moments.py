@@ -22,14 +22,16 @@ def check_mean(operator: AffineOperator, claimed: Gaussian, q_values: Array) -> 
     # Relative to the rewards too, since Q-values can cancel to zero.
     error = _relative_error(claimed.mean, q_values, floor=np.abs(operator.offset).max())
     claim, detail = "Theorem 2: the mean is Q^pi", "relative error against policy evaluation"
-    return Check("mean", claim, error, _rounding(operator), detail)
+    return Check("mean", claim, error, _rounding_tolerance(operator), detail)
 
 
 def check_stationary(operator: AffineOperator, variance: float, claimed: Gaussian) -> Check:
     stepped = ebo_gaussian(operator, claimed, GaussianNoise(variance=variance))
     error = _moment_error(operator, claimed, stepped.mean, stepped.covariance)
     claim = "Theorem 2: one more step changes nothing"
-    return Check("stationary", claim, error, _rounding(operator), "relative change of the moments")
+    return Check(
+        "stationary", claim, error, _rounding_tolerance(operator), "relative change of the moments"
+    )
 
 
 def check_kronecker(operator: AffineOperator, variance: float, claimed: Gaussian) -> Check:
@@ -41,7 +43,9 @@ def check_kronecker(operator: AffineOperator, variance: float, claimed: Gaussian
     system = np.eye(size**2) - np.kron(matrix, matrix)
     stacked = np.linalg.solve(system, variance * np.eye(size).ravel()).astype(np.float64)
     error = _relative_error(claimed.covariance, stacked.reshape(size, size))
-    return Check(name, claim, error, _rounding(operator), "relative error of the covariance")
+    return Check(
+        name, claim, error, _rounding_tolerance(operator), "relative error of the covariance"
+    )
 
 
 def check_iteration(operator: AffineOperator, variance: float, claimed: Gaussian) -> Check:
@@ -56,7 +60,7 @@ def check_iteration(operator: AffineOperator, variance: float, claimed: Gaussian
         power, steps = power @ power, 2 * steps
     error = _moment_error(operator, claimed, mean.reshape(operator.shape), covariance)
     detail = f"relative error after {steps:,} exact steps"
-    return Check(name, claim, error, _rounding(operator), detail)
+    return Check(name, claim, error, _rounding_tolerance(operator), detail)
 
 
 def check_monte_carlo(
@@ -71,7 +75,9 @@ def check_monte_carlo(
 
     reward_bound = np.abs(operator.offset).max()
     # Error bars cannot be finer than rounding, which is all there is without noise.
-    resolution = _rounding(operator) * max(np.abs(claimed.mean).max(), reward_bound) + _TINY
+    resolution = (
+        _rounding_tolerance(operator) * max(np.abs(claimed.mean).max(), reward_bound) + _TINY
+    )
     steps = 1 + iterations_for_tolerance(
         gamma=operator.rate,
         reward_bound=reward_bound,
@@ -114,8 +120,8 @@ def check_monte_carlo(
     ]
 
 
-def _rounding(operator: AffineOperator) -> float:
-    """The equations' condition numbers grow as 1/(1-γ)."""
+def _rounding_tolerance(operator: AffineOperator) -> float:
+    """Return the relative error to allow, since the condition numbers grow as 1/(1-γ)."""
     return 1e-12 / (1 - operator.rate)
 
 

@@ -10,7 +10,7 @@ from ebo_theory.mdp import MDP, policy_for, require_mdp
 
 
 def state_transitions(mdp: MDP, policy: Array) -> Array:
-    """The [S, S] transition matrix of the chain that `policy` induces."""
+    """Return the [S, S] transition matrix of the chain that `policy` induces."""
     return np.einsum("sa,sat->st", policy, mdp.transitions)
 
 

@@ -66,7 +66,7 @@ def sample_wasserstein(first: ArrayLike, second: ArrayLike, *, p: float = 1) -> 
 
 
 def coupling_cost(first: Array, second: Array, p: float) -> float:
-    """The p-mean of the sup-norm distances between samples at equal positions."""
+    """Return the p-mean of the sup-norm distances between samples at equal positions."""
     distances = np.abs(first - second).max(axis=(1, 2))
     largest = distances.max()
     if largest == 0 or p == math.inf:
@@ -93,7 +93,7 @@ def optimal_coupling(first: ArrayLike, second: ArrayLike, p: float) -> tuple[Arr
 
 
 def _costs(distances: Array, p: float) -> Array:
-    """Costs with the same optimal matchings as distances**p, which may not fit in float64."""
+    """Return costs with the same optimal matchings as distances**p, which may overflow float64."""
     if p <= _LARGE_ORDER:
         return (distances / (distances.max() or 1)) ** p
     bottleneck = _bottleneck(distances)
@@ -105,7 +105,7 @@ def _costs(distances: Array, p: float) -> Array:
 
 
 def _bottleneck(distances: Array) -> float:
-    """The least distance within which every sample has a partner of its own."""
+    """Return the least distance within which every sample has a partner of its own."""
 
     def suffices(limit: float) -> bool:
         too_far = distances > limit
