@@ -144,7 +144,7 @@ def _cause(
 
 def _hidden_units(model: Model, weights: Weights, observations: jax.Array) -> list[jax.Array]:
     """Return the activations of each ReLU layer of the acting network."""
-    network, layers = model.acting_network(weights) or (None, None)
+    network, layers = model.acting_network(weights) or (None, [])
     if not isinstance(network, Perceptron) or network.activation != "relu":
         return []
     inputs = standardise(weights.observation_moments, observations)
