@@ -15,6 +15,7 @@ LEAST_RETURN = {
     "hidden_velocity": 100,
     "hill_climber": 100,
     "population": 0.5,
+    "own_agent": -20,  # The shortest way along the cliff gives -13.
     "own_critic": 0.8,
     "own_loop": 400,
     "own_optimizer": 0.8,

@@ -21,7 +21,7 @@ from ecppo.kernels.backend import Choice, threads_per_call
 from ecppo.kernels.rows import Batch, create_store
 from ecppo.learning import fused
 from ecppo.learning.learn import Trainer
-from ecppo.learning.model import Model
+from ecppo.learning.model import ActorCritic
 from ecppo.learning.optimizers import Optimizer
 from ecppo.learning.plan import Plan
 from ecppo.learning.terms import Learning, LossTerm, Samples
@@ -98,8 +98,13 @@ def build(case):
         Perceptron((case.features, *case.hidden, n), case.activation, 1.0, case.layer_norm)
         for n in (case.actions.size, 1)
     )
-    model = Model(
-        types.SimpleNamespace(actions=case.actions), None, actor, value, case.critic, False
+    model = ActorCritic(
+        spaces=types.SimpleNamespace(actions=case.actions),
+        torso=None,
+        actor=actor,
+        value_network=value,
+        critic=case.critic,
+        normalize_observations=False,
     )
 
     def normal(*shape, scale=1.0):

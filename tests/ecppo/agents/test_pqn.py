@@ -98,11 +98,11 @@ def test_under_thompson_sampling_each_copy_follows_its_own_head():
     assert (actions != preferred[..., 0]).any()
 
 
-@pytest.mark.parametrize("settings", [{}, HEADS | {"memory": "gru"}])
+@pytest.mark.parametrize("settings", [{}, HEADS | {"memory": "gru", "memory_size": 2}])
 @pytest.mark.filterwarnings("ignore:.*no output familiarity")
 def test_onnx_gives_its_actions_and_values(settings, tmp_path):
     described = spaces.Box(-3, 3, (3,)), spaces.Discrete(4, start=1)
-    policy = random_policy(*described, agent="pqn", action_mask=True, memory_size=2, **settings)
+    policy = random_policy(*described, agent="pqn", action_mask=True, **settings)
     policy.save(tmp_path / "policy.onnx", with_value=True)
     random = np.random.default_rng(0)
     seen, mask = (
@@ -122,7 +122,8 @@ def test_a_value_leaves_barred_actions_out():
     policy, seen = random_policy(*described, agent="pqn", action_mask=True), np.ones((4, 3))
     each = policy.value(seen, mask=np.eye(4)).mean
     assert len(set(each.tolist())) == 4
-    assert policy.value(seen[0], mask=each < each.max()).mean == pytest.approx(np.sort(each)[-2])
+    rest = np.tile(each < each.max(), (4, 1))  # A batch of another size would round differently.
+    assert policy.value(seen, mask=rest).mean[0] == pytest.approx(np.sort(each)[-2])
     with pytest.raises(ecppo.UsageError, match="pass mask"):
         policy.value(seen)
 
@@ -146,7 +147,7 @@ def test_epsilon_falls_over_its_span(decay, final, expected):
         ({"extra_loss": "mine:loss"}, "no use for extra_loss"),
         ({"critic": "laplace"}, "takes the critic point or ensemble"),
         ({"double_q": True}, "double_q needs several heads"),
-        ({"agent": "ppo", "final_epsilon": 0.1}, "final_epsilon needs agent pqn"),
+        ({"agent": "ppo", "final_epsilon": 0.1}, "final_epsilon, which is a setting of pqn"),
     ],
 )
 def test_what_does_not_apply_is_refused(settings, message):

@@ -91,7 +91,7 @@ def test_no_finished_episode_leaves_the_return_empty(tmp_path):
         ("sweep CartPole-v1 --over clip=0.1 --over gamma=0.9", "--over is given twice"),
         ("sweep CartPole-v1 --over clip=0.1 clip=0.2", "names clip twice"),
         ("sweep CartPole-v1 --agent ppo --over phi_low=0.1,0.2", "phi_low has no effect"),
-        ("sweep CartPole-v1 --over optimism_until=0.1,0.2", "no effect without optimism"),
+        ("sweep CartPole-v1 --over optimism_until=0.1,0.2", "a setting of optimistic"),
         ("resume absent", "absent is missing"),
         ("eval absent", "absent is missing"),
         ("eval absent.npz", "absent.npz is missing"),

@@ -142,9 +142,16 @@ def masked_policy():
     ids=["array", "tuple", "list"],
 )
 def test_a_policy_takes_each_form_of_a_mask_that_training_takes(masked_policy, form):
-    kind = type("Masked", (Walk,), {"allowed": lambda self: form(ONLY)})
-    kind.action_space = spaces.MultiDiscrete([4, 4])
-    with opened(kind, action_mask=True) as env:
+    class Masked(Walk):
+        action_space = spaces.MultiDiscrete([4, 4])
+
+        def allowed(self):
+            return form(ONLY)
+
+        def step(self, action):
+            return super().step(action[0])
+
+    with opened(Masked, action_mask=True) as env:
         assert (env.reset(keys_for(0, 1))[2] == ONLY.ravel()).all()
     assert masked_policy.act([0, 0], mask=form(ONLY)).tolist() == [2, 1]
     both = form(np.stack([ONLY, ONLY[::-1]]))
@@ -196,8 +203,8 @@ def test_a_reward_or_flag_of_the_wrong_shape_is_named(place, name, as_vector):
             return tuple(result)
 
     with (
-        opened(Doubling(SyncVectorEnv([Walk] * 2) if as_vector else Walk())) as env,
         pytest.raises(ecppo.UsageError, match=f"{name} must be one number"),
+        opened(Doubling(SyncVectorEnv([Walk] * 2) if as_vector else Walk())) as env,
     ):
         play(env, lambda *_: jnp.zeros(2, int), 1, 2)
 

@@ -11,6 +11,7 @@ from scipy import stats
 
 from ecppo.cli import main
 from ecppo.core.curves import compact
+from ecppo.migrations.files import STUDY_FORMAT
 from ecppo.report import figures
 from ecppo.report.comparison import choose_baseline, regrets, standings
 from ecppo.store.study_folder import StudyFolder
@@ -161,9 +162,10 @@ def test_unreadable_studies_are_refused(tmp_path, cells, capsys):
     [path] = tmp_path.glob("curves/*/*")
     path.write_bytes(path.read_bytes()[:-30])
     assert "is damaged" in refusal()
-    np.savez(path, header=np.bytes_(json.dumps({"format_version": 4})))
+    newer = json.dumps({"format_version": STUDY_FORMAT + 1})
+    np.savez(path, header=np.bytes_(newer))
     assert "upgrade ecppo" in refusal()
-    (tmp_path / "study.json").write_text('{"format_version": 4}')
+    (tmp_path / "study.json").write_text(newer)
     assert "study.json" in (message := refusal()) and "upgrade ecppo" in message
     (tmp_path / "study.json").write_text('{"format_version": 1}')
     assert "study.json is damaged" in refusal()

@@ -19,11 +19,10 @@ def test_seed_scores_get_a_wide_and_repeatable_interval():
     assert mean_interval(values) == mean_interval(values)
 
 
-@pytest.mark.parametrize("confidence", [0.5, 0.95])
-def test_many_values_give_the_normal_interval(confidence):
+def test_many_values_give_the_normal_interval():
     values = np.random.default_rng(1).normal(3, 2, size=400)
-    _, low, high = mean_interval(values, confidence)
-    expected = stats.norm.interval(confidence, values.mean(), stats.sem(values))
+    _, low, high = mean_interval(values)
+    expected = stats.norm.interval(0.95, values.mean(), stats.sem(values))
     np.testing.assert_allclose([low, high], expected, atol=0.01)
 
 

@@ -2,8 +2,8 @@
 
 import base64
 import copy
+import dataclasses
 import io
-import json
 import pickle
 import subprocess
 import sys
@@ -163,9 +163,8 @@ def test_a_result_comes_back_from_another_process_without_its_lambda():
 def test_a_notebook_gets_a_frame_and_a_summary(run):
     stored = pd.read_csv(run.folder / "metrics.csv")
     pd.testing.assert_frame_equal(run.to_frame(), stored, check_dtype=False)
-    record = json.loads((run.folder / "run.json").read_text())
     page = copy.copy(run)
-    object.__setattr__(page, "config", ecppo.Config(**record["config"] | {"env": "<b>"}))
+    object.__setattr__(page, "config", dataclasses.replace(run.config, env="<b>"))
     html = page._repr_html_()
     assert "ensemble on &lt;b&gt;, finished" in html and f"{run.recent_return():.4g}" in html
     image = base64.b64decode(html.partition("base64,")[2].removesuffix('">'))

@@ -82,7 +82,7 @@ def test_a_containers_limits_hold_for_a_run_and_for_a_studys_workers_together(in
 
     def workers(asked=None, **settings):
         [cell] = make_plan({"envs": ["probes:HostCounter"], "agents": ["ppo"]} | sizes | settings)
-        units = [Unit(cell, range(seed, seed + 1), Path()) for seed in range(8)]
+        units = [Unit(cell, range(seed, seed + 1), Path(), Path()) for seed in range(8)]
         return worker_count(units, Environments(), asked)
 
     sizes = {"num_envs": 8, "rollout_steps": 8, "minibatches": 1}

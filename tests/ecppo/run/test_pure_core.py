@@ -45,7 +45,7 @@ def test_mistakes_are_named():
     agent = ecppo.make(**SETTINGS)
     state = jax.eval_shape(agent.init, jax.random.PRNGKey(0))
     for rates, message in [
-        ({"epochs": 2}, "'epochs' is not a rate"),
+        ({"epochs": 2}, "'epochs' is not a traced hyperparameter"),
         ({"optimism": 5}, "made without optimism"),
         ({"clip": -1}, "clip must be above 0"),
         ({"clip": jnp.ones(2)}, "use jax.vmap"),

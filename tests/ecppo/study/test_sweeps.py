@@ -65,7 +65,7 @@ def test_a_contradiction_is_refused_before_anything_trains(tmp_path):
 @pytest.mark.parametrize(
     ("over", "message"),
     [
-        ({"epochs": [1, 2]}, "not a rate"),
+        ({"epochs": [1, 2]}, "not a traced hyperparameter"),
         ({"clip": [0.1, 0.1]}, "different values"),
         ({"clip": []}, "different values"),
         ({"target_kl": [0.1, None]}, "numbers"),

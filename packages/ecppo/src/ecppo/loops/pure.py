@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from ecppo.agents.base import Agent
 from ecppo.agents.building import training_agent, with_traced
-from ecppo.agents.configuration import config_for, draft_config, parts_of
+from ecppo.agents.configuration import agents_with, config_for, draft_config, parts_of
 from ecppo.config.declaration import convert, declared, with_role
 from ecppo.config.reading import gather
 from ecppo.config.settings import INCIDENTAL, Config
@@ -170,6 +170,8 @@ def _update(
 
 
 def _checked(config: Config, name: str, value: Any) -> Any:
+    if name not in declared(type(config)) and (owners := agents_with(name)):
+        raise UsageError(f"this agent was made without {name}, a setting of {', '.join(owners)}.")
     if name not in (traced := with_role(type(config), "traced")):
         raise UsageError(
             f"{name!r} is not a traced hyperparameter, so give it to make. {suggest(name, traced)}"
