@@ -9,7 +9,7 @@ from ecppo.config.settings import Config
 from ecppo.envs.names import canonical_name
 
 # What release 0.1 did, where a later one has another default.
-_AS_IN_0_1 = {
+_AS_IN_0_1: dict[str, Any] = {
     "scale_actions": False,
     "one_hot_parts": False,
     "keep_sparse": False,

@@ -62,7 +62,7 @@ def upgrade_learner_state(stored: Arrays, version: int, fresh: Arrays) -> Arrays
     }
     arrays = renamed({n: a for n, a in stored.items() if not n.startswith("state/")}, moved)
     ended = stored["rollout/terminated"] | stored["rollout/truncated"]
-    arrays["carry/restarted"] = ended[: stored["time"]].any(axis=0)
+    arrays["carry/restarted"] = np.asarray(ended[: stored["time"]].any(axis=0))
     if (masks := stored.get("rollout/masks")) is not None:
         arrays["rollout/next_masks"] = np.roll(masks, -1, axis=0) & ~ended[..., None]
     arrays |= under("returns", within("state/episodes/returns", stored))

@@ -61,7 +61,7 @@ class Optimistic(Ppo):
         theirs = scouting.trajectory._replace(
             idle=~scouting.steps | ~every.real, rewards=every.rewards, notes=None
         )
-        scout = self._scout.learn(scout, theirs, foreseen, novelty, sizes)
+        scout = self._scout.learn_from_novelty(scout, theirs, foreseen, novelty, sizes)
         progress = search.progress.after(every.outcomes, state.update)
         search = search._replace(
             roles=Roles(scouting.next, for_scouts(self.config, progress, state.update + 1, budget)),

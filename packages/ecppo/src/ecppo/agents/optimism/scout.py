@@ -77,7 +77,7 @@ class Scout(Ppo):
         both = trajectory.along(lambda batch: self._model.values(state.weights, batch).heads)
         return Foreseen(*(Along(*(part[..., head] for part in both)) for head in range(2)))
 
-    def learn(
+    def learn_from_novelty(
         self,
         state: State,
         trajectory: Trajectory,
