@@ -1,13 +1,22 @@
 """The exception for mistakes that the caller can correct."""
 
+import contextlib
 import difflib
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 
 class UsageError(ValueError):
     """Bad input. The message names the value and the remedy; the command line exits with 2."""
+
+
+@contextlib.contextmanager
+def prefix_errors(place: str) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{place}: {error}") from None
 
 
 class _Brief(reprlib.Repr):

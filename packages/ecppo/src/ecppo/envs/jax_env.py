@@ -241,7 +241,7 @@ def raw_key(key: jax.Array) -> jax.Array:
 
 
 def _in_full_precision() -> Any:
-    """A GPU multiplies matrices with 10 bits of precision by default, which changes physics."""
+    """Turn off a GPU's default of 10-bit matrix products, which changes physics."""
     if jax.default_matmul_precision.value is not None:  # The user's choice.
         return contextlib.nullcontext()
     return jax.default_matmul_precision("highest")
@@ -275,7 +275,7 @@ def _is_episode_total(name: str, known: Mapping[str, Any]) -> bool:
 
 
 def _cast_like(tree: Any, example: Any) -> Any:
-    """A loop's carry must keep its dtypes, and libraries' `reset` and `step` seldom agree."""
+    """Cast to the dtypes of `example`, since libraries' `reset` and `step` seldom agree."""
     return jax.tree.map(lambda leaf, like: leaf.astype(like.dtype), tree, example)
 
 

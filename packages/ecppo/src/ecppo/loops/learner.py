@@ -146,11 +146,8 @@ class Learner:
         flat, actions, extras, carry = jax.device_get(
             self._stepwise.explore(self._state, self._carry, moment)
         )
-        if (
-            time > 0
-            and not self._warned
-            and (flat != buffer.next_observations[time - 1])[~ended].any()
-        ):
+        may_warn = time > 0 and not self._warned
+        if may_warn and (flat != buffer.next_observations[time - 1])[~ended].any():
             warnings.warn(
                 "act got other observations than observe's final_observations, in an environment "
                 "whose episode goes on. Those must be what each step led to, in every "

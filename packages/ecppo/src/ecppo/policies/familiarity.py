@@ -14,10 +14,8 @@ from ecppo.learning.late_states import LateStates
 def fit_familiarity(agent: Agent, weights: Any, late: LateStates) -> Familiarity:
     forward = jax.jit(functools.partial(inputs_and_draws, agent))
     arguments = weights, late.memories, late.observations
-    if any(
-        isinstance(leaf, jax.core.Tracer)
-        for leaf in jax.tree.leaves((weights, late, vars(agent.config)))
-    ):
+    leaves = jax.tree.leaves((weights, late, vars(agent.config)))
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
         shapes = Familiarity.shapes(*late.observations.shape)
         return jax.pure_callback(
             _fit, shapes, *forward(*arguments), late.filled, vmap_method="sequential"

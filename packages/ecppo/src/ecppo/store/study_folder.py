@@ -152,8 +152,7 @@ class StudyFolder:
         if not self._index.is_file():
             raise UsageError(f"{self.root} has no study.json; name the --out folder of a study.")
         try:
-            index = json.loads(self._index.read_bytes())
-            index = upgrade_index(index, self._index)
+            index = upgrade_index(json.loads(self._index.read_bytes()), self._index)
             names = {key: list(index[key]) for key in ("envs", "agents")}
             return {"started_in_format": int(index["started_in_format"]), **names}
         except UsageError:

@@ -3,7 +3,7 @@
 from ecppo.config.settings import env_options
 from ecppo.envs.base import Environment
 from ecppo.envs.make import make_environment
-from ecppo.errors import UsageError
+from ecppo.errors import prefix_errors
 from ecppo.study.plan import Cell
 
 
@@ -19,16 +19,12 @@ class Environments:
         sizes = {"num_envs": cell.requested.get("num_envs"), "instances": cell.config.seeds}
         key = repr((source, vars(options) | sizes))
         if key not in self._by_options:
-            try:
+            with prefix_errors(cell.env):
                 self._by_options[key] = make_environment(source, options)
-            except UsageError as error:
-                raise UsageError(f"{cell.env}: {error}") from None
             self._by_options[key].shutdown()
         return self._by_options[key]
 
     def completed(self, cell: Cell) -> Cell:
         env = self.of(cell)
-        try:
+        with prefix_errors(f"{cell.agent} on {cell.env}"):
             return cell.on(env)
-        except UsageError as error:
-            raise UsageError(f"{cell.agent} on {cell.env}: {error}") from None

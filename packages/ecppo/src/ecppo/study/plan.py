@@ -1,10 +1,9 @@
 """A study's plan: which agents train on which environments, with what settings."""
 
-import contextlib
 import dataclasses
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +14,7 @@ from ecppo.config.reading import merge
 from ecppo.config.settings import INCIDENTAL, Config, as_dict, differing
 from ecppo.envs.base import Environment
 from ecppo.envs.names import canonical_name
-from ecppo.errors import UsageError, shown, suggest
+from ecppo.errors import UsageError, prefix_errors, shown, suggest
 from ecppo.migrations.studies import stored_defaults
 from ecppo.policies.policy import Policy
 from ecppo.training.warm_start import with_inherited
@@ -84,7 +83,7 @@ def make_plan(
     used = {"keep_policies"}.union(*(cell.requested for cell in cells))
     for cell in cells:
         if unused := {n: x for n, x in common[cell.env, cell.agent].items() if n not in used}:
-            with _naming(cell.env, cell.agent):
+            with prefix_errors(f"{cell.agent} on {cell.env}"):
                 draft_config(cell.requested | unused)  # It says why no agent takes them.
     return cells
 
@@ -131,7 +130,7 @@ def _cell(
     overrides: Mapping[str, Any],
     trust: bool,
 ) -> Cell:
-    with _naming(env, agent):
+    with prefix_errors(f"{agent} on {env}"):
         settings = merge(common, own, overrides)
         if not isinstance(keep := settings.pop("keep_policies", True), bool):
             raise UsageError(f"keep_policies must be true or false, not {shown(keep)}.")
@@ -143,14 +142,6 @@ def _cell(
         given = {n: value for n, value in settings.items() if n in own or n in declared(Config)}
         settings = with_inherited(applicable(settings, given) | given, trust=trust)
         return Cell(env, agent, draft_config(settings), own, settings, keep)
-
-
-@contextlib.contextmanager
-def _naming(env: str, agent: str) -> Iterator[None]:
-    try:
-        yield
-    except UsageError as error:
-        raise UsageError(f"{agent} on {env}: {error}") from None
 
 
 def _entries(key: str, value: Any) -> dict[str, dict[str, Any]]:

@@ -119,7 +119,9 @@ def run_study(
                 folder.add(outcome)
                 unit.claim_path.unlink(missing_ok=True)
                 if not keep_runs:
-                    _delete_run(unit)
+                    # Empty parents stay, since a worker may be creating a folder in them.
+                    shutil.rmtree(unit.folder, ignore_errors=True)
+                    unit.error_path.unlink(missing_ok=True)
                 display.finish(unit)
 
         if client is not None:
@@ -172,12 +174,6 @@ def _save_details(unit: Unit, failure: Failure) -> str:
     unit.error_path.parent.mkdir(parents=True, exist_ok=True)
     unit.error_path.write_text(failure.details, encoding="utf-8")
     return f" (traceback in {unit.error_path})"
-
-
-def _delete_run(unit: Unit) -> None:
-    # Empty parents stay, since a worker may be creating a folder in them.
-    shutil.rmtree(unit.folder, ignore_errors=True)
-    unit.error_path.unlink(missing_ok=True)
 
 
 def _diverged(cells: Sequence[Cell], folder: StudyFolder) -> list[str]:

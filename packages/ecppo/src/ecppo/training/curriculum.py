@@ -7,7 +7,7 @@ from typing import Any
 
 from ecppo.envs.base import Environment
 from ecppo.envs.copying import attributes_of, changed_since
-from ecppo.errors import UsageError, shown
+from ecppo.errors import UsageError, prefix_errors, shown
 from ecppo.plugins import blame
 
 
@@ -32,10 +32,8 @@ class Curriculum:
                 f"the curriculum names {self._names} at first, but {sorted(values)} at "
                 f"{spent:.3g}; name the same ones each time."
             )
-        try:
+        with prefix_errors(f"curriculum({spent:.3g})"):
             return self._env.checked_params(values)
-        except UsageError as error:
-            raise UsageError(f"curriculum({spent:.3g}): {error}") from None
 
     def _call(self, spent: float) -> Mapping[str, Any]:
         with blame(f"curriculum({spent:.3g})"):

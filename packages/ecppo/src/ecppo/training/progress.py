@@ -54,10 +54,8 @@ def _plain_lines() -> Callable[[Result], None]:
 
     def show(run: Result) -> None:
         nonlocal last
-        if (
-            time.monotonic() - last >= _SECONDS_BETWEEN_LINES
-            or run.updates_done == run.total_updates
-        ):
+        is_due = time.monotonic() - last >= _SECONDS_BETWEEN_LINES
+        if is_due or run.updates_done == run.total_updates:
             last = time.monotonic()
             _log(_describe(run))
 

@@ -120,11 +120,7 @@ def require_startable(config: Config, path: Path | None) -> None:
 
 
 def start(
-    config: Config,
-    program: Program,
-    path: Path | None,
-    progress: bool,
-    callback: Callback | None,
+    config: Config, program: Program, path: Path | None, progress: bool, callback: Callback | None
 ) -> Result:
     if program.env.unsaved_state is not None:
         raise UsageError(program.env.unsaved_state)

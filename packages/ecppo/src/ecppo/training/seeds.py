@@ -20,7 +20,6 @@ from ecppo.core.arrays import (
     under,
     within,
 )
-from ecppo.envs.base import Restart
 from ecppo.errors import UsageError
 from ecppo.kernels.backend import threads_per_call
 from ecppo.learning.state import State
@@ -31,7 +30,6 @@ from ecppo.training.layout import Layout
 
 _Stage = tuple[float, dict[str, Any]]
 """A share of the budget, and the curriculum's values for it."""
-_Restorer = Callable[[Any, np.ndarray], Restart | None]
 
 
 class Seeds:
@@ -76,7 +74,7 @@ class Seeds:
                 ) from None
             if self._env.on_host:
                 snapshot = within(f"host/{group.positions.start}", arrays)
-                state = self._with_envs_restored(state, functools.partial(self._restore, snapshot))
+                state = self._with_envs_restored(state, self._env.restore, snapshot)
             self._states.append(jax.device_put(state, group.device))
 
     def to_arrays(self) -> Arrays:
@@ -133,14 +131,11 @@ class Seeds:
             getattr(self._states[number], field), position - groups[number].positions.start
         )
 
-    def _with_envs_restored(self, stacked: State, restore: _Restorer) -> State:
+    def _with_envs_restored(self, stacked: State, restore: Callable, *snapshot: Arrays) -> State:
         """Restore one seed's host environments, or else start new episodes in them."""
         state = _take_seed(stacked, 0)
-        fresh = restore(state.env, np.asarray(state.observations))
+        fresh = restore(state.env, *snapshot, np.asarray(state.observations))
         return _stack([state if fresh is None else self._agent.restart_episodes(state, *fresh)])
-
-    def _restore(self, snapshot: Arrays, handle: Any, observations: np.ndarray) -> Restart | None:
-        return self._env.restore(handle, snapshot, observations)
 
     def _advance_group(
         self, number: int, count: int, stages: list[_Stage] | None, after: list[Future[np.ndarray]]

@@ -31,7 +31,7 @@ from ecppo.envs.host.pool import (
     set_attributes,
     unpack,
 )
-from ecppo.envs.host.processes import MultiprocessPool, Remote
+from ecppo.envs.host.processes import MultiprocessPool, RemotePool, pickled
 from ecppo.envs.host.scores import warn_unless_scores
 from ecppo.envs.host.sharing import USE_ONE, require_separate
 from ecppo.envs.names import import_library
@@ -105,9 +105,8 @@ class Gymnasium(HostEnvironment):
                 environment._require_separate_from(example)
                 return environment
             reader = environment.reader
-            with contextlib.closing(
-                Remote(functools.partial(SerialPool, construct, reader))
-            ) as other:
+            with contextlib.closing(RemotePool()) as other:
+                other.call(pickled(functools.partial(SerialPool, construct, reader)), 1)
                 require_separate(reader, SerialPool(lambda: example, reader, 1), other)
         return environment
 
@@ -249,7 +248,10 @@ class SerialPool(Pool):
         return actions.tolist() if self._takes_int else self._reader.legal(actions)
 
     def _begin(self, view: View, row: int, seed: int, emulator: bytes = b"") -> None:
-        """`emulator` is the present state of an ALE game that need not be loaded again."""
+        """Begin an episode.
+
+        `emulator` is the state of an ALE game that need not be loaded again.
+        """
         self._seeds[row], self._actions[row], self._emulators[row] = int(seed), [], emulator
         with atari.keeping_rom(self._envs[row]) if emulator else contextlib.nullcontext():
             observation, info = unpack(self._envs[row].reset(seed=int(seed)), "reset")

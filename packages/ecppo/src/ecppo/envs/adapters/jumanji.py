@@ -68,7 +68,7 @@ class Adapter(JaxEnvironment):
 
 
 def _without_resets(env: Any) -> Any:
-    """An AutoResetWrapper would hide each final observation. The wrappers are our own copies."""
+    """Remove any AutoResetWrapper, which hides final observations, from our copy of `env`."""
     if isinstance(env, wrappers.VmapWrapper):
         raise UsageError(
             f"ecppo batches a Jumanji environment itself, so pass it without {type(env).__name__}."

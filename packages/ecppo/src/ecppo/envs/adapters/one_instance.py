@@ -174,7 +174,7 @@ class _BorrowedPool(SerialPool):
         return
 
     def _replay_diverged(self, view: View, steps: int) -> bool:
-        """A machine must not be given old actions in states that they were not chosen for."""
+        """Compare with the first run, since a machine must not get old actions in other states."""
         observation_hashes = self._instance.observation_hashes
         if steps == len(observation_hashes):  # A resumed run knows only the actions.
             observation_hashes.append(_hash(view))

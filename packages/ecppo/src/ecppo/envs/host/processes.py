@@ -38,10 +38,10 @@ class MultiprocessPool(Pool):
     def __init__(self, open_shard: Callable[[int], Pool], count: int, processes: int) -> None:
         self._is_waiting = False
         self._shards = np.array_split(np.arange(count), min(processes, count))
-        factory = _pickled(open_shard)
+        factory = pickled(open_shard)
         with contextlib.ExitStack() as closing:
             self._workers = [
-                closing.enter_context(contextlib.closing(_Worker())) for _ in self._shards[1:]
+                closing.enter_context(contextlib.closing(RemotePool())) for _ in self._shards[1:]
             ]
             for worker, shard in zip(self._workers, self._shards[1:], strict=True):
                 worker.send((factory, len(shard)))
@@ -102,31 +102,7 @@ class MultiprocessPool(Pool):
             self._is_waiting = False
 
 
-class Remote:
-    """A pool of one environment in another process, which can only be played."""
-
-    def __init__(self, open_shard: Callable[[int], Pool]) -> None:
-        factory = _pickled(open_shard)
-        with contextlib.ExitStack() as closing:
-            self._worker = closing.enter_context(contextlib.closing(_Worker()))
-            self._ask(factory, 1)
-            closing.pop_all()
-
-    def reset(self, seeds: np.ndarray) -> View:
-        return self._ask("reset", (seeds,))
-
-    def step(self, actions: np.ndarray, seeds: np.ndarray) -> Outcome:
-        return self._ask("step", (actions, seeds))
-
-    def close(self) -> None:
-        self._worker.close()
-
-    def _ask(self, *message: Any) -> Any:
-        self._worker.send(message)
-        return self._worker.receive()
-
-
-def _pickled(open_shard: Callable[[int], Pool]) -> bytes:
+def pickled(open_shard: Callable[[int], Pool]) -> bytes:
     try:
         return cloudpickle.dumps(open_shard)
     except Exception as error:
@@ -136,7 +112,9 @@ def _pickled(open_shard: Callable[[int], Pool]) -> bytes:
         ) from error
 
 
-class _Worker:
+class RemotePool:
+    """A pool in another process. Its first message is a `pickled` factory and the pool's size."""
+
     def __init__(self) -> None:
         # A session of its own keeps Ctrl-C from it, since the last checkpoint needs its state.
         # It ends when its pipe closes, so it does not outlive a killed parent.
@@ -146,6 +124,16 @@ class _Worker:
             stdout=subprocess.PIPE,
             start_new_session=True,
         )
+
+    def reset(self, seeds: np.ndarray) -> View:
+        return self.call("reset", (seeds,))
+
+    def step(self, actions: np.ndarray, seeds: np.ndarray) -> Outcome:
+        return self.call("step", (actions, seeds))
+
+    def call(self, *message: Any) -> Any:
+        self.send(message)
+        return self.receive()
 
     def send(self, message: Any) -> None:
         with contextlib.suppress(BrokenPipeError):  # `receive` reports it.
