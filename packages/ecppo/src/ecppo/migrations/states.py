@@ -16,7 +16,7 @@ _PARTS = {
     "late_states": None,
     "episodes/outliers": None,
     "learner/search/lessons": (
-        "This run kept single steps for self-imitation, and goes on with whole episodes instead."
+        "This run kept single steps for self-imitation, and goes on with whole paths instead."
     ),
     "learner/search": (
         "This run began with the gate of release 0.2, and goes on with scouts. Its policy and "
