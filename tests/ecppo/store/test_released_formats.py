@@ -44,7 +44,7 @@ def test_runs_of_released_formats_open_and_resume(name, tmp_path):
     folder = shutil.copytree(RELEASED / name, tmp_path / name)
     expected = json.loads((RELEASED / f"{name}.json").read_text())
     assert_acts_as_released(ecppo.load(folder), name)
-    before = (folder / "metrics.csv").read_text()
+    before = (folder / "metrics.csv").read_text().replace("bonus_gate", "scout_share")
     result = ecppo.resume(folder, progress=False, trust=name in NAME_CODE)
     assert result.status == "finished" and (folder / "metrics.csv").read_text().startswith(before)
     np.testing.assert_allclose(result.metrics["value_loss"][0], expected["value_loss"], rtol=1e-3)
@@ -56,7 +56,7 @@ def test_runs_of_released_formats_open_and_resume(name, tmp_path):
     ("name", "notice", "search"),
     [
         ("v2-optimistic", "began with the gate .* goes on with scouts", "the gate, then scouts"),
-        ("v4-optimistic", "goes on with whole paths", "scouts"),
+        ("v4-optimistic", "kept single steps .* goes on with whole episodes", "scouts"),
     ],
 )
 @pytest.mark.slow

@@ -23,6 +23,8 @@ _PARTS = {
         "critic are kept, and its search starts anew."
     ),
 }
+# The first scouts lacked these arrays. They are added, and the rest of the search is kept.
+_ADDED = ("learner/search/history/", "learner/search/novelty/visits/counts")
 
 
 def upgrade_state(
@@ -32,6 +34,7 @@ def upgrade_state(
     if run_format > 4:
         return state
     wanted, fresh, notices = dict.fromkeys(names, np.empty(0)), functools.cache(fresh), []
+    state = {n: fresh()[n] for n in wanted if n.startswith(_ADDED) and n not in state} | state
     for part, notice in _PARTS.items():
         if within(part, state).keys() != within(part, wanted).keys():
             kept = {name: array for name, array in state.items() if not name.startswith(f"{part}/")}
