@@ -150,6 +150,7 @@ def test_a_finished_study_takes_more_seeds(tmp_path):
     assert main(["study", str(RELEASED / "v1-study.toml"), "--seeds", "3", "--out", str(out)]) == 0
     [after] = ecppo.read_study(out)
     assert after.seeds == [0, 1, 2] and after.settings == before.settings
+    assert "seeds" not in before.settings
     np.testing.assert_equal(after.metrics["last_return"][:2], before.metrics["last_return"])
 
 

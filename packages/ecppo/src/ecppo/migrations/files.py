@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ecppo.config.presets import DEFAULT_STEPS
+from ecppo.config.settings import INCIDENTAL
 from ecppo.core.arrays import Arrays, under
 from ecppo.core.curves import compact
 from ecppo.errors import UsageError
@@ -152,6 +153,7 @@ def _curves_2_to_3(fields: Fields) -> Fields:
 
 def _curves_3_to_4(fields: Fields) -> Fields:
     settings, named = settings_of_0_3(fields["settings"]), fields["agent_settings"].keys()
+    settings = {name: value for name, value in settings.items() if name not in INCIDENTAL}
     named = {"recipe" if name == "defaults" else name for name in named}
     own = {name: value for name, value in settings.items() if name in named}
     return fields | {"settings": settings, "agent_settings": own}

@@ -1,5 +1,6 @@
 """Settings as releases up to 0.3 stored them: one flat table for all agents."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -38,6 +39,7 @@ def settings_of_0_3(stored: Mapping[str, Any]) -> dict[str, Any]:
     is_own = ":" in old["agent"]  # Its class may be any, and is not to be imported here.
     known = declared(Config if is_own else entry_for(old).kind.Settings)
     values = {name: old.get(name, each.default) for name, each in known.items()}
+    values = json.loads(json.dumps(values))  # As a file holds them: a default's tuple is a list.
     return old | values if is_own else values
 
 
