@@ -129,3 +129,12 @@ def test_a_machine_that_ages_far_past_the_log_is_covered(tool, is_bounded):
     found = coverage(tool, lambda rng: wear, 2000, 16, draws=100, is_bounded=is_bounded)["old"]
     assert min(found["value"], found["gain"], found["q"]) >= 0.87
     assert (found["finite"] == 1) == is_bounded
+
+
+@pytest.mark.slow
+def test_a_short_irrigation_log_covers_the_optimal_values_with_finite_ends(tool):
+    world = tool.worlds.irrigation()
+    world = world._replace(policies={"keep 4": world.policies["keep 4"]})
+    found = coverage(tool, lambda rng: world, 2000, 30, is_bounded=True)["keep 4"]
+    assert found["q"] >= 0.87
+    assert found["q finite"] == 1
