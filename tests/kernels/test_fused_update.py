@@ -92,7 +92,6 @@ def build(case):
     config = dataclasses.replace(
         make_config({"env": "CartPole-v1", "agent": "ppo", "preset": "paper"}),
         num_envs=3, rollout_steps=case.minibatch, minibatches=3, epochs=2,
-        target_kl=case.target_kl,
     )  # fmt: skip
     actor, value = (
         Perceptron((case.features, *case.hidden, n), case.activation, 1.0, case.layer_norm)
@@ -177,7 +176,8 @@ def build(case):
         store = create_store(jnp.asarray(observations), size + 3, native=native)
         fields = taken | {"features": Features(store, case.minibatch, 3, False)}
         trajectory = Trajectory(**dict.fromkeys(Trajectory._fields) | fields)
-        trainer = Trainer(config, Plan({"update": Choice(native, "")}), terms, optimizer)
+        plan = Plan({"update": Choice(native, "")})
+        trainer = Trainer(config, plan, terms, optimizer, target_kl=case.target_kl)
         return trainer.learn(jax.random.key(1), learning, trajectory, samples)
 
     learning = Learning(params, state, {"critic": weights.critic_state})
