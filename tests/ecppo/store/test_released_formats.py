@@ -56,7 +56,7 @@ def test_runs_of_released_formats_open_and_resume(name, tmp_path):
     ("name", "notice", "search"),
     [
         ("v2-optimistic", "began with the gate .* goes on with scouts", "the gate, then scouts"),
-        ("v4-optimistic", "kept single steps .* goes on with whole episodes", "scouts"),
+        ("v4-optimistic", "kept single steps .* goes on with whole paths", "scouts"),
     ],
 )
 @pytest.mark.slow
