@@ -14,36 +14,37 @@ import numpy as np
 from script_support import figure, run_script, table
 
 import ecppo
-from ecppo.agents.optimism import agent, history, lessons, novelty, scout, search, visits
+from ecppo.agents.optimism import agent, history, novelty, paths, search, visits
 
 RESULTS = Path(__file__).with_name("ablation.json")
 SERPENT = "sparse_tasks:Serpent"
+CONTINUOUS = {"steps": 4e5, "epochs": 10, "minibatches": 16, "entropy_weight": 0.003}
 TASKS: dict[str, dict[str, Any]] = {
     "DeepSea 20": {"env": "DeepSea-bsuite", "env_args": {"size": 20}},
     "Decoy": {"env": SERPENT, "env_args": {"decoy": 0.1}},
     "Television": {"env": SERPENT, "env_args": {"television": True}},
     "Hanoi": {"env": "quests:Hanoi", "action_mask": True},
-    "Switchback": {"env": "quests:Switchback", "steps": 4e5},
-    "Sensors": {"env": "quests:Sensors", "steps": 4e5},
-    "MountainCarContinuous": {"env": "MountainCarContinuous-v0", "steps": 4e5},
-    "Pendulum": {"env": "Pendulum-v1", "steps": 4e5},
+    "Switchback": {"env": "quests:Switchback", **CONTINUOUS},
+    "Sensors": {"env": "quests:Sensors", **CONTINUOUS},
+    "MountainCarContinuous": {"env": "MountainCarContinuous-v0", **CONTINUOUS},
+    "Pendulum": {"env": "Pendulum-v1", **CONTINUOUS},
 }
 
 
 def _with_novelty(changed: Callable[[jax.Array, jax.Array], jax.Array]) -> Any:
     """`changed` gets both measures of novelty, and the standard deviation of the critics."""
-    size_lessons, novelty_along = agent.Optimistic._size_lessons, agent.Optimistic._novelty_along
+    advantages, novelty_along = agent.Optimistic._advantages, agent.Optimistic._novelty_along
     spreads = []
 
     def noting(*arguments: Any) -> Any:
         spreads.append(arguments[-2].following.heads.std(axis=-1))
-        return size_lessons(*arguments)
+        return advantages(*arguments)
 
     def replacing(*arguments: Any) -> Any:
         after, measures = novelty_along(*arguments)
         return after, changed(measures, spreads.pop())
 
-    return mock.patch.multiple(agent.Optimistic, _size_lessons=noting, _novelty_along=replacing)
+    return mock.patch.multiple(agent.Optimistic, _advantages=noting, _novelty_along=replacing)
 
 
 def _every_visit_first() -> Any:
@@ -70,27 +71,23 @@ CHANGES: dict[str, tuple[Any, list[str]]] = {
         ["Television"],
     ),
     "the share is at most a quarter": (
-        mock.patch.object(search, "_EVEN_WHEN_BARREN", search._EVEN_WHEN_STUCK),
+        mock.patch.object(search, "_EVEN_WITHOUT_SIGNAL", search._EVEN_WHEN_STUCK),
         ["Hanoi"],
     ),
-    "scouts do not repeat a find": (
-        mock.patch.object(scout, "_REPEAT", 0.0),
-        ["Hanoi", "Switchback"],
-    ),
-    "the bar is the value": (
-        mock.patch.object(agent, "bars", lambda carried, _, values, gamma: (carried, values)),
+    "the baseline is the value": (
+        mock.patch.object(agent, "baselines", lambda carried, _, values, gamma: (carried, values)),
         ["MountainCarContinuous", "Pendulum"],
     ),
     "paths begin with their rollout": (mock.patch.object(history, "_MOST_BYTES", 0), ["Hanoi"]),
-    "lessons are not kept": (
+    "paths are not kept": (
         mock.patch.object(
-            lessons.Lessons, "worn", lambda self, _: self._replace(sizes=0 * self.sizes)
+            paths.Paths, "decayed", lambda self, _: self._replace(advantages=0 * self.advantages)
         ),
         ["Hanoi"],
     ),
     "no imitation": (mock.patch.object(agent, "_IMITATION_RATE", 0.0), ["Decoy"]),
-    "PPO does not give way": (
-        mock.patch.object(agent, "_giving_way", lambda before, after, *_: after.params),
+    "no rollback": (
+        mock.patch.object(agent, "_rolled_back", lambda before, after, *_: after.params),
         ["Hanoi"],
     ),
 }

@@ -8,8 +8,8 @@ from probes import trajectory_of
 
 from ecppo.agents.configuration import make_config
 from ecppo.agents.optimism.history import History, Steps
-from ecppo.agents.optimism.lessons import NO_BAR, Lessons, bars, returns_of
 from ecppo.agents.optimism.noise import Predictability, visible_features
+from ecppo.agents.optimism.paths import NO_BASELINE, Paths, baselines, returns_of
 from ecppo.agents.optimism.progress import Progress
 from ecppo.agents.optimism.search import for_scouts
 from ecppo.agents.optimism.visits import Visits, cells_of
@@ -47,8 +47,8 @@ def test_a_return_takes_a_value_only_past_a_time_limit_or_the_rollout():
 def test_the_bar_is_the_best_that_the_policy_could_have_made_of_the_episode(
     rewards, values, expected
 ):
-    trajectory, start = one_copy(rewards, terminated=[2]), jnp.full(1, NO_BAR)
-    _, found = bars(start, trajectory, np.float32(values)[:, None], 0.5)
+    trajectory, start = one_copy(rewards, terminated=[2]), jnp.full(1, NO_BASELINE)
+    _, found = baselines(start, trajectory, np.float32(values)[:, None], 0.5)
     np.testing.assert_allclose(found[:, 0], expected, rtol=1e-6)
 
 
@@ -64,46 +64,48 @@ def test_a_path_goes_back_through_its_episode_as_far_as_the_history_does(kept, l
     add, follow = jax.jit(History.after), jax.jit(History.path)
     for update, first in enumerate(range(0, total, length)):
         rollout = History(numbered_steps(numbers[first:][:length]), ends[first:][:length])
-        sizes = np.float32(0.1 * (random.random((length, 3)) < 0.1))
-        time, copy = first + random.integers(length), random.integers(3)
-        sizes[time - first, copy] = 2
+        advantages = np.float32(0.1 * (random.random((length, 3)) < 0.1))
+        time, env = first + random.integers(length), random.integers(3)
+        advantages[time - first, env] = 2
         history = add(history, rollout, update)
-        steps, found = jax.device_get(follow(history, rollout, update, sizes, 0.99))
+        steps, found = jax.device_get(follow(history, rollout, update, advantages, 0.99))
         np.testing.assert_array_equal(steps.observations[:, 0], steps.actions)
 
-        expected = {first + t: size for t, size in enumerate(sizes[:, copy]) if size}
+        expected = {first + t: size for t, size in enumerate(advantages[:, env]) if size}
         for earlier in range(time - 1, max(min(first, first + length - kept), 0) - 1, -1):
-            if ends[earlier, copy]:
+            if ends[earlier, env]:
                 break
             expected[earlier] = max(expected.get(earlier, 0), 2 * 0.99 ** (time - earlier))
         taught = dict(zip(steps.actions[found > 0].tolist(), found[found > 0], strict=True))
         assert taught == pytest.approx({n: expected[n // 3] for n in taught}, rel=1e-4)
         reach = 127 if max(kept, length) > 256 else total
-        assert {3 * t + copy for t in expected if abs(t - time) <= reach} <= taught.keys()
-        assert all(number % 3 == copy for number in taught)
+        assert {3 * t + env for t in expected if abs(t - time) <= reach} <= taught.keys()
+        assert all(number % 3 == env for number in taught)
 
 
-def no_lessons(*shape):
-    return Lessons(numbered_steps(np.zeros(shape)), *jnp.zeros((2, *shape)))
+def no_paths(*shape):
+    return Paths(numbered_steps(np.zeros(shape)), *jnp.zeros((2, *shape)))
 
 
-def test_the_paths_with_the_largest_lessons_are_kept_whenever_they_came():
-    lessons = no_lessons(3, 2)
-    assert not lessons.would_keep(jnp.full(2, 0.001))
+def test_the_paths_with_the_largest_advantages_are_kept_whenever_they_came():
+    paths = no_paths(3, 2)
+    assert not paths.would_keep(jnp.full(2, 0.001))
     for number in [5, 1, 9, 2, 7, 3, 4]:
-        if lessons.would_keep(sizes := jnp.float32([0, number])):
-            lessons = lessons.with_path(numbered_steps(np.full(2, number)), sizes, 2 * sizes)
-    assert sorted(lessons.steps.actions[:, 0].tolist()) == [5, 7, 9]
-    np.testing.assert_array_equal(lessons.targets[:, 1], 2 * lessons.steps.actions[:, 1])
-    np.testing.assert_array_equal(lessons.steps.observations[..., 0], lessons.sizes)
+        if paths.would_keep(advantages := jnp.float32([0, number])):
+            paths = paths.with_path(numbered_steps(np.full(2, number)), advantages, 2 * advantages)
+    assert sorted(paths.steps.actions[:, 0].tolist()) == [5, 7, 9]
+    np.testing.assert_array_equal(paths.targets[:, 1], 2 * paths.steps.actions[:, 1])
+    np.testing.assert_array_equal(paths.steps.observations[..., 0], paths.advantages)
 
 
 def test_a_lesson_rests_while_it_is_known_and_wears_out_while_it_is_not():
-    lessons = no_lessons(3)._replace(sizes=jnp.full(3, 0.5), targets=jnp.ones(3))
-    values, luck = jnp.float32([0.95, 0.7, -3]), jnp.float32(0.1)
-    np.testing.assert_allclose(lessons.due(values, luck), [0, 0.2, 0.5], atol=1e-6)
-    lessons = jax.lax.fori_loop(0, 500, lambda _, old: old.worn(old.due(values, luck)), lessons)
-    np.testing.assert_allclose(lessons.due(jnp.zeros(3), luck), [0.5, 0, 0], atol=1e-3)
+    paths = no_paths(3)._replace(advantages=jnp.full(3, 0.5), targets=jnp.ones(3))
+    values, margin = jnp.float32([0.95, 0.7, -3]), jnp.float32(0.1)
+    np.testing.assert_allclose(paths.priorities(values, margin), [0, 0.2, 0.5], atol=1e-6)
+    paths = jax.lax.fori_loop(
+        0, 500, lambda _, old: old.decayed(old.priorities(values, margin)), paths
+    )
+    np.testing.assert_allclose(paths.priorities(jnp.zeros(3), margin), [0.5, 0, 0], atol=1e-3)
 
 
 def test_only_features_that_nothing_predicts_are_hidden():
@@ -124,12 +126,12 @@ def test_first_visits_are_those_of_a_set_for_each_episode_and_are_counted(length
     visits, early = Visits.start(3).along(cells[:length], ends[:length])
     visits, late = visits.along(cells[length:], ends[length:])
     found = np.concatenate([early, late])
-    for copy in range(3):
+    for env in range(3):
         met = set()
         for time in range(2 * length):
-            met = set() if ends[time, copy] else met
-            assert found[time, copy] == (cells[time, copy] not in met)
-            met.add(cells[time, copy])
+            met = set() if ends[time, env] else met
+            assert found[time, env] == (cells[time, env] not in met)
+            met.add(cells[time, env])
     counts = np.bincount(cells[found], minlength=21)
     np.testing.assert_allclose(visits.rarity(np.arange(21)), 1 / np.maximum(counts, 1))
 
@@ -178,7 +180,7 @@ def test_returns_count_as_stuck_unless_they_rise(story, scale):
 
 @pytest.mark.parametrize("scale", [1e-3, 1e3])
 @pytest.mark.parametrize(
-    ("returns", "is_barren"),
+    ("returns", "has_no_signal"),
     [
         pytest.param([0] * 16, True, id="no reward"),
         pytest.param([-200] * 16, True, id="a cost until the time limit"),
@@ -189,14 +191,14 @@ def test_returns_count_as_stuck_unless_they_rise(story, scale):
         pytest.param([], False, id="a long first episode"),
     ],
 )
-def test_returns_are_barren_only_if_they_show_nothing_to_learn_from(returns, is_barren, scale):
+def test_returns_are_barren_only_if_they_show_nothing_to_learn_from(returns, has_no_signal, scale):
     ended = Outcome(jnp.ones(len(returns), bool), scale * jnp.float32(returns), {})
     progress = Progress.start().after(ended, jnp.int32(50))
-    assert progress.is_barren() == is_barren
-    assert not progress._replace(record_update=jnp.int32(30)).is_barren()
+    assert progress.has_no_signal() == has_no_signal
+    assert not progress._replace(record_update=jnp.int32(30)).has_no_signal()
 
 
-@pytest.mark.parametrize("copies", [1, 64])
+@pytest.mark.parametrize("envs", [1, 64])
 @pytest.mark.parametrize(
     ("settings", "record_update", "share"),
     [
@@ -207,8 +209,8 @@ def test_returns_are_barren_only_if_they_show_nothing_to_learn_from(returns, is_
         ({"optimism": 0}, 0, 0),
     ],
 )
-def test_the_scouts_share(copies, settings, record_update, share):
-    config = make_config({"env": "x:y", "agent": "optimistic", "num_envs": copies, **settings})
+def test_the_scouts_share(envs, settings, record_update, share):
+    config = make_config({"env": "x:y", "agent": "optimistic", "num_envs": envs, **settings})
     unrewarded = Progress.start().after(Outcome(jnp.ones(1, bool), jnp.zeros(1), {}), jnp.int32(0))
     progress = unrewarded._replace(record_update=jnp.int32(record_update))
     chosen = jax.vmap(lambda update: for_scouts(config, progress, update, 1000))(jnp.arange(500))

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from settings_reference import renewed
 
 import ecppo
 from ecppo.agents.configuration import make_config
 from ecppo.agents.registry import AGENTS
 from ecppo.cli.flags import parse_settings
-from ecppo.cli.reference import renewed
 from ecppo.config.declaration import declared
 from ecppo.config.reading import read_toml
 
@@ -146,7 +146,7 @@ def test_bad_toml_names_the_line(tmp_path):
 
 def test_the_reference_page_is_the_declaration():
     stored = (Path(__file__).parents[3] / "docs" / "settings.md").read_text()
-    assert stored == renewed(stored), "run: python -m ecppo.cli.reference docs/settings.md"
+    assert stored == renewed(stored), "run: python tools/docs/settings_reference.py"
     every = {name for entry in AGENTS.values() for name in declared(entry.kind.Settings)}
     assert sorted(re.findall(r"^\| `(\w+)`", stored, re.MULTILINE)) == sorted(every)
 

@@ -15,13 +15,18 @@ from ecppo.envs.base import StandIn
 _PARTS = {
     "late_states": None,
     "episodes/outliers": None,
-    "learner/search/lessons": (
+    "learner/search/paths": (
         "This run kept single steps for self-imitation, and goes on with whole paths instead."
     ),
     "learner/search": (
         "This run began with the gate of release 0.2, and goes on with scouts. Its policy and "
         "critic are kept, and its search starts anew."
     ),
+}
+_RENAMED = {
+    "learner/search/bars": "learner/search/baselines",
+    "learner/search/lessons/sizes": "learner/search/paths/advantages",
+    "learner/search/lessons": "learner/search/paths",
 }
 # The first scouts lacked these arrays. They are added, and the rest of the search is kept.
 _ADDED = ("learner/search/history/", "learner/search/novelty/visits/counts")
@@ -34,6 +39,7 @@ def upgrade_state(
     if run_format > 4:
         return state
     wanted, fresh, notices = dict.fromkeys(names, np.empty(0)), functools.cache(fresh), []
+    state = renamed(state, _RENAMED)
     state = {n: fresh()[n] for n in wanted if n.startswith(_ADDED) and n not in state} | state
     for part, notice in _PARTS.items():
         if within(part, state).keys() != within(part, wanted).keys():

@@ -1,1 +1,1 @@
-"""Scouts look for what is new on some of the copies, and the task's policy imitates their finds."""
+"""Scouts look for what is new on some of the envs, and the task's policy imitates their finds."""

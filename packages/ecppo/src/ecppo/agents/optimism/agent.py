@@ -1,4 +1,7 @@
-"""PPO that lends some of its copies to a scout, and imitates what beats its own luck."""
+"""PPO that explores with RND and visit counts, and self-imitates what beats its value estimate.
+
+A second policy, the scout, plays some of the environments, and learns from the novelty bonus alone.
+"""
 
 import functools
 from typing import Any
@@ -10,8 +13,8 @@ from ecppo.agents.footprint import bytes_of
 from ecppo.agents.on_policy import Keys, LearnerState
 from ecppo.agents.optimism.history import History, Steps, blank_steps
 from ecppo.agents.optimism.imitation import Imitation, imitated
-from ecppo.agents.optimism.lessons import FAINTEST, NO_BAR, Lessons, bars, returns_of
 from ecppo.agents.optimism.novelty import Novelty
+from ecppo.agents.optimism.paths import MIN_ADVANTAGE, NO_BASELINE, Paths, baselines, returns_of
 from ecppo.agents.optimism.progress import Progress
 from ecppo.agents.optimism.scout import Scout
 from ecppo.agents.optimism.search import Search, for_scouts
@@ -32,7 +35,7 @@ from ecppo.learning.trajectory import Along, Trajectory
 _SEARCH_STREAM = 2**31
 _IMITATION_RATE = 0.003
 # The strength of imitation at which PPO's step is taken back whole.
-_PRECEDENCE = 1 / 3
+_FULL_ROLLBACK = 1 / 3
 
 
 class Optimistic(Ppo):
@@ -49,19 +52,20 @@ class Optimistic(Ppo):
         state, own, values, metrics = self._scale_and_value(state, own, remaining)
         every = own._replace(idle=trajectory.idle)
         scout = scouting.state._replace(key=keys[0])
-        foreseen = self._scout.foresee(scout, scouting.trajectory)
+        scout_values = self._scout.values_along(scout, scouting.trajectory)
 
-        search = _in_new_unit(state.learner.search, old_unit, state.weights.value_unit)
-        search, sizes, luck = self._size_lessons(
-            search, state.weights, every, scouting.steps, values, foreseen.task
+        search = _rescaled(state.learner.search, old_unit, state.weights.value_unit)
+        search, advantages, margin = self._advantages(
+            search, state.weights, every, scouting.steps, values, scout_values.task
         )
-        rollout = Steps(scouting.observations, own.memories, own.masks, own.actions)
-        search = self._keep_best_path(search, state, History(rollout, every.ends), sizes, luck)
+        steps = Steps(scouting.observations, own.memories, own.masks, own.actions)
+        recent = History(steps, every.ends)
+        search = self._keep_best_path(search, state, recent, advantages, margin)
         search, novelty = self._novelty_along(keys[1], search, scouting)
         theirs = scouting.trajectory._replace(
             idle=~scouting.steps | ~every.real, rewards=every.rewards, notes=None
         )
-        scout = self._scout.learn_from_novelty(scout, theirs, foreseen, novelty, sizes)
+        scout = self._scout.learn_from_novelty(scout, theirs, scout_values, novelty)
         progress = search.progress.after(every.outcomes, state.update)
         search = search._replace(
             roles=Roles(scouting.next, for_scouts(self.config, progress, state.update + 1, budget)),
@@ -72,7 +76,7 @@ class Optimistic(Ppo):
 
         unfitted = state.weights.params
         state, loss_metrics = self._fit(_with_search(state, search), own, values, remaining)
-        state, strength = self._imitate(keys[2], state, unfitted, own, luck, remaining)
+        state, strength = self._imitate(keys[2], state, unfitted, own, margin, remaining)
         played = ~flat(scouting.steps)
         return state, metrics | loss_metrics | {
             "last_return": flat(every.outcomes.last_returns).mean(where=played | ~played.any()),
@@ -82,11 +86,11 @@ class Optimistic(Ppo):
         }
 
     def targets(self, trajectory: Trajectory, values: Along) -> Samples:
-        """A minibatch falls back on a scout's step only where it has no other."""
+        """Give the scout's steps no weight in PPO's loss."""
         own = jnp.float32(trajectory.real)
         return super().targets(trajectory, values)._replace(policy_weights=own, value_weights=own)
 
-    def _size_lessons(
+    def _advantages(
         self,
         search: Search,
         weights: Weights,
@@ -95,32 +99,39 @@ class Optimistic(Ppo):
         values: Along,
         of_scout: Along,
     ) -> tuple[Search, jax.Array, jax.Array]:
-        """With the size of each step's lesson, and the most by which the policy beat its critic."""
+        """Return the new state, each scouted step's advantage, and the noise margin."""
         gamma, of_task = self.config.gamma, Along(*(part.heads.mean(axis=-1) for part in values))
         of_player = jax.tree.map(functools.partial(jnp.where, scouted), of_scout, of_task)
         returns = returns_of(trajectory, of_player, gamma)
-        luck = flat(returns - of_task.before).max(where=flat(trajectory.real & ~scouted), initial=0)
-        carried, to_beat = bars(search.bars, trajectory, of_task.before, gamma)
-        sizes = jnp.where(trajectory.real & scouted, jnp.maximum(returns - to_beat - luck, 0), 0.0)
+        # The margin is the most by which the policy itself beat its critic.
+        is_own = flat(trajectory.real & ~scouted)
+        margin = flat(returns - of_task.before).max(where=is_own, initial=0)
+        carried, to_beat = baselines(search.baselines, trajectory, of_task.before, gamma)
+        advantages = (trajectory.real & scouted) * jnp.maximum(returns - to_beat - margin, 0)
         if weights.value_unit is not None:  # Until a reward is seen, values are only errors.
-            sizes *= weights.value_unit > 0
-        return search._replace(bars=carried), sizes, luck
+            advantages *= weights.value_unit > 0
+        return search._replace(baselines=carried), advantages, margin
 
     def _keep_best_path(
-        self, search: Search, state: State, rollout: History, sizes: jax.Array, luck: jax.Array
+        self,
+        search: Search,
+        state: State,
+        rollout: History,
+        advantages: jax.Array,
+        margin: jax.Array,
     ) -> Search:
         # Were the read first, XLA would copy the history.
         history = search.history.after(rollout, state.update)
-        steps, along = history.path(rollout, state.update, sizes, self.config.gamma)
-        old, imitation = search.lessons, Imitation(self._model, self.plan)
+        steps, along = history.path(rollout, state.update, advantages, self.config.gamma)
+        old, imitation = search.paths, Imitation(self._model, self.plan)
 
-        def with_it() -> Lessons:
+        def with_it() -> Paths:
             return old.with_path(
-                steps, along, imitation.values(state.weights, steps) + luck + along
+                steps, along, imitation.values(state.weights, steps) + margin + along
             )
 
-        lessons = jax.lax.cond(old.would_keep(sizes), with_it, lambda: old)
-        return search._replace(history=history, lessons=lessons)
+        paths = jax.lax.cond(old.would_keep(advantages), with_it, lambda: old)
+        return search._replace(history=history, paths=paths)
 
     def _novelty_along(
         self, key: jax.Array, search: Search, scouting: Scouting
@@ -135,33 +146,35 @@ class Optimistic(Ppo):
         state: State,
         unfitted: Params,
         own: Trajectory,
-        luck: jax.Array,
+        margin: jax.Array,
         remaining: jax.Array,
     ) -> tuple[State, jax.Array]:
-        """With the share of its full rate at which it did. `unfitted` is from before PPO's step."""
+        """Self-imitate, and return the share of the full rate. `unfitted` precedes PPO's step."""
         config, weights, search = self.config, state.weights, state.learner.search
-        imitation, lessons = Imitation(self._model, self.plan), search.lessons
-        steps = jax.tree.map(lambda by_path: jax.lax.collapse(by_path, 0, 2), lessons.steps)
-        due = jax.lax.cond(
-            lessons.sizes.max() > FAINTEST,
-            lambda: lessons.due(
-                imitation.values(weights, steps).reshape(lessons.sizes.shape), luck
+        imitation, paths = Imitation(self._model, self.plan), search.paths
+        steps = jax.tree.map(lambda by_path: jax.lax.collapse(by_path, 0, 2), paths.steps)
+        priorities = jax.lax.cond(
+            paths.advantages.max() > MIN_ADVANTAGE,
+            lambda: paths.priorities(
+                imitation.values(weights, steps).reshape(paths.advantages.shape), margin
             ),
-            lambda: jnp.zeros_like(lessons.sizes),
+            lambda: jnp.zeros_like(paths.advantages),
         )
-        strength = jnp.minimum(due.max() / (1 + luck), 1) * (config.learning_rate > 0)
-        weights = weights._replace(params=_giving_way(unfitted, weights, own, strength))
+        strength = jnp.minimum(priorities.max() / (1 + margin), 1) * (config.learning_rate > 0)
+        weights = weights._replace(params=_rolled_back(unfitted, weights, own, strength))
         rate = strength * _IMITATION_RATE * (remaining if config.anneal_learning_rate else 1)
         if "log_std" in (distribution := weights.params.distribution):
             # A narrow Gaussian is undone by a move that a wide one would hardly feel.
             rate *= jnp.minimum(jnp.exp(distribution["log_std"].mean()), 1)
         optimizer = Optimizer(rate, config.adam_eps, config.max_grad_norm)
         params, adam = jax.lax.cond(
-            strength > FAINTEST,
-            lambda: imitation.learn(key, optimizer, weights, search.imitation, steps, due.ravel()),
+            strength > MIN_ADVANTAGE,
+            lambda: imitation.learn(
+                key, optimizer, weights, search.imitation, steps, priorities.ravel()
+            ),
             lambda: (weights.params, search.imitation),
         )
-        search = search._replace(lessons=lessons.worn(due), imitation=adam)
+        search = search._replace(paths=paths.decayed(priorities), imitation=adam)
         return _with_search(
             state._replace(weights=weights._replace(params=params)), search
         ), strength
@@ -176,9 +189,9 @@ class Optimistic(Ppo):
             scout,
             self._scout.init_learner(scout, scout_key),
             self._novelty.init(novelty_key),
-            jnp.full(self.config.num_envs, NO_BAR, jnp.float32),
+            jnp.full(self.config.num_envs, NO_BASELINE, jnp.float32),
             history,
-            Lessons.start(self._model, history.path_length(self.config.rollout_steps)),
+            Paths.start(self._model, history.path_length(self.config.rollout_steps)),
             adam_init(imitated(weights.params)),
         )
         return super().init_learner(weights, key)._replace(search=search)
@@ -209,7 +222,7 @@ class Optimistic(Ppo):
         )
 
     def _roles(self, state: State) -> Roles:
-        """The first are not drawn in `init`, since an update may have other rates."""
+        """Draw the first roles here, since an update may have other hyperparameters than `init`."""
         search = state.learner.search
         first = for_scouts(self.config, search.progress, state.update, 1)
         return Roles(*(jnp.where(state.update == 0, first, stored) for stored in search.roles))
@@ -223,14 +236,14 @@ class Optimistic(Ppo):
         return Novelty(self.config, self._scout._model, self.plan)
 
 
-def _giving_way(before: Params, after: Weights, own: Trajectory, strength: jax.Array) -> Params:
-    """The policy, with some of PPO's step taken back if its `own` rewards were all the same.
+def _rolled_back(before: Params, after: Weights, own: Trajectory, strength: jax.Array) -> Params:
+    """Take back some of the actor's PPO step, if its `own` rewards were all the same.
 
     It then follows its critic's errors, at Adam's full rate. That would undo what it imitates, and
     narrow it before there is anything to imitate.
     """
     lowest, highest = own.reward_range()
-    share = jnp.minimum(strength / _PRECEDENCE, 1)
+    share = jnp.minimum(strength / _FULL_ROLLBACK, 1)
     if after.value_unit is not None:
         share = jnp.where((after.value_unit == 0) & ~flat(own.real).all(), 1.0, share)
     share *= ~(lowest < highest)
@@ -247,6 +260,6 @@ def _with_search(state: State, search: Search) -> State:
     return state._replace(learner=state.learner._replace(search=search))
 
 
-def _in_new_unit(search: Search, old: jax.Array | None, new: jax.Array | None) -> Search:
+def _rescaled(search: Search, old: jax.Array | None, new: jax.Array | None) -> Search:
     ratio = jnp.float32(1) if old is None or new is None else unit_ratio(old, new)
-    return search._replace(bars=ratio * search.bars, lessons=search.lessons.rescaled(ratio))
+    return search._replace(baselines=ratio * search.baselines, paths=search.paths.rescaled(ratio))

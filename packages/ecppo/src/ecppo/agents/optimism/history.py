@@ -1,4 +1,4 @@
-"""Each copy's latest steps, so that the way to a find is known from before its rollout."""
+"""Keeps each environment's latest steps, so that a path can begin before its rollout."""
 
 from typing import Any, NamedTuple
 
@@ -15,17 +15,16 @@ _MOST_BYTES = 48 * 2**20
 
 
 class Steps(NamedTuple):
-    """Some steps, taken out of their trajectory."""
+    """These are steps outside their trajectory, with flat and raw observations."""
 
     observations: jax.Array
-    """Flat and raw."""
     memories: Any
     masks: Any
     actions: jax.Array
 
 
 class History(NamedTuple):
-    """Arrays are [rows, N, ...]. A rollout's are in order, and a history's go round."""
+    """Arrays are [rows, N, ...]. A rollout's rows are in order, and a history's are a ring."""
 
     steps: Steps
     ends: jax.Array
@@ -48,29 +47,31 @@ class History(NamedTuple):
         )
 
     def path(
-        self, rollout: "History", update: ArrayLike, sizes: jax.Array, gamma: ArrayLike
+        self, rollout: "History", update: ArrayLike, advantages: jax.Array, gamma: ArrayLike
     ) -> tuple[Steps, jax.Array]:
-        """One copy's steps around the largest of the rollout's `sizes` [T, N], with their own.
+        """Return one environment's steps around the largest of `advantages` [T, N], and theirs.
 
-        Those that led there in the same episode have at least that size, discounted. This is the
-        history `after` that rollout.
+        Those that led there in the same episode get at least that advantage, discounted. Call it on
+        the history `after` that rollout.
         """
-        kept, (length, count) = len(self.ends), sizes.shape
+        kept, (length, count) = len(self.ends), advantages.shape
         past = max(kept - length, 0)
-        find, copy = jnp.divmod(jnp.int32(jnp.argmax(sizes)), count)
+        find, env = jnp.divmod(jnp.int32(jnp.argmax(advantages)), count)
         span = self.path_length(length)
         times = jnp.clip(find - span // 2, -past, length - span) + jnp.arange(span, dtype=jnp.int32)
         rows, now = (update * length + times) % kept, jnp.maximum(times, 0)
 
         def joined(old: jax.Array, new: jax.Array) -> jax.Array:
             is_past = jnp.expand_dims(times < 0, range(1, old.ndim - 1))
-            return jnp.where(is_past, old[rows, copy], new[now, copy].astype(old.dtype))
+            return jnp.where(is_past, old[rows, env], new[now, env].astype(old.dtype))
 
         steps, ends = jax.tree.map(joined, self, rollout)
         last_end = times.max(where=ends & (times < find), initial=-past - 1)
         led_there = (last_end < times) & (times <= find)
-        shared = jnp.where(led_there, sizes[find, copy] * gamma ** jnp.float32(find - times), 0.0)
-        return steps, jnp.maximum(shared, jnp.where(times < 0, 0.0, sizes[now, copy]))
+        shared = jnp.where(
+            led_there, advantages[find, env] * gamma ** jnp.float32(find - times), 0.0
+        )
+        return steps, jnp.maximum(shared, jnp.where(times < 0, 0.0, advantages[now, env]))
 
 
 def blank_steps(model: Model, shape: tuple[int, int]) -> Steps:

@@ -1,4 +1,4 @@
-"""Raises the chances of the lessons' actions under the task's policy."""
+"""Self-imitation (Oh et al., 2018) raises the likelihood of the kept paths' actions."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +18,7 @@ _OPTIMISER_STEPS, _MINIBATCH = 16, 64
 
 
 def imitated(params: Params) -> Params:
-    """The weights that imitation moves."""
+    """Select the weights that imitation moves."""
     return Params(params.actor, None, None, params.torso)
 
 
@@ -41,17 +41,19 @@ class Imitation:
         weights: Weights,
         adam: AdamState,
         steps: Steps,
-        due: jax.Array,
+        priorities: jax.Array,
     ) -> tuple[Params, AdamState]:
-        """From steps that are drawn in proportion to what is `due`."""
+        """Learn from steps that are drawn in proportion to their priorities."""
         model, params = self.model, weights.params
-        drawn = jax.random.choice(key, len(due), (_OPTIMISER_STEPS, _MINIBATCH), p=due)
+        drawn = jax.random.choice(
+            key, len(priorities), (_OPTIMISER_STEPS, _MINIBATCH), p=priorities
+        )
 
         def loss(own: Params, some: Steps) -> jax.Array:
             features = self._features(weights._replace(params=own), some)
             outputs = masked(model.actor.apply(own.actor, features)[0], some.masks)
             log_probs, _ = model.spaces.actions.log_prob_and_entropy(
-                params.distribution, outputs, _as_felt(model.spaces.actions, some.actions)
+                params.distribution, outputs, _clipped(model.spaces.actions, some.actions)
             )
             return -log_probs.mean()
 
@@ -71,8 +73,8 @@ class Imitation:
         return Batch.of(features, native=native)
 
 
-def _as_felt(distribution: Distribution, actions: jax.Array) -> jax.Array:
-    """A scout draws far beyond the bounds, and the environment clips that."""
+def _clipped(distribution: Distribution, actions: jax.Array) -> jax.Array:
+    """Clip actions as the environment did, since a scout samples far beyond the bounds."""
     if not isinstance(distribution, Gaussian):
         return actions
     centre, radius = distribution.affine()

@@ -18,12 +18,12 @@ _FEWEST_CHANGES = 100
 
 
 class Predictability(NamedTuple):
-    """Sums over steps, of regressors x and features y."""
+    """These are sums over steps, of regressors x and features y."""
 
     xx: jax.Array
     xy: jax.Array
     powers: jax.Array
-    """Of y² and y⁴."""
+    """These are the sums of y² and y⁴."""
     steps: jax.Array
 
     @staticmethod
@@ -42,7 +42,7 @@ class Predictability(NamedTuple):
 
 
 def visible_features(sums: Predictability) -> jax.Array:
-    """False for the features that have proved to be noise."""
+    """Mark the features that have not proved to be noise."""
     ridge = (1e-4 * jnp.trace(sums.xx) / _REGRESSORS + 1e-6) * jnp.eye(_REGRESSORS)
     explained = (sums.xy * (jnp.linalg.inv(sums.xx + ridge) @ sums.xy)).sum(axis=0)
     squares, fourths = sums.powers

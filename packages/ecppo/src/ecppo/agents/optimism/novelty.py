@@ -1,7 +1,7 @@
-"""Novelty: how seldom a place was met, and a network's error in copying a frozen random one there.
+"""Novelty is measured by visit counts and by random network distillation (Burda et al., 2019).
 
-Counts tell apart places that look alike. The error (Burda et al., 2019) still works where no place
-is met twice. Neither sees features that are noise, and only an episode's first visit counts.
+Counts tell apart states that look alike, and RND still works where no state is met twice. Neither
+sees features that are noise, and only an episode's first visit counts.
 """
 
 from dataclasses import dataclass
@@ -59,7 +59,7 @@ class Novelty:
     def along(
         self, key: jax.Array, state: NoveltyState, trajectory: Trajectory, last: jax.Array
     ) -> tuple[NoveltyState, jax.Array]:
-        """The two measures [2, T, N] of the novelty of what follows each step, and learn it.
+        """Learn the state that follows each step, and return its two novelties [2, T, N].
 
         The trajectory's `notes` are the cells of that, and `last` is what follows its last step.
         """
@@ -75,7 +75,7 @@ class Novelty:
         return state, jnp.stack(measures) * is_first
 
     def _observations(self, trajectory: Trajectory, last: jax.Array) -> tuple[Batch, Batch]:
-        """Those that the steps acted on, and those that follow them."""
+        """Return the observations that the steps acted on, and those that follow them."""
         before = trajectory.features.acted_on().ravel()
         store = before.store
         if self.model.torso is not None:
@@ -86,7 +86,7 @@ class Novelty:
     def _fit(
         self, state: NoveltyState, observations: Batch, orders: jax.Array
     ) -> tuple[NoveltyState, jax.Array]:
-        """The errors are from before the predictor learns from the minibatches `orders`."""
+        """Train the predictor on the minibatches `orders`, and return its errors from before."""
         optimizer = Optimizer(_RATE, 1e-8, 1e9)
 
         def outputs(layers: Any, batch: Batch) -> jax.Array:

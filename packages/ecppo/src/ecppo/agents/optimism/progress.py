@@ -19,13 +19,13 @@ _PATIENCE_PER_UPDATE = 0.5
 
 class Progress(NamedTuple):
     sums: jax.Array
-    """Of 1, the return and its square, over recent episodes."""
+    """These are the sums of 1, the return and its square, over recent episodes."""
     largest: jax.Array
-    """The size of the largest mean return so far."""
+    """This is the largest magnitude of the mean return so far."""
     record: jax.Array
-    """The mean return to beat, or NaN before the first episode's end."""
+    """This is the mean return to beat, or NaN before the first episode's end."""
     record_update: jax.Array
-    """When it was set, or 0 if it is still the first."""
+    """This is the update that set it, or 0 if it is still the first."""
 
     @staticmethod
     def start() -> "Progress":
@@ -49,10 +49,10 @@ class Progress(NamedTuple):
         allowed = jnp.maximum(patience, _PATIENCE_PER_UPDATE * self.record_update)
         return (self.record_update == 0) | (update - self.record_update >= allowed)
 
-    def is_barren(self) -> jax.Array:
-        """Whether returns have never risen, and are all alike or cannot be told from 0.
+    def has_no_signal(self) -> jax.Array:
+        """Say whether returns have never risen, and are all alike or cannot be told from 0.
 
-        Other returns may still teach a slow starter, which needs its copies to learn from them.
+        Other returns may still teach a slow starter, which needs its environments for that.
         """
         mean, deviation, error = _mean_deviation_and_error(self.sums)
         # Both are false before the first episode's end, when the mean is NaN.

@@ -1,4 +1,4 @@
-"""The scout: PPO on novelty, which also learns what its own play earns in the task."""
+"""The scout is PPO on a novelty bonus. It also learns what its own play earns in the task."""
 
 import dataclasses
 import functools
@@ -22,19 +22,17 @@ from ecppo.networks.base import Network
 _BONUS_UNIT = 0.1
 # With less, a scout settles on one path, and tries no others from it.
 _ENTROPY_WEIGHT = 0.05
-# The weight of a lesson against the bonus. A find that is repeated is taught from further back.
-_REPEAT = 2.0
 
 
-class Foreseen(NamedTuple):
-    """What the scout expects of its own play, as values [T, N]."""
+class ScoutValues(NamedTuple):
+    """These are the scout's values [T, N] of its own play."""
 
     bonus: Along
     task: Along
 
 
 class _TwoValues(Critic):
-    """Of the bonus, and of the task's rewards."""
+    """One head values the bonus, and the other the task's rewards."""
 
     def init(self, network: Network, key: jax.Array) -> tuple[Any, Any]:
         return network.init(key, 2), ()
@@ -43,7 +41,7 @@ class _TwoValues(Critic):
 class Scout(Ppo):
     @staticmethod
     def of(agent: Ppo) -> "Scout":
-        """With the agent's kind of network and its sizes of a rollout, but no memory."""
+        """Build a scout with the agent's kind of network and rollout sizes, but no memory."""
         config: Any = agent.config
         config = dataclasses.replace(
             config,
@@ -73,19 +71,18 @@ class Scout(Ppo):
         parts = dataclasses.replace(agent.parts, objects=network)
         return Scout(config, parts, agent.spaces, agent.plan)
 
-    def foresee(self, state: State, trajectory: Trajectory) -> Foreseen:
+    def values_along(self, state: State, trajectory: Trajectory) -> ScoutValues:
         both = trajectory.along(lambda batch: self._model.values(state.weights, batch).heads)
-        return Foreseen(*(Along(*(part[..., head] for part in both)) for head in range(2)))
+        return ScoutValues(*(Along(*(part[..., head] for part in both)) for head in range(2)))
 
     def learn_from_novelty(
         self,
         state: State,
         trajectory: Trajectory,
-        values: Foreseen,
+        values: ScoutValues,
         novelty: jax.Array,
-        lessons: jax.Array,
     ) -> State:
-        """From each measure of the `novelty` that its steps led to. It repeats `lessons`."""
+        """Learn from each measure of the `novelty` that its steps led to."""
         (of_bonus, of_task), real = values, trajectory.real
         means = jax.vmap(_mean, (0, None))(novelty, real)[:, None, None]
         bonus = _BONUS_UNIT * jnp.where(means > 0, novelty / means - 1, 0.0).mean(axis=0)
@@ -105,7 +102,7 @@ class Scout(Ppo):
         samples = Samples(
             old_values=jnp.stack([of_bonus.before, of_task.before], axis=-1),
             advantages=jnp.stack([for_bonus, for_task], axis=-1),
-            policy_advantages=(for_bonus + _REPEAT * lessons)[..., None],
+            policy_advantages=for_bonus[..., None],
             policy_weights=jnp.float32(real),
             value_weights=jnp.float32(real),
         )

@@ -1,4 +1,4 @@
-"""Collects with two policies. Both see every copy, and each copy obeys one for a whole episode."""
+"""Collects with two policies. Each environment follows one of them for a whole episode."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,26 +15,25 @@ from ecppo.learning.transitions import Moment
 
 
 class Roles(NamedTuple):
-    """For each copy, whether a scout plays it."""
+    """These mark the environments that the scout plays, now and in their next episodes."""
 
     now: jax.Array
     next: jax.Array
-    """In its next episode."""
 
 
 class Scouting(NamedTuple):
-    """The `notes` of the task's trajectory."""
+    """These are the `notes` of the task's trajectory."""
 
     steps: jax.Array
-    """[T, N]: those that a scout played."""
+    """It marks the steps [T, N] that the scout played."""
     next: jax.Array
-    """[N]: the copies that a scout plays next."""
+    """It marks the environments [N] that the scout plays next."""
     observations: jax.Array
-    """[T, N, features]: what each step acted on, raw."""
+    """The steps acted on these raw observations, [T, N, features]."""
     state: State
-    """The scout's, after the rollout."""
+    """This is the scout's state after the rollout."""
     trajectory: Trajectory
-    """All steps as the scout saw them, with the `note` of what followed each as its `notes`."""
+    """It holds all steps as the scout saw them, with the `note` of each next observation."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +42,7 @@ class Team(Collector):
     as_scout: Callable[[State], State]
     roles: Callable[[State], Roles]
     note: Callable[[State, jax.Array], Any]
-    """From the state at the rollout's start, and raw observations."""
+    """It takes the state at the rollout's start, and raw observations."""
 
     def choose(
         self, start: State, carry: ActingCarry, moment: Moment, counted: jax.Array | None = None
@@ -53,7 +52,7 @@ class Team(Collector):
         scouting = jnp.where(carry.restarted, roles.next, roles.now)
         own, carry = super().choose(start, carry, moment, ~scouting | (moment.time == 0))
         theirs, _ = self.scout.choose(other, alone, moment)
-        return own._replace(actions=_by_copy(scouting, theirs.actions, own.actions)), carry
+        return own._replace(actions=_by_env(scouting, theirs.actions, own.actions)), carry
 
     def _play(
         self, state: State, step_env: StepFunction, inputs: Any, noise: jax.Array
@@ -62,7 +61,7 @@ class Team(Collector):
 
         def advance(carry: tuple[Any, Carry, Carry, jax.Array], each: Any) -> tuple[Any, Any]:
             (env, own, scouts, scouting), (time, for_move) = carry, each
-            drawn = _by_copy(scouting, scouts.policy_step.actions, own.policy_step.actions)
+            drawn = _by_env(scouting, scouts.policy_step.actions, own.policy_step.actions)
             env, actions, step = step_env(env, drawn, for_move)
             following = jnp.where(step.score.over, roles.next, scouting)
             acted_on = own.observations
@@ -83,7 +82,7 @@ class Team(Collector):
         return _with_last_returns_filled(state, scouting), trajectory._replace(notes=notes)
 
 
-def _by_copy(scouting: jax.Array, scouts: jax.Array, own: jax.Array) -> jax.Array:
+def _by_env(scouting: jax.Array, scouts: jax.Array, own: jax.Array) -> jax.Array:
     return jnp.where(jnp.expand_dims(scouting, range(1, own.ndim)), scouts, own)
 
 
@@ -97,7 +96,7 @@ def _unscored(step: Step, scouting: jax.Array) -> Step:
 
 
 def _with_last_returns_filled(state: State, scouting: jax.Array) -> State:
-    """A copy that comes back from scouting starts from the others' mean, not a stale return."""
+    """Start an environment that stops scouting from the others' mean, not a stale return."""
     last = state.episodes.returns.last
     filled = jnp.where(scouting & ~scouting.all(), last.mean(where=~scouting), last)
     returns = state.episodes.returns._replace(last=filled)

@@ -1,4 +1,4 @@
-"""Counts visits to places: in each copy's episode, and in the whole run."""
+"""Counts visits to hashed states, in each episode and in the whole run."""
 
 import math
 from typing import NamedTuple
@@ -9,7 +9,7 @@ import numpy as np
 
 from ecppo.core.moments import Moments
 
-# An episode meets far fewer places than a run, and each copy has a table of its own.
+# An episode meets far fewer states than a run, and each environment has a table of its own.
 _BITS, _BITS_IN_EPISODE = 16, 12
 _LONGEST_BLOCK = 128
 # Knuth's multiplier, 2³² over the golden ratio. It carries every bit into the high ones.
@@ -17,9 +17,9 @@ _MIXER = np.uint32(2654435761)
 
 
 def cells_of(observations: jax.Array, moments: Moments | None, visible: jax.Array) -> jax.Array:
-    """A hash of each raw row, rounded to about half of each feature's standard deviation.
+    """Hash each raw row, rounded to about half of each feature's standard deviation.
 
-    The grid's step is a power of two, so that places keep their cells while the moments drift.
+    The grid's step is a power of two, so that states keep their cells while the moments drift.
     """
     deviation = 1.0 if moments is None else 1 / moments.as_affine()[1]
     step = jnp.ldexp(jnp.float32(0.5), jnp.int32(jnp.round(jnp.log2(deviation))))
@@ -31,11 +31,11 @@ def cells_of(observations: jax.Array, moments: Moments | None, visible: jax.Arra
 
 class Visits(NamedTuple):
     episode: jax.Array
-    """The number of each copy's episode, which wraps around."""
+    """This numbers each environment's episode, and wraps around."""
     last_met: jax.Array
-    """[N, fewer cells]: the number of the copy's episode, at those that it has met."""
+    """It holds the episode in which each environment last met each cell, [N, fewer cells]."""
     counts: jax.Array
-    """[cells]: the episodes that have met each."""
+    """It counts the episodes that have met each cell."""
 
     @staticmethod
     def start(count: int) -> "Visits":
@@ -43,22 +43,22 @@ class Visits(NamedTuple):
         return Visits(jnp.ones(count, jnp.uint16), last_met, jnp.zeros(2**_BITS, jnp.float32))
 
     def along(self, cells: jax.Array, ends: jax.Array) -> tuple["Visits", jax.Array]:
-        """Whether each of the following observations' `cells` [T, N] is new to its episode."""
+        """Count the next observations' `cells` [T, N], and mark those new to their episode."""
         block = math.gcd(len(cells), _LONGEST_BLOCK)
         blocks = tuple(each.reshape(-1, block, each.shape[1]) for each in (cells, ends))
         visits, is_first = jax.lax.scan(lambda own, each: own._along_block(*each), self, blocks)
         return visits, is_first.reshape(cells.shape)
 
     def _along_block(self, cells: jax.Array, ends: jax.Array) -> tuple["Visits", jax.Array]:
-        """Compares all pairs of steps. In a loop over them, XLA would copy the table in each."""
+        """Compare all pairs of steps. In a loop over them, XLA would copy the table in each."""
         (length, count), short = cells.shape, cells % 2**_BITS_IN_EPISODE
-        copies, episodes = jnp.arange(count), self.episode + jnp.cumsum(ends, 0, dtype=jnp.uint16)
+        envs, episodes = jnp.arange(count), self.episode + jnp.cumsum(ends, 0, dtype=jnp.uint16)
         places = jnp.uint32(episodes) << _BITS_IN_EPISODE | jnp.uint32(short)
         is_earlier = jnp.tri(length, k=-1, dtype=bool)[..., None]
         is_repeated = ((places[:, None] == places) & is_earlier).any(axis=1)
-        is_first = ~is_repeated & (self.last_met[copies, short] != episodes)
+        is_first = ~is_repeated & (self.last_met[envs, short] != episodes)
         of_latest = jnp.where(episodes == episodes[-1], short, 2**_BITS_IN_EPISODE)
-        last_met = self.last_met.at[copies, of_latest].set(episodes, mode="drop")
+        last_met = self.last_met.at[envs, of_latest].set(episodes, mode="drop")
         counts = self.counts.at[cells].add(jnp.float32(is_first))
         return Visits(episodes[-1], last_met, counts), is_first
 

@@ -47,6 +47,9 @@ RECIPES: dict[str, dict[str, Any]] = {
         "value_lambda": 0.95,
     },
 }
+# Many epochs on a rollout's few episodes fit their noise, such as where a hidden goal happened to
+# be, and the policy narrows on that. One or two actions need no such reuse to be coordinated.
+FOR_FEW_ACTIONS = {"epochs": 4, "minibatches": 8, "entropy_weight": 0.03}
 
 # From this side on, an image is a picture and no board.
 _PICTURE_SIDE = 16

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from ecppo.agents.ppo.recipes import RECIPES, STANDARDISED, Recipe, recipe_for
+from ecppo.agents.ppo.recipes import FOR_FEW_ACTIONS, RECIPES, STANDARDISED, Recipe, recipe_for
 from ecppo.config.declaration import NonNegative, Number, Positive, Share, Switch, Text, setting
 from ecppo.core.distributions import Gaussian
 from ecppo.core.spaces import Spaces
@@ -111,6 +111,8 @@ class PpoSettings(LaplaceSettings):
     def _recipe(self, name: str, spaces: Spaces) -> dict[str, Any]:
         """Return a recipe, with the values that follow from the sizes and the critic."""
         recipe = dict(RECIPES[name])
+        if name == "continuous" and spaces.actions.size <= 2:
+            recipe |= FOR_FEW_ACTIONS
         if name == "discrete" and self.critic != "point":
             del recipe["layer_norm"]  # It makes far states look like near ones, to an uncertainty.
         # A power of two, so that the minibatches divide it.

@@ -1,8 +1,7 @@
-"""The settings' reference. `python -m ecppo.cli.reference PAGE` renews it at a page's end."""
+"""Renews the reference at the end of docs/settings.md."""
 
 import dataclasses
 import json
-import sys
 import typing
 from pathlib import Path
 from typing import Literal
@@ -12,7 +11,7 @@ from ecppo.agents.registry import AGENTS, DEFAULT_AGENT
 from ecppo.config.declaration import Declared, bare, bounds, declared
 from ecppo.config.settings import Config
 
-_START = "<!-- The rest is written by `python -m ecppo.cli.reference docs/settings.md`. -->"
+_START = "<!-- The rest is written by `python tools/docs/settings_reference.py`. -->"
 _INTRODUCTION = f"""\
 {_START}
 
@@ -53,5 +52,5 @@ def _row(name: str, setting: Declared) -> str:
 
 
 if __name__ == "__main__":
-    path = Path(sys.argv[1])
+    path = Path(__file__).parents[2] / "docs/settings.md"
     path.write_text(renewed(path.read_text(encoding="utf-8")), encoding="utf-8")
