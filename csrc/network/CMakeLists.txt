@@ -1,4 +1,5 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cc ../acting/*.cc ../random/*.cc ../torso/*.cc ../update/*.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc ../acting/*.cc ../random/*.cc ../replay/*.cc ../torso/*.cc
+     ../update/*.cc)
 add_kernel_module(_network_cpu ${sources})
 find_package(Threads REQUIRED)
 target_link_libraries(_network_cpu PRIVATE Threads::Threads)

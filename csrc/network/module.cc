@@ -6,6 +6,7 @@
 #include "network/thread_pool.h"
 #include "network/vector_ops.h"
 #include "random/handlers.h"
+#include "replay/handler.h"
 #include "torso/handlers.h"
 #include "update/handler.h"
 
@@ -25,6 +26,8 @@ PYBIND11_MODULE(_network_cpu, module) {
     handlers["ecppo_argsort_keys"] = Capsule<ArgsortKeys>();
     handlers["ecppo_update"] = Capsule<update::Update>();
     handlers["ecppo_adam"] = Capsule<update::AdamAlone>();
+    handlers["ecppo_sac_steps"] = Capsule<replay::SacSteps>();
+    handlers["ecppo_dqn_steps"] = Capsule<replay::DqnSteps>();
     handlers["ecppo_threefry"] = Capsule<ThreefryHashes>();
     handlers["ecppo_orthogonal"] = Capsule<OrthogonalKernels>();
     return handlers;

@@ -134,8 +134,10 @@ void NormaliseBack(const Norm& norm, int count, In records, const float* repeats
   for (int first = 0; first < count; first += kNormRows) {
     const int rows = Min(kNormRows, count - first);
     const In standard = records.From(first, norm.width);
-    AddNormGradients(rows, norm.width, standard, repeats ? repeats + first : nullptr,
-                     signals.From(first), gain_sums, shift_sums);
+    if (gain_sums) {
+      AddNormGradients(rows, norm.width, standard, repeats ? repeats + first : nullptr,
+                       signals.From(first), gain_sums, shift_sums);
+    }
     WithRowOf(norm,
               [&](auto row) { PassSignalsBack(norm, row, rows, standard, signals.From(first)); });
   }

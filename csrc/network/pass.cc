@@ -125,15 +125,39 @@ void Pass::MultiplyFolded(Block block, In inputs, const Product& product) {
   }
 }
 
+void Pass::TransposeHiddenWeights() {
+  for (size_t l = 1; l + 1 < layers_.size(); ++l) {
+    LayerWork& work = layers_[l];
+    TransposeWeights(work.parameters, 0, work.parameters.inputs, work.transposed_weights);
+  }
+}
+
+void Pass::InputSlopes(Block block, const float* hidden, int first, int count, Out slopes) {
+  TransposeHiddenWeights();
+  std::fill_n(Cotangents(), block.count, 1.0f);
+  for (size_t l = 1; l < layers_.size(); ++l) {
+    layers_[l - 1].sums = {};
+    layers_[l].inputs = {hidden, layers_[l - 1].parameters.record_stride()};
+    hidden += block.count * layers_[l].inputs.stride;
+  }
+  In later = {cotangents_.data(), kOutputStride};
+  for (size_t l = layers_.size() - 1; l-- > 0;) {
+    const Out signals = Reserve(signals_[l % 2], kBlock, layers_[l].parameters.outputs);
+    FindSignals(l, block.count, later, nullptr, signals);
+    later = signals;
+  }
+  const Layer& layer = layers_.front().parameters;
+  ops_.dot_products(later, block.count, In{layer.weights, layer.outputs}.From(first), count,
+                    layer.outputs, fold_.Zeros(count), slopes);
+}
+
 void Pass::StartSums(const Layers& sums, int member, Out input_cotangents) {
   for (size_t l = 0; l < layers_.size(); ++l) {
     LayerWork& work = layers_[l];
     work.sums = sums[l].OfMember(member);
     work.order = LayerWork::kUndecided;
-    if (l > 0 && l + 1 < layers_.size()) {
-      TransposeWeights(work.parameters, 0, work.parameters.inputs, work.transposed_weights);
-    }
   }
+  TransposeHiddenWeights();
   first_.StartSums(layers_.front().parameters, layers_.front().sums, input_cotangents);
   if (layers_.size() == 1) return;
   LayerWork& last = layers_.back();
@@ -231,7 +255,7 @@ void Pass::FindSignals(size_t layer, int count, In later, const float* repeats, 
   const auto multiply = is_last || own.gains ? ops_.multiply : multiply_;
   multiply(is_last ? Transposed(later) : AsIs(later),
            {count,
-            next.sums.outputs,
+            next.parameters.outputs,
             own.outputs,
             {next.transposed_weights.data(), signals.stride},
             {},

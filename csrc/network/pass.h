@@ -35,6 +35,10 @@ class Pass {
   void AddSquaredGradients(Block block, const float* hidden, const float* repeats);
   void FinishSums();
 
+  // In place of any sums: writes the slopes [count, rows] of the first output by the inputs from
+  // `first` on. The network must have a hidden layer.
+  void InputSlopes(Block block, const float* hidden, int first, int count, Out slopes);
+
  private:
   struct LayerWork {
     Layer parameters, sums;
@@ -44,6 +48,7 @@ class Pass {
     In inputs;  // The previous layer's records, for the rows that have a gradient.
   };
 
+  void TransposeHiddenWeights();
   void MultiplyFolded(Block block, In inputs, const Product& product);
   int KeepRowsWithGradients(Block block, const float* hidden);
   void Backward(Block block, const float* hidden, const float* repeats);

@@ -157,6 +157,14 @@ void Adam(AdamStep step, float* gradient, float* parameters, float* mean, float*
   }
 }
 
+void AverageInto(float share, const float* values, float* average, ptrdiff_t size) {
+  ptrdiff_t i = 0;
+  for (; i + kLanes <= size; i += kLanes) {
+    Store(average + i, Load(average + i) + share * (Load(values + i) - Load(average + i)));
+  }
+  for (; i < size; ++i) average[i] += share * (values[i] - average[i]);
+}
+
 }  // namespace
 
 const VectorOps ECPPO_OPS = {ECPPO_OPS_NAME,
@@ -178,6 +186,7 @@ const VectorOps ECPPO_OPS = {ECPPO_OPS_NAME,
                              GruStepBack,
                              SquareRows,
                              MergeGradients,
-                             Adam};
+                             Adam,
+                             AverageInto};
 
 }  // namespace ecppo

@@ -111,6 +111,7 @@ struct VectorOps {
   void (*normalise)(const Norm& norm, int count, Out records);
   // Turns signals at the norm's outputs into those at its inputs, and adds the gradients of gains
   // and shifts. Given `repeats`, it adds each row's squared gradients, times its entry.
+  // Null sums are left out.
   void (*normalise_back)(const Norm& norm, int count, In records, const float* repeats, Out signals,
                          float* gain_sums, float* shift_sums);
   // One step from the drive and the earlier memory in `records`, and its three echoes.
@@ -125,6 +126,8 @@ struct VectorOps {
   // Clears `gradient` for the next step.
   void (*adam)(AdamStep step, float* gradient, float* parameters, float* mean, float* variance,
                ptrdiff_t size);
+  // average += share · (values - average)
+  void (*average_into)(float share, const float* values, float* average, ptrdiff_t size);
 };
 
 extern const VectorOps kPortableOps;          // 128 bits: SSE2 or NEON.

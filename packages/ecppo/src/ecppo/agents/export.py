@@ -14,7 +14,8 @@ from ecppo.errors import UsageError
 from ecppo.learning.model import Model, Weights
 from ecppo.learning.rewards import unit_or_one
 from ecppo.learning.settings import OnPolicySettings
-from ecppo.networks.convolutional import Convolutional, shrinking_factor
+from ecppo.networks.convolutional import shrinking_factor
+from ecppo.networks.torso import Torso
 
 
 def as_plain_policy(
@@ -28,19 +29,18 @@ def as_plain_policy(
     inputs = (0 * ones, ones, np.inf * ones) if moments is None else moments.as_affine()
     shift, scale, limit = jax.tree.map(np.asarray, inputs)
     heads, draws = _critic(config, model.critic, weights) if with_value else ([], [])
-    actor = None if weights.params.actor is None else _stack(weights.params.actor, 1)
+    actor = None if weights.params.actor is None else scaled_stack(weights.params.actor, 1)
     torso = jax.tree.map(np.asarray, weights.params.torso or {})
-    convolutional = model.torso.encoder if model.torso else None
-    shared = (
-        _encoder(convolutional, torso["encoder"]) if convolutional else None,
-        torso.get("memory"),
-    )
+    shared = model.torso and plain_encoder(model.torso, torso), torso.get("memory")
     return PlainPolicy(
         shift, scale, limit, *shared, config.activation, actor, heads, draws, with_value
     )
 
 
-def _encoder(network: Convolutional, layers: Any) -> Encoder:
+def plain_encoder(torso: Torso, params: Any) -> Encoder | None:
+    if (network := torso.encoder) is None:
+        return None
+    layers = jax.tree.map(np.asarray, params["encoder"])
     pixels, others = map(np.asarray, network.parts(jnp.arange(network.spaces.features)))
     shrinking, strides = shrinking_factor(pixels.shape), network.windows[:, 1].tolist()
     return Encoder(pixels, others, shrinking, network.spaces.bytes_kept, strides, layers)
@@ -56,18 +56,18 @@ def _critic(
     )
     kind, methods = type(critic), ("heads", "offsets", "draws")
     if isinstance(critic, EnsembleCritic) and kind is EnsembleCritic:
-        return [_stack(params, unit), _stack(state, unit * critic.prior_scale)], []
+        return [scaled_stack(params, unit), scaled_stack(state, unit * critic.prior_scale)], []
     if isinstance(critic, LaplaceCritic) and kind is LaplaceCritic:
-        return [_stack(params, unit)], [_stack(critic.sampled(params, state), unit)]
+        return [scaled_stack(params, unit)], [scaled_stack(critic.sampled(params, state), unit)]
     if all(getattr(kind, method) is getattr(Critic, method) for method in methods):
-        return [_stack(params, unit)], []
+        return [scaled_stack(params, unit)], []
     raise UsageError(
         f"the values of critic {config.critic} cannot be exported to ONNX; leave out with_value, "
         "or export to .npz."
     )
 
 
-def _stack(layers: Any, factor: Any) -> Stack:
+def scaled_stack(layers: Any, factor: Any) -> Stack:
     """Convert layers to NumPy, with their outputs scaled by `factor`."""
     *hidden, last = jax.tree.map(np.asarray, layers)
     return [*hidden, {name: np.float32(factor) * array for name, array in last.items()}]

@@ -215,7 +215,9 @@ class OnPolicy(Agent):
     ) -> tuple[State, Trajectory, Along, Metrics]:
         """Return the rewards to learn from and the critic's values, both in the critic's unit."""
         model, keys, metrics = self._model, Keys.of(state), trajectory.outcomes.metrics()
-        late = state.late_states.add(trajectory, state.update)
+        late = state.late_states.add(
+            trajectory.rewards.size, trajectory.idle, trajectory.raw_inputs, state.update
+        )
         if (reward := self._intrinsic_reward) is not None:
             key = jax.random.fold_in(keys.critic, _REWARD_STREAM)
             own, trajectory, reward_metrics = with_intrinsic_reward(

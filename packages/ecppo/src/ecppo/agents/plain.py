@@ -37,3 +37,5 @@ class PlainPolicy(NamedTuple):
     draws: list[Stack]
     """The draws are summed likewise. The list is empty if they are the heads."""
     with_value: bool
+    is_squashed: bool = False
+    """If true, tanh follows the actor, and the heads read the features and then that action."""

@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ecppo.agents.base import Agent, definer
+from ecppo.agents.dqn.agent import Dqn
 from ecppo.agents.optimism.agent import Optimistic
 from ecppo.agents.ppo.agent import Ppo
 from ecppo.agents.pqn.agent import Pqn
+from ecppo.agents.sac.agent import Sac
 from ecppo.config.settings import Config
 from ecppo.errors import UsageError, suggest
 from ecppo.plugins import find
@@ -25,6 +27,8 @@ AGENTS = {
     "laplace": Entry(Ppo, {"critic": "laplace", "schedule": "sigmoid"}),
     "optimistic": Entry(Optimistic, {"critic": "ensemble"}),
     "pqn": Entry(Pqn),
+    "sac": Entry(Sac),
+    "dqn": Entry(Dqn),
 }
 DEFAULT_AGENT = "ensemble"
 PAPER_AGENTS = ("ppo", "ensemble", "laplace")

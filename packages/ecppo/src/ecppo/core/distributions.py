@@ -169,7 +169,7 @@ class Gaussian:
         """Keep the scale in range: the entropy bonus widens an action without effect for ever."""
         if not self.scaled:
             return params
-        ranges = np.where(self._bounded()[:, None], LOG_STD_RANGE, UNBOUNDED_LOG_STD_RANGE)
+        ranges = np.where(self.is_bounded[:, None], LOG_STD_RANGE, UNBOUNDED_LOG_STD_RANGE)
         return {"log_std": jnp.clip(params["log_std"], *ranges.astype("f4").T)}
 
     def noise(self, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
@@ -188,7 +188,7 @@ class Gaussian:
 
     def affine(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the centre and radius, float32 [size], of the map in `to_env`."""
-        mapped = self._bounded() & self.scaled
+        mapped = self.is_bounded & self.scaled
         low, high = np.where(mapped, self.low, -1.0), np.where(mapped, self.high, 1.0)
         return ((high + low) / 2).astype("f4"), ((high - low) / 2).astype("f4")
 
@@ -231,7 +231,8 @@ class Gaussian:
             high = np.where(high > np.array(self.high), np.nextafter(high, low), high)
         return low, high
 
-    def _bounded(self) -> np.ndarray:
+    @property
+    def is_bounded(self) -> np.ndarray:
         return np.maximum(np.abs(self.low), np.abs(self.high)) < NO_BOUND
 
 

@@ -58,6 +58,8 @@ class Spaces:
     """These are the paths of uint8 images beside other parts. `flatten` scales them to [0, 1]."""
     holds_integers: bool = field(default=False, compare=False)
     """If true, the largest part holds integers. Only defaults need it, so it is not stored."""
+    fits_bytes: bool = field(default=False, compare=False)
+    """If true, the features are all 0 or 1, or an image's in [0, 1]. It is not stored either."""
 
     @staticmethod
     def describe(
@@ -93,7 +95,7 @@ class Spaces:
             raise UsageError(f"action_mask needs discrete actions, not {shown(action_space)}.")
         if shapes == [] and _kind(observation_space) == "Discrete":
             ((size, start),) = _integers(observation_space)
-            return Spaces(shapes, size, start, actions, masked=masked)
+            return Spaces(shapes, size, start, actions, masked=masked, fits_bytes=True)
         one_hot = _discrete_parts(observation_space, shapes, "") if one_hot_parts else {}
         if (width := sum(size for part in one_hot.values() for size, _ in part)) > MAX_CATEGORIES:
             raise UsageError(
@@ -106,6 +108,11 @@ class Spaces:
         largest = max(jax.tree.leaves(parts), key=lambda x: math.prod(np.shape(x)), default=None)
         integers = np.dtype(getattr(largest, "dtype", float)).kind in "iu"
         spaces = Spaces(shapes, None, 0, actions, one_hot, masked, holds_integers=integers)
+        fits_bytes = _is_unit_image(observation_space, shapes) or all(
+            path in one_hot or getattr(part, "dtype", None) == bool
+            for path, part in _by_path(parts).items()
+        )
+        spaces = dataclasses.replace(spaces, fits_bytes=fits_bytes)
         if images and len(arrays) == 1:
             return dataclasses.replace(spaces, bytes_kept=True)
         return dataclasses.replace(spaces, byte_parts=images)
@@ -159,7 +166,7 @@ class Spaces:
         if isinstance(self.actions, Gaussian):  # JSON has no infinity, so bounds are text.
             actions |= {bound: list(map(repr, actions[bound])) for bound in ("low", "high")}
         stored = asdict(self) | {"actions": actions}
-        del stored["holds_integers"]
+        del stored["holds_integers"], stored["fits_bytes"]
         return stored
 
     @staticmethod
@@ -268,6 +275,15 @@ def _in_order(parts: Any) -> list[Any]:
     if not isinstance(parts, dict):
         return [parts]
     return [parts[name] for name in sorted(parts, key=lambda name: (len(name), name))]
+
+
+def _is_unit_image(space: Any, shape: Any) -> bool:
+    """Say whether a space is a square or a stack of grids, whose declared bounds are 0 and 1."""
+    if not (
+        _is_shape(shape) and (len(shape) > 2 or (len(shape) == 2 and shape[0] == shape[1] > 7))
+    ):
+        return False
+    return bool(np.all(getattr(space, "low", None) == 0) and np.all(space.high == 1))
 
 
 def _one_hot(integers: jax.Array, ranges: list[list[int]]) -> jax.Array:

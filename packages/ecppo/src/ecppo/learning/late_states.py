@@ -1,12 +1,11 @@
 """A policy fits its familiarity to a sample of the states that training met last."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-
-from ecppo.learning.trajectory import Trajectory
 
 # 2,048 states put 20 into the tail below 0.01. Wide observations get fewer, to bound a checkpoint.
 _MAX_STATES, _MIN_STATES, _MAX_VALUES = 2048, 256, 2**20
@@ -39,25 +38,30 @@ class LateStates(NamedTuple):
         )
         return LateStates(seen, remembered, jnp.int32(0), jnp.int32(0))
 
-    def add(self, trajectory: Trajectory, update: jax.Array) -> "LateStates":
-        """Add an evenly spread sample of the trajectory's steps."""
-        size, steps = len(self.observations), trajectory.rewards.size
+    def add(
+        self, steps: int, idle: Any, inputs_of: Callable[[jax.Array], Any], update: jax.Array
+    ) -> "LateStates":
+        """Add an evenly spread sample of a rollout's `steps`, but for any that are `idle`.
+
+        `inputs_of` gives the observations and memories of some steps, by their flat numbers.
+        """
+        size = len(self.observations)
         most = min(size // _MIN_UPDATES, steps)
         places = jnp.arange(most, dtype=jnp.uint32)
         shares = jnp.float32((jnp.uint32(update) * most + places) * _GOLDEN >> 8) / 2**24
         chosen = jnp.minimum(jnp.int32(shares * steps), steps - 1)
         wanted = places * (_LATE_SHARE * update) < size
-        if trajectory.idle is None:
+        if idle is None:
             ranks = jnp.int32(places)
         else:
-            wanted &= ~trajectory.idle.ravel()[chosen]
+            wanted &= ~idle.ravel()[chosen]
             ranks = jnp.cumsum(wanted, dtype=jnp.int32) - 1
         slots, added = jnp.where(wanted, (self.position + ranks) % size, size), wanted.sum()
 
         observations, memories = jax.tree.map(
             lambda old, new: old.at[slots].set(new, mode="drop"),
             (self.observations, self.memories),
-            trajectory.raw_inputs(chosen),
+            inputs_of(chosen),
         )
         filled, position = jnp.minimum(self.filled + added, size), (self.position + added) % size
         return LateStates(observations, memories, jnp.int32(filled), jnp.int32(position))

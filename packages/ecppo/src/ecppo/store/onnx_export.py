@@ -41,6 +41,9 @@ def write_onnx(
         outputs = graph.add("Mean", *_members(graph, policy.heads, policy.activation, features))
     else:
         outputs = perceptron(graph, policy.actor, 0, policy.activation, features)
+    if policy.is_squashed:
+        outputs = graph.add("Tanh", outputs)
+        features = graph.add("Concat", features, outputs, axis=1)
     if spaces.masked:
         shape: list[str | int] = ["batch", spaces.actions.size]
         inputs.append(helper.make_tensor_value_info("mask", onnx.TensorProto.BOOL, shape))

@@ -1,0 +1,1 @@
+"""Deep Q-learning on an ensemble of epistemic Bellman operators."""

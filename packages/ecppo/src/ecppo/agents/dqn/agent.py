@@ -1,0 +1,368 @@
+"""DQN (Mnih et al., 2015) on an ensemble whose members each back up their own values.
+
+Each is a network plus a frozen random prior (Osband et al., 2018). The first members follow the
+Double-Q epistemic Bellman operator, which does not overestimate, and their mean is the policy. The
+explorers follow the plain operator. Its maximum turns uncertainty far ahead into optimism here,
+which is what explores deeply. In training, one member acts greedily for each episode.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ecppo.agents.base import definer
+from ecppo.agents.dqn.settings import DqnSettings
+from ecppo.agents.export import plain_encoder, scaled_stack
+from ecppo.agents.off_policy.agent import OffPolicy, Weights
+from ecppo.agents.plain import PlainPolicy
+from ecppo.core.distributions import Categorical
+from ecppo.core.noise import normal_like
+from ecppo.core.ring import Ring
+from ecppo.errors import UsageError
+from ecppo.kernels import replay as kernel
+from ecppo.kernels.adam import AdamState, adam_init
+from ecppo.kernels.named import float_scalars
+from ecppo.kernels.perceptron import Layers
+from ecppo.kernels.replay import Trained
+from ecppo.learning.model import masked
+from ecppo.learning.outliers import LARGEST_REWARD
+from ecppo.learning.replay import Backup
+from ecppo.learning.state import Metrics, State
+from ecppo.learning.transitions import Moment
+from ecppo.networks.convolutional import Convolutional
+from ecppo.networks.perceptron import Perceptron
+from ecppo.networks.torso import Torso
+
+_PRIOR_HIDDEN, _PRIOR_BIAS = (32, 32), 0.1
+# In an episode that goes on and on, another member takes over after so many steps.
+_LONGEST_TURN = 1000
+
+
+class Params(NamedTuple):
+    members: Layers
+    torso: Any
+
+
+class Networks(NamedTuple):
+    params: Params
+    priors: Layers
+
+
+class Training(NamedTuple):
+    adam: AdamState
+    target: Params
+
+
+class Minibatch(NamedTuple):
+    rows: jax.Array
+    actions: jax.Array
+    weights: jax.Array
+    """Each member has its own, [members, B]."""
+    double: Backup
+    plain: Backup
+
+
+class Turn(NamedTuple):
+    """This is the member that acts in each environment, and its steps so far."""
+
+    member: jax.Array
+    steps: jax.Array
+
+
+class Dqn(OffPolicy):
+    Settings = DqnSettings
+    config: DqnSettings
+
+    def _targets(self, next_values: Any, batch: Minibatch, unit_ratio: jax.Array) -> jax.Array:
+        """Back up each member, by `next_values(rows)`: all target networks' values and the mask."""
+        count, (double, plain) = self.config.ensemble_size, (batch.double, batch.plain)
+        values, mask = next_values(double.next_rows)
+        greedy_of_next_member = jnp.roll(masked(values[:count], mask).argmax(axis=-1), -1, axis=0)
+        unbiased = double.returns + double.discounts * _at(values[:count], greedy_of_next_member)
+        values, mask = next_values(plain.next_rows)
+        own_greedy = masked(values[count:], mask).argmax(axis=-1)
+        optimistic = plain.returns + plain.discounts * _at(values[count:], own_greedy)
+        # Without a ceiling, overestimation feeds on itself wherever states recur.
+        ceiling = unit_ratio * unbiased.mean(axis=0) + self.config.margin
+        return jnp.concatenate([unbiased, jnp.minimum(optimistic, ceiling)])
+
+    def _gradient_step(
+        self,
+        weights: Weights,
+        replay: Ring,
+        learning_rate: jax.Array,
+        trained: Trained,
+        batch: Minibatch,
+    ) -> tuple[Trained, jax.Array]:
+        def q_values(params: Params, rows: jax.Array) -> jax.Array:
+            networks = weights.networks._replace(params=params)
+            return self._q_values(networks, self._inputs_at(weights, replay, rows))
+
+        def next_values(rows: jax.Array) -> tuple[jax.Array, Any]:
+            masks = replay.rows.mask
+            return q_values(trained.target, rows), None if masks is None else masks[rows]
+
+        targets = self._targets(next_values, batch, jnp.divide(*self._units(weights)))
+
+        def summed_loss(params: Params) -> tuple[jax.Array, jax.Array]:
+            errors = _at(q_values(params, batch.rows), batch.actions[None]) - targets
+            losses = (0.5 * batch.weights * errors**2).mean(axis=-1)
+            return losses.sum(), losses
+
+        gradients, losses = jax.grad(summed_loss, has_aux=True)(trained.params)
+        members, torso = trained.target
+        trained = self._descend(trained, gradients, learning_rate, self.config.polyak)
+        polyak = self._by_member(self.config.polyak, self.config.explorer_polyak)
+        members = jax.tree.map(
+            jax.vmap(lambda old, new, share: old + share * (new - old)),
+            members,
+            trained.params.members,
+            jax.tree.map(lambda _: polyak, members),
+        )
+        return trained._replace(target=trained.target._replace(members=members)), losses
+
+    def _gradient_steps(
+        self,
+        weights: Weights,
+        training: Training,
+        replay: Ring,
+        key: jax.Array,
+        learning_rate: jax.Array,
+    ) -> tuple[Networks, Training, Metrics]:
+        config, rows = self.config, self._draw(replay, key)
+        weights = self._with_scaled_priors(weights, self._inputs_at(weights, replay, rows[0]))
+        (unit, explorer_unit), limit = self._units(weights), weights.return_scale.reward_limit
+        salt = np.random.RandomState(0).randint(1, 2**31, (self._members, 1)).astype(np.uint32)
+        hashed = (jnp.uint32(rows)[:, None] + salt) * np.uint32(2654435761)
+        hashed = (hashed ^ hashed >> 15) * np.uint32(2246822519)
+        hashed = (hashed ^ hashed >> 13) * np.uint32(3266489917)
+        kept = (hashed >> 8) < config.bootstrap * 2**24
+        batches = Minibatch(
+            rows,
+            replay.rows.action[rows],
+            jnp.float32(replay.rows.is_transition[rows][:, None] & kept),
+            self._backup(replay, rows, config.n_step, unit, limit),
+            self._backup(replay, rows, 1, explorer_unit, jnp.maximum(limit, LARGEST_REWARD)),
+        )
+        trained = Trained(weights.networks.params, *training)
+        if self.plan.native("update"):
+            trained, losses = self._on_the_kernel(weights, replay, learning_rate, trained, batches)
+        else:
+            step = functools.partial(self._gradient_step, weights, replay, learning_rate)
+            trained, losses = jax.lax.scan(step, trained, batches)
+        networks = weights.networks._replace(params=trained.params)
+        loss = losses[..., : config.ensemble_size].mean() + 0 * losses.mean()
+        return networks, Training(trained.adam, trained.target), {"value_loss": loss}
+
+    def _on_the_kernel(
+        self,
+        weights: Weights,
+        replay: Ring,
+        learning_rate: jax.Array,
+        trained: Trained,
+        batches: Minibatch,
+    ) -> tuple[Trained, jax.Array]:
+        """Do what a scan of `_gradient_step` does."""
+        config = self.config
+        inputs = {"rows": batches.rows, "actions": batches.actions, "weights": batches.weights}
+        for name, polyak in (("double", config.polyak), ("plain", config.explorer_polyak)):
+            backup = getattr(batches, name)._asdict() | float_scalars(polyak=polyak)
+            inputs |= {f"{name}/{part}": array for part, array in backup.items()}
+        inputs |= kernel.frozen("priors", weights.networks.priors, config.activation)
+        inputs |= {"double_members": jnp.int32(config.ensemble_size)}
+        inputs |= {"masks": replay.rows.mask} if self.spaces.masked else {}
+        inputs |= float_scalars(
+            learning_rate=learning_rate,
+            unit_ratio=jnp.divide(*self._units(weights)),
+            margin=config.margin,
+        )
+        (params, (count, mean, variance), target) = trained
+        members = Trained(
+            params.members, AdamState(count, mean.members, variance.members), target.members
+        )
+        updated, results = kernel.gradient_steps(
+            "dqn",
+            self._kernel_observations(weights, replay),
+            {"members": members},
+            config.activation,
+            inputs,
+            {},
+            {"losses": (self._members,)},
+        )
+        return jax.tree.unflatten(jax.tree.structure(trained), jax.tree.leaves(updated)), results[
+            "losses"
+        ]
+
+    def _kernel_obstacle(self) -> str | None:
+        """If you edit `_targets` or `_gradient_step` in the source, return a reason here."""
+        if definer(type(self), "_targets", "_gradient_step") is not Dqn:
+            return "the agent has a gradient step of its own"
+        return "the members share an encoder" if self._torso else None
+
+    def _with_scaled_priors(self, weights: Weights, inputs: jax.Array) -> Weights:
+        """Give each prior its set deviation over these inputs, until the random steps are over."""
+        config, (params, priors) = self.config, weights.networks
+        outputs = self._prior.apply(priors, self._features(params, inputs))
+        # Where all observations are alike, the actions alone could hardly differ by chance.
+        size = jnp.maximum(outputs.std(axis=(1, 2)), 0.3 * jnp.sqrt((outputs**2).mean(axis=(1, 2))))
+        wanted = self._by_member(config.prior_scale, config.explorer_prior_scale)
+        is_early = weights.return_scale.weight <= max(config.random_steps, config.batch_size)
+        factors = jnp.where(is_early & (size > 0), wanted / size, 1.0)
+        last = jax.vmap(lambda layer, factor: jax.tree.map(lambda x: factor * x, layer))(
+            priors[-1], factors
+        )
+        return weights._replace(networks=Networks(params, [*priors[:-1], last]))
+
+    def _units(self, weights: Weights) -> tuple[jax.Array, jax.Array]:
+        """Return the unit of the Double-Q members' values, and that of the explorers'.
+
+        Theirs is at least 1, or small costs would drown their priors before any reward is found.
+        """
+        return weights.return_scale.unit, jnp.maximum(weights.return_scale.unit, 1)
+
+    def begin_rollout(self, state: State, carry: Any) -> Turn:
+        zeros = jnp.zeros(self.config.num_envs, jnp.int32)
+        return Turn(zeros, zeros) if carry is None else carry
+
+    def explore(self, state: State, carry: Turn, moment: Moment) -> tuple[jax.Array, Any, Turn]:
+        """Sample a member for each episode, as Thompson sampling does, and follow it."""
+        member_key, action_key = jax.random.split(moment.key)
+        changes, count = moment.is_first | (carry.steps >= _LONGEST_TURN), len(carry.member)
+        share = self.config.explorer_share
+        chances = self._by_member(
+            (1 - share) / self.config.ensemble_size, share / max(self.config.explorers, 1)
+        )
+        drawn = jnp.int32(jax.random.categorical(member_key, jnp.log(chances), shape=(count,)))
+        turn = Turn(jnp.where(changes, drawn, carry.member), jnp.where(changes, 0, carry.steps) + 1)
+        inputs = self.network_inputs(state.weights, moment.observations)
+        values = self._q_values(state.weights.networks, inputs, native=False)[
+            turn.member, jnp.arange(count)
+        ]
+        values = jnp.where(
+            self._is_random(state, moment), self._actions.noise(action_key, (count,)), values
+        )
+        return self._greedy(values, moment.mask), None, turn
+
+    def act(
+        self, weights: Any, memory: Any, observations: jax.Array, mask: Any, key: jax.Array | None
+    ) -> tuple[jax.Array, Any]:
+        return self._greedy(self._policy_values(weights, observations).mean(axis=0), mask), None
+
+    def masked_values(
+        self, weights: Any, memory: Any, observations: jax.Array, mask: Any
+    ) -> tuple[jax.Array, jax.Array]:
+        draws = masked(self._policy_values(weights, observations), mask).max(axis=-1).T
+        return draws.mean(axis=-1), draws
+
+    def values(
+        self, weights: Any, memory: Any, observations: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        return self.masked_values(weights, memory, observations, None)
+
+    def log_prob(
+        self, weights: Any, memory: Any, observations: jax.Array, mask: Any, actions: jax.Array
+    ) -> jax.Array:
+        greedy = self.act(weights, memory, observations, mask, None)[0]
+        return jnp.where((actions == greedy).reshape(len(actions), -1).all(axis=-1), 0.0, -jnp.inf)
+
+    def export(self, weights: Weights, *, with_value: bool) -> PlainPolicy:
+        (members, torso), priors = weights.networks
+        stacks = jax.tree.map(lambda x: x[: self.config.ensemble_size], [members, priors])
+        heads = [scaled_stack(stack, weights.return_scale.unit) for stack in stacks]
+        encoder = self._torso and plain_encoder(self._torso, torso)
+        shift, scale, limit = map(np.asarray, self._affine(weights))
+        return PlainPolicy(
+            shift, scale, limit, encoder, None, self.config.activation, None, heads, [], with_value
+        )
+
+    def _init_networks(self, key: jax.Array) -> Networks:
+        member_key, torso_key, prior_key, bias_key = jax.random.split(key, 4)
+        priors = self._prior.init(prior_key, self._members)
+        priors = [
+            layer | {"bias": _PRIOR_BIAS * noise["bias"]}
+            for layer, noise in zip(priors, normal_like(bias_key, priors), strict=True)
+        ]
+        torso = self._torso and self._torso.init(torso_key)
+        members = self._member.init(member_key, self._members)
+        members[-1]["kernel"] *= self.config.last_gain
+        return Networks(Params(members, torso), priors)
+
+    def _init_training(self, networks: Networks) -> Training:
+        return Training(adam_init(networks.params), networks.params)
+
+    def _features(self, params: Params, inputs: jax.Array, *, native: bool = True) -> jax.Array:
+        if self._torso is None:
+            return inputs
+        return self._torso.encode(
+            params.torso, inputs, native=native and self.plan.native("network")
+        )
+
+    def _q_values(self, networks: Networks, inputs: jax.Array, *, native: bool = True) -> jax.Array:
+        """Return every member's values in its own unit, [members, B, actions]."""
+        features = self._features(networks.params, inputs, native=native)
+        seen = (features, jax.lax.stop_gradient(features))
+        own, frozen = map(self._batch, seen) if native else seen
+        return self._member.apply(networks.params.members, own) + self._prior.apply(
+            networks.priors, frozen
+        )
+
+    def _policy_values(self, weights: Weights, observations: jax.Array) -> jax.Array:
+        """Return the Double-Q members' values in the reward's units."""
+        (members, torso), priors = weights.networks
+        members, priors = jax.tree.map(lambda x: x[: self.config.ensemble_size], (members, priors))
+        inputs = self.network_inputs(weights, observations)
+        return weights.return_scale.unit * self._q_values(
+            Networks(Params(members, torso), priors), inputs
+        )
+
+    def _greedy(self, values: jax.Array, mask: Any) -> jax.Array:
+        return self._actions.to_env(jnp.int32(masked(values, mask).argmax(axis=-1)))
+
+    def _from_env(self, actions: jax.Array) -> jax.Array:
+        choices, grid = jnp.int32(actions) - self._actions.start, self._actions.grid
+        return jnp.ravel_multi_index(tuple(choices.T), grid, mode="clip") if grid else choices
+
+    def _by_member(self, of_double: Any, of_explorer: Any) -> jax.Array:
+        return jnp.where(
+            jnp.arange(self._members) < self.config.ensemble_size, of_double, of_explorer
+        )
+
+    @property
+    def _members(self) -> int:
+        return self.config.ensemble_size + self.config.explorers
+
+    @functools.cached_property
+    def _torso(self) -> Torso | None:
+        if self.config.network is None:
+            return None
+        return Torso(self.spaces.features, Convolutional(self.spaces, self.config.layer_norm), 0)
+
+    @property
+    def _member(self) -> Perceptron:
+        widths = self._width, *self.config.hidden, self._actions.size
+        return Perceptron(widths, self.config.activation, 1.0, self.config.layer_norm)
+
+    @property
+    def _prior(self) -> Perceptron:
+        return Perceptron((self._width, *_PRIOR_HIDDEN, self._actions.size), self.config.activation)
+
+    @property
+    def _width(self) -> int:
+        return self._torso.outputs if self._torso else self.spaces.features
+
+    @property
+    def _actions(self) -> Categorical:
+        if not isinstance(actions := self.spaces.actions, Categorical):
+            raise UsageError(
+                "dqn needs one discrete action. Use agent sac for continuous ones, and ensemble for "
+                "several discrete ones at once."
+            )
+        return actions
+
+
+def _at(values: jax.Array, actions: jax.Array) -> jax.Array:
+    """Pick one of each row's values, by a mask, since the gradient of a gather is a slow scatter."""
+    return jnp.where(actions[..., None] == jnp.arange(values.shape[-1]), values, 0.0).sum(axis=-1)

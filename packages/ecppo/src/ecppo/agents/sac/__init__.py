@@ -1,0 +1,1 @@
+"""Soft actor-critic on an ensemble of epistemic Bellman operators."""

@@ -1,0 +1,307 @@
+"""SAC (Haarnoja et al., 2018) whose critics each back up their own values, and take no minimum.
+
+So they are draws from the epistemic Bellman operator that evaluates the actor, and their spread is
+its uncertainty. The actor maximises their lower confidence bound, plus entropy.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ecppo.agents.base import definer
+from ecppo.agents.export import scaled_stack
+from ecppo.agents.off_policy.agent import OffPolicy, Weights
+from ecppo.agents.plain import PlainPolicy
+from ecppo.agents.sac.settings import SacSettings
+from ecppo.core import squashed
+from ecppo.core.distributions import Gaussian
+from ecppo.core.ring import Ring
+from ecppo.errors import UsageError
+from ecppo.kernels import replay as kernel
+from ecppo.kernels.adam import AdamState, adam_init
+from ecppo.kernels.named import float_scalars
+from ecppo.kernels.perceptron import Layers
+from ecppo.kernels.replay import Trained
+from ecppo.learning.state import Metrics, State
+from ecppo.learning.transitions import Moment
+from ecppo.networks.perceptron import Perceptron
+
+# The logarithm of the temperature moves by at most so many learning rates in a step.
+_TEMPERATURE_RATE = 2.0
+_VARIANCE_FLOOR = 1e-8
+
+
+class Networks(NamedTuple):
+    actor: Layers
+    critics: Layers
+    log_temperature: jax.Array
+
+
+class Training(NamedTuple):
+    actor_adam: AdamState
+    critic_adam: AdamState
+    target_critics: Layers
+
+
+class Minibatch(NamedTuple):
+    rows: jax.Array
+    actions: jax.Array
+    weights: jax.Array
+    returns: jax.Array
+    discounts: jax.Array
+    next_rows: jax.Array
+    next_noise: jax.Array
+
+
+class Sac(OffPolicy):
+    Settings = SacSettings
+    config: SacSettings
+
+    def _critic_targets(self, next_values: jax.Array, batch: Minibatch) -> jax.Array:
+        """Back each member up from its own target network's `next_values` [members, B]."""
+        return batch.returns + batch.discounts * next_values
+
+    def _actor_loss(
+        self,
+        actor: Layers,
+        critics: Layers,
+        temperature: Any,
+        inputs: Any,
+        noise: Any,
+        weights: Any,
+    ) -> tuple[jax.Array, jax.Array]:
+        """Return the loss, and the policy's entropy."""
+        actions, log_probs = squashed.sample(self._policy(actor, inputs), noise)
+        values = self._q_values(critics, inputs, actions)
+        deviation = jnp.sqrt(values.var(axis=0) + _VARIANCE_FLOOR)
+        lower_bound = values.mean(axis=0) - self.config.pessimism * deviation
+        entropy = -(weights * log_probs).sum() / jnp.maximum(weights.sum(), 1)
+        return (weights * (temperature * log_probs - lower_bound)).mean(), entropy
+
+    def _gradient_step(
+        self, inputs_at: Any, learning_rate: jax.Array, carry: Any, drawn: tuple[Minibatch, Any]
+    ) -> tuple[Any, tuple[jax.Array, jax.Array]]:
+        """Train the critics on two minibatches, and then the actor and temperature on the second."""
+        (actor, critics, log_temperature), (two, actor_noise) = carry, drawn
+
+        def train_critics(critics: Trained, batch: Minibatch) -> tuple[Trained, jax.Array]:
+            following = inputs_at(batch.next_rows)
+            actions, _ = squashed.sample(self._policy(actor.params, following), batch.next_noise)
+            targets = self._critic_targets(
+                self._q_values(critics.target, following, actions), batch
+            )
+
+            def summed_loss(params: Layers) -> jax.Array:
+                errors = self._q_values(params, inputs_at(batch.rows), batch.actions) - targets
+                return (0.5 * batch.weights * errors**2).mean(axis=-1).sum()
+
+            loss, gradients = jax.value_and_grad(summed_loss)(critics.params)
+            return self._descend(critics, gradients, learning_rate, self.config.polyak), loss
+
+        critics, losses = jax.lax.scan(train_critics, critics, two)
+        gradients, entropy = jax.grad(self._actor_loss, has_aux=True)(
+            actor.params,
+            critics.params,
+            jnp.exp(log_temperature),
+            inputs_at(two.rows[1]),
+            actor_noise,
+            two.weights[1],
+        )
+        shortfall = self.config.target_entropy * self._actions.size - entropy
+        log_temperature += _TEMPERATURE_RATE * learning_rate * jnp.tanh(shortfall)
+        carry = self._descend(actor, gradients, learning_rate), critics, log_temperature
+        return carry, (losses / self.config.ensemble_size, entropy)
+
+    def _gradient_steps(
+        self,
+        weights: Weights,
+        training: Training,
+        replay: Ring,
+        key: jax.Array,
+        learning_rate: jax.Array,
+    ) -> tuple[Networks, Training, Metrics]:
+        config, networks, scale = self.config, weights.networks, weights.return_scale
+        draw_key, next_key, actor_key = jax.random.split(key, 3)
+        rows = self._draw(replay, draw_key)
+        batches = Minibatch(
+            rows,
+            replay.rows.action[rows],
+            jnp.float32(replay.rows.is_transition[rows]),
+            *self._backup(replay, rows, config.n_step, scale.unit, scale.reward_limit),
+            self._actions.noise(next_key, rows.shape),
+        )
+        actor_noise = self._actions.noise(actor_key, rows[::2].shape)
+        keep = 1 - config.weight_decay * learning_rate * config.gradient_steps
+        decayed = lambda layers: [layer | {"kernel": keep * layer["kernel"]} for layer in layers]  # noqa
+        actor = Trained(decayed(networks.actor), training.actor_adam)
+        critics = Trained(decayed(networks.critics), training.critic_adam, training.target_critics)
+        if self.plan.native("update"):
+            inputs = batches._asdict() | {"actor_noise": actor_noise}
+            inputs |= float_scalars(
+                learning_rate=learning_rate,
+                polyak=config.polyak,
+                pessimism=config.pessimism,
+                target_entropy=config.target_entropy * self._actions.size,
+                temperature_rate=_TEMPERATURE_RATE * learning_rate,
+                target_pessimism=config.target_pessimism,
+            )
+            trained, results = kernel.gradient_steps(
+                "sac",
+                self._kernel_observations(weights, replay),
+                {"actor": actor, "critics": critics},
+                config.activation,
+                inputs,
+                {"log_temperature": networks.log_temperature},
+                {"losses": (config.ensemble_size,), "entropy": ()},
+            )
+            actor, critics = trained.values()
+            log_temperature, losses, entropy = map(
+                results.get, ("log_temperature", "losses", "entropy")
+            )
+        else:
+            inputs_at = functools.partial(self._inputs_at, weights, replay)
+            pairs = jax.tree.map(lambda x: x.reshape(-1, 2, *x.shape[1:]), batches)
+            (actor, critics, log_temperature), (losses, entropy) = jax.lax.scan(
+                functools.partial(self._gradient_step, inputs_at, learning_rate),
+                (actor, critics, networks.log_temperature),
+                (pairs, actor_noise),
+            )
+        metrics = {"value_loss": losses.mean(), "entropy": entropy.mean()}
+        return (
+            Networks(actor.params, critics.params, log_temperature),
+            Training(actor.adam, critics.adam, critics.target),
+            metrics | {"temperature": jnp.exp(log_temperature)},
+        )
+
+    def _kernel_obstacle(self) -> str | None:
+        """If you edit the three methods above in the source, return a reason here."""
+        if definer(type(self), "_critic_targets", "_actor_loss", "_gradient_step") is not Sac:
+            return "the agent has a gradient step of its own"
+        return None
+
+    def begin_rollout(self, state: State, carry: Any) -> jax.Array:
+        """Carry each environment's latest noise."""
+        return jnp.zeros((self.config.num_envs, self._actions.size)) if carry is None else carry
+
+    def explore(self, state: State, carry: Any, moment: Moment) -> tuple[jax.Array, Any, Any]:
+        """Sample from the policy. The first actions are random, and held so that they lead somewhere."""
+        noise_key, hold_key = jax.random.split(moment.key)
+        is_random, fresh = (
+            self._is_random(state, moment),
+            self._actions.noise(noise_key, carry.shape[:1]),
+        )
+        is_held = ~moment.is_first[:, None] & (
+            jax.random.uniform(hold_key, carry.shape) > 1 / self.config.hold
+        )
+        rho = self.config.correlation
+        noise = jnp.where(
+            is_random, jnp.where(is_held, carry, fresh), rho * carry + jnp.sqrt(1 - rho**2) * fresh
+        )
+        inputs = self.network_inputs(state.weights, moment.observations)
+        actions, _ = squashed.sample(
+            self._actor.apply(state.weights.networks.actor, inputs)[0], noise
+        )
+        return (
+            self._actions.to_env(jnp.where(is_random, jnp.tanh(1.5 * noise), actions)),
+            None,
+            noise,
+        )
+
+    def act(
+        self, weights: Any, memory: Any, observations: jax.Array, mask: Any, key: jax.Array | None
+    ) -> tuple[jax.Array, Any]:
+        outputs = self._policy(weights.networks.actor, self.network_inputs(weights, observations))
+        noise = 0.0 if key is None else self._actions.noise(key, outputs.shape[:1])
+        return self._actions.to_env(squashed.sample(outputs, jnp.asarray(noise))[0]), None
+
+    def values(
+        self, weights: Any, memory: Any, observations: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        (actor, critics, _), inputs = weights.networks, self.network_inputs(weights, observations)
+        actions, _ = squashed.sample(self._policy(actor, inputs), jnp.float32(0))
+        draws = weights.return_scale.unit * self._q_values(critics, inputs, actions).T
+        return draws.mean(axis=-1), draws
+
+    def log_prob(
+        self, weights: Any, memory: Any, observations: jax.Array, mask: Any, actions: jax.Array
+    ) -> jax.Array:
+        outputs = self._policy(weights.networks.actor, self.network_inputs(weights, observations))
+        (low, high), radius = (
+            self._actions.bounds("float32", inward=False),
+            self._actions.affine()[1],
+        )
+        flat = actions.reshape(len(actions), -1)
+        density = (
+            squashed.log_density(outputs, self._from_env(actions))
+            - np.log(radius[radius > 0]).sum()
+        )
+        return jnp.where(((flat < low) | (flat > high)).any(axis=-1), -jnp.inf, density)
+
+    def export(self, weights: Weights, *, with_value: bool) -> PlainPolicy:
+        *hidden, last = scaled_stack(weights.networks.actor, 1)
+        means = {name: array[..., : self._actions.size] for name, array in last.items()}
+        critics = scaled_stack(weights.networks.critics, weights.return_scale.unit)
+        shift, scale, limit = map(np.asarray, self._affine(weights))
+        return PlainPolicy(
+            shift,
+            scale,
+            limit,
+            None,
+            None,
+            self.config.activation,
+            [*hidden, means],
+            [critics],
+            [],
+            with_value,
+            is_squashed=True,
+        )
+
+    def _init_networks(self, key: jax.Array) -> Networks:
+        actor_key, critic_key = jax.random.split(key)
+        return Networks(
+            self._actor.init(actor_key),
+            self._critic.init(critic_key, self.config.ensemble_size),
+            jnp.log(jnp.float32(self.config.initial_temperature)),
+        )
+
+    def _init_training(self, networks: Networks) -> Training:
+        return Training(adam_init(networks.actor), adam_init(networks.critics), networks.critics)
+
+    def _policy(self, actor: Layers, inputs: jax.Array) -> jax.Array:
+        return self._actor.apply(actor, self._batch(inputs))[0]
+
+    def _q_values(self, critics: Layers, inputs: jax.Array, actions: jax.Array) -> jax.Array:
+        return self._critic.apply(critics, self._batch(jnp.concatenate([inputs, actions], -1)))[
+            ..., 0
+        ]
+
+    def _from_env(self, actions: jax.Array) -> jax.Array:
+        centre, radius = self._actions.affine()
+        return (jnp.float32(actions).reshape(len(actions), -1) - centre) / np.where(
+            radius > 0, radius, 1
+        )
+
+    @property
+    def _actor(self) -> Perceptron:
+        widths = self.spaces.features, *self.config.hidden, 2 * self._actions.size
+        return Perceptron(widths, self.config.activation, 0.01, self.config.layer_norm)
+
+    @property
+    def _critic(self) -> Perceptron:
+        widths = self.spaces.features + self._actions.size, *self.config.hidden, 1
+        return Perceptron(widths, self.config.activation, 1.0, self.config.layer_norm)
+
+    @property
+    def _actions(self) -> Gaussian:
+        actions = self.spaces.actions
+        if not isinstance(actions, Gaussian):
+            raise UsageError("sac needs continuous actions, and these are discrete; use agent dqn.")
+        if not (actions.scaled and actions.is_bounded.all()):
+            raise UsageError(
+                "sac squashes its actions into their bounds. Give each action finite bounds, and "
+                "leave scale_actions on."
+            )
+        return actions

@@ -1,0 +1,34 @@
+"""The settings of SAC."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ecppo.agents.off_policy.settings import OffPolicySettings
+from ecppo.config.declaration import NonNegative, Number, Positive, Share, setting
+from ecppo.core.spaces import Spaces
+
+
+@dataclass(frozen=True, kw_only=True)
+class SacSettings(OffPolicySettings):
+    """SAC"""
+
+    pessimism: Number = setting(
+        1.0, "The actor maximises the critics' mean less so many deviations.", role="traced"
+    )
+    target_entropy: Number = setting(
+        -0.5, "The entropy per action that the temperature is tuned towards.", role="traced"
+    )
+    initial_temperature: Positive = setting(
+        0.01, "α: the first weight of the entropy, in the critics' unit.", role="traced"
+    )
+    target_pessimism: Number = setting(0.0, "X", role="traced")
+    correlation: Share = setting(0.0, "X", role="traced")
+    hold: Positive = setting(30.0, "X", role="traced")
+    weight_decay: NonNegative = setting(0.0, "X", role="traced")
+
+    def defaults_for(self, spaces: Spaces | None) -> dict[str, Any]:
+        return super().defaults_for(spaces) | {
+            "hidden": (128, 128),
+            "random_steps": min(self.steps // 10, 5000),
+            "scale_actions": True,
+        }
