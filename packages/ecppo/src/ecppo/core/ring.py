@@ -5,8 +5,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from ecppo.core.arrays import leaf_names
-
 
 class Ring(NamedTuple):
     """Rows are numbered from 0 as they are appended, and row n lies at n % capacity."""
@@ -35,10 +33,8 @@ class Ring(NamedTuple):
         return Ring(stored, numbers[-1] + 1)
 
 
-def rings_in(tree: Any) -> dict[str, Ring]:
-    """Find a pytree's rings, by their stored names."""
-    marked = jax.tree.map(lambda node: 0 if _is_ring(node) else None, tree, is_leaf=_is_ring)
-    return dict(zip(leaf_names(marked), filter(_is_ring, _nodes(tree)), strict=True))
+def rings_in(tree: Any) -> list[Ring]:
+    return list(filter(_is_ring, jax.tree.leaves(tree, is_leaf=_is_ring)))
 
 
 def without_rows(tree: Any) -> Any:
@@ -47,7 +43,7 @@ def without_rows(tree: Any) -> Any:
 
 
 def rows_in(tree: Any) -> list[Any]:
-    return [node.rows for node in _nodes(tree) if _is_ring(node)]
+    return [ring.rows for ring in rings_in(tree)]
 
 
 def with_rows(tree: Any, rows: list[Any]) -> Any:
@@ -64,5 +60,9 @@ def _is_ring(node: Any) -> bool:
     return isinstance(node, Ring)
 
 
-def _nodes(tree: Any) -> list[Any]:
-    return jax.tree.leaves(tree, is_leaf=_is_ring)
+def trimmed(tree: Any) -> Any:
+    """Leave out the rows that have never been written."""
+    cut = [
+        jax.tree.map(lambda x, n=ring.written: x[: int(n)], ring.rows) for ring in rings_in(tree)
+    ]
+    return with_rows(tree, cut)

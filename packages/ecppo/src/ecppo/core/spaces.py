@@ -109,7 +109,7 @@ class Spaces:
         integers = np.dtype(getattr(largest, "dtype", float)).kind in "iu"
         spaces = Spaces(shapes, None, 0, actions, one_hot, masked, holds_integers=integers)
         fits_bytes = _is_unit_image(observation_space, shapes) or all(
-            path in one_hot or getattr(part, "dtype", None) == bool
+            path in one_hot or np.dtype(getattr(part, "dtype", float)).kind == "b"
             for path, part in _by_path(parts).items()
         )
         spaces = dataclasses.replace(spaces, fits_bytes=fits_bytes)

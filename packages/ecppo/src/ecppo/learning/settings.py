@@ -1,5 +1,6 @@
 """These settings are for agents that learn from fresh rollouts, and for their critics."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -19,6 +20,7 @@ from ecppo.core.spaces import Spaces
 from ecppo.errors import UsageError
 
 MAX_OPTIMISER_STEPS = 2**20
+_FEWEST_UPDATES, _SMALLEST_BATCH, _SHORTEST_ROLLOUT, _SMALLEST_MINIBATCH = 100, 32, 16, 64
 _ENSEMBLE, _LAPLACE = ("critic", "ensemble"), ("critic", "laplace")
 
 
@@ -122,6 +124,23 @@ class OnPolicySettings(NetworkSettings):
             "scale_values": not (self.preset or self.normalize_rewards),
         }
 
+    def _fitted_to_budget(self, defaults: dict[str, Any]) -> dict[str, Any]:
+        """Shrink the sizes of an update, in powers of two, until the budget holds a hundred."""
+        envs, length, minibatches = (
+            defaults.get(name, getattr(OnPolicySettings, name))
+            for name in ("num_envs", "rollout_steps", "minibatches")
+        )
+        most = _power_of_two(max(self.steps // _FEWEST_UPDATES, _SMALLEST_BATCH))
+        if most >= max(envs, self.num_envs) * length:
+            return defaults
+        minibatches = min(minibatches, _power_of_two(self.batch_size // _SMALLEST_MINIBATCH))
+        return defaults | {
+            "num_envs": min(envs, _power_of_two(most // length)),
+            "rollout_steps": min(length, max(_power_of_two(most // self.num_envs), _SHORTEST_ROLLOUT)),
+            # With a memory, a minibatch holds whole sequences.
+            "minibatches": math.gcd(minibatches, self.num_envs if self.memory else self.batch_size),
+        }
+
     def check(self) -> None:
         super().check()
         if self.scale_values and self.normalize_rewards:
@@ -179,3 +198,8 @@ class LaplaceSettings(OnPolicySettings):
     laplace_redraw: Switch = setting(
         False, "Draw new posterior noise for each rollout, not once per run.", needs=_LAPLACE
     )
+
+
+def _power_of_two(number: int) -> int:
+    """Round down to a power of two, which is at least 1."""
+    return 1 << max(number.bit_length() - 1, 0)

@@ -14,7 +14,8 @@ from ecppo.agents.configuration import draft_config, make_config, parts_of
 from ecppo.config.parts import Parts
 from ecppo.config.reading import gather
 from ecppo.config.settings import INCIDENTAL, Config
-from ecppo.core.arrays import MismatchError, from_arrays, to_arrays, under, within
+from ecppo.core.arrays import MismatchError, from_arrays, leaf_names, to_arrays, under, within
+from ecppo.core.ring import rows_in, trimmed, with_rows, without_rows
 from ecppo.core.spaces import Spaces
 from ecppo.envs.host.pool import require_numbers
 from ecppo.errors import UsageError
@@ -220,7 +221,8 @@ class Learner:
 
     def restart(self) -> None:
         """Forget the unfinished episodes and rollout, after the environments were reset."""
-        self._enter_rollout(self._stepwise.restart(self._state))
+        restarted = self._stepwise.restart(without_rows(self._state))
+        self._enter_rollout(with_rows(restarted, rows_in(self._state)))
         self._returns = self._returns.restarted()
         self._resets = self._resets._replace(ended=np.zeros_like(self._resets.ended))
 
@@ -253,7 +255,7 @@ class Learner:
         Raises:
             UsageError: For a place that cannot be written, or a file that holds something else.
         """
-        arrays = to_arrays(self._stored()) | under("metrics", self.metrics)
+        arrays = to_arrays(trimmed(self._stored())) | under("metrics", self.metrics)
         signature = self._stepwise.agent.parts.signature(self.config)
         stored = StoredLearner(self.config, self._spaces, self._loop, arrays, signature)
         write_learner(Path(path).expanduser(), stored)
@@ -286,7 +288,14 @@ class Learner:
         )
         metrics = within("metrics", arrays)
         rest = {name: array for name, array in arrays.items() if not name.startswith("metrics/")}
-        rest = upgrade_learner_state(rest, version, to_arrays(learner._stored()))
+        fresh = to_arrays(learner._stored())
+        rest = upgrade_learner_state(rest, version, fresh)
+        for name in rest.keys() & fresh.keys() - set(leaf_names(without_rows(learner._stored()))):
+            if rest[name].shape[1:] == fresh[name].shape[1:] and len(rest[name]) < len(fresh[name]):
+                fresh[name][: len(rest[name])] = rest[
+                    name
+                ]  # A ring's unwritten rows are not stored.
+                rest[name] = fresh[name]
         try:
             stored = from_arrays(rest, learner._stored())
         except MismatchError as error:
@@ -352,8 +361,16 @@ class Learner:
             )
         with explain_out_of_memory(self._stepwise.agent):
             state, returns, metrics = jax.block_until_ready(
-                self._stepwise.learn(self._state, self._returns, self._buffer, self._budget)
+                self._stepwise.learn(
+                    without_rows(self._state),
+                    rows_in(self._state),
+                    self._returns,
+                    self._buffer,
+                    self._budget,
+                )
             )
+        # If this update is not kept, its rows lie past the old count, and are never drawn.
+        self._state = with_rows(self._state, rows_in(state))
         row = {name: float(metrics[name]) for name in in_column_order(metrics, self.config)}
         losses = [value for name, value in row.items() if must_be_finite(name)]
         if not all(

@@ -10,6 +10,7 @@ from ecppo.agents.base import definer
 from ecppo.agents.building import training_agent
 from ecppo.config.parts import Parts
 from ecppo.config.settings import Config
+from ecppo.core.ring import rows_in, with_rows, without_rows
 from ecppo.core.spaces import Spaces
 from ecppo.envs.base import StandIn, Step
 from ecppo.errors import UsageError
@@ -46,8 +47,9 @@ class Stepwise:
         with explain_out_of_memory(agent):
             self.first_state = jax.block_until_ready(init(jax.random.key(config.seed)))
             examples = Returns.start(config.num_envs), self.blank_rollout(), np.float32(1)
-            learn = jax.jit(with_planned_prng(agent, self._learn))
-            self.learn = compile_for_agent(agent, learn.lower(self.first_state, *examples))
+            learn = jax.jit(with_planned_prng(agent, self._learn), donate_argnums=1)
+            parts = without_rows(self.first_state), rows_in(self.first_state)
+            self.learn = compile_for_agent(agent, learn.lower(*parts, *examples))
 
     def warm_state(self) -> State:
         """Give `first_state` the weights of the setting `init`."""
@@ -87,12 +89,18 @@ class Stepwise:
         return flat, *self.agent.explore(state, carry, moment)
 
     def _learn(
-        self, state: State, returns: Returns, rollout: Transitions, budget: jax.Array
+        self,
+        state: State,
+        rows: list[Any],
+        returns: Returns,
+        rollout: Transitions,
+        budget: jax.Array,
     ) -> tuple[State, Returns, Metrics]:
+        """The `rows` of any ring buffer come apart from the state, and are changed in place."""
         observations, ends = rollout.next_observations, (rollout.terminated, rollout.truncated)
         steps = Step(observations, rollout.rewards, *ends, observations, None, None, {})
         returns, outcomes = jax.lax.scan(Returns.add, returns, steps)
-        state, metrics = self.agent.learn(state, rollout, budget)
+        state, metrics = self.agent.learn(with_rows(state, rows), rollout, budget)
         if self._loop.endless:
             state = self.agent.keep_plastic(state, metrics)
         return state, returns, outcomes.metrics() | metrics

@@ -2,7 +2,7 @@
 
 import contextlib
 import importlib.util
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from ecppo.core.arrays import Arrays
 from ecppo.errors import UsageError
 from ecppo.store import checkpoint, records, tables
 from ecppo.store.history import History
+from ecppo.store.segments import Segments
 
 _LOCK = ".lock"
 _PARTIAL = ".*.partial"
@@ -62,6 +63,7 @@ class RunFolder:
 
     def __init__(self, path: Path, config: Config, history: History) -> None:
         self.path, self._config, self._history = path, config, history
+        self.segments = Segments(path)
         self._board: Any = None
 
     def begin(self, record: dict[str, Any]) -> None:
@@ -75,9 +77,12 @@ class RunFolder:
             if self._config.tensorboard:
                 self._log_events(first)
 
-    def save(self, arrays: Arrays, record: dict[str, Any]) -> None:
+    def save(self, state: Callable[[Segments], Arrays], record: dict[str, Any]) -> None:
         with self._writing():
-            checkpoint.save(self.path, self._config, arrays)
+            checkpoint.save(
+                self.path, self._config, state(self.segments) | self._history.to_arrays()
+            )
+            self.segments.prune()
             records.write_record(self.path, record)
 
     def close(self) -> None:

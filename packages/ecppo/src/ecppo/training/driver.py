@@ -74,13 +74,15 @@ class Driver:
             self._seeds = Seeds(self._agent, self._program, self._layout)
             self._compile_seconds = time.perf_counter() - started
             config, names, path = self._config, self._program.metric_names, self._path
-            if self._saved is None:
-                self._history = History(config, names)
+            saved = self._saved
+            self._history = (
+                History(config, names) if saved is None else History.restored(config, saved, names)
+            )
+            self._folder = None if path is None else RunFolder(path, config, self._history)
+            if saved is None or self._folder is None:
                 self._seeds.start(self._first_weights)
             else:
-                self._history = History.restored(config, self._saved, names)
-                self._seeds.restore(self._saved)
-            self._folder = None if path is None else RunFolder(path, config, self._history)
+                self._seeds.restore(saved, self._folder.segments)
             if self._folder:
                 stack.callback(self._folder.close)
                 self._folder.begin(self._record("running"))
@@ -173,8 +175,7 @@ class Driver:
 
     def _save(self, status: str) -> None:
         if self._folder:
-            arrays = self._seeds.to_arrays() | self._history.to_arrays()
-            self._folder.save(arrays, self._record(status))
+            self._folder.save(self._seeds.to_arrays, self._record(status))
 
     def _record(self, status: str) -> dict[str, Any]:
         result = self._result(status)

@@ -20,11 +20,13 @@ from ecppo.core.arrays import (
     under,
     within,
 )
+from ecppo.core.ring import rings_in, rows_in, with_rows, without_rows
 from ecppo.errors import UsageError
 from ecppo.kernels.backend import threads_per_call
 from ecppo.learning.state import State
 from ecppo.migrations.states import fresh_states, upgrade_state
 from ecppo.policies.policy import policy_arrays
+from ecppo.store.segments import Segments
 from ecppo.training.compilation import MAX_CHUNK, Program, traced_hyperparameters
 from ecppo.training.layout import Layout
 
@@ -55,18 +57,17 @@ class Seeds:
                 state = state._replace(weights=jax.device_put(own, group.device))
             self._states.append(state)
 
-    def restore(self, arrays: Arrays) -> None:
+    def restore(self, arrays: Arrays, segments: Segments) -> None:
         first = self._agent.config.seed
         for group, executables in zip(self._layout.groups, self._executables, strict=True):
             own = within("state", arrays, slice(group.positions.start, group.positions.stop))
             fresh = functools.partial(
                 fresh_states, self._agent, [first + n for n in group.positions]
             )
-            own = upgrade_state(
-                own, int(arrays["format_version"]), leaf_names(executables.state_shapes), fresh
-            )
+            shapes = without_rows(executables.state_shapes)
+            own = upgrade_state(own, int(arrays["format_version"]), leaf_names(shapes), fresh)
             try:
-                state = from_arrays(own, executables.state_shapes)
+                state = from_arrays(own, shapes)
             except MismatchError as error:
                 raise UsageError(
                     f"the checkpoint does not fit this run: {error}. Its settings, or a part "
@@ -75,16 +76,25 @@ class Seeds:
             if self._env.on_host:
                 snapshot = within(f"host/{group.positions.start}", arrays)
                 state = self._with_envs_restored(state, self._env.restore, snapshot)
-            self._states.append(jax.device_put(state, group.device))
+            rows = []
+            for n, like in enumerate(rows_in(executables.state_shapes)):
+                seeds = zip(group.positions, rings_in(state)[n].written.tolist(), strict=True)
+                rows.append(_stack([segments.load(f"{at}.{n}", arrays, like, w) for at, w in seeds]))
+            self._states.append(jax.device_put(with_rows(state, rows), group.device))
 
-    def to_arrays(self) -> Arrays:
-        by_group = [under("state", to_arrays(state)) for state in self._states]
+    def to_arrays(self, segments: Segments) -> Arrays:
+        """Return a checkpoint's arrays. The rows of any ring buffer go to `segments`."""
+        by_group = [under("state", to_arrays(without_rows(state))) for state in self._states]
         arrays = {
             name: np.concatenate([group.pop(name) for group in by_group])
             for name in list(by_group[0])
         }
         for position, state in enumerate(self._states if self._env.on_host else []):
             arrays |= under(f"host/{position}", self._env.snapshot(_take_seed(state.env, 0)))
+        for group, state in zip(self._layout.groups, self._states, strict=True):
+            for n, ring in enumerate(rings_in(state)):
+                for seed, position in enumerate(group.positions):
+                    arrays |= segments.save(f"{position}.{n}", ring, seed)
         return arrays
 
     def weights(self, position: int) -> Any:
@@ -133,9 +143,10 @@ class Seeds:
 
     def _with_envs_restored(self, stacked: State, restore: Callable, *snapshot: Arrays) -> State:
         """Restore one seed's host environments, or else start new episodes in them."""
-        state = _take_seed(stacked, 0)
+        state = _take_seed(without_rows(stacked), 0)
         fresh = restore(state.env, *snapshot, np.asarray(state.observations))
-        return _stack([state if fresh is None else self._agent.restart_episodes(state, *fresh)])
+        state = state if fresh is None else self._agent.restart_episodes(state, *fresh)
+        return with_rows(_stack([state]), rows_in(stacked))
 
     def _advance_group(
         self, number: int, count: int, stages: list[_Stage] | None, after: list[Future[np.ndarray]]
