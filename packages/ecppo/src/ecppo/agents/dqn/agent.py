@@ -132,7 +132,9 @@ class Dqn(OffPolicy):
         key: jax.Array,
         learning_rate: jax.Array,
     ) -> tuple[Networks, Training, Metrics]:
+        key, drift_key = jax.random.split(key)
         config, rows = self.config, self._draw(replay, key)
+        weights = self._with_drifted_priors(weights, drift_key)
         weights = self._with_scaled_priors(weights, self._inputs_at(weights, replay, rows[0]))
         (unit, explorer_unit), limit = self._units(weights), weights.return_scale.reward_limit
         salt = np.random.RandomState(0).randint(1, 2**31, (self._members, 1)).astype(np.uint32)
@@ -201,6 +203,21 @@ class Dqn(OffPolicy):
         if definer(type(self), "_targets", "_gradient_step") is not Dqn:
             return "the agent has a gradient step of its own"
         return "the members share an encoder" if self._torso else None
+
+    def _with_drifted_priors(self, weights: Weights, key: jax.Array) -> Weights:
+        """Renew the explorers' priors bit by bit, as the operator renews its noise in each backup.
+
+        With fixed ones, an untried action that all happen to rate low would never be tried.
+        """
+        *hidden, last = weights.networks.priors
+        old, noise = last["kernel"], jax.random.normal(key, last["kernel"].shape, jnp.float32)
+        size = jnp.sqrt((old**2).mean(axis=(1, 2), keepdims=True))
+        kept = jnp.exp(-self.config.batch_size / self.config.prior_lifetime)
+        new = kept * old + jnp.sqrt(1 - kept**2) * size * noise
+        new *= size / (jnp.sqrt((new**2).mean(axis=(1, 2), keepdims=True)) + 1e-20)
+        kernel = jnp.where(self._by_member(False, True)[:, None, None], new, old)
+        priors = [*hidden, last | {"kernel": kernel}]
+        return weights._replace(networks=weights.networks._replace(priors=priors))
 
     def _with_scaled_priors(self, weights: Weights, inputs: jax.Array) -> Weights:
         """Give each prior its set deviation over these inputs, until the random steps are over."""
