@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,8 @@ from ecppo.core.intervals import mean_interval
 from ecppo.envs.base import Environment
 from ecppo.envs.make import make_environment, vector_size
 from ecppo.errors import UsageError
-from ecppo.evaluation.episodes import Evaluator, Played
+from ecppo.evaluation.controllers import ONE_INSTANCE, episode_returns
+from ecppo.evaluation.episodes import Evaluator, Played, check_episodes
 from ecppo.evaluation.video import record, require_writable
 from ecppo.policies.policy import Policy
 
@@ -57,7 +58,7 @@ class Evaluation:
 
 
 def evaluate(
-    policy: Policy,
+    policy: Policy | Callable[[Any], Any],
     env: Any = None,
     *,
     episodes: int = 100,
@@ -71,7 +72,8 @@ def evaluate(
     """Play whole episodes.
 
     Args:
-        policy: From `load` or `Result.policy`.
+        policy: From `load` or `Result.policy`. As a baseline it may be a function from one
+            observation to an action, which plays one episode after another in `env`.
         env: Anything that `train` takes; by default the environment that the policy was trained in.
         episodes: How many to play.
         greedy: Take the most likely action, not a sampled one.
@@ -96,17 +98,41 @@ def evaluate(
         >>> evaluation.returns.shape, evaluation.mean > 0.9
         ((50,), True)
     """
-    if not isinstance(policy, Policy):
-        raise UsageError(
-            f"evaluate takes a Policy, from result.policy() or ecppo.load(folder), not a "
-            f"{type(policy).__name__}."
-        )
     seed = convert("seed", Whole, seed)
+    if not isinstance(policy, Policy):
+        if video is not None:
+            raise UsageError("video needs a Policy; leave it out for a function.")
+        check_episodes(episodes := convert("episodes", Whole, episodes))
+        with environment_of_controller(policy, env, env_args, env_params) as made:
+            returns = episode_returns(policy, made, seed, episodes)
+        return Evaluation(returns, *mean_interval(returns))
     arena = Arena(policy, env, env_args, env_params)
     with arena.evaluator(episodes, num_envs, greedy=greedy) as evaluator:
         if video is not None:
             arena.record(policy, Path(video).expanduser(), seed, greedy=greedy)
         return evaluate_with(evaluator, policy, seed)
+
+
+@contextlib.contextmanager
+def environment_of_controller(
+    controller: Any, env: Any, args: Any, params: Any
+) -> Iterator[Environment]:
+    if not callable(controller):
+        raise UsageError(
+            "the policy must be a Policy, from result.policy() or ecppo.load(folder), or a "
+            f"function from an observation to an action, not a {type(controller).__name__}."
+        )
+    if env is None:
+        raise UsageError("a function was not trained in any environment; give env as well.")
+    tables = {
+        "args": convert("env_args", Table, args or {}),
+        "params": convert("env_params", Table, params or {}),
+    }
+    made = make_environment(env, dataclasses.replace(ONE_INSTANCE, **tables))
+    try:
+        yield made
+    finally:
+        made.shutdown()
 
 
 class Arena:

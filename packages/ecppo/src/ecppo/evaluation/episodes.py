@@ -17,7 +17,11 @@ MAX_EPISODE_STEPS = 100_000
 
 
 class EndlessEpisodeError(UsageError):
-    pass
+    def __str__(self) -> str:
+        return (
+            f"an evaluation episode had not ended after {MAX_EPISODE_STEPS:,} steps; give the "
+            "environment a time limit."
+        )
 
 
 class Played(NamedTuple):
@@ -68,6 +72,11 @@ def evaluation_key(seed: int, stream: int = 0) -> jax.Array:
     return jax.random.fold_in(jax.random.key(seed), 2**31 + stream)
 
 
+def check_episodes(episodes: int) -> None:
+    if not 1 <= episodes <= MAX_EPISODES:
+        raise UsageError(f"episodes must be from 1 to {MAX_EPISODES:,}, not {episodes}.")
+
+
 class Evaluator:
     """Every environment plays a fixed number of episodes to their end.
 
@@ -84,8 +93,7 @@ class Evaluator:
         greedy: bool,
         check_values: bool = False,
     ) -> None:
-        if not 1 <= episodes <= MAX_EPISODES:
-            raise UsageError(f"episodes must be from 1 to {MAX_EPISODES:,}, not {episodes}.")
+        check_episodes(episodes)
         if num_envs < 1:
             raise UsageError(f"num_envs must be above 0, not {num_envs}.")
         self.env = env
@@ -100,10 +108,7 @@ class Evaluator:
         self.env.close(state)
         self.env.raise_pending()
         if unfinished:
-            raise EndlessEpisodeError(
-                f"an evaluation episode had not ended after {MAX_EPISODE_STEPS:,} steps; give the "
-                "environment a time limit."
-            )
+            raise EndlessEpisodeError
         wanted = np.arange(self._quotas.max()) < self._quotas[:, None]
         return Played(*(np.asarray(table)[wanted] for table in tables))
 

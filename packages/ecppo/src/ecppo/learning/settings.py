@@ -136,7 +136,9 @@ class OnPolicySettings(NetworkSettings):
         minibatches = min(minibatches, _power_of_two(self.batch_size // _SMALLEST_MINIBATCH))
         return defaults | {
             "num_envs": min(envs, _power_of_two(most // length)),
-            "rollout_steps": min(length, max(_power_of_two(most // self.num_envs), _SHORTEST_ROLLOUT)),
+            "rollout_steps": min(
+                length, max(_power_of_two(most // self.num_envs), _SHORTEST_ROLLOUT)
+            ),
             # With a memory, a minibatch holds whole sequences.
             "minibatches": math.gcd(minibatches, self.num_envs if self.memory else self.batch_size),
         }

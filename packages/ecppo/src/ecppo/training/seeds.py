@@ -79,7 +79,9 @@ class Seeds:
             rows = []
             for n, like in enumerate(rows_in(executables.state_shapes)):
                 seeds = zip(group.positions, rings_in(state)[n].written.tolist(), strict=True)
-                rows.append(_stack([segments.load(f"{at}.{n}", arrays, like, w) for at, w in seeds]))
+                rows.append(
+                    _stack([segments.load(f"{at}.{n}", arrays, like, w) for at, w in seeds])
+                )
             self._states.append(jax.device_put(with_rows(state, rows), group.device))
 
     def to_arrays(self, segments: Segments) -> Arrays:

@@ -84,11 +84,9 @@ class PpoSettings(LaplaceSettings):
             return defaults
         defaults.setdefault("recipe", recipe_for(spaces, is_convolved=self.network == "cnn"))
         name = defaults["recipe"] if self.recipe == "auto" else self.recipe
-        return (
-            defaults
-            if name == "none"
-            else defaults | self._drop_unsuited(self._recipe(name, spaces))
-        )
+        if name == "none":
+            return defaults
+        return self._fitted_to_budget(defaults | self._drop_unsuited(self._recipe(name, spaces)))
 
     def unused(self, spaces: Spaces | None = None) -> dict[str, str]:
         is_discrete = spaces is not None and not isinstance(spaces.actions, Gaussian)

@@ -29,7 +29,7 @@ class PqnSettings(OnPolicySettings):
 
     def defaults_for(self, spaces: Spaces | None) -> dict[str, Any]:
         is_convolved = self.network == "cnn"
-        return super().defaults_for(spaces) | {
+        defaults = super().defaults_for(spaces) | {
             "num_envs": 128,
             "rollout_steps": 32,
             "minibatches": 16,
@@ -44,6 +44,7 @@ class PqnSettings(OnPolicySettings):
             "normalize_observations": not is_convolved,
             "keep_sparse": True,
         }
+        return defaults if spaces is None else self._fitted_to_budget(defaults)
 
     def check(self) -> None:
         super().check()
