@@ -56,7 +56,11 @@ def random_policy(observations, actions, by_fan_in=False, **settings):
         values = rng.normal(0, 0.6, leaf.shape).astype(leaf.dtype)
         if by_fan_in and leaf.ndim > 1 and leaf.size > 100:  # Or wide layers would saturate.
             values *= 2 * (leaf.shape[-1] / leaf.size) ** 0.5
-        return abs(values) if re.search("moments|curvature|mass|unit", str(path)) else values
+        return (
+            abs(values)
+            if re.search("moments|curvature|mass|unit|return_scale", str(path))
+            else values
+        )
 
     shapes = jax.eval_shape(agent.init_weights, jax.random.key(0))
     return Policy(agent, jax.tree.map_with_path(random, shapes))

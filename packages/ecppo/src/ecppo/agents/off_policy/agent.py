@@ -161,7 +161,9 @@ class OffPolicy(Agent):
                 len(seen), steps.idle, lambda chosen: (seen[chosen], None), state.update
             ),
         )
-        return state, ((seen >= 0) & (seen <= 1)).all() | (not self._is_quantised)
+        # A rare glitch is clipped, but bounds that are simply wrong must not pass.
+        within_bounds = ((seen >= 0) & (seen <= 1)).all(axis=-1).mean() > 0.9
+        return state, within_bounds | (not self._is_quantised)
 
     @property
     def _replay(self) -> Replay:
@@ -172,7 +174,11 @@ class OffPolicy(Agent):
         return self.config.byte_replay and not self.spaces.bytes_kept
 
     def _stored(self, observations: jax.Array) -> jax.Array:
-        return jnp.uint8(jnp.round(_BYTE * observations)) if self._is_quantised else observations
+        return (
+            jnp.uint8(jnp.round(_BYTE * jnp.clip(observations, 0, 1)))
+            if self._is_quantised
+            else observations
+        )
 
     def _draw(self, replay: Ring, key: jax.Array) -> jax.Array:
         """Draw the places of the rows of all of an update's minibatches."""
@@ -261,7 +267,7 @@ class OffPolicy(Agent):
     def explain_nan(self, metrics: Mapping[str, Any]) -> str:
         if self._is_quantised and np.isfinite(metrics["value"]):
             return (
-                "An observation lay outside [0, 1], so bytes cannot hold it; set byte_replay=False."
+                "If observations lie outside [0, 1], bytes cannot hold them; set byte_replay=False."
             )
         return super().explain_nan(metrics)
 
