@@ -82,14 +82,13 @@ JOBS: dict[str, list[Job]] = {
             "ebo-theory", "verify", "gymnasium:FrozenLake-v1", "--gamma", "0.9"
         )
     ],
-    "ebo-tabular": [sample_tabular, fit_log],
+    "ebo-tabular": [sample_tabular, fit_log, partial(fit_log, frames="pandas")],
     "ebo-tabular[gymnasium]": [
         commands(
             "ebo-tabular learn gymnasium:FrozenLake-v1 --gamma 0.9 --episodes 5 --out learned",
             leaving="learned/*.png",
         )
     ],
-    "ebo-tabular[pandas]": [partial(fit_log, frames="pandas")],
     "ebo-tabular[polars]": [partial(fit_log, frames="polars")],
     "ecppo": [
         partial(train, backend="reference"),

@@ -47,7 +47,7 @@ def random_policy(observations, actions, by_fan_in=False, **settings):
         observations,
         actions,
         masked=config.action_mask,
-        keep_bytes=config.network == "cnn" and not config.normalize_observations,
+        keep_bytes=config.keeps_bytes,
         scale_actions=config.scale_actions,
     )
     agent, rng = build_agent(config, Parts(), described), np.random.default_rng(0)

@@ -132,9 +132,7 @@ class Dqn(OffPolicy):
         key: jax.Array,
         learning_rate: jax.Array,
     ) -> tuple[Networks, Training, Metrics]:
-        key, drift_key = jax.random.split(key)
         config, rows = self.config, self._draw(replay, key)
-        weights = self._with_drifted_priors(weights, drift_key)
         weights = self._with_scaled_priors(weights, self._inputs_at(weights, replay, rows[0]))
         (unit, explorer_unit), limit = self._units(weights), weights.return_scale.reward_limit
         salt = np.random.RandomState(0).randint(1, 2**31, (self._members, 1)).astype(np.uint32)
@@ -204,21 +202,6 @@ class Dqn(OffPolicy):
             return "the agent has a gradient step of its own"
         return "the members share an encoder" if self._torso else None
 
-    def _with_drifted_priors(self, weights: Weights, key: jax.Array) -> Weights:
-        """Renew the explorers' priors bit by bit, as the operator renews its noise in each backup.
-
-        With fixed ones, an untried action that all happen to rate low would never be tried.
-        """
-        *hidden, last = weights.networks.priors
-        old, noise = last["kernel"], jax.random.normal(key, last["kernel"].shape, jnp.float32)
-        size = jnp.sqrt((old**2).mean(axis=(1, 2), keepdims=True))
-        kept = jnp.exp(-self.config.batch_size / self.config.prior_lifetime)
-        new = kept * old + jnp.sqrt(1 - kept**2) * size * noise
-        new *= size / (jnp.sqrt((new**2).mean(axis=(1, 2), keepdims=True)) + 1e-20)
-        kernel = jnp.where(self._by_member(False, True)[:, None, None], new, old)
-        priors = [*hidden, last | {"kernel": kernel}]
-        return weights._replace(networks=weights.networks._replace(priors=priors))
-
     def _with_scaled_priors(self, weights: Weights, inputs: jax.Array) -> Weights:
         """Give each prior its set deviation over these inputs, until the random steps are over."""
         config, (params, priors) = self.config, weights.networks
@@ -228,9 +211,7 @@ class Dqn(OffPolicy):
         wanted = self._by_member(config.prior_scale, config.explorer_prior_scale)
         is_early = weights.return_scale.weight <= max(config.random_steps, config.batch_size)
         factors = jnp.where(is_early & (size > 0), wanted / size, 1.0)
-        last = jax.vmap(lambda layer, factor: jax.tree.map(lambda x: factor * x, layer))(
-            priors[-1], factors
-        )
+        last = _times(priors[-1], factors)
         return weights._replace(networks=Networks(params, [*priors[:-1], last]))
 
     def _units(self, weights: Weights) -> tuple[jax.Array, jax.Array]:
@@ -305,7 +286,17 @@ class Dqn(OffPolicy):
         torso = self._torso and self._torso.init(torso_key)
         members = self._member.init(member_key, self._members)
         members[-1]["kernel"] *= self.config.last_gain
-        return Networks(Params(members, torso), priors)
+        return Networks(Params(self._antithetic(members), torso), self._antithetic(priors))
+
+    def _antithetic(self, layers: Layers) -> Layers:
+        """Make every second explorer the negative of the one before.
+
+        Were they independent, all would rate some untried action low, and never try it.
+        """
+        numbers = np.arange(self._members)
+        is_mirror = (numbers > self.config.ensemble_size) & ((numbers - self.config.ensemble_size) % 2 == 1)
+        *hidden, last = jax.tree.map(lambda array: array[numbers - is_mirror], layers)
+        return [*hidden, _times(last, jnp.where(is_mirror, -1.0, 1.0))]
 
     def _init_training(self, networks: Networks) -> Training:
         return Training(adam_init(networks.params), networks.params)
@@ -383,3 +374,8 @@ class Dqn(OffPolicy):
 def _at(values: jax.Array, actions: jax.Array) -> jax.Array:
     """Pick one of each row's values, by a mask, since the gradient of a gather is a slow scatter."""
     return jnp.where(actions[..., None] == jnp.arange(values.shape[-1]), values, 0.0).sum(axis=-1)
+
+
+def _times(layer: dict[str, jax.Array], factors: jax.Array) -> dict[str, jax.Array]:
+    """Multiply each member's outputs by its factor."""
+    return {name: jax.vmap(jnp.multiply)(array, factors) for name, array in layer.items()}

@@ -205,7 +205,7 @@ class Sac(OffPolicy):
             self._actor.apply(state.weights.networks.actor, inputs)[0], noise
         )
         return (
-            self._actions.to_env(jnp.where(is_random, jnp.tanh(1.5 * noise), actions)),
+            self._actions.to_env(jnp.where(is_random, jnp.tanh(self.config.amplitude / self._actions.size**0.5 * noise), actions)),
             None,
             noise,
         )

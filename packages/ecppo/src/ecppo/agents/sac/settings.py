@@ -23,6 +23,7 @@ class SacSettings(OffPolicySettings):
     )
     target_pessimism: Number = setting(0.0, "X", role="traced")
     correlation: Share = setting(0.0, "X", role="traced")
+    amplitude: Positive = setting(1.5, "X", role="traced")
     hold: Positive = setting(30.0, "X", role="traced")
     weight_decay: NonNegative = setting(0.0, "X", role="traced")
 
