@@ -31,7 +31,7 @@ from ecppo.learning.model import masked
 from ecppo.learning.outliers import LARGEST_REWARD
 from ecppo.learning.replay import Backup
 from ecppo.learning.state import Metrics, State
-from ecppo.learning.transitions import Moment
+from ecppo.learning.transitions import Moment, Transitions
 from ecppo.networks.convolutional import Convolutional
 from ecppo.networks.perceptron import Perceptron
 from ecppo.networks.torso import Torso
@@ -39,6 +39,8 @@ from ecppo.networks.torso import Torso
 _PRIOR_HIDDEN, _PRIOR_BIAS = (32, 32), 0.1
 # In an episode that goes on and on, another member takes over after so many steps.
 _LONGEST_TURN = 1000
+# The explorers' share of the episodes falls once they earn about `_DEAR` units less in each.
+_LEAST_SHARE, _MOST_SHARE, _DEAR, _SCORE_DECAY = 0.1, 0.8, 0.5, 0.9
 
 
 class Params(NamedTuple):
@@ -54,6 +56,8 @@ class Networks(NamedTuple):
 class Training(NamedTuple):
     adam: AdamState
     target: Params
+    scores: jax.Array
+    """These are decaying sums of rewards and of turns [2], for Double-Q members and explorers [2]."""
 
 
 class Minibatch(NamedTuple):
@@ -132,8 +136,11 @@ class Dqn(OffPolicy):
         key: jax.Array,
         learning_rate: jax.Array,
     ) -> tuple[Networks, Training, Metrics]:
-        config, rows = self.config, self._draw(replay, key)
-        weights = self._with_scaled_priors(weights, self._inputs_at(weights, replay, rows[0]))
+        draw_key, prior_key = jax.random.split(key)
+        config, rows = self.config, self._draw(replay, draw_key)
+        weights = self._with_fresh_priors(
+            weights, self._inputs_at(weights, replay, rows[0]), prior_key
+        )
         (unit, explorer_unit), limit = self._units(weights), weights.return_scale.reward_limit
         salt = np.random.RandomState(0).randint(1, 2**31, (self._members, 1)).astype(np.uint32)
         hashed = (jnp.uint32(rows)[:, None] + salt) * np.uint32(2654435761)
@@ -147,7 +154,7 @@ class Dqn(OffPolicy):
             self._backup(replay, rows, config.n_step, unit, limit),
             self._backup(replay, rows, 1, explorer_unit, jnp.maximum(limit, LARGEST_REWARD)),
         )
-        trained = Trained(weights.networks.params, *training)
+        trained = Trained(weights.networks.params, training.adam, training.target)
         if self.plan.native("update"):
             trained, losses = self._on_the_kernel(weights, replay, learning_rate, trained, batches)
         else:
@@ -155,7 +162,11 @@ class Dqn(OffPolicy):
             trained, losses = jax.lax.scan(step, trained, batches)
         networks = weights.networks._replace(params=trained.params)
         loss = losses[..., : config.ensemble_size].mean() + 0 * losses.mean()
-        return networks, Training(trained.adam, trained.target), {"value_loss": loss}
+        return (
+            networks,
+            training._replace(adam=trained.adam, target=trained.target),
+            {"value_loss": loss},
+        )
 
     def _on_the_kernel(
         self,
@@ -202,17 +213,30 @@ class Dqn(OffPolicy):
             return "the agent has a gradient step of its own"
         return "the members share an encoder" if self._torso else None
 
-    def _with_scaled_priors(self, weights: Weights, inputs: jax.Array) -> Weights:
-        """Give each prior its set deviation over these inputs, until the random steps are over."""
-        config, (params, priors) = self.config, weights.networks
-        outputs = self._prior.apply(priors, self._features(params, inputs))
-        # Where all observations are alike, the actions alone could hardly differ by chance.
-        size = jnp.maximum(outputs.std(axis=(1, 2)), 0.3 * jnp.sqrt((outputs**2).mean(axis=(1, 2))))
+    def _with_fresh_priors(self, weights: Weights, inputs: jax.Array, key: jax.Array) -> Weights:
+        """Redraw the prior of one pair of explorers, each time that the data has grown by a factor.
+
+        The operator redraws its noise too. With fixed priors, an untried action on which all happen
+        to be near 0 is never tried. A new prior, and any during the random steps, is standardised
+        over the `inputs`.
+        """
+        config, (params, (*hidden, last)) = self.config, weights.networks
+        steps, first = weights.return_scale.weight, max(config.random_steps, config.batch_size)
+        growth = jnp.maximum(jnp.stack([steps - config.batch_size, steps]) / first, 1)
+        before, now = jnp.floor(jnp.log(growth) / jnp.log(config.growth))
+        pairs = (np.arange(self._members) - config.ensemble_size) // 2
+        is_due = (now > before) & (pairs == now % max(pairs.max() + 1, 1))
+        last = _where(is_due, self._antithetic([normal_like(key, last)])[0], last)
+
+        outputs = self._prior.apply([*hidden, last], self._features(params, inputs))
+        # Where all observations are alike, the outputs' size stands in for their deviation.
+        size = jnp.sqrt(jnp.maximum(outputs.var(axis=1), 0.01 * (outputs**2).mean(axis=1)).mean(-1))
+        centred = last | {"bias": last["bias"] - outputs.mean(axis=1)}
         wanted = self._by_member(config.prior_scale, config.explorer_prior_scale)
-        is_early = weights.return_scale.weight <= max(config.random_steps, config.batch_size)
-        factors = jnp.where(is_early & (size > 0), wanted / size, 1.0)
-        last = _times(priors[-1], factors)
-        return weights._replace(networks=Networks(params, [*priors[:-1], last]))
+        last = _where(
+            (is_due | (steps <= first)) & (size > 0), _times(centred, wanted / size), last
+        )
+        return weights._replace(networks=Networks(params, [*hidden, last]))
 
     def _units(self, weights: Weights) -> tuple[jax.Array, jax.Array]:
         """Return the unit of the Double-Q members' values, and that of the explorers'.
@@ -220,6 +244,31 @@ class Dqn(OffPolicy):
         Theirs is at least 1, or small costs would drown their priors before any reward is found.
         """
         return weights.return_scale.unit, jnp.maximum(weights.return_scale.unit, 1)
+
+    def learn(
+        self, state: State, transitions: Transitions, budget: jax.Array
+    ) -> tuple[State, Metrics]:
+        state, metrics = super().learn(state, transitions, budget)
+        turn, training = transitions.extras, state.learner.training
+        explores = turn.member >= self.config.ensemble_size
+        played = jnp.stack([~explores, explores]) & (
+            True if transitions.idle is None else ~transitions.idle
+        )
+        limit = jnp.maximum(state.weights.return_scale.reward_limit, LARGEST_REWARD)
+        gains = jnp.stack([jnp.clip(transitions.rewards, -limit, limit), turn.steps == 1])
+        gains = jnp.einsum("ktn,gtn->kg", jnp.float32(gains), jnp.float32(played))
+        scores = _SCORE_DECAY ** gains[1] * training.scores + gains
+        learner = state.learner._replace(training=training._replace(scores=scores))
+        return state._replace(learner=learner), metrics | {
+            "explorer_share": explores.mean(dtype=jnp.float32)
+        }
+
+    def _explorer_share(self, state: State) -> jax.Array:
+        """Give the explorers most episodes while that costs next to nothing, and else a few."""
+        rewards, turns = state.learner.training.scores
+        of_double, of_explorers = rewards / jnp.maximum(turns, 1)
+        cost = jnp.maximum(of_double - of_explorers, 0) / self._units(state.weights)[1]
+        return _LEAST_SHARE + (_MOST_SHARE - _LEAST_SHARE) * jnp.exp(-cost / _DEAR)
 
     def begin_rollout(self, state: State, carry: Any) -> Turn:
         zeros = jnp.zeros(self.config.num_envs, jnp.int32)
@@ -229,7 +278,7 @@ class Dqn(OffPolicy):
         """Sample a member for each episode, as Thompson sampling does, and follow it."""
         member_key, action_key = jax.random.split(moment.key)
         changes, count = moment.is_first | (carry.steps >= _LONGEST_TURN), len(carry.member)
-        share = self.config.explorer_share
+        share = self._explorer_share(state)
         chances = self._by_member(
             (1 - share) / self.config.ensemble_size, share / max(self.config.explorers, 1)
         )
@@ -242,7 +291,7 @@ class Dqn(OffPolicy):
         values = jnp.where(
             self._is_random(state, moment), self._actions.noise(action_key, (count,)), values
         )
-        return self._greedy(values, moment.mask), None, turn
+        return self._greedy(values, moment.mask), turn, turn
 
     def act(
         self, weights: Any, memory: Any, observations: jax.Array, mask: Any, key: jax.Array | None
@@ -294,12 +343,14 @@ class Dqn(OffPolicy):
         Were they independent, all would rate some untried action low, and never try it.
         """
         numbers = np.arange(self._members)
-        is_mirror = (numbers > self.config.ensemble_size) & ((numbers - self.config.ensemble_size) % 2 == 1)
+        is_mirror = (numbers > self.config.ensemble_size) & (
+            (numbers - self.config.ensemble_size) % 2 == 1
+        )
         *hidden, last = jax.tree.map(lambda array: array[numbers - is_mirror], layers)
         return [*hidden, _times(last, jnp.where(is_mirror, -1.0, 1.0))]
 
     def _init_training(self, networks: Networks) -> Training:
-        return Training(adam_init(networks.params), networks.params)
+        return Training(adam_init(networks.params), networks.params, jnp.zeros((2, 2), jnp.float32))
 
     def _features(self, params: Params, inputs: jax.Array, *, native: bool = True) -> jax.Array:
         if self._torso is None:
@@ -379,3 +430,7 @@ def _at(values: jax.Array, actions: jax.Array) -> jax.Array:
 def _times(layer: dict[str, jax.Array], factors: jax.Array) -> dict[str, jax.Array]:
     """Multiply each member's outputs by its factor."""
     return {name: jax.vmap(jnp.multiply)(array, factors) for name, array in layer.items()}
+
+
+def _where(members: jax.Array, new: Any, old: Any) -> Any:
+    return jax.tree.map(functools.partial(jax.vmap(jnp.where), members), new, old)

@@ -18,7 +18,7 @@ class DqnSettings(OffPolicySettings):
         0.1, "The deviation of each Double-Q member's frozen prior network.", role="traced"
     )
     explorers: Annotated[Whole, Ge(0), Le(1000)] = setting(
-        4, "Further members, which follow the plain operator and only explore.", shapes_policy=True
+        8, "Further members, which follow the plain operator and only explore.", shapes_policy=True
     )
     explorer_prior_scale: NonNegative = setting(
         0.3, "The deviation of each explorer's prior network.", role="traced"
@@ -27,10 +27,10 @@ class DqnSettings(OffPolicySettings):
     network: Literal["cnn"] | None = setting(
         None, "cnn gives all members one convolutional encoder of images.", shapes_policy=True
     )
+    growth: NonNegative = setting(2.0, "X", role="traced")
     bootstrap: Share = setting(1.0, "X", role="traced")
     margin: NonNegative = setting(5.0, "X", role="traced")
     last_gain: NonNegative = setting(0.1, "X", role="traced")
-    explorer_share: Share = setting(0.5, "X", role="traced")
 
     @property
     def keeps_bytes(self) -> bool:

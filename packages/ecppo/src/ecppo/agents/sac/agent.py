@@ -194,7 +194,7 @@ class Sac(OffPolicy):
             self._actions.noise(noise_key, carry.shape[:1]),
         )
         is_held = ~moment.is_first[:, None] & (
-            jax.random.uniform(hold_key, carry.shape) > 1 / self.config.hold
+            jax.random.uniform(hold_key, carry.shape) > self._actions.size**2 / self.config.hold
         )
         rho = self.config.correlation
         noise = jnp.where(
@@ -205,7 +205,13 @@ class Sac(OffPolicy):
             self._actor.apply(state.weights.networks.actor, inputs)[0], noise
         )
         return (
-            self._actions.to_env(jnp.where(is_random, jnp.tanh(self.config.amplitude / self._actions.size**0.5 * noise), actions)),
+            self._actions.to_env(
+                jnp.where(
+                    is_random,
+                    jnp.tanh(self.config.amplitude / self._actions.size**0.5 * noise),
+                    actions,
+                )
+            ),
             None,
             noise,
         )

@@ -30,6 +30,8 @@ class SacSettings(OffPolicySettings):
     def defaults_for(self, spaces: Spaces | None) -> dict[str, Any]:
         return super().defaults_for(spaces) | {
             "hidden": (128, 128),
-            "random_steps": min(self.steps // 10, 5000),
+            "random_steps": min(
+                self.steps // 10, 5000 if spaces and spaces.actions.size == 1 else 1000
+            ),
             "scale_actions": True,
         }
