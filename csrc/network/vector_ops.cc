@@ -165,6 +165,19 @@ void AverageInto(float share, const float* values, float* average, ptrdiff_t siz
   for (; i < size; ++i) average[i] += share * (values[i] - average[i]);
 }
 
+void CoastAlong(const Coast& steps, float* parameters, float* mean, float* variance, float* target,
+                int width) {
+  const Coast c = steps;
+  for (int k = 0; k < width; k += kLanes) {
+    const Vec first = Load(mean + k), second = Load(variance + k), own = Load(parameters + k);
+    const Vec direction = first / (Sqrt(second) + c.eps);
+    Store(target + k, own + c.target_lag * (Load(target + k) - own) - c.target_move * direction);
+    Store(parameters + k, own - c.move * direction);
+    Store(mean + k, c.mean_decay * first);
+    Store(variance + k, c.variance_decay * second);
+  }
+}
+
 }  // namespace
 
 const VectorOps ECPPO_OPS = {ECPPO_OPS_NAME,
@@ -187,6 +200,7 @@ const VectorOps ECPPO_OPS = {ECPPO_OPS_NAME,
                              SquareRows,
                              MergeGradients,
                              Adam,
-                             AverageInto};
+                             AverageInto,
+                             CoastAlong};
 
 }  // namespace ecppo

@@ -79,6 +79,12 @@ struct AdamStep {
 };
 constexpr double kMeanDecay = 0.9, kVarianceDecay = 0.999;
 
+// Many steps of Adam without a gradient. For d = mean / (sqrt(variance) + eps), a parameter p moves
+// by -move · d, and its target t becomes p + target_lag · (t - p) - target_move · d.
+struct Coast {
+  float mean_decay, variance_decay, move, eps, target_lag, target_move;
+};
+
 // A `width` is a multiple of kWidthMultiple. A `size` is any number.
 struct VectorOps {
   const char* name;
@@ -128,6 +134,8 @@ struct VectorOps {
                ptrdiff_t size);
   // average += share · (values - average)
   void (*average_into)(float share, const float* values, float* average, ptrdiff_t size);
+  void (*coast)(const Coast& steps, float* parameters, float* mean, float* variance, float* target,
+                int width);
 };
 
 extern const VectorOps kPortableOps;          // 128 bits: SSE2 or NEON.

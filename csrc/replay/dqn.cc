@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "network/thread_pool.h"
+#include "replay/idle_inputs.h"
 
 namespace ecppo::replay {
 namespace {
@@ -14,7 +15,8 @@ class Dqn {
         count_(p_.members.parameters.members),
         actions_(p_.members.parameters.outputs()),
         inputs_(3, Minibatch(p_.rows, p_.observations.features)),
-        members_(count_) {
+        members_(count_),
+        idle_(p_.observations.features, {p_.double_backup.polyak, p_.plain_backup.polyak}) {
     for (Member& member : members_) {
       member.gradient.Allocate(p_.members.parameters.layers);
       member.next_values.resize(int64_t{actions_} * p_.rows);
@@ -29,11 +31,15 @@ class Dqn {
       const int32_t* rows[] = {p_.drawn_rows, p_.double_backup.next_rows,
                                p_.plain_backup.next_rows};
       pool.Run(3, [&](int n) { inputs_[n].Draw(p_.observations, rows[n] + First()); });
-      pool.Run(count_, [&](int member) { ValueNextStates(member); });
+      idle_.Need(inputs_);
+      pool.Run(count_, [&](int member) { CatchUp(member), ValueNextStates(member); });
       FindCeilings();
       const AdamStep adam = p_.members.adam.Next(0);
       pool.Run(count_, [&](int member) { Learn(member, adam); });
+      idle_.Skip(adam);
     }
+    idle_.NeedAll();
+    pool.Run(count_, [&](int member) { CatchUp(member); });
     for (int m = 0; m < count_; ++m) losses[m] = members_[m].loss / p_.steps;
   }
 
@@ -51,6 +57,8 @@ class Dqn {
   const Backup& BackupOf(int member) const {
     return IsDouble(member) ? p_.double_backup : p_.plain_backup;
   }
+
+  void CatchUp(int member) const { idle_.CatchUp(p_.members, member, !IsDouble(member)); }
 
   void ValueNextStates(int member) {
     Member& own = members_[member];
@@ -108,13 +116,15 @@ class Dqn {
     const float* weights = p_.weights + (int64_t{step_} * count_ + member) * p_.rows;
     own.loss += Regress(p_.members.parameters, member, inputs_[0], p_.rows, actions,
                         own.targets.data(), weights, own.gradient.layers());
-    p_.members.Descend(member, own.gradient.layers(), adam, BackupOf(member).polyak);
+    p_.members.Descend(member, own.gradient.layers(), adam, BackupOf(member).polyak,
+                       &idle_.trained());
   }
 
   const DqnProblem& p_;
   const int count_, actions_;
   std::vector<Minibatch> inputs_;  // The drawn states, and each backup's next ones.
   std::vector<Member> members_;
+  IdleInputs idle_;
   std::vector<float> ceilings_;
   int step_ = 0;
 };

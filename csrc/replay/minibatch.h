@@ -63,6 +63,13 @@ class Minibatch {
     selection_.AssignEach(std::move(listed), 0, width_);
   }
 
+  void MarkNonZeros(std::vector<char>& inputs) const {
+    if (!selection_.dense.empty()) return std::fill(inputs.begin(), inputs.end(), true);
+    for (auto [entry, end] : selection_.distinct) {
+      for (; entry != end; ++entry) inputs[entry->index] = true;
+    }
+  }
+
   // Piece `number` of `count`, which are as equal as they can be.
   Block Piece(int number, int count) const {
     const int first = int64_t{rows_} * number / count;

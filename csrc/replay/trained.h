@@ -15,21 +15,30 @@ struct Trained {
   update::Adam adam;
 
   // Applies and clears a member's `gradient`, and moves its target network by the share `polyak`.
-  void Descend(int member, const Layers& gradient, AdamStep step, float polyak = 0) const {
+  // Unless null, only the weights of the listed `inputs` are moved in the first layer.
+  void Descend(int member, const Layers& gradient, AdamStep step, float polyak = 0,
+               const std::vector<int>* inputs = nullptr) const {
     const VectorOps& ops = BestVectorOps();
     for (size_t l = 0; l < gradient.size(); ++l) {
       const auto of = [&](const Mlp& mlp) { return mlp.layers[l].OfMember(member).arrays(); };
       const auto sums = gradient[l].arrays(), own = of(parameters), first = of(mean),
                  second = of(variance);
       for (size_t n = 0; n < sums.size(); ++n) {
-        // A piece is still in the first cache when its target follows it.
-        constexpr int64_t kPiece = 1024;
         float* follower = target.layers.empty() ? nullptr : of(target)[n].data;
-        for (int64_t at = 0; at < sums[n].size; at += kPiece) {
-          const int64_t size = std::min(kPiece, sums[n].size - at);
+        const auto move = [&](int64_t at, int64_t size) {
           ops.adam(step, sums[n].data + at, own[n].data + at, first[n].data + at,
                    second[n].data + at, size);
           if (follower) ops.average_into(polyak, own[n].data + at, follower + at, size);
+        };
+        if (inputs && l == 0 && n == 0) {
+          const int64_t width = gradient[0].outputs;
+          for (const int input : *inputs) move(input * width, width);
+          continue;
+        }
+        // A piece is still in the first cache when its target follows it.
+        constexpr int64_t kPiece = 1024;
+        for (int64_t at = 0; at < sums[n].size; at += kPiece) {
+          move(at, std::min(kPiece, sums[n].size - at));
         }
       }
     }

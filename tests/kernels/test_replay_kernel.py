@@ -25,6 +25,7 @@ CASES = {
     ),
     "dqn with masks": ("dqn", spaces.Box(-9, 9, (5,)), {"hidden": (24, 17), "action_mask": True}),
     "dqn on sparse bytes": ("dqn", spaces.Discrete(70), {"minibatch_size": 200, "explorers": 0}),
+    "dqn with idle inputs": ("dqn", spaces.Discrete(70), {"minibatch_size": 9, "hidden": (16,)}),
 }
 
 

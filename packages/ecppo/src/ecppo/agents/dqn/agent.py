@@ -52,6 +52,10 @@ class Networks(NamedTuple):
     params: Params
     priors: Layers
 
+    def of_members(self, index: Any) -> "Networks":
+        members, priors = jax.tree.map(lambda x: x[index], (self.params.members, self.priors))
+        return Networks(self.params._replace(members=members), priors)
+
 
 class Training(NamedTuple):
     adam: AdamState
@@ -117,7 +121,7 @@ class Dqn(OffPolicy):
             return losses.sum(), losses
 
         gradients, losses = jax.grad(summed_loss, has_aux=True)(trained.params)
-        members, torso = trained.target
+        members = trained.target.members
         trained = self._descend(trained, gradients, learning_rate, self.config.polyak)
         polyak = self._by_member(self.config.polyak, self.config.explorer_polyak)
         members = jax.tree.map(
@@ -250,6 +254,8 @@ class Dqn(OffPolicy):
     ) -> tuple[State, Metrics]:
         state, metrics = super().learn(state, transitions, budget)
         turn, training = transitions.extras, state.learner.training
+        if turn is None:  # No member of ours played these.
+            return state, metrics
         explores = turn.member >= self.config.ensemble_size
         played = jnp.stack([~explores, explores]) & (
             True if transitions.idle is None else ~transitions.idle
@@ -285,9 +291,10 @@ class Dqn(OffPolicy):
         drawn = jnp.int32(jax.random.categorical(member_key, jnp.log(chances), shape=(count,)))
         turn = Turn(jnp.where(changes, drawn, carry.member), jnp.where(changes, 0, carry.steps) + 1)
         inputs = self.network_inputs(state.weights, moment.observations)
-        values = self._q_values(state.weights.networks, inputs, native=False)[
-            turn.member, jnp.arange(count)
-        ]
+        networks, members = state.weights.networks, turn.member
+        if count == 1:  # The other members need not be computed.
+            networks, members = networks.of_members(members), jnp.zeros_like(members)
+        values = self._q_values(networks, inputs, native=False)[members, jnp.arange(count)]
         values = jnp.where(
             self._is_random(state, moment), self._actions.noise(action_key, (count,)), values
         )
@@ -316,9 +323,8 @@ class Dqn(OffPolicy):
         return jnp.where((actions == greedy).reshape(len(actions), -1).all(axis=-1), 0.0, -jnp.inf)
 
     def export(self, weights: Weights, *, with_value: bool) -> PlainPolicy:
-        (members, torso), priors = weights.networks
-        stacks = jax.tree.map(lambda x: x[: self.config.ensemble_size], [members, priors])
-        heads = [scaled_stack(stack, weights.return_scale.unit) for stack in stacks]
+        (members, torso), priors = weights.networks.of_members(slice(self.config.ensemble_size))
+        heads = [scaled_stack(stack, weights.return_scale.unit) for stack in (members, priors)]
         encoder = self._torso and plain_encoder(self._torso, torso)
         shift, scale, limit = map(np.asarray, self._affine(weights))
         return PlainPolicy(
@@ -370,11 +376,9 @@ class Dqn(OffPolicy):
 
     def _policy_values(self, weights: Weights, observations: jax.Array) -> jax.Array:
         """Return the Double-Q members' values in the reward's units."""
-        (members, torso), priors = weights.networks
-        members, priors = jax.tree.map(lambda x: x[: self.config.ensemble_size], (members, priors))
-        inputs = self.network_inputs(weights, observations)
+        networks = weights.networks.of_members(slice(self.config.ensemble_size))
         return weights.return_scale.unit * self._q_values(
-            Networks(Params(members, torso), priors), inputs
+            networks, self.network_inputs(weights, observations)
         )
 
     def _greedy(self, values: jax.Array, mask: Any) -> jax.Array:

@@ -38,6 +38,8 @@ class DqnSettings(OffPolicySettings):
 
     def defaults_for(self, spaces: Spaces | None) -> dict[str, Any]:
         return super().defaults_for(spaces) | {
+            "hidden": (128, 128) if self.network is None else (64,),
+            "minibatch_size": 64,
             "polyak": 0.03,
             "random_steps": min(self.steps // 10, 500),
             "normalize_observations": self.network is None,
