@@ -19,7 +19,7 @@ from probes import TINY_BATCH, assert_same_bits, tiny
 
 import ecppo
 from ecppo.agents.building import build_agent
-from ecppo.agents.configuration import make_config
+from ecppo.agents.configuration import agents_with, make_config
 from ecppo.agents.contract import trace_contract
 from ecppo.agents.registry import AGENTS
 from ecppo.cli import main
@@ -34,12 +34,17 @@ KEY = jax.random.key(0)
 COUNT = itertools.count()
 CLIMBER = "hill_climber:HillClimber"
 CASES = {name: {"agent": name} for name in [*AGENTS, CLIMBER]}
-CASES |= {f"{name}-gru-cnn": {"agent": name, "memory": "gru", "network": "cnn"} for name in AGENTS}
+CASES |= {
+    f"{name}-gru-cnn": {"agent": name, "memory": "gru", "network": "cnn"}
+    for name in agents_with("memory")
+}
+CASES["sac"]["env"] = "Pendulum-v1"
+CASES["dqn-cnn"] = {"agent": "dqn", "network": "cnn"}
 
 
 @functools.cache
 def agent_and_env(case):
-    config = make_config(tiny(env="Catch", **CASES[case]))
+    config = make_config(tiny(**{"env": "Catch"} | CASES[case]))
     env = make_environment(config.env, env_options(config))
     return build_agent(config, Parts(), env.spaces), env
 
@@ -108,7 +113,9 @@ def test_check_agent_finds_what_only_running_shows(agent, message):
 
 @pytest.mark.slow
 # A torso is slow to compile. These two have all the parts that the others have.
-@pytest.mark.parametrize("case", [*AGENTS, CLIMBER, "laplace-gru-cnn", "optimistic-gru-cnn"])
+@pytest.mark.parametrize(
+    "case", [*AGENTS, CLIMBER, "dqn-cnn", "laplace-gru-cnn", "optimistic-gru-cnn"]
+)
 def test_updates_are_pure_and_acting_needs_only_the_weights(case):
     agent, env = agent_and_env(case)
     update = jax.jit(lambda state: agent.update(env, state, 4.0))
@@ -130,7 +137,8 @@ def test_updates_are_pure_and_acting_needs_only_the_weights(case):
         return actions, *agent.values(state.weights, memory, observations)
 
     (actions, mean, draws), alone = answers(state.observations), answers(state.observations[2:3])
-    assert actions.shape == mean.shape == draws.shape[:1] == (4,) and actions[2] == alone[0]
+    assert actions.shape[:1] == mean.shape == draws.shape[:1] == (4,)
+    np.testing.assert_allclose(actions[2:3], alone[0], atol=1e-5)
     np.testing.assert_allclose(draws[2:3], alone[2], atol=1e-5)
 
     fresh = agent.restart_episodes(state, first.observations, None)

@@ -10,7 +10,7 @@ import pytest
 from gymnasium import spaces
 
 import ecppo
-from ecppo.agents.configuration import make_config
+from ecppo.agents.configuration import applicable, make_config
 from ecppo.agents.registry import AGENTS
 from ecppo.core.spaces import Spaces
 
@@ -103,6 +103,7 @@ def test_scouts_look_further_ahead_in_a_maze_and_nowhere_else(scouts):
 def test_spelling_out_values_that_the_run_would_have_had_changes_nothing(
     agent, observations, actions, given
 ):
+    given = applicable(given, {"agent": agent})
     usual = config_of(observations, actions, agent=agent, **given)
     values, rng = dataclasses.asdict(usual), np.random.default_rng(0)
     for share in (0.05, 0.2, 0.5, 0.5, 0.9, 1):
@@ -131,3 +132,15 @@ def test_with_no_flags_an_inventory_in_raw_units_earns_what_the_textbook_rule_do
     task = runpy.run_path(str(EXPERIMENTS / "scores/operations.py"))["Inventory"]()
     result = ecppo.train(task, steps=100_000, seed=7, progress=False)
     assert result.recent_return() > 0.9 * task.best_rule(episodes=100)[1]
+
+
+@pytest.mark.parametrize("steps", [3200, 30_000, 50_000, 204_799, 500_000, 1e6])
+@pytest.mark.parametrize(
+    ("actions", "given"),
+    [(VECTOR, {}), (CHOICE, {}), (CHOICE, {"memory": "gru"}), (CHOICE, {"agent": "pqn"})],
+)
+def test_any_budget_gets_a_hundred_updates_and_a_large_one_its_whole_sizes(steps, actions, given):
+    config, whole = (config_of(VECTOR, actions, steps=n, **given) for n in (steps, 1e8))
+    assert config.updates >= 100
+    assert config.updates < 200 or config.batch_size == whole.batch_size
+    assert config.batch_size // config.minibatches >= 32

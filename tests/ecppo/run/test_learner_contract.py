@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces
-from probes import TINY, Counter, HostCounter
+from probes import TINY, Counter, HostCounter, tiny
 
 import ecppo
 from ecppo.agents.registry import AGENTS
@@ -45,24 +45,37 @@ class Forced(gymnasium.Env):
         return {"action_mask": np.arange(3) == self.time % 3}
 
 
+class ForcedLevel(Forced):
+    """Its one continuous action has no room between its bounds."""
+
+    action_space = spaces.Box(1, 1, ())
+
+    def step(self, action):
+        return super().step(self.time % 3)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("agent", AGENTS)
 def test_the_same_transitions_give_the_same_values(agent):
-    settings = {**TINY, "agent": agent, "action_mask": True, "steps": 64 * 6}
+    task, is_masked = (ForcedLevel, False) if agent == "sac" else (Forced, True)
+    settings = tiny(agent=agent, action_mask=is_masked, steps=64 * 6)
     settings["normalize_observations"] = False  # A Learner counts a last observation before reset.
-    envs = [Forced() for _ in range(4)]
-    learner = ecppo.Learner(BOX, Forced.action_space, **settings)
+
+    def masks_of(infos):
+        return [info["action_mask"] for info in infos] if is_masked else None
+
+    envs = [task() for _ in range(4)]
+    learner = ecppo.Learner(BOX, task.action_space, **settings)
     seen, infos = map(list, zip(*(env.reset() for env in envs), strict=True))
     for _ in range(16 * 6):
-        actions = learner.act(seen, mask=[info["action_mask"] for info in infos])
+        actions = learner.act(seen, mask=masks_of(infos))
         steps = [env.step(action) for env, action in zip(envs, actions, strict=True)]
         seen, rewards, terminated, truncated, infos = map(list, zip(*steps, strict=True))
-        masks = [info["action_mask"] for info in infos]
-        learner.observe(rewards, terminated, truncated, seen, mask=masks)
+        learner.observe(rewards, terminated, truncated, seen, mask=masks_of(infos))
         for n in np.flatnonzero(np.logical_or(terminated, truncated)):
             seen[n], infos[n] = envs[n].reset()
 
-    class FromTheStart(Forced):
+    class FromTheStart(task):
         def reset(self, *, seed=None, options=None):
             self.episode *= self.time > 0  # A reset that only checks the environment is no episode.
             return super().reset()
@@ -71,7 +84,10 @@ def test_the_same_transitions_give_the_same_values(agent):
     assert list(learner.metrics) == list(result.metrics)
     for name in ("episode_return", "episodes", "value_loss"):
         np.testing.assert_allclose(learner.metrics[name], result.metrics[name][0], rtol=1e-3)
-    states, masks = [[time, 1] for time in range(7)], np.eye(3)[np.arange(7) % 3]
+    states, masks = (
+        [[time, 1] for time in range(7)],
+        np.eye(3)[np.arange(7) % 3] if is_masked else None,
+    )
     ours, trains = (one.policy().value_draws(states, mask=masks) for one in (learner, result))
     np.testing.assert_allclose(ours, trains, atol=1e-3)
 

@@ -41,7 +41,7 @@ def gradient_steps(
     in_place: Named,
     outputs: Mapping[str, tuple[int, ...]],
 ) -> tuple[dict[str, Trained], Named]:
-    """Call "sac" or "dqn", and return the `trained` stacks of perceptrons, and all results by name."""
+    """Call "sac" or "dqn". Return the `trained` stacks of perceptrons, and all named results."""
     stored, shift, scale, limit = observations
     inputs = inputs | {"bytes" if stored.dtype == jnp.uint8 else "floats": stored}
     inputs |= {"shift": shift, "scale": scale} | float_scalars(limit=limit, adam_eps=ADAM_EPS)

@@ -66,7 +66,7 @@ class Replay:
         return ring.append(jax.tree.map(by_environment, own, closing), by_environment(real, closes))
 
     def draw(self, ring: Ring, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-        """Draw the places of rows uniformly. Closing rows are among them, and must weigh nothing."""
+        """Draw the places of rows uniformly. Closing rows among them must get no weight."""
         first = jnp.maximum(ring.written - self.size, 0)
         return jax.random.randint(key, shape, first, ring.written, jnp.int32) % ring.capacity
 

@@ -73,7 +73,7 @@ class Learner:
         ...     if terminated or truncated:
         ...         observation, _ = env.reset()
         >>> learner.metrics["episode_return"].shape
-        (2,)
+        (8,)
     """
 
     _time: int

@@ -32,7 +32,7 @@ class Segments:
         self._named_before: set[Path] = set()
 
     def save(self, label: str, ring: Ring, seed: int) -> Arrays:
-        """Write the segments that have filled since the last call, and return a checkpoint's part."""
+        """Write the segments that have filled since the last call. Return a checkpoint's part."""
         written, known = int(np.asarray(ring.written)[seed]), self._checksums.get(label, {})
         length, live = _layout(ring.rows, written)
 

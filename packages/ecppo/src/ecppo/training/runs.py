@@ -57,7 +57,7 @@ def train(
     Example:
         >>> result = train("Catch-bsuite", agent="ppo", seeds=2, steps=100_000, progress=False)
         >>> result.metrics["episode_return"].shape
-        (2, 48)
+        (2, 195)
         >>> result.recent_return() > 0.9
         True
     """
@@ -104,9 +104,9 @@ def resume(
 
     Example:
         >>> train("Catch-bsuite", agent="ppo", steps=16_384, out="runs/short").updates_done
-        8
+        128
         >>> resume("runs/short", steps=32_768).updates_done
-        16
+        256
     """
     return resume_stored(StoredRun(folder, parts, trust=trust), None, progress, callback, steps)
 

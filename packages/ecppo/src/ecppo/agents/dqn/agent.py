@@ -37,6 +37,10 @@ from ecppo.networks.perceptron import Perceptron
 from ecppo.networks.torso import Torso
 
 _PRIOR_HIDDEN, _PRIOR_BIAS = (32, 32), 0.1
+# One pair of explorers gets a new prior each time that the data has grown by this factor.
+_PRIOR_GROWTH = 2.0
+# An explorer's target is at most so many units above the Double-Q members' mean target.
+_CEILING = 5.0
 # In an episode that goes on and on, another member takes over after so many steps.
 _LONGEST_TURN = 1000
 # The explorers' share of the episodes falls once they earn about `_DEAR` units less in each.
@@ -94,7 +98,7 @@ class Dqn(OffPolicy):
         own_greedy = masked(values[count:], mask).argmax(axis=-1)
         optimistic = plain.returns + plain.discounts * _at(values[count:], own_greedy)
         # Without a ceiling, overestimation feeds on itself wherever states recur.
-        ceiling = unit_ratio * unbiased.mean(axis=0) + self.config.margin
+        ceiling = unit_ratio * unbiased.mean(axis=0) + _CEILING
         return jnp.concatenate([unbiased, jnp.minimum(optimistic, ceiling)])
 
     def _gradient_step(
@@ -192,7 +196,7 @@ class Dqn(OffPolicy):
         inputs |= float_scalars(
             learning_rate=learning_rate,
             unit_ratio=jnp.divide(*self._units(weights)),
-            margin=config.margin,
+            margin=_CEILING,
         )
         (params, (count, mean, variance), target) = trained
         members = Trained(
@@ -218,7 +222,7 @@ class Dqn(OffPolicy):
         return "the members share an encoder" if self._torso else None
 
     def _with_fresh_priors(self, weights: Weights, inputs: jax.Array, key: jax.Array) -> Weights:
-        """Redraw the prior of one pair of explorers, each time that the data has grown by a factor.
+        """Redraw the prior of one pair of explorers, if that is due.
 
         The operator redraws its noise too. With fixed priors, an untried action on which all happen
         to be near 0 is never tried. A new prior, and any during the random steps, is standardised
@@ -227,7 +231,7 @@ class Dqn(OffPolicy):
         config, (params, (*hidden, last)) = self.config, weights.networks
         steps, first = weights.return_scale.weight, max(config.random_steps, config.batch_size)
         growth = jnp.maximum(jnp.stack([steps - config.batch_size, steps]) / first, 1)
-        before, now = jnp.floor(jnp.log(growth) / jnp.log(config.growth))
+        before, now = jnp.floor(jnp.log(growth) / jnp.log(_PRIOR_GROWTH))
         pairs = (np.arange(self._members) - config.ensemble_size) // 2
         is_due = (now > before) & (pairs == now % max(pairs.max() + 1, 1))
         last = _where(is_due, self._antithetic([normal_like(key, last)])[0], last)
@@ -340,7 +344,6 @@ class Dqn(OffPolicy):
         ]
         torso = self._torso and self._torso.init(torso_key)
         members = self._member.init(member_key, self._members)
-        members[-1]["kernel"] *= self.config.last_gain
         return Networks(Params(self._antithetic(members), torso), self._antithetic(priors))
 
     def _antithetic(self, layers: Layers) -> Layers:
@@ -406,7 +409,7 @@ class Dqn(OffPolicy):
     @property
     def _member(self) -> Perceptron:
         widths = self._width, *self.config.hidden, self._actions.size
-        return Perceptron(widths, self.config.activation, 1.0, self.config.layer_norm)
+        return Perceptron(widths, self.config.activation, 0.1, self.config.layer_norm)
 
     @property
     def _prior(self) -> Perceptron:
@@ -427,7 +430,7 @@ class Dqn(OffPolicy):
 
 
 def _at(values: jax.Array, actions: jax.Array) -> jax.Array:
-    """Pick one of each row's values, by a mask, since the gradient of a gather is a slow scatter."""
+    """Pick one of each row's values, by a mask: the gradient of a gather is a slow scatter."""
     return jnp.where(actions[..., None] == jnp.arange(values.shape[-1]), values, 0.0).sum(axis=-1)
 
 

@@ -27,10 +27,7 @@ class DqnSettings(OffPolicySettings):
     network: Literal["cnn"] | None = setting(
         None, "cnn gives all members one convolutional encoder of images.", shapes_policy=True
     )
-    growth: NonNegative = setting(2.0, "X", role="traced")
     bootstrap: Share = setting(1.0, "X", role="traced")
-    margin: NonNegative = setting(5.0, "X", role="traced")
-    last_gain: NonNegative = setting(0.1, "X", role="traced")
 
     @property
     def keeps_bytes(self) -> bool:

@@ -132,7 +132,7 @@ class OffPolicy(Agent):
         return state._replace(key=next_key, update=state.update + 1), metrics
 
     def _remember(self, state: State, steps: Transitions) -> tuple[State, jax.Array]:
-        """Add a rollout to the buffer and the statistics, and say whether the buffer could hold it."""
+        """Add a rollout to the buffer and the statistics, and say whether its rows fitted."""
         config, weights, learner = self.config, state.weights, state.learner
         ends, rewards = steps.terminated | steps.truncated, jnp.float32(steps.rewards)
         seen, idle = _as_rows((steps.observations, steps.idle))

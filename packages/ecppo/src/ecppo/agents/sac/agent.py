@@ -32,6 +32,9 @@ from ecppo.networks.perceptron import Perceptron
 # The logarithm of the temperature moves by at most so many learning rates in a step.
 _TEMPERATURE_RATE = 2.0
 _VARIANCE_FLOOR = 1e-8
+# A lone random action is large and is held for about so many steps, or it would lead nowhere. With
+# more actions both shrink: flailing teaches only that it pays to end the episode.
+_RANDOM_SIZE, _HELD_STEPS = 1.5, 30
 
 
 class Networks(NamedTuple):
@@ -84,7 +87,7 @@ class Sac(OffPolicy):
     def _gradient_step(
         self, inputs_at: Any, learning_rate: jax.Array, carry: Any, drawn: tuple[Minibatch, Any]
     ) -> tuple[Any, tuple[jax.Array, jax.Array]]:
-        """Train the critics on two minibatches, and then the actor and temperature on the second."""
+        """Train the critics on two minibatches, then the actor and temperature on the second."""
         (actor, critics, log_temperature), (two, actor_noise) = carry, drawn
 
         def train_critics(critics: Trained, batch: Minibatch) -> tuple[Trained, jax.Array]:
@@ -134,10 +137,8 @@ class Sac(OffPolicy):
             self._actions.noise(next_key, rows.shape),
         )
         actor_noise = self._actions.noise(actor_key, rows[::2].shape)
-        keep = 1 - config.weight_decay * learning_rate * config.gradient_steps
-        decayed = lambda layers: [layer | {"kernel": keep * layer["kernel"]} for layer in layers]  # noqa
-        actor = Trained(decayed(networks.actor), training.actor_adam)
-        critics = Trained(decayed(networks.critics), training.critic_adam, training.target_critics)
+        actor = Trained(networks.actor, training.actor_adam)
+        critics = Trained(networks.critics, training.critic_adam, training.target_critics)
         if self.plan.native("update"):
             inputs = batches._asdict() | {"actor_noise": actor_noise}
             inputs |= float_scalars(
@@ -184,37 +185,22 @@ class Sac(OffPolicy):
 
     def begin_rollout(self, state: State, carry: Any) -> jax.Array:
         """Carry each environment's latest noise."""
-        return jnp.zeros((self.config.num_envs, self._actions.size)) if carry is None else carry
+        shape = self.config.num_envs, self._actions.size
+        return jnp.zeros(shape, jnp.float32) if carry is None else carry
 
     def explore(self, state: State, carry: Any, moment: Moment) -> tuple[jax.Array, Any, Any]:
-        """Sample from the policy. The first actions are random, and held so that they lead somewhere."""
+        """Sample from the policy, once the first steps' random actions are over."""
         noise_key, hold_key = jax.random.split(moment.key)
-        is_random, fresh = (
-            self._is_random(state, moment),
-            self._actions.noise(noise_key, carry.shape[:1]),
-        )
-        is_held = ~moment.is_first[:, None] & (
-            jax.random.uniform(hold_key, carry.shape) > self._actions.size**2 / self.config.hold
-        )
-        rho = self.config.correlation
-        noise = jnp.where(
-            is_random, jnp.where(is_held, carry, fresh), rho * carry + jnp.sqrt(1 - rho**2) * fresh
-        )
+        is_random, size = self._is_random(state, moment), self._actions.size
+        is_held = jax.random.uniform(hold_key, carry.shape) > size**2 / _HELD_STEPS
+        is_held &= is_random & ~moment.is_first[:, None]
+        noise = jnp.where(is_held, carry, self._actions.noise(noise_key, carry.shape[:1]))
         inputs = self.network_inputs(state.weights, moment.observations)
-        actions, _ = squashed.sample(
+        sampled, _ = squashed.sample(
             self._actor.apply(state.weights.networks.actor, inputs)[0], noise
         )
-        return (
-            self._actions.to_env(
-                jnp.where(
-                    is_random,
-                    jnp.tanh(self.config.amplitude / self._actions.size**0.5 * noise),
-                    actions,
-                )
-            ),
-            None,
-            noise,
-        )
+        random = jnp.tanh(_RANDOM_SIZE / size**0.5 * noise)
+        return self._actions.to_env(jnp.where(is_random, random, sampled)), None, noise
 
     def act(
         self, weights: Any, memory: Any, observations: jax.Array, mask: Any, key: jax.Array | None

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ecppo.agents.off_policy.settings import OffPolicySettings
-from ecppo.config.declaration import NonNegative, Number, Positive, Share, setting
+from ecppo.config.declaration import Number, Positive, setting
 from ecppo.core.spaces import Spaces
 
 
@@ -22,10 +22,6 @@ class SacSettings(OffPolicySettings):
         0.01, "α: the first weight of the entropy, in the critics' unit.", role="traced"
     )
     target_pessimism: Number = setting(0.0, "X", role="traced")
-    correlation: Share = setting(0.0, "X", role="traced")
-    amplitude: Positive = setting(1.5, "X", role="traced")
-    hold: Positive = setting(30.0, "X", role="traced")
-    weight_decay: NonNegative = setting(0.0, "X", role="traced")
 
     def defaults_for(self, spaces: Spaces | None) -> dict[str, Any]:
         return super().defaults_for(spaces) | {
