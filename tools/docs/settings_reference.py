@@ -29,15 +29,18 @@ def renewed(page: str) -> str:
     sections: dict[str, dict[str, Declared]] = {}
     for entry in AGENTS.values():
         for name, setting in declared(entry.kind.Settings).items():
-            title = (
-                "Every run" if name in declared(Config) else f"`{'`, `'.join(agents_with(name))}`"
-            )
+            owners = [a for a in agents_with(name) if _help(a, name) == setting.help]
+            title = "Every run" if name in declared(Config) else f"`{'`, `'.join(owners)}`"
             sections.setdefault(title, {}).setdefault(name, setting)
     lines = [page.partition(_START)[0] + _INTRODUCTION]
     for title, settings in sections.items():
         lines += [f"### {title}", "", "| Setting | Default | Values | Meaning |"]
         lines += ["|---|---|---|---|", *map(_row, settings, settings.values()), ""]
     return "\n".join(lines)
+
+
+def _help(agent: str, name: str) -> str:
+    return declared(AGENTS[agent].kind.Settings)[name].help
 
 
 def _row(name: str, setting: Declared) -> str:

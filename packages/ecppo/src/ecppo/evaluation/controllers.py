@@ -21,7 +21,7 @@ ONE_INSTANCE = EnvOptions(num_envs=1, instances=1, keep_bytes=True, byte_parts=F
 def controlled_steps(
     controller: Callable[[Any], Any], env: Environment, seed: int
 ) -> Iterator[tuple[np.ndarray, np.ndarray, Step]]:
-    """Yield each flat observation, the controller's action, and the step that followed, for ever."""
+    """Yield each flat observation, the controller's action and the step that followed."""
 
     @jax.jit
     def advance(key: jax.Array, state: Any, actions: jax.Array) -> tuple[jax.Array, Any, Step]:
@@ -105,6 +105,6 @@ def _checked_action(actions: Distribution, chosen: Any) -> np.ndarray:
         if ((choices >= 0) & (choices < sizes) & (choices == np.floor(choices))).all():
             return action.astype(np.int32)
     raise UsageError(
-        f"the controller returned {shown(chosen)}, which is not in the action space. It must return "
-        f"one action, of shape {list(actions.shape)}."
+        f"the controller returned {shown(chosen)}, which is not in the action space. It must "
+        f"return one action, of shape {list(actions.shape)}."
     )

@@ -65,7 +65,7 @@ class Training(NamedTuple):
     adam: AdamState
     target: Params
     scores: jax.Array
-    """These are decaying sums of rewards and of turns [2], for Double-Q members and explorers [2]."""
+    """Its rows are decaying sums of rewards and turns, of Double-Q members and of explorers."""
 
 
 class Minibatch(NamedTuple):
@@ -430,7 +430,7 @@ class Dqn(OffPolicy):
 
 
 def _at(values: jax.Array, actions: jax.Array) -> jax.Array:
-    """Pick one of each row's values, by a mask: the gradient of a gather is a slow scatter."""
+    """Pick one of each row's values. The gradient of a gather would be a slow scatter."""
     return jnp.where(actions[..., None] == jnp.arange(values.shape[-1]), values, 0.0).sum(axis=-1)
 
 

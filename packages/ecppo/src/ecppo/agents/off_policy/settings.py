@@ -20,7 +20,7 @@ _LARGEST_BUFFER, _LARGEST_BUFFER_BYTES = 2**20, 2**31
 class OffPolicySettings(NetworkSettings):
     """SAC and DQN"""
 
-    buffer_size: Annotated[Count, Le(MAX_STEPS)] = setting(
+    buffer_size: Annotated[Whole, Ge(1), Le(MAX_STEPS)] = setting(
         _LARGEST_BUFFER,
         "Rows of the replay buffer; else at least twice the budget, up to 2²⁰ rows or 2 GiB.",
         varies=True,
@@ -37,7 +37,9 @@ class OffPolicySettings(NetworkSettings):
         "The first steps, in which an untrained agent acts at random and the learning rate rises.",
         varies=True,
     )
-    n_step: Annotated[Count, Le(1000)] = setting(3, "Rewards in a target before it bootstraps.")
+    n_step: Annotated[Whole, Ge(1), Le(1000)] = setting(
+        3, "Rewards in a target before it bootstraps."
+    )
     polyak: Share = setting(
         0.01, "τ: the share by which a target network follows in each step.", role="traced"
     )
