@@ -35,7 +35,6 @@ class Agent(ABC):
 
     ecppo constructs the agent, which holds no arrays. Observations are flat and raw, with one
     leading axis. A memory is what acting carries from step to step, with the same leading axis.
-    `weights`, `memory`, `observations` and `mask` mean in every method what they do in `act`.
 
     Attributes:
         Settings: The frozen dataclass of its settings, which subclasses `Config`. By default it
@@ -201,13 +200,29 @@ class Agent(ABC):
         return state._replace(observations=observations, episodes=episodes)
 
     def initial_memory(self, count: int) -> Any:
-        """Return the memory at the start of `count` episodes: arrays [count, ...], or None."""
+        """Return the memory at an episode's start.
+
+        Args:
+            count: The number of episodes.
+
+        Returns:
+            A pytree of arrays [count, ...], or None.
+        """
         return None
 
     def values(
         self, weights: Any, memory: Any, observations: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
-        """Return the values [B] and K samples of each [B, K] for `Policy.value`, by default NaN."""
+        """Predict the discounted return, for `Policy.value`. By default it is NaN.
+
+        Args:
+            weights: As for `act`.
+            memory: As for `act`.
+            observations: As for `act`.
+
+        Returns:
+            The values [B], and K samples of each, [B, K].
+        """
         unknown = jnp.full(len(observations), jnp.nan, jnp.float32)
         return unknown, unknown[:, None]
 
@@ -217,6 +232,10 @@ class Agent(ABC):
         """Return the log-probability that `act` samples these actions, for `Policy.log_prob`.
 
         Args:
+            weights: As for `act`.
+            memory: As for `act`.
+            observations: As for `act`.
+            mask: As for `act`.
             actions: As the environment takes them, [B, ...].
 
         Returns:
@@ -230,22 +249,49 @@ class Agent(ABC):
     def masked_values(
         self, weights: Any, memory: Any, observations: jax.Array, mask: Any
     ) -> tuple[jax.Array, jax.Array]:
-        """Return `values` under a mask.
+        """Return `values` under a mask. An agent that overrides this gets every next state's mask.
 
-        An agent that overrides this gets every next state's mask.
+        Args:
+            weights: As for `act`.
+            memory: As for `act`.
+            observations: As for `act`.
+            mask: As for `act`.
+
+        Returns:
+            What `values` does.
         """
         return self.values(weights, memory, observations)
 
     def network_inputs(self, weights: Any, observations: jax.Array) -> jax.Array:
-        """Return the networks' inputs, shaped like the observations, for `Policy.familiarity`."""
+        """Return observations as the networks get them, for the distance in `Policy.familiarity`.
+
+        Args:
+            weights: As for `act`.
+            observations: As for `act`.
+
+        Returns:
+            An array of the same shape.
+        """
         return observations
 
     def keep_plastic(self, state: State, metrics: Metrics) -> State:
-        """Adjust the state after each update of an endless loop, whose task may yet change."""
+        """Restore plasticity after each update of an endless loop, whose task may yet change.
+
+        Args:
+            state: From that update.
+            metrics: Likewise.
+
+        Returns:
+            The state to go on from.
+        """
         return state
 
     def make_plan(self) -> Plan:
-        """Check the parts that the settings name, and choose the native ops, by default none."""
+        """Check the parts that the settings name, and choose the kernels, before any training.
+
+        Returns:
+            The ops that are to run natively, which by default are none.
+        """
         return Plan()
 
     def bytes_needed(self) -> dict[str, int]:
@@ -257,7 +303,14 @@ class Agent(ABC):
         return {}
 
     def explain_nan(self, metrics: Mapping[str, Any]) -> str:
-        """Say in a sentence where a NaN or an infinity in an update's `metrics` came from."""
+        """Say where a NaN or an infinity came from.
+
+        Args:
+            metrics: Those of the update that met it.
+
+        Returns:
+            A sentence for the user.
+        """
         if not np.isfinite(metrics["last_return"]):
             return "It was in the environment's rewards."
         return "ecppo.check_env tests the environment for them; otherwise lower the learning rate."
@@ -278,6 +331,7 @@ class Agent(ABC):
         """Describe the greedy policy by built-in layers, for ONNX.
 
         Args:
+            weights: As for `act`.
             with_value: Whether the values are wanted too.
 
         Returns:

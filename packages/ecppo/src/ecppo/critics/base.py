@@ -31,13 +31,22 @@ class Critic:
     """
 
     def init(self, network: Network, key: jax.Array) -> tuple[Any, Any]:
-        """Return the first `params` and `state`, once for each seed."""
+        """Make the critic, once for each seed.
+
+        Args:
+            network: The stack of value networks.
+            key: A JAX key.
+
+        Returns:
+            The first `params` and `state`.
+        """
         return network.init(key, 1), ()
 
     def heads(self, network: Network, params: Any, batch: Batch) -> jax.Array:
         """Evaluate the H heads, each of which regresses on its own λ-return.
 
         Args:
+            network: As for `init`.
             params: The trained parameters, with respect to which this is differentiated.
             batch: The rollout's observations, or a minibatch of them.
 
@@ -47,23 +56,54 @@ class Critic:
         return network.apply(params, batch)[..., 0]
 
     def offsets(self, network: Network, state: Any, batch: Batch) -> jax.Array:
-        """Return a frozen part [H, B], or a scalar, that is added to the heads once per rollout."""
+        """Evaluate a frozen part that is added to the heads, once per rollout.
+
+        Args:
+            network: As for `init`.
+            state: The untrained state.
+            batch: The rollout's observations.
+
+        Returns:
+            [H, B], or a scalar.
+        """
         return jnp.float32(0)
 
     def draws(self, network: Network, params: Any, state: Any, batch: Batch) -> jax.Array | None:
-        """Sample K values [K, B] from the posterior, or return None if the heads are the samples.
+        """Sample K values from the posterior. Their spread is the uncertainty.
 
-        Their spread is the uncertainty.
+        Args:
+            network: As for `init`.
+            params: The trained parameters.
+            state: The untrained state.
+            batch: The rollout's observations.
+
+        Returns:
+            [K, B], or None if the heads are the samples.
         """
         return None
 
     def before_rollout(self, state: Any, key: jax.Array) -> Any:
-        """Return the state for this update, for example with fresh noise from `key`."""
+        """Change the state once per update, as to draw fresh noise.
+
+        Args:
+            state: The untrained state.
+            key: A fresh JAX key.
+
+        Returns:
+            The state for this update.
+        """
         return state
 
     def after_step(self, network: Network, params: Any, state: Any, batch: Batch) -> Any:
-        """Return the state after an optimiser step, for example to track a curvature.
+        """Change the state after each optimiser step, as to track a curvature.
 
-        `params` are those that the step produced, and `batch` is its minibatch.
+        Args:
+            network: As for `init`.
+            params: The parameters that the step produced.
+            state: The untrained state.
+            batch: The step's minibatch.
+
+        Returns:
+            The next state.
         """
         return state

@@ -28,9 +28,14 @@ def as_critic(part: Any) -> Critic:
 
 
 def check_critic(critic: Any) -> None:
-    """Raise a UsageError that says how a subclass of `Critic`, or an instance, breaks its contract.
+    """Raise a UsageError that says how `critic` breaks the contract of `Critic`, if it does.
 
-    It finds wrong shapes, a state that changes its layout, NaNs, and heads that cannot learn.
+    Args:
+        critic: A subclass of `Critic`, or an instance.
+
+    Raises:
+        UsageError: For a wrong shape, a state that changes its layout, a NaN, or heads that cannot
+            learn.
     """
     critic, network = as_critic(critic), Perceptron((3, 8, 1), "tanh", 1.0)
     key = jax.random.key(0)

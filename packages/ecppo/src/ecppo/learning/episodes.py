@@ -38,11 +38,22 @@ class Returns(NamedTuple):
 
     @staticmethod
     def start(count: int) -> "Returns":
-        """Start counting in `count` environments."""
+        """Begin to count.
+
+        Args:
+            count: The number of environments.
+
+        Returns:
+            Returns of 0.
+        """
         return Returns(jnp.zeros(count, jnp.float32), jnp.zeros(count, jnp.float32))
 
     def restarted(self) -> "Returns":
-        """Reset the returns of the unfinished episodes to 0."""
+        """Forget the unfinished episodes.
+
+        Returns:
+            The counts for new ones.
+        """
         return Returns(jnp.zeros_like(self.running), self.last)
 
     def add(self, step: Step) -> tuple["Returns", Outcome]:
