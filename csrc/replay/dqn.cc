@@ -113,7 +113,7 @@ class Dqn {
                            priors[int64_t{actions[row]} * kOutputStride + i];
       }
     });
-    const float* weights = p_.weights + (int64_t{step_} * count_ + member) * p_.rows;
+    const float* weights = p_.weights + First();
     own.loss += Regress(p_.members.parameters, member, inputs_[0], p_.rows, actions,
                         own.targets.data(), weights, own.gradient.layers());
     p_.members.Descend(member, own.gradient.layers(), adam, BackupOf(member).polyak,

@@ -19,7 +19,7 @@ struct DqnProblem {
   Observations observations;
   const bool* masks;  // [stored rows, actions], or null.
   const int32_t *drawn_rows, *actions;
-  const float* weights;  // [steps, members, rows]
+  const float* weights;
   Trained members;
   Mlp priors;
   // The first members follow the Double-Q operator, and the others the plain one.

@@ -92,7 +92,6 @@ void ReadAndRunSac(Inputs& in, Results& out) {
   p.polyak = *in.Floats("polyak"), p.pessimism = *in.Floats("pessimism");
   p.target_entropy = *in.Floats("target_entropy");
   p.temperature_rate = *in.Floats("temperature_rate");
-  p.target_pessimism = *in.Floats("target_pessimism");
   p.log_temperature = out.Floats("log_temperature");
   RunSac(p, out.Floats("losses", {p.critics.parameters.members}), out.Floats("entropy"));
 }
@@ -107,7 +106,7 @@ void ReadAndRunDqn(Inputs& in, Results& out) {
   ECPPO_NEED(p.priors.layers.size() > 1 && p.priors.layers[0].inputs == p.observations.features);
   if (in.Has("masks")) p.masks = in.Get<ffi::PRED>("masks", {read.stored, actions}).typed_data();
   p.drawn_rows = read.Below(read.stored, "rows"), p.actions = read.Below(actions, "actions");
-  p.weights = in.Floats("weights", {p.steps, members, p.rows});
+  p.weights = read.PerRow("weights");
   p.double_members = *in.Ints("double_members");
   ECPPO_NEED(0 < p.double_members && p.double_members <= members);
   p.double_backup = read.ReadBackup("double"), p.plain_backup = read.ReadBackup("plain");

@@ -48,7 +48,7 @@ class Sac {
         pieces_(std::min(p_.rows, std::max(2, states_.FewestPieces()))) {
     for (Critic& critic : critics_) {
       critic.gradient.Allocate(p_.critics.parameters.layers);
-      for (auto* each : {&critic.targets, &critic.values, &critic.next}) each->resize(p_.rows);
+      critic.targets.resize(p_.rows), critic.values.resize(p_.rows);
       critic.slopes.resize(samples_.size());
     }
     for (Piece& piece : pieces_) piece.gradient.Allocate(p_.actor.parameters.layers);
@@ -61,7 +61,6 @@ class Sac {
     for (step_ = 0; step_ < p_.steps; ++step_) {
       pool.Run(pieces, [&](int piece) { Draw(piece); });
       const AdamStep adam = p_.critics.adam.Next(0);
-      pool.Run(critics, [&](int member) { ValueNext(member); });
       pool.Run(critics, [&](int member) {
         TrainCritic(member, adam);
         if (ActorLearns()) ValueProposals(member);
@@ -76,7 +75,7 @@ class Sac {
  private:
   struct Critic {
     ZeroLayers gradient;
-    std::vector<float> targets, values, next;
+    std::vector<float> targets, values;
     std::vector<float> slopes;  // Of the values by the proposed actions, [actions, rows].
     float loss = 0;
   };
@@ -131,23 +130,13 @@ class Sac {
     }
   }
 
-  void ValueNext(int member) {
-    Evaluate(p_.critics.target, member, next_, [&](Block block, const float* values) {
-      std::copy_n(values, block.count, &critics_[member].next[block.first]);
-    });
-  }
-
   void TrainCritic(int member, AdamStep adam) {
     Critic& own = critics_[member];
-    for (int row = 0; row < p_.rows; ++row) {
-      float mean = 0, variance = 0;
-      for (const Critic& critic : critics_) mean += critic.next[row] / critics_.size();
-      for (const Critic& critic : critics_) {
-        variance += (critic.next[row] - mean) * (critic.next[row] - mean) / critics_.size();
+    Evaluate(p_.critics.target, member, next_, [&](Block block, const float* values) {
+      for (int i = 0, row = block.first; i < block.count; ++i, ++row) {
+        own.targets[row] = p_.returns[First() + row] + p_.discounts[First() + row] * values[i];
       }
-      const float next = own.next[row] - p_.target_pessimism * std::sqrt(variance);
-      own.targets[row] = p_.returns[First() + row] + p_.discounts[First() + row] * next;
-    }
+    });
     own.loss += Regress(p_.critics.parameters, member, taken_, p_.rows, nullptr, own.targets.data(),
                         p_.weights + First(), own.gradient.layers());
     p_.critics.Descend(member, own.gradient.layers(), adam, p_.polyak);

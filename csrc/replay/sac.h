@@ -16,7 +16,7 @@ struct SacProblem {
   const float *actions, *returns, *discounts, *weights;
   const float *next_noise, *actor_noise;
   Trained critics, actor;
-  float polyak, pessimism, target_entropy, temperature_rate, target_pessimism;
+  float polyak, pessimism, target_entropy, temperature_rate;
   float* log_temperature;
 };
 

@@ -15,6 +15,7 @@
 #include "random/argsort.h"
 #include "random/orthogonal.h"
 #include "random/threefry.h"
+#include "replay_driver.h"
 #include "torso_driver.h"
 #include "update/update.h"
 
@@ -329,13 +330,17 @@ void CheckUpdateAfterExhaustion(unsigned seed, const std::deque<Floats>& expecte
 int main(int, char** arguments) {
   const unsigned cases = std::atoi(arguments[1]);
   std::puts(BestVectorOps().name);
-  std::vector<std::deque<Floats>> alone;
+  std::vector<std::deque<Floats>> alone, sac, dqn;
   for (unsigned seed = 0; seed < cases / 3; ++seed) {
     alone.push_back(RunUpdate(seed));
-    for (const Floats& array : alone.back()) {
-      double squares = 0;
-      for (const double value : array) squares += value * value;
-      std::printf("%.9g\n", std::sqrt(squares));
+    sac.push_back(RunSacSteps(seed));
+    dqn.push_back(RunDqnSteps(seed));
+    for (const auto* results : {&alone, &sac, &dqn}) {
+      for (const Floats& array : results->back()) {
+        double squares = 0;
+        for (const double value : array) squares += value * value;
+        std::printf("%.9g\n", std::sqrt(squares));
+      }
     }
   }
   SetHelpers(2);
@@ -351,6 +356,8 @@ int main(int, char** arguments) {
       CheckTorso(seed);
       CheckActing(seed);
       CHECK(seed >= alone.size() || RunUpdate(seed) == alone[seed]);
+      CHECK(seed >= sac.size() || RunSacSteps(seed) == sac[seed]);
+      CHECK(seed >= dqn.size() || RunDqnSteps(seed) == dqn[seed]);
     }
   };
   std::thread other(run, 1);  // Seeds train on several threads at once.

@@ -27,6 +27,7 @@ COMMON = [
     ),
     *(CSRC / f"update/{name}.cc" for name in ("update", "member", "trained", "losses")),
     *(CSRC / f"torso/{name}.cc" for name in ("torso", "encoder", "patches", "gru")),
+    *(CSRC / f"replay/{name}.cc" for name in ("sac", "dqn")),
 ]
 OPS = CSRC / "network/vector_ops.cc"
 CXX = os.environ.get("CXX", "c++")

@@ -31,7 +31,7 @@ def test_loose_names(name):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"steps": 1000}, "steps must be at least .* 2,048"),
+        ({"steps": 20}, "steps must be at least .* 32"),
         ({"env": "Cartpol-v1"}, "Did you mean CartPole-v1"),
         ({"minibatches": 7}, "minibatches must divide"),
         ({"clip": 0}, "clip must be above 0"),
@@ -45,7 +45,7 @@ def test_loose_names(name):
         ({"steps": 1e15}, "past the limit"),
         ({"learning_rat": 0.1}, "'learning_rat'. Did you mean learning_rate"),
         ({"activation": "gelu"}, "activation 'gelu' is unknown"),
-        ({"agent": "sac"}, "agent 'sac' is unknown"),
+        ({"agent": "td3"}, "agent 'td3' is unknown"),
         ({"critic": "ensembel"}, "Did you mean ensemble"),
         ({"hidden": 64}, "hidden must be a list"),
         ({"hidden": [64, 0]}, "hidden must be a list in which each entry is .* from 1 to"),

@@ -76,7 +76,9 @@ def test_late_states_span_the_last_tenth_and_every_phase_of_a_rollout(with_idle)
 
     def add(update, late):
         seen = Batch.of(jnp.stack([update + 0 * time, time, copy], axis=-1))
-        return late.add(trajectory_of(observations=seen, rewards=time, idle=idle), update)
+        return late.add(
+            time.size, idle, trajectory_of(observations=seen, rewards=time).raw_inputs, update
+        )
 
     empty = LateStates.start(jnp.zeros((1, 3)), None)
     assert add(jnp.int32(0), empty).filled == pytest.approx(256 if with_idle else 512, abs=3)

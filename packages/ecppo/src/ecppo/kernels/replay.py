@@ -14,6 +14,7 @@ from ecppo.kernels.adam import AdamState
 from ecppo.kernels.named import Named, call_by_name, float_scalars
 from ecppo.kernels.perceptron import Activation, Layers, flatten, layout_of, pad, unflatten, unpad
 
+SAC, DQN = "ecppo_sac_steps", "ecppo_dqn_steps"
 ADAM_EPS = 1e-8
 
 
@@ -41,7 +42,7 @@ def gradient_steps(
     in_place: Named,
     outputs: Mapping[str, tuple[int, ...]],
 ) -> tuple[dict[str, Trained], Named]:
-    """Call "sac" or "dqn". Return the `trained` stacks of perceptrons, and all named results."""
+    """Call `SAC` or `DQN`. Return the `trained` stacks of perceptrons, and all named results."""
     stored, shift, scale, limit = observations
     inputs = inputs | {"bytes" if stored.dtype == jnp.uint8 else "floats": stored}
     inputs |= {"shift": shift, "scale": scale} | float_scalars(limit=limit, adam_eps=ADAM_EPS)
@@ -51,7 +52,7 @@ def gradient_steps(
         in_place[f"{name}/adam_count"] = each.adam.count
         for part, layers in _parts(each).items():
             in_place |= _arrays(f"{name}/{part}", layers)
-    results = call_by_name(f"ecppo_{kernel}_steps", inputs, in_place, outputs)
+    results = call_by_name(kernel, inputs, in_place, outputs)
 
     def read(name: str, like: Layers) -> Layers:
         arrays = [results[f"{name}/{n}"] for n in range(len(flatten(like)))]

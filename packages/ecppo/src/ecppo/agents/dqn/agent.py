@@ -72,7 +72,6 @@ class Minibatch(NamedTuple):
     rows: jax.Array
     actions: jax.Array
     weights: jax.Array
-    """Each member has its own, [members, B]."""
     double: Backup
     plain: Backup
 
@@ -150,15 +149,10 @@ class Dqn(OffPolicy):
             weights, self._inputs_at(weights, replay, rows[0]), prior_key
         )
         (unit, explorer_unit), limit = self._units(weights), weights.return_scale.reward_limit
-        salt = np.random.RandomState(0).randint(1, 2**31, (self._members, 1)).astype(np.uint32)
-        hashed = (jnp.uint32(rows)[:, None] + salt) * np.uint32(2654435761)
-        hashed = (hashed ^ hashed >> 15) * np.uint32(2246822519)
-        hashed = (hashed ^ hashed >> 13) * np.uint32(3266489917)
-        kept = (hashed >> 8) < config.bootstrap * 2**24
         batches = Minibatch(
             rows,
             replay.rows.action[rows],
-            jnp.float32(replay.rows.is_transition[rows][:, None] & kept),
+            jnp.float32(replay.rows.is_transition[rows]),
             self._backup(replay, rows, config.n_step, unit, limit),
             self._backup(replay, rows, 1, explorer_unit, jnp.maximum(limit, LARGEST_REWARD)),
         )
@@ -203,7 +197,7 @@ class Dqn(OffPolicy):
             params.members, AdamState(count, mean.members, variance.members), target.members
         )
         updated, results = kernel.gradient_steps(
-            "dqn",
+            kernel.DQN,
             self._kernel_observations(weights, replay),
             {"members": members},
             config.activation,
@@ -423,8 +417,8 @@ class Dqn(OffPolicy):
     def _actions(self) -> Categorical:
         if not isinstance(actions := self.spaces.actions, Categorical):
             raise UsageError(
-                "dqn needs one discrete action. Use agent sac for continuous ones, and ensemble for "
-                "several discrete ones at once."
+                "dqn needs one discrete action. Use agent sac for continuous ones, and ensemble "
+                "for several discrete ones at once."
             )
         return actions
 

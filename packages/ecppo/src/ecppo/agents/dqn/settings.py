@@ -27,7 +27,6 @@ class DqnSettings(OffPolicySettings):
     network: Literal["cnn"] | None = setting(
         None, "cnn gives all members one convolutional encoder of images.", shapes_policy=True
     )
-    bootstrap: Share = setting(1.0, "X", role="traced")
 
     @property
     def keeps_bytes(self) -> bool:

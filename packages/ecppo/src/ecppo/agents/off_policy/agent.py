@@ -11,6 +11,7 @@ import numpy as np
 from ecppo.agents.base import Agent
 from ecppo.agents.footprint import bytes_of
 from ecppo.agents.off_policy.settings import OffPolicySettings
+from ecppo.core.distributions import Distribution
 from ecppo.core.moments import Moments
 from ecppo.core.ring import Ring
 from ecppo.envs.base import Environment
@@ -45,6 +46,11 @@ class LearnerState(NamedTuple):
 
 class OffPolicy(Agent):
     config: OffPolicySettings
+
+    @property
+    @abstractmethod
+    def _actions(self) -> Distribution:
+        """Return the action space, or refuse it."""
 
     @abstractmethod
     def _init_networks(self, key: jax.Array) -> Any: ...
@@ -234,7 +240,7 @@ class OffPolicy(Agent):
         return steps < self.config.random_steps
 
     def make_plan(self) -> Plan:
-        _ = self.weight_shapes  # This refuses spaces that do not suit the networks.
+        _ = self._actions, self.weight_shapes  # These refuse spaces that do not suit the agent.
         network = update = choose("network", self.config.backend)
         obstacle = self._kernel_obstacle() if self.config.hidden else "there is no hidden layer"
         if network.native and obstacle is not None:

@@ -147,10 +147,9 @@ class Sac(OffPolicy):
                 pessimism=config.pessimism,
                 target_entropy=config.target_entropy * self._actions.size,
                 temperature_rate=_TEMPERATURE_RATE * learning_rate,
-                target_pessimism=config.target_pessimism,
             )
             trained, results = kernel.gradient_steps(
-                "sac",
+                kernel.SAC,
                 self._kernel_observations(weights, replay),
                 {"actor": actor, "critics": critics},
                 config.activation,

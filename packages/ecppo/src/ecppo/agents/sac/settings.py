@@ -21,7 +21,6 @@ class SacSettings(OffPolicySettings):
     initial_temperature: Positive = setting(
         0.01, "α: the first weight of the entropy, in the critics' unit.", role="traced"
     )
-    target_pessimism: Number = setting(0.0, "X", role="traced")
 
     def defaults_for(self, spaces: Spaces | None) -> dict[str, Any]:
         return super().defaults_for(spaces) | {
