@@ -38,11 +38,11 @@ device_description_str: "NVIDIA H100"
 """
 
 
-def main(env: str = "CartPole-v1", agents: tuple[str, ...] = (), seeds: int = 20) -> None:
+def main(env: str | None = None, agents: tuple[str, ...] = (), seeds: int = 20) -> None:
     """Print what each program needs, and exit with 1 if one does not hold the CUDA kernel.
 
     Args:
-        env: A JAX environment.
+        env: A JAX environment; by default CartPole, or Pendulum for sac.
         agents: By default all.
         seeds: How many are vmapped on the card.
     """
@@ -52,6 +52,7 @@ def main(env: str = "CartPole-v1", agents: tuple[str, ...] = (), seeds: int = 20
     import jax
     from jax.experimental import topologies
 
+    from ecppo import Ppo
     from ecppo.agents.configuration import config_for, make_config
     from ecppo.agents.registry import AGENTS
     from ecppo.config.parts import Parts
@@ -69,11 +70,15 @@ def main(env: str = "CartPole-v1", agents: tuple[str, ...] = (), seeds: int = 20
     with mock.patch.multiple(backend, default_platform=lambda: "cuda", _CHECKED_ON_FIRST_USE=()):
         for agent in agents or AGENTS:
             started = time.perf_counter()
-            settings = {"env": env, "agent": agent, "seeds": seeds, "backend": "native"}
+            settings: dict[str, object] = {
+                "env": env or ("Pendulum-v1" if agent == "sac" else "CartPole-v1")
+            }
+            settings |= {"agent": agent, "seeds": seeds, "backend": "native"}
             task = environment_for(make_config(settings), Parts())
             compiled = Program(config_for(settings, task), Parts(), task).executables(group).advance
             assert isinstance(compiled, jax.stages.Compiled)
-            if agent != "pqn" and "ecppo_clipped_objective" not in (compiled.as_text() or ""):
+            clips = issubclass(AGENTS[agent].kind, Ppo)
+            if clips and "ecppo_clipped_objective" not in (compiled.as_text() or ""):
                 sys.exit(f"error: the program of {agent} does not call the CUDA kernel.")
             memory = compiled.memory_analysis()
             assert memory is not None

@@ -54,5 +54,9 @@ class OptimisticSettings(PpoSettings):
         }
         return without_a_recipe | super().defaults_for(spaces) | unit
 
+    @property
+    def _reuses_steps(self) -> bool:
+        return False  # A search needs the long traces that a small budget's recipe gives up.
+
     def _recipe(self, name: str, spaces: Spaces) -> dict[str, Any]:
         return super()._recipe(name, spaces) | (_FOR_MAZES if name == "integer_grid" else {})

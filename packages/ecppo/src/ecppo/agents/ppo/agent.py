@@ -235,7 +235,7 @@ class PolicyLoss:
 
 @dataclass(frozen=True)
 class ValueLoss:
-    """The loss is half of each head's squared error from its own λ-return, old value + advantage."""
+    """The loss is half of each head's squared error from its λ-return, old value + advantage."""
 
     weight: float
     clip: ArrayLike = jnp.inf

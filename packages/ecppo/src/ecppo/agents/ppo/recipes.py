@@ -50,6 +50,15 @@ RECIPES: dict[str, dict[str, Any]] = {
 # Many epochs on a rollout's few episodes fit their noise, such as where a hidden goal happened to
 # be, and the policy narrows on that. One or two actions need no such reuse to be coordinated.
 FOR_FEW_ACTIONS = {"epochs": 4, "minibatches": 8, "entropy_weight": 0.03}
+# Where steps are few, each is used often. Without LayerNorm, so many epochs ruin the policy.
+SMALL_BUDGET, SMALL_UPDATE = 100_000, 512
+FOR_SMALL_BUDGETS = {
+    "epochs": 24,
+    "learning_rate": 0.001,
+    "gae_lambda": 0.8,
+    "recompute_advantages": True,
+    "layer_norm": True,
+}
 
 # From this side on, an image is a picture and no board.
 _PICTURE_SIDE = 16

@@ -4,7 +4,16 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from ecppo.agents.ppo.recipes import FOR_FEW_ACTIONS, RECIPES, STANDARDISED, Recipe, recipe_for
+from ecppo.agents.ppo.recipes import (
+    FOR_FEW_ACTIONS,
+    FOR_SMALL_BUDGETS,
+    RECIPES,
+    SMALL_BUDGET,
+    SMALL_UPDATE,
+    STANDARDISED,
+    Recipe,
+    recipe_for,
+)
 from ecppo.config.declaration import NonNegative, Number, Positive, Share, Switch, Text, setting
 from ecppo.core.distributions import Gaussian
 from ecppo.core.spaces import Spaces
@@ -113,6 +122,8 @@ class PpoSettings(LaplaceSettings):
             recipe |= FOR_FEW_ACTIONS
         if name == "discrete" and self.critic != "point":
             del recipe["layer_norm"]  # It makes far states look like near ones, to an uncertainty.
+        if name in ("continuous", "discrete") and self._reuses_steps:
+            recipe |= FOR_SMALL_BUDGETS
         # A power of two, so that the minibatches divide it.
         length = 2 ** int(math.log2(_STEPS_PER_UPDATE / self.num_envs))
         recipe.setdefault("rollout_steps", min(max(length, _SHORTEST_ROLLOUT), _LONGEST_ROLLOUT))
@@ -122,6 +133,11 @@ class PpoSettings(LaplaceSettings):
         if self.critic == "ensemble":
             recipe["prior_scale"] = _PRIOR_SCALE
         return recipe
+
+    @property
+    def _reuses_steps(self) -> bool:
+        is_small = self.steps < SMALL_BUDGET and self.batch_size <= SMALL_UPDATE
+        return is_small and self.network is None
 
     def _drop_unsuited(self, recipe: dict[str, Any]) -> dict[str, Any]:
         """Leave out of a recipe what does not suit the networks or the value's unit."""
