@@ -20,7 +20,7 @@ _INTRODUCTION = f"""\
 Settings marked † are *traced hyperparameters*: runs that differ only in those share a
 compilation, and they can be [swept](runs.md#sweeps-and-optuna) or [traced](loops.md). Those
 marked ‡ change nothing that a seed learns, beyond rounding. The defaults here are those that
-[a recipe](defaults.md) or [the agent](q-learning.md#settings) leaves.
+[a recipe](defaults.md) or the agent leaves.
 """
 _MARKS = {"traced": " †", "incidental": " ‡"}
 

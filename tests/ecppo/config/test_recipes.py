@@ -144,3 +144,11 @@ def test_any_budget_gets_a_hundred_updates_and_a_large_one_its_whole_sizes(steps
     assert config.updates >= 100
     assert config.updates < 200 or config.batch_size == whole.batch_size
     assert config.batch_size // config.minibatches >= 32
+
+
+@pytest.mark.parametrize("actions", [VECTOR, CHOICE])
+def test_a_small_budget_gets_many_epochs_only_together_with_layer_norm(actions):
+    small = config_of(VECTOR, actions, steps=5e4)
+    assert small.epochs == 24 and small.layer_norm and small.recompute_advantages
+    for given in ({"steps": 1e5}, {"memory": "gru"}, {"agent": "optimistic"}, {"num_envs": 64}):
+        assert config_of(VECTOR, actions, **{"steps": 5e4} | given).epochs <= 10

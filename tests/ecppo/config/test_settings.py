@@ -147,8 +147,10 @@ def test_bad_toml_names_the_line(tmp_path):
 def test_the_reference_page_is_the_declaration():
     stored = (Path(__file__).parents[3] / "docs" / "settings.md").read_text()
     assert stored == renewed(stored), "run: python tools/docs/settings_reference.py"
-    every = {name for entry in AGENTS.values() for name in declared(entry.kind.Settings)}
-    assert sorted(re.findall(r"^\| `(\w+)`", stored, re.MULTILINE)) == sorted(every)
+    settings = [declared(entry.kind.Settings) for entry in AGENTS.values()]
+    meanings = {(name, each.help) for known in settings for name, each in known.items()}
+    listed = re.findall(r"^\| `(\w+)`", stored, re.MULTILINE)
+    assert sorted(listed) == sorted(name for name, _ in meanings)
 
 
 @pytest.mark.parametrize("agent", AGENTS)

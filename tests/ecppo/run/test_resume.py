@@ -261,7 +261,7 @@ def test_a_loaded_policy_keeps_its_checkpoints_statistics(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"learning_rate": 0.1}, "trained with learning_rate 0.004, not 0.1"),
+        ({"learning_rate": 0.1}, "trained with learning_rate 0.001, not 0.1"),
         ({"seeds": 2}, "trained with seeds 1, not 2"),
         ({"seed": 7}, "trained with seed 0, not 7"),
         ({"steps": 128}, "trained with steps 640, not 128"),

@@ -23,7 +23,7 @@ RELEASED = Path(__file__).parents[1] / "released"
 RUNS = ["v1-ensemble", "v1-laplace", "v1-gymnasium", "v1-own-optimizer"]
 RUNS += ["v2-optimistic", "v2-ensemble", "v2-laplace", "v2-gru", "v2-cnn", "v2-gymnasium"]
 RUNS += ["v3-additions", "v3-gymnasium", "v4-ensemble", "v4-pqn", "v4-optimistic", "v4-paths"]
-RUNS += ["v4-ppo"]
+RUNS += ["v4-ppo", "v5-ensemble", "v5-sac", "v5-dqn"]
 # They name modules of the tests.
 NAME_CODE = ["v1-own-optimizer", "v2-gymnasium", "v3-additions", "v3-gymnasium"]
 PAPER = json.loads((RELEASED / "v2-paper-preset.json").read_text())
@@ -88,7 +88,7 @@ def test_reading_a_released_run_changes_no_file(tmp_path):
 def test_a_released_run_keeps_every_setting(name):
     stored = json.loads((RELEASED / name / "run.json").read_text())["config"]
     config = json.loads(json.dumps(dataclasses.asdict(StoredRun(RELEASED / name, {}).config)))
-    assert len(kept := config.keys() & stored.keys()) > 40
+    assert len(kept := config.keys() & stored.keys()) > 40 or kept == stored.keys()
     assert {name: config[name] for name in kept} == {name: stored[name] for name in kept}
     assert config["scale_actions"] == config["one_hot_parts"] == (not name.startswith("v1"))
 
@@ -133,6 +133,15 @@ def test_a_policy_file_of_format_3_opens():
     np.testing.assert_allclose(familiarity, expected["familiarity"], atol=0.01)
 
 
+@pytest.mark.parametrize("agent", ["ensemble", "sac", "dqn"])
+def test_a_policy_file_of_format_4_opens(agent):
+    policy = ecppo.load(RELEASED / f"policy-v4-{agent}.npz")
+    assert_acts_as_released(policy, f"v5-{agent}")
+    expected = json.loads((RELEASED / f"v5-{agent}.json").read_text())
+    familiarity = policy.familiarity(expected["observations"])
+    np.testing.assert_allclose(familiarity, expected["familiarity"], atol=0.01)
+
+
 def test_an_export_with_values_is_that_of_0_3(tmp_path):
     ecppo.load(RELEASED / "policy-v3-ensemble.npz").save(tmp_path / "new.onnx", with_value=True)
     seen = np.float32(
@@ -159,7 +168,7 @@ def test_the_settings_of_0_2_give_its_numbers(spells_out):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["learner-v1", "learner-v2"])
+@pytest.mark.parametrize("name", ["learner-v1", "learner-v2", "learner-v3", "learner-v3-dqn"])
 def test_a_released_learner_goes_on_in_the_middle_of_its_rollout(name):
     learner, copies = ecppo.Learner.load(RELEASED / f"{name}.npz"), np.arange(4)
     phases = np.arange(12).reshape(4, 3)

@@ -91,6 +91,14 @@ def test_a_study_of_0_3_opens_and_is_finished(tmp_path):
     assert pending_units(make_plan(plan), StudyFolder(copied("v3-study", tmp_path)), 1) == []
 
 
+def test_a_study_of_format_4_opens_with_its_policies():
+    ppo, dqn = ecppo.read_study(RELEASED / "v4-study")
+    assert (ppo.settings["epochs"], dqn.settings["explorers"]) == (24, 8)
+    assert dqn.metrics["recent_return"].shape == (1, 5)
+    policy = ecppo.load(RELEASED / "v4-study/policies/CartPole-v1/dqn/seed-0.npz")
+    assert policy.value_draws(np.zeros(4)).shape == (4,)
+
+
 @pytest.mark.parametrize(
     ("searches", "said"),
     [
