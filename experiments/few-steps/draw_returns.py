@@ -25,7 +25,7 @@ def main(out: Path = FIGURE) -> None:
         for agent, colour in COLOURS.items():
             runs = stored(task, agent).values()
             points = [np.transpose([*run["curve"], (budget, run["return"])]) for run in runs]
-            if curves := [np.interp(steps, *each, left=each[1, 0]) for each in points]:
+            if curves := [np.interp(steps, at, returns) for at, returns in points]:
                 axes.plot(steps / 1000, np.transpose(curves), color=colour, lw=0.5, alpha=0.4)
                 (lines[agent],) = axes.plot(steps / 1000, np.mean(curves, 0), color=colour, lw=2)
         axes.set(title=task, xlabel="thousand steps", ylabel="greedy return")

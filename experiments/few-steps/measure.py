@@ -46,12 +46,13 @@ WITH_CURVES = ("Hopper", "Walker2d", "LunarLander")
 
 
 def measure(task: str, agent: str, seed: int) -> dict[str, Any]:
-    settings = TASKS[task] | ABLATIONS.get(agent, {"agent": agent}) | {"seed": seed}
+    settings: dict[str, Any] = {"seed": seed, **TASKS[task]}
+    settings |= ABLATIONS.get(agent, {"agent": agent})
     spacing, curve = settings["steps"] / CURVE_POINTS, list[tuple[int, float]]()
 
     def play(result: ecppo.Result, episodes: int) -> float:
         # Named anew, so that it takes no turns with training on one instance.
-        where = {name: settings.get(name) for name in ("env", "env_args")}
+        where: dict[str, Any] = {name: settings.get(name) for name in ("env", "env_args")}
         played = ecppo.evaluate(
             result.policy(), **where, episodes=episodes, num_envs=episodes, greedy=True
         )

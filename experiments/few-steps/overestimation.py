@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -42,9 +43,14 @@ def main(out: Path = FIGURE, seeds: int = 3) -> None:
         out: The image to write.
         seeds: How many to train.
     """
-    task = {"env_args": {"size": SIZE}, "steps": SIZE * EPISODES, "seed": 100, "seeds": seeds}
-    result = ecppo.train("DeepSea-bsuite", agent=Watched, progress=False, **task)  # type: ignore[arg-type]
-    discounts = result.config.gamma ** np.arange(SIZE)  # type: ignore[attr-defined]
+    task: dict[str, Any] = {
+        "env_args": {"size": SIZE},
+        "steps": SIZE * EPISODES,
+        "seed": 100,
+        "seeds": seeds,
+    }
+    result = ecppo.train("DeepSea-bsuite", agent=Watched, progress=False, **task)
+    discounts = result.config.gamma ** np.arange(SIZE)
     found = np.maximum.accumulate(result.metrics["best_reward"] > 0.5, axis=1)
     best_known = found * (discounts[-1] - COST / SIZE * discounts.sum())
     episodes = np.arange(1, found.shape[1] + 1) * result.config.batch_size / SIZE

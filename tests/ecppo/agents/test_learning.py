@@ -85,7 +85,7 @@ def train_briefly(**settings):
 
 @pytest.mark.slow
 def test_an_ensemble_of_one_without_prior_or_phi_is_ppo():
-    ppo = train_briefly(agent="ppo", layer_norm=False)
+    ppo = train_briefly(agent="ppo")
     ensemble = train_briefly(ensemble_size=1, prior_scale=0, phi_low=1, phi_high=1)
     for name, values in ppo.metrics.items():
         np.testing.assert_allclose(

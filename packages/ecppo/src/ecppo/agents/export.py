@@ -31,14 +31,14 @@ def as_plain_policy(
     heads, draws = _critic(config, model.critic, weights) if with_value else ([], [])
     actor = None if weights.params.actor is None else scaled_stack(weights.params.actor, 1)
     torso = jax.tree.map(np.asarray, weights.params.torso or {})
-    shared = model.torso and plain_encoder(model.torso, torso), torso.get("memory")
+    shared = plain_encoder(model.torso, torso), torso.get("memory")
     return PlainPolicy(
         shift, scale, limit, *shared, config.activation, actor, heads, draws, with_value
     )
 
 
-def plain_encoder(torso: Torso, params: Any) -> Encoder | None:
-    if (network := torso.encoder) is None:
+def plain_encoder(torso: Torso | None, params: Any) -> Encoder | None:
+    if torso is None or (network := torso.encoder) is None:
         return None
     layers = jax.tree.map(np.asarray, params["encoder"])
     pixels, others = map(np.asarray, network.parts(jnp.arange(network.spaces.features)))

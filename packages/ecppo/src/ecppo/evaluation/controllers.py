@@ -92,9 +92,8 @@ def _checked_action(actions: Distribution, chosen: Any) -> np.ndarray:
         action = np.array(np.nan)
     if isinstance(actions, Gaussian):
         if not np.isnan(action).any():
-            return np.clip(np.float32(action.ravel()), *actions.bounds("float32")).reshape(
-                actions.shape
-            )
+            low, high = actions.bounds("float32")
+            return action.ravel().astype(np.float32).clip(low, high).reshape(actions.shape)
     else:
         first, sizes = (
             (actions.start, actions.grid or actions.size)

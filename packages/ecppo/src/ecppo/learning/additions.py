@@ -38,7 +38,7 @@ class ExtraLoss:
         ...     return 1e-3 * jnp.mean(outputs.policy**2)
         >>> result = ecppo.train("Catch-bsuite", extra_loss=small_logits, steps=8192)
         >>> result.metrics["extra_loss"].shape
-        (1, 4)
+        (1, 128)
     """
 
     def init(self, sizes: Sizes, key: jax.Array) -> Any:

@@ -71,7 +71,7 @@ class Replay:
         return jax.random.randint(key, shape, first, ring.written, jnp.int32) % ring.capacity
 
     def backup(
-        self, ring: Ring, places: jax.Array, steps: int, gamma: ArrayLike, reward_limit: ArrayLike
+        self, ring: Ring, places: jax.Array, steps: int, gamma: ArrayLike, reward_limit: Any
     ) -> Backup:
         """Sum up to `steps` rewards from each place on, each clipped to the limit."""
         rows: Row = ring.rows

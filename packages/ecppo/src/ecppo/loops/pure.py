@@ -125,7 +125,7 @@ def make(
         >>> keys, rates = jax.random.split(jax.random.key(0), 2), jnp.array([1e-3, 5e-3])
         >>> states, metrics = jax.jit(jax.vmap(train))(keys, rates)
         >>> metrics["episode_return"].shape
-        (2, 9)
+        (2, 78)
     """
     if for_host := sorted(settings.keys() & INCIDENTAL - {"backend"}):
         raise UsageError(

@@ -48,8 +48,8 @@ class Stepwise:
             self.first_state = jax.block_until_ready(init(jax.random.key(config.seed)))
             examples = Returns.start(config.num_envs), self.blank_rollout(), np.float32(1)
             learn = jax.jit(with_planned_prng(agent, self._learn), donate_argnums=1)
-            parts = without_rows(self.first_state), rows_in(self.first_state)
-            self.learn = compile_for_agent(agent, learn.lower(*parts, *examples))
+            state = without_rows(self.first_state), rows_in(self.first_state)
+            self.learn = compile_for_agent(agent, learn.lower(*state, *examples))
 
     def warm_state(self) -> State:
         """Give `first_state` the weights of the setting `init`."""

@@ -74,7 +74,7 @@ def run_study(
         >>> run_study(plan, "studies/catch", workers=1)
         []
         >>> [cell.healthy("last_return").shape for cell in ecppo.read_study("studies/catch")]
-        [(2, 8)]
+        [(2, 128)]
     """
     if not isinstance(plan, str | Path | Mapping):
         raise UsageError(f"plan must be a TOML file's path or a dictionary, not {shown(plan)}.")

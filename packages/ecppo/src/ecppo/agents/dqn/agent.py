@@ -323,7 +323,7 @@ class Dqn(OffPolicy):
     def export(self, weights: Weights, *, with_value: bool) -> PlainPolicy:
         (members, torso), priors = weights.networks.of_members(slice(self.config.ensemble_size))
         heads = [scaled_stack(stack, weights.return_scale.unit) for stack in (members, priors)]
-        encoder = self._torso and plain_encoder(self._torso, torso)
+        encoder = plain_encoder(self._torso, torso)
         shift, scale, limit = map(np.asarray, self._affine(weights))
         return PlainPolicy(
             shift, scale, limit, encoder, None, self.config.activation, None, heads, [], with_value

@@ -158,9 +158,8 @@ class Sac(OffPolicy):
                 {"losses": (config.ensemble_size,), "entropy": ()},
             )
             actor, critics = trained.values()
-            log_temperature, losses, entropy = map(
-                results.get, ("log_temperature", "losses", "entropy")
-            )
+            log_temperature = results["log_temperature"]
+            losses, entropy = results["losses"], results["entropy"]
         else:
             inputs_at = functools.partial(self._inputs_at, weights, replay)
             pairs = jax.tree.map(lambda x: x.reshape(-1, 2, *x.shape[1:]), batches)
