@@ -67,7 +67,7 @@ struct Selection {
   std::vector<SparseRow> distinct;
   std::vector<float> dense;
   std::vector<int32_t> slot_of_row;
-  bool in_order;  // Whether each row is its own slot.
+  bool in_order = false;  // Whether each row is its own slot.
   // Long sparse rows are cut by feature, so that the weights of one piece stay in the first cache.
   int CountPieces() const { return pieces_.empty() ? 1 : pieces_.size() / distinct.size(); }
   const SparseRow* Piece(int number) const {

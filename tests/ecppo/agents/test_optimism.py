@@ -104,7 +104,8 @@ def test_until_a_reward_is_seen_the_policy_stays_as_it_began():
 
 @pytest.mark.slow
 def test_without_scouts_it_is_the_ensemble_without_phi():
-    shared = {**TINY, "steps": 4 * TINY_BATCH}
+    shared = {**TINY, "steps": 4 * TINY_BATCH, "learning_rate": 0.004, "gae_lambda": 0.95}
+    shared |= {"layer_norm": False, "recompute_advantages": False}
     closed = ecppo.make("MountainCar-v0", agent="optimistic", **shared)
     plain = train("MountainCar-v0", agent="ensemble", schedule="constant", **shared).metrics
     for rates in ({"optimism": 0}, {"optimism_until": 0}):

@@ -67,7 +67,9 @@ def test_the_one_reward_of_a_sparse_task_sets_the_unit():
 def share_right(fault, when, **settings):
     """The reward is 1 for the action that matches the first feature's sign."""
     box, count, steps = spaces.Box(-np.inf, np.inf, (2,)), 64, 150_000
-    learner = ecppo.Learner(box, spaces.Discrete(2), num_envs=count, steps=steps, **settings)
+    # With shorter rollouts, the policy may be too sure of the first rule ever to try the second.
+    sizes = {"num_envs": count, "rollout_steps": 32, "steps": steps}
+    learner = ecppo.Learner(box, spaces.Discrete(2), **sizes, **settings)
     rng, ended = np.random.default_rng(0), np.ones(count, bool)
     seen = rng.uniform(-1, 1, (count, 2))
     for time in range(learner.config.updates * learner.config.rollout_steps):

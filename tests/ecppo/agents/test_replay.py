@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from ecppo.core.arrays import to_arrays
+from ecppo.core.moments import Moments
 from ecppo.core.ring import Ring
 from ecppo.errors import UsageError
 from ecppo.learning.replay import Replay, Row
@@ -146,3 +147,16 @@ def test_segments_are_written_once_and_give_back_the_ring(tmp_path):
     kept[0].write_bytes(kept[0].read_bytes()[:-99])
     with pytest.raises(UsageError, match="missing or damaged, and holds a part of the replay"):
         Segments(tmp_path).load("0.0", arrays, stacked.rows, written)
+
+
+def test_a_feature_that_is_mostly_zero_is_scaled_by_its_other_values():
+    rng = np.random.default_rng(0)
+    rows = np.float32(rng.choice([-30, 30], (200, 50, 2)))
+    rows[..., 1] *= rng.random((200, 50)) < 0.01
+    rows[:20, :, 1] = 0  # It first occurs late.
+    moments, _ = jax.lax.scan(
+        lambda moments, batch: (moments.add(batch), None),
+        Moments.start((2,), spare_binary=True, spare_rare=True),
+        rows,
+    )
+    np.testing.assert_allclose(moments.standardise(np.float32([30, 30])), [1, 1], atol=0.1)

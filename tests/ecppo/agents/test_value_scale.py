@@ -33,7 +33,9 @@ def test_the_value_is_the_discounted_return_at_any_scale(agent, pay):
 
 @pytest.mark.slow
 def test_the_value_clip_comes_back_and_holds_the_critic_back():
-    policy = ecppo.train(Paying(1e3), agent="ppo", gamma=0.5, value_clip=True, **SMALL).policy()
+    policy = ecppo.train(
+        Paying(1e3), agent="ppo", gamma=0.5, value_clip=True, epochs=4, **SMALL
+    ).policy()
     assert (policy.value(TIMES).mean < 100).all()
 
 

@@ -72,7 +72,8 @@ def test_sweep(tmp_path):
 
 @pytest.mark.slow
 def test_no_finished_episode_leaves_the_return_empty(tmp_path):
-    assert main(["train", "MountainCar-v0", *flags(agent="ppo", steps=7 * 2048, out=tmp_path)]) == 0
+    sizes = {"num_envs": 4, "rollout_steps": 32, "steps": 7 * 128}
+    assert main(["train", "MountainCar-v0", *flags(agent="ppo", out=tmp_path, **sizes)]) == 0
     returns = [row["episode_return"] for row in rows_of(tmp_path / "metrics.csv")]
     assert returns == [""] * 6 + ["-200.0"]
 

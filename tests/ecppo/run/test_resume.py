@@ -235,7 +235,8 @@ def test_objects_must_be_passed_again(tmp_path):
 
 @pytest.mark.slow
 def test_a_loaded_policy_keeps_its_checkpoints_statistics(tmp_path):
-    trained = train(tmp_path, stop_at=4, env="Pendulum-v1", seeds=2, normalize_observations=True)
+    inputs = {"normalize_observations": True, "layer_norm": False}
+    trained = train(tmp_path, stop_at=4, env="Pendulum-v1", seeds=2, **inputs)
     observations = np.float32(np.random.default_rng(0).normal(size=(5, 3)))
     loaded, stored = ecppo.load(tmp_path, seed=1), dict(np.load(tmp_path / "checkpoint.npz"))
     ecppo.resume(tmp_path, progress=False)

@@ -121,7 +121,7 @@ def test_an_endless_evaluation_does_not_stop_training():
     assert result.status == "finished" and np.isnan(result.evaluations[4]).all()
     with pytest.raises(ecppo.UsageError, match="had not ended"):
         ecppo.evaluate(result.policy(), episodes=1.0)
-    with pytest.raises(ecppo.UsageError, match="takes a Policy"):
+    with pytest.raises(ecppo.UsageError, match="must be a Policy"):
         ecppo.evaluate(result)
 
 

@@ -84,6 +84,13 @@ def test_a_new_cell_gets_the_recipe_only_in_a_study_that_began_with_one(name, ra
     assert unit.config.learning_rate == rate
 
 
+def test_a_new_cell_of_a_study_of_0_3_gets_its_recipe_whatever_the_budget(tmp_path):
+    plan = make_plan({"envs": ["Pendulum-v1"], "agents": ["ppo", "sac"], "seeds": 1, "steps": 8192})
+    ppo, sac = (u.config for u in pending_units(plan, StudyFolder(copied("v3-study", tmp_path)), 1))
+    assert (ppo.num_envs, ppo.rollout_steps, ppo.epochs, ppo.minibatches) == (16, 128, 10, 16)
+    assert (ppo.steps, ppo.entropy_weight, ppo.layer_norm, sac.num_envs) == (8192, 0.003, False, 1)
+
+
 def test_a_study_of_0_3_opens_and_is_finished(tmp_path):
     [cell] = ecppo.read_study(RELEASED / "v3-study")
     assert cell.settings["prior_scale"] == 0.1 and cell.metrics["recent_return"].shape == (1, 2)

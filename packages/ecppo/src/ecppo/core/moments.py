@@ -20,6 +20,8 @@ class Moments(NamedTuple):
     variance: jax.Array
     binary: jax.Array | None = None
     """If set, this marks the features that have only been 0 or 1, which are left unchanged."""
+    nonzero: jax.Array | None = None
+    """If set, this is the share of each feature's values that are not 0."""
 
     def _stored_as(self) -> dict[str, jax.Array | None]:
         return {
@@ -27,14 +29,19 @@ class Moments(NamedTuple):
             "mean": self.mean,
             "variance": self.variance,
             "binary": self.binary,
+            "nonzero": self.nonzero,
         }
 
     @staticmethod
-    def start(shape: tuple[int, ...], *, spare_binary: bool = False) -> "Moments":
+    def start(
+        shape: tuple[int, ...], *, spare_binary: bool = False, spare_rare: bool = False
+    ) -> "Moments":
         """Return a unit Gaussian of almost no weight, so that the first variance is not zero."""
         zeros = jnp.zeros(shape, jnp.float32)
         binary = jnp.ones(shape, bool) if spare_binary else None
-        return Moments(jnp.float32(1e-4), zeros, zeros + 1, binary)
+        return Moments(
+            jnp.float32(1e-4), zeros, zeros + 1, binary, zeros + 1 if spare_rare else None
+        )
 
     def add(self, batch: jax.Array, counted: jax.Array | None = None) -> "Moments":
         """Update the moments with the rows that are `counted`, by default all."""
@@ -61,16 +68,26 @@ class Moments(NamedTuple):
 
     def as_affine(self) -> tuple[jax.Array, jax.Array, jax.Array]:
         """Return the terms of `standardise(x)` = clip((x - shift) · scale, ±limit)."""
-        shift, scale = self.mean, jax.lax.rsqrt(self.variance + _VARIANCE_FLOOR)
+        shift, scale = self.mean, jax.lax.rsqrt(self._squared_size())
         if self.binary is not None:
             shift, scale = jnp.where(self.binary, 0.0, shift), jnp.where(self.binary, 1.0, scale)
         return shift, scale, jnp.full_like(scale, _LIMIT)
 
     def winsorise(self, values: jax.Array) -> jax.Array:
         """Clip outliers to a fixed number of standard deviations from the mean."""
-        deviation = jnp.sqrt(self.variance + _VARIANCE_FLOOR)
+        deviation = jnp.sqrt(self._squared_size())
         reach = jnp.where(self.weight < 1, _FIRST_BATCH_BOUND, _OUTLIER_STDS * deviation)
         return jnp.clip(values, self.mean - reach, self.mean + reach)
+
+    def _squared_size(self) -> jax.Array:
+        """Return the variance, or with `nonzero` the variance per value that is not 0.
+
+        A feature that is mostly 0, such as a contact force, has a small variance. Divided by that,
+        its few other values would drown the remaining features.
+        """
+        if self.nonzero is None:
+            return self.variance + _VARIANCE_FLOOR
+        return (self.variance + _VARIANCE_FLOOR) / jnp.maximum(self.nonzero, 1 / (self.weight + 1))
 
     def _reset_outliers(self, batch: jax.Array) -> "Moments":
         """Reset a feature if the second batch shows that the first held a glitch."""
@@ -96,4 +113,8 @@ class Moments(NamedTuple):
         weight = self.weight + count
         share, shift = count / weight, mean - self.mean
         variance = (1 - share) * (self.variance + share * shift**2) + share * batch_variance
+        if self.nonzero is not None:
+            rows = True if counted is None else counted[:, None]
+            nonzeros = ((batch != 0) & rows).sum(axis=0, dtype=jnp.float32)
+            self = self._replace(nonzero=(1 - share) * self.nonzero + nonzeros / weight)
         return self._replace(weight=weight, mean=self.mean + share * shift, variance=variance)

@@ -1,7 +1,8 @@
 """Keeps the new seeds of a study that an earlier release began comparable with its old ones."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,32 @@ import numpy as np
 from ecppo.config.settings import INCIDENTAL, Config
 
 _NEVER_DEFAULTS = {"agent", "env", "env_args", "env_params", "preset", "init", "optimism"}
+_FITTED_TO_BUDGET = (
+    *("num_envs", "rollout_steps", "minibatches", "epochs", "learning_rate", "gae_lambda"),
+    *("recompute_advantages", "layer_norm"),
+)
 
 
 def stored_defaults(stored: Mapping[str, Any], named: Iterable[str]) -> dict[str, Any]:
     """Return the `stored` settings that may have been defaults, which the `named` ones were not."""
     given = {*named, *INCIDENTAL, *_NEVER_DEFAULTS}
     return {n: value for n, value in stored.items() if n not in given and ":" not in str(value)}
+
+
+def recipe_of_0_3(config: Config, on_budget: Callable[[int], Config]) -> dict[str, Any]:
+    """Return what release 0.3 gave a cell. Its recipes knew neither the budget nor few actions.
+
+    `on_budget` gives today's settings of the cell for another number of steps.
+    """
+    if not hasattr(config, "epochs") or config.preset is not None:
+        return {}
+    # No update shrinks in a budget that holds a hundred of the largest.
+    unfitted = vars(on_budget(max(config.steps, 100 * 128 * max(config.num_envs, 64))))
+    recipe = {name: unfitted[name] for name in _FITTED_TO_BUDGET if name in unfitted}
+    if unfitted.get("recipe") == "continuous" and unfitted["memory"] is None:
+        minibatches = math.gcd(16, recipe["num_envs"] * recipe["rollout_steps"])
+        recipe |= {"epochs": 10, "minibatches": minibatches, "entropy_weight": 0.003}
+    return recipe
 
 
 def time_limits_of_study(

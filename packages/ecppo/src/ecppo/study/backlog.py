@@ -1,14 +1,17 @@
 """Finds the work that a plan has left, and refuses a plan that contradicts stored results."""
 
+import dataclasses
+import functools
 import itertools
 from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ecppo.config.settings import Config
 from ecppo.errors import UsageError
 from ecppo.migrations.files import STUDY_FORMAT
 from ecppo.migrations.settings import defaults_of_study
-from ecppo.migrations.studies import time_limits_of_study
+from ecppo.migrations.studies import recipe_of_0_3, time_limits_of_study
 from ecppo.store.curves import Curves
 from ecppo.store.records import RUN_FILE, read_record
 from ecppo.store.study_folder import StudyFolder
@@ -39,6 +42,8 @@ def pending_units(
             )
         elif began < STUDY_FORMAT:
             cell = cell.with_defaults(defaults_of_study(began, cell.requested))
+            on_budget = functools.partial(_on_budget, cell, made)
+            cell = cell.with_defaults(recipe_of_0_3(cell.config, on_budget))
         neighbours = [other for other in everything if other.env == cell.env]
         if limits := time_limits_of_study(cell.config, cell.requested, neighbours):
             cell = cell.with_defaults(limits)
@@ -56,6 +61,11 @@ def pending_units(
     for unit in units:
         groups.setdefault((unit.cell.env, unit.program), []).append(unit)
     return [unit for group in groups.values() for unit in group]
+
+
+def _on_budget(cell: Cell, made: Environments, steps: int) -> Config:
+    requested = {**cell.requested, "steps": steps}
+    return made.completed(dataclasses.replace(cell, requested=requested)).config
 
 
 def _runs_in_progress(runs: Path, missing: set[int]) -> dict[Path, tuple[dict[str, Any], range]]:

@@ -80,7 +80,7 @@ class OffPolicy(Agent):
     def init_weights(self, key: jax.Array) -> Weights:
         moments = None
         if self.config.normalize_observations:
-            moments = Moments.start((self.spaces.features,), spare_binary=True)
+            moments = Moments.start((self.spaces.features,), spare_binary=True, spare_rare=True)
         return Weights(self._init_networks(key), moments, ReturnScale.start())
 
     def init_learner(self, weights: Weights, key: jax.Array) -> LearnerState:

@@ -49,6 +49,8 @@ RECIPES: dict[str, dict[str, Any]] = {
 }
 # Many epochs on a rollout's few episodes fit their noise, such as where a hidden goal happened to
 # be, and the policy narrows on that. One or two actions need no such reuse to be coordinated.
+# Below this budget, so few gradient steps could not bring the policy's noise down.
+LARGE_BUDGET = 400_000
 FOR_FEW_ACTIONS = {"epochs": 4, "minibatches": 8, "entropy_weight": 0.03}
 # Where steps are few, each is used often. Without LayerNorm, so many epochs ruin the policy.
 SMALL_BUDGET, SMALL_UPDATE = 100_000, 512

@@ -7,6 +7,7 @@ from typing import Any
 from ecppo.agents.ppo.recipes import (
     FOR_FEW_ACTIONS,
     FOR_SMALL_BUDGETS,
+    LARGE_BUDGET,
     RECIPES,
     SMALL_BUDGET,
     SMALL_UPDATE,
@@ -118,7 +119,7 @@ class PpoSettings(LaplaceSettings):
     def _recipe(self, name: str, spaces: Spaces) -> dict[str, Any]:
         """Return a recipe, with the values that follow from the sizes and the critic."""
         recipe = dict(RECIPES[name])
-        if name == "continuous" and spaces.actions.size <= 2:
+        if name == "continuous" and spaces.actions.size <= 2 and self.steps >= LARGE_BUDGET:
             recipe |= FOR_FEW_ACTIONS
         if name == "discrete" and self.critic != "point":
             del recipe["layer_norm"]  # It makes far states look like near ones, to an uncertainty.

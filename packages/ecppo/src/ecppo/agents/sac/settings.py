@@ -7,6 +7,10 @@ from ecppo.agents.off_policy.settings import OffPolicySettings
 from ecppo.config.declaration import Number, Positive, setting
 from ecppo.core.spaces import Spaces
 
+# The more actions, the further the later steps of an n-step return are from today's policy, and
+# the more room the actor has to exploit the critics' errors.
+_MANY_ACTIONS, _FOR_MANY_ACTIONS = 8, {"n_step": 1, "learning_rate": 0.0004}
+
 
 @dataclass(frozen=True, kw_only=True)
 class SacSettings(OffPolicySettings):
@@ -23,10 +27,10 @@ class SacSettings(OffPolicySettings):
     )
 
     def defaults_for(self, spaces: Spaces | None) -> dict[str, Any]:
-        return super().defaults_for(spaces) | {
+        actions = 2 if spaces is None else spaces.actions.size
+        defaults = super().defaults_for(spaces) | {
             "hidden": (128, 128),
-            "random_steps": min(
-                self.steps // 10, 5000 if spaces and spaces.actions.size == 1 else 1000
-            ),
+            "random_steps": min(self.steps // 10, 5000 if actions == 1 else 1000),
             "scale_actions": True,
         }
+        return defaults | (_FOR_MANY_ACTIONS if actions >= _MANY_ACTIONS else {})
