@@ -13,7 +13,7 @@ from script_support import figure, run_script, table
 
 import ecppo
 
-RUNS = Path(__file__).parent / "runs"
+RETURNS = Path(__file__).parent / "returns"
 # Seeds below this one were tuned on.
 FIRST_SEED = 100
 EPISODES, CURVE_POINTS, CURVE_EPISODES = 20, 10, 3
@@ -71,12 +71,12 @@ def measure(task: str, agent: str, seed: int) -> dict[str, Any]:
 
 def stored(task: str, agent: str) -> dict[str, Any]:
     """Return what was measured so far, by seed."""
-    path = RUNS / task / f"{agent}.json"
+    path = RETURNS / task / f"{agent}.json"
     return json.loads(path.read_text()) if path.exists() else {}
 
 
 def main(tasks: tuple[str, ...] = (), agents: tuple[str, ...] = (), seeds: int = 3) -> None:
-    """Train the seeds that `runs/` lacks, and print all that it holds.
+    """Train the seeds that `returns/` lacks, and print all that it holds.
 
     Args:
         tasks: Names in TASKS.
@@ -87,10 +87,10 @@ def main(tasks: tuple[str, ...] = (), agents: tuple[str, ...] = (), seeds: int =
         for seed in range(FIRST_SEED, FIRST_SEED + seeds):
             if str(seed) not in (runs := stored(task, agent)):
                 runs[str(seed)] = measure(task, agent, seed)
-                (RUNS / task).mkdir(parents=True, exist_ok=True)
-                (RUNS / task / f"{agent}.json").write_text(json.dumps(runs) + "\n")
+                (RETURNS / task).mkdir(parents=True, exist_ok=True)
+                (RETURNS / task / f"{agent}.json").write_text(json.dumps(runs) + "\n")
     rows = []
-    for path in sorted(RUNS.glob("*/*.json")):
+    for path in sorted(RETURNS.glob("*/*.json")):
         returns = [run["return"] for run in stored(path.parent.name, path.stem).values()]
         each = " ".join(map(figure, returns))
         rows.append([path.parent.name, path.stem, figure(float(np.mean(returns))), each])
