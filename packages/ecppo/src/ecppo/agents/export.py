@@ -11,7 +11,7 @@ from ecppo.critics.base import Critic
 from ecppo.critics.ensemble import EnsembleCritic
 from ecppo.critics.laplace import LaplaceCritic
 from ecppo.errors import UsageError
-from ecppo.learning.model import Model, Weights
+from ecppo.learning.model import Model, Weights, as_affine
 from ecppo.learning.rewards import unit_or_one
 from ecppo.learning.settings import OnPolicySettings
 from ecppo.networks.convolutional import shrinking_factor
@@ -25,9 +25,9 @@ def as_plain_policy(
         raise UsageError(
             f"a policy with network {config.network} cannot be exported to ONNX; export it to .npz."
         )
-    moments, ones = weights.observation_moments, np.ones(model.spaces.features, np.float32)
-    inputs = (0 * ones, ones, np.inf * ones) if moments is None else moments.as_affine()
-    shift, scale, limit = jax.tree.map(np.asarray, inputs)
+    shift, scale, limit = map(
+        np.asarray, as_affine(weights.observation_moments, model.spaces.features)
+    )
     heads, draws = _critic(config, model.critic, weights) if with_value else ([], [])
     actor = None if weights.params.actor is None else scaled_stack(weights.params.actor, 1)
     torso = jax.tree.map(np.asarray, weights.params.torso or {})

@@ -76,6 +76,11 @@ class Categorical(_Discrete):
             actions = jnp.stack(jnp.unravel_index(actions, self.grid), axis=-1)
         return actions + self.start
 
+    def from_env(self, actions: jax.Array) -> jax.Array:
+        """Invert `to_env` for actions [B, ...]."""
+        choices, grid = jnp.int32(actions) - self.start, self.grid
+        return jnp.ravel_multi_index(tuple(choices.T), grid, mode="clip") if grid else choices
+
     @property
     def shape(self) -> tuple[int, ...]:
         return (len(self.grid),) if self.grid else ()
@@ -199,12 +204,19 @@ class Gaussian:
         clipped = jnp.clip(actions, *self.bounds("float32", inward=self.scaled))
         return clipped.reshape(*actions.shape[:-1], *self.shape)
 
+    def from_env(self, actions: jax.Array) -> jax.Array:
+        """Invert `to_env` for actions [B, ...], but for its clip."""
+        centre, radius = self.affine()
+        return (jnp.float32(actions).reshape(len(actions), -1) - centre) / np.where(
+            radius > 0, radius, 1
+        )
+
     def env_log_prob(self, params: Params, outputs: jax.Array, actions: jax.Array) -> jax.Array:
         """Return the log-density in the environment's units, or at a bound the clipped log-mass."""
-        (centre, radius), actions = self.affine(), actions.reshape(len(actions), -1)
+        (_, radius), actions = self.affine(), actions.reshape(len(actions), -1)
         (low, high), outer = self.bounds("float32"), self.bounds("float32", inward=False)
         radius = np.where(radius > 0, radius, 1)
-        z = ((actions - centre) / radius - outputs) * jnp.exp(-params["log_std"])
+        z = (self.from_env(actions) - outputs) * jnp.exp(-params["log_std"])
         density = -0.5 * z**2 - params["log_std"] - np.log(radius * math.sqrt(2 * math.pi))
         each = jnp.select(
             [

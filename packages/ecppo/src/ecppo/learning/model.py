@@ -140,3 +140,9 @@ def observe(
 
 def standardise(moments: Moments | None, observations: jax.Array) -> jax.Array:
     return observations if moments is None else moments.standardise(observations)
+
+
+def as_affine(moments: Moments | None, features: int) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Return the shift, scale and limit that `standardise` applies."""
+    ones = jnp.ones(features, jnp.float32)
+    return (0 * ones, ones, jnp.inf * ones) if moments is None else moments.as_affine()

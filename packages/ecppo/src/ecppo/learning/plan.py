@@ -8,6 +8,7 @@ from typing import Any, Literal, get_args
 import jax
 
 from ecppo.config.parts import ADDITIONS, is_own, own_parts, reads_next_observations
+from ecppo.config.settings import Config
 from ecppo.core.clipping import SigmoidSchedule
 from ecppo.critics.check import runs_on_the_kernel
 from ecppo.kernels.backend import Choice, Op, choose, has_kernel
@@ -67,18 +68,18 @@ def make_plan(
     weights: Weights,
 ) -> Plan:
     """Load the kernels and plan for the default device. `weights` may be shapes."""
-    objective = _unless(choose("objective", config.backend), _objective_obstacle(terms))
-    network = _unless(choose("network", config.backend), _network_obstacle(config, model))
-    adam = _unless(network, _adam_obstacle(optimizer, weights.params))
-    update = _unless(adam, fused.obstacle(terms) if adam.native else None)
+    objective = unless(choose("objective", config.backend), _objective_obstacle(terms))
+    network = unless(choose("network", config.backend), _network_obstacle(config, model))
+    adam = unless(network, _adam_obstacle(optimizer, weights.params))
+    update = unless(adam, fused.obstacle(terms) if adam.native else None)
     if update.native:
         objective = Choice(True, "it is part of the update kernel")
-    random = _unless(network, _random_obstacle(config))
+    random = unless(network, random_obstacle(config))
     return Plan(
         {
             "objective": objective,
             "network": network,
-            "acting": _unless(network, _acting_obstacle(config, model, weights)),
+            "acting": unless(network, _acting_obstacle(config, model, weights)),
             "adam": adam,
             "update": update,
             "shuffle": network,
@@ -98,7 +99,7 @@ def loading_advice(backend: str) -> str | None:
     return f"running in plain JAX, since {faults[0]}"
 
 
-def _unless(choice: Choice, obstacle: str | None) -> Choice:
+def unless(choice: Choice, obstacle: str | None) -> Choice:
     return Choice(False, obstacle) if choice.native and obstacle is not None else choice
 
 
@@ -142,7 +143,7 @@ def _adam_obstacle(optimizer: Optimizer, params: Any) -> str | None:
     return None
 
 
-def _random_obstacle(config: OnPolicySettings) -> str | None:
+def random_obstacle(config: Config) -> str | None:
     """Name a user's part that may need JAX's own keys. The additions always get those."""
     own = [name for name in own_parts(config) if name not in ADDITIONS]
     return f"the {own[0]} is not built in, and may need JAX's own random keys" if own else None

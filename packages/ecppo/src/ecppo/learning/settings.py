@@ -130,14 +130,14 @@ class OnPolicySettings(NetworkSettings):
             defaults.get(name, getattr(OnPolicySettings, name))
             for name in ("num_envs", "rollout_steps", "minibatches")
         )
-        most = _power_of_two(max(self.steps // _FEWEST_UPDATES, _SMALLEST_BATCH))
+        most = power_of_two(max(self.steps // _FEWEST_UPDATES, _SMALLEST_BATCH))
         if most >= max(envs, self.num_envs) * length:
             return defaults
-        minibatches = min(minibatches, _power_of_two(self.batch_size // _SMALLEST_MINIBATCH))
+        minibatches = min(minibatches, power_of_two(self.batch_size // _SMALLEST_MINIBATCH))
         return defaults | {
-            "num_envs": min(envs, _power_of_two(most // length)),
+            "num_envs": min(envs, power_of_two(most // length)),
             "rollout_steps": min(
-                length, max(_power_of_two(most // self.num_envs), _SHORTEST_ROLLOUT)
+                length, max(power_of_two(most // self.num_envs), _SHORTEST_ROLLOUT)
             ),
             # With a memory, a minibatch holds whole sequences.
             "minibatches": math.gcd(minibatches, self.num_envs if self.memory else self.batch_size),
@@ -202,6 +202,6 @@ class LaplaceSettings(OnPolicySettings):
     )
 
 
-def _power_of_two(number: int) -> int:
+def power_of_two(number: int) -> int:
     """Round down to a power of two, which is at least 1."""
     return 1 << max(number.bit_length() - 1, 0)

@@ -288,16 +288,13 @@ class Learner:
         )
         metrics = within("metrics", arrays)
         rest = {name: array for name, array in arrays.items() if not name.startswith("metrics/")}
-        fresh = to_arrays(learner._stored())
+        like = learner._stored()
+        fresh = to_arrays(like)
         rest = upgrade_learner_state(rest, version, fresh)
-        for name in rest.keys() & fresh.keys() - set(leaf_names(without_rows(learner._stored()))):
-            if rest[name].shape[1:] == fresh[name].shape[1:] and len(rest[name]) < len(fresh[name]):
-                fresh[name][: len(rest[name])] = rest[
-                    name
-                ]  # A ring's unwritten rows are not stored.
-                rest[name] = fresh[name]
+        of_rings = fresh.keys() - set(leaf_names(without_rows(like)))
+        rest |= {name: _padded(rest[name], fresh[name]) for name in of_rings & rest.keys()}
         try:
-            stored = from_arrays(rest, learner._stored())
+            stored = from_arrays(rest, like)
         except MismatchError as error:
             raise UsageError(
                 f"{path} does not fit: {error}. A part has changed since it was saved."
@@ -395,3 +392,11 @@ def _spaces_from(config: Config, observation_space: Any, action_space: Any) -> S
     example = copy.deepcopy(observation_space).sample()  # A copy leaves its generator alone.
     require_numbers(observation_space, example)
     return options_for(config).describe(example, observation_space, action_space)
+
+
+def _padded(rows: np.ndarray, empty: np.ndarray) -> np.ndarray:
+    """Put a ring's `trimmed` rows into an `empty` one. `from_arrays` names any misfit."""
+    if rows.shape[1:] != empty.shape[1:] or len(rows) >= len(empty):
+        return rows
+    empty[: len(rows)] = rows
+    return empty

@@ -381,10 +381,6 @@ class Dqn(OffPolicy):
     def _greedy(self, values: jax.Array, mask: Any) -> jax.Array:
         return self._actions.to_env(jnp.int32(masked(values, mask).argmax(axis=-1)))
 
-    def _from_env(self, actions: jax.Array) -> jax.Array:
-        choices, grid = jnp.int32(actions) - self._actions.start, self._actions.grid
-        return jnp.ravel_multi_index(tuple(choices.T), grid, mode="clip") if grid else choices
-
     def _by_member(self, of_double: Any, of_explorer: Any) -> jax.Array:
         return jnp.where(
             jnp.arange(self._members) < self.config.ensemble_size, of_double, of_explorer

@@ -11,17 +11,17 @@ import numpy as np
 from ecppo.agents.base import Agent
 from ecppo.agents.footprint import bytes_of
 from ecppo.agents.off_policy.settings import OffPolicySettings
-from ecppo.core.distributions import Distribution
+from ecppo.core.distributions import Categorical, Gaussian
 from ecppo.core.moments import Moments
 from ecppo.core.ring import Ring
 from ecppo.envs.base import Environment
-from ecppo.kernels.backend import Choice, choose
+from ecppo.kernels.backend import choose
 from ecppo.kernels.replay import ADAM_EPS, Observations, Trained
 from ecppo.kernels.rows import Batch
 from ecppo.learning.late_states import LateStates
-from ecppo.learning.model import observe, standardise
+from ecppo.learning.model import as_affine, observe, standardise
 from ecppo.learning.optimizers import Optimizer, OptimizerState
-from ecppo.learning.plan import Plan
+from ecppo.learning.plan import Plan, random_obstacle, unless
 from ecppo.learning.replay import Backup, Replay, Row
 from ecppo.learning.return_scale import ReturnScale, RunningReturns
 from ecppo.learning.state import Metrics, State
@@ -49,7 +49,7 @@ class OffPolicy(Agent):
 
     @property
     @abstractmethod
-    def _actions(self) -> Distribution:
+    def _actions(self) -> Categorical | Gaussian:
         """Return the action space, or refuse it."""
 
     @abstractmethod
@@ -57,10 +57,6 @@ class OffPolicy(Agent):
 
     @abstractmethod
     def _init_training(self, networks: Any) -> Any: ...
-
-    @abstractmethod
-    def _from_env(self, actions: jax.Array) -> jax.Array:
-        """Invert `spaces.actions.to_env` for actions [B, ...]."""
 
     @abstractmethod
     def _gradient_steps(
@@ -87,7 +83,7 @@ class OffPolicy(Agent):
         config, spaces = self.config, self.spaces
         observation = jnp.zeros(spaces.features, "u1" if spaces.bytes_kept else "f4")
         mask = jnp.zeros(spaces.actions.size, bool) if spaces.masked else None
-        action = self._from_env(jnp.zeros((1, *spaces.actions.shape), jnp.float32))[0]
+        action = self._actions.from_env(jnp.zeros((1, *spaces.actions.shape), jnp.float32))[0]
         no = jnp.bool_(False)
         row = Row(self._stored(observation), mask, action, jnp.float32(0), no, no)
         return LearnerState(
@@ -150,7 +146,7 @@ class OffPolicy(Agent):
             Weights(None, moments, scale),
             weights._replace(networks=None),
         )._replace(networks=weights.networks)
-        actions = self._from_env(_as_rows(steps.actions))
+        actions = self._actions.from_env(_as_rows(steps.actions))
         rows = steps._replace(
             observations=self._stored(steps.observations),
             actions=actions.reshape(*ends.shape, *actions.shape[1:]),
@@ -207,10 +203,7 @@ class OffPolicy(Agent):
         return Observations(replay.rows.observation, shift * levels, scale / levels, limit[0])
 
     def _affine(self, weights: Weights) -> tuple[jax.Array, jax.Array, jax.Array]:
-        if weights.observation_moments is not None:
-            return weights.observation_moments.as_affine()
-        ones = jnp.ones(self.spaces.features, jnp.float32)
-        return 0 * ones, ones, jnp.inf * ones
+        return as_affine(weights.observation_moments, self.spaces.features)
 
     def network_inputs(self, weights: Weights, observations: jax.Array) -> jax.Array:
         return standardise(weights.observation_moments, observations)
@@ -241,18 +234,16 @@ class OffPolicy(Agent):
 
     def make_plan(self) -> Plan:
         _ = self._actions, self.weight_shapes  # These refuse spaces that do not suit the agent.
-        network = update = choose("network", self.config.backend)
+        network = choose("network", self.config.backend)
         obstacle = self._kernel_obstacle() if self.config.hidden else "there is no hidden layer"
-        if network.native and obstacle is not None:
-            update = Choice(False, obstacle)
-        random = network if ":" not in self.config.env + self.config.agent else _OWN_PARTS
+        update = unless(network, obstacle)
         return Plan(
             {
                 "objective": update,
                 "network": network,
                 "adam": network,
                 "update": update,
-                "random": random,
+                "random": unless(network, random_obstacle(self.config)),
             }
         )
 
@@ -276,9 +267,6 @@ class OffPolicy(Agent):
                 "If observations lie outside [0, 1], bytes cannot hold them; set byte_replay=False."
             )
         return super().explain_nan(metrics)
-
-
-_OWN_PARTS = Choice(False, "a part is not built in, and may need JAX's own random keys")
 
 
 def _as_rows(tree: Any) -> Any:

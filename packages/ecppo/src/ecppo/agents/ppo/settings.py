@@ -19,7 +19,7 @@ from ecppo.config.declaration import NonNegative, Number, Positive, Share, Switc
 from ecppo.core.distributions import Gaussian
 from ecppo.core.spaces import Spaces
 from ecppo.errors import UsageError
-from ecppo.learning.settings import LaplaceSettings
+from ecppo.learning.settings import LaplaceSettings, power_of_two
 
 _SIGMOID = ("schedule", "sigmoid")
 _STEPS_PER_UPDATE, _SHORTEST_ROLLOUT, _LONGEST_ROLLOUT = 2048, 32, 128
@@ -126,7 +126,7 @@ class PpoSettings(LaplaceSettings):
         if name in ("continuous", "discrete") and self._reuses_steps:
             recipe |= FOR_SMALL_BUDGETS
         # A power of two, so that the minibatches divide it.
-        length = 2 ** int(math.log2(_STEPS_PER_UPDATE / self.num_envs))
+        length = power_of_two(_STEPS_PER_UPDATE // self.num_envs)
         recipe.setdefault("rollout_steps", min(max(length, _SHORTEST_ROLLOUT), _LONGEST_ROLLOUT))
         if isinstance(spaces.actions, Gaussian) and self.scale_actions:
             # Few actions need wide noise to search, and many need less to stay coordinated.

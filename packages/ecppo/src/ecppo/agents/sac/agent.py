@@ -225,7 +225,7 @@ class Sac(OffPolicy):
         )
         flat = actions.reshape(len(actions), -1)
         density = (
-            squashed.log_density(outputs, self._from_env(actions))
+            squashed.log_density(outputs, self._actions.from_env(actions))
             - np.log(radius[radius > 0]).sum()
         )
         return jnp.where(((flat < low) | (flat > high)).any(axis=-1), -jnp.inf, density)
@@ -267,12 +267,6 @@ class Sac(OffPolicy):
         return self._critic.apply(critics, self._batch(jnp.concatenate([inputs, actions], -1)))[
             ..., 0
         ]
-
-    def _from_env(self, actions: jax.Array) -> jax.Array:
-        centre, radius = self._actions.affine()
-        return (jnp.float32(actions).reshape(len(actions), -1) - centre) / np.where(
-            radius > 0, radius, 1
-        )
 
     @property
     def _actor(self) -> Perceptron:
