@@ -5,6 +5,7 @@ from importlib.metadata import version as _version
 from ebo_tabular.logged.evaluation import Comparison, Estimate, PolicyValue, ThinPair
 from ebo_tabular.logged.fitting import fit
 from ebo_tabular.logged.reading.logs import read_transitions
+from ebo_tabular.logged.reading.steps import Steps, read_steps
 from ebo_tabular.logged.reading.transitions import Transitions
 from ebo_tabular.logged.results import Fit
 from ebo_tabular.online.agents import AGENTS
@@ -33,11 +34,13 @@ __all__ = [
     "PolicyValue",
     "Samples",
     "Settings",
+    "Steps",
     "ThinPair",
     "ThompsonPolicy",
     "Transitions",
     "fit",
     "learn",
+    "read_steps",
     "read_transitions",
     "run_experiment",
     "sample",

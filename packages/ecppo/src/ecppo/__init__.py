@@ -15,6 +15,9 @@ from ecppo.learning.additions import ExtraLoss, IntrinsicReward
 from ecppo.learning.episodes import Returns
 from ecppo.learning.state import State
 from ecppo.learning.transitions import Transitions
+from ecppo.logs.log import Log
+from ecppo.logs.recording import record
+from ecppo.logs.verdict import Verdict
 from ecppo.loops.agent_check import check_agent
 from ecppo.loops.learner import Learner
 from ecppo.loops.pure import make
@@ -40,6 +43,7 @@ __all__ = [
     "ExtraLoss",
     "IntrinsicReward",
     "Learner",
+    "Log",
     "Perceptron",
     "Policy",
     "Ppo",
@@ -49,6 +53,7 @@ __all__ = [
     "State",
     "Transitions",
     "UsageError",
+    "Verdict",
     "check_agent",
     "check_critic",
     "check_env",
@@ -57,6 +62,7 @@ __all__ = [
     "load",
     "make",
     "read_study",
+    "record",
     "resume",
     "run_study",
     "setting",

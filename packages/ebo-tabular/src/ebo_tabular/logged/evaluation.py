@@ -150,7 +150,8 @@ def logged_start(log: Transitions) -> Start:
 class PolicyQuery(NamedTuple):
     """A query names the policies [S, A] to compare, and the start. No baseline is the logger.
 
-    A policy of all zeros stands for the best that the log supports.
+    A policy of all zeros stands for the best that the log supports. With continuous actions a
+    policy is [S], the index of its action, or -1 where it has none.
     """
 
     policy: NDArray

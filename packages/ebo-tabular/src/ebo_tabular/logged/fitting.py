@@ -1,5 +1,6 @@
 """Q-values with intervals from logged transitions."""
 
+import dataclasses
 import os
 import warnings
 from collections.abc import Callable
@@ -7,17 +8,26 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ebo_tabular.logged.bounded.fitting import fit_table
 from ebo_tabular.logged.evaluation import PolicyQuery, Start, logged_start
+from ebo_tabular.logged.features.continuous import (
+    are_continuous,
+    fit_continuous,
+    with_chosen_actions,
+)
 from ebo_tabular.logged.features.fitting import fit_features
 from ebo_tabular.logged.horizon import check_episodes_end
-from ebo_tabular.logged.limits import check_feature_size, check_table_size
+from ebo_tabular.logged.limits import check_feature_actions, check_table_size
+from ebo_tabular.logged.reading.choices import as_choices
 from ebo_tabular.logged.reading.episodes import Gaps, LastRows
+from ebo_tabular.logged.reading.labels import Labels
 from ebo_tabular.logged.reading.layouts import ColumnNames, given_names
 from ebo_tabular.logged.reading.logs import ReadOptions, read_log
 from ebo_tabular.logged.reading.numbers import DecimalMark
 from ebo_tabular.logged.reading.policies import read_available, read_policy, read_start
+from ebo_tabular.logged.reading.states import action_columns_of, values_of
 from ebo_tabular.logged.reading.transitions import ENDED, Transitions
 from ebo_tabular.logged.request import Request
 from ebo_tabular.logged.results import Fit
@@ -69,8 +79,8 @@ def fit(
         policy: A policy to evaluate: a table with the columns state, action and optionally
             probability, in any form that a log may have; a dict from each state to an action, or
             to a dict of probabilities; or an array [S, A] in the order of the log's labels; a
-            function from the state's columns, by name, to such an action or dict; or the name of
-            a column of the log that holds the policy's action in each row. "best" is the policy
+            function from the state's columns, by name, to such an action or dict; an ecppo policy;
+            or the name of a column of the log that holds its action in each row. "best" is the one
             that takes each state's logged action with the highest `mean`. That one, and any other
             that is the log's own choice, is valued by cross-fitting.
         baseline: A policy to compare it with. By default the one that wrote the log.
@@ -86,6 +96,7 @@ def fit(
         gaps: Whether to "cut" or "chain" the rows at a gap in time, as for `read_transitions`.
         features: Share what is known between near states. Numbers in the state's columns may be
             continuous, and other values are categories. It needs a policy, unless gamma is 0.
+            Numeric actions count as continuous if there are more than 100.
         samples: The number of draws.
         on_progress: Called with the number of draws just solved.
 
@@ -123,8 +134,8 @@ def fit(
     sources = {"policy": policy, "baseline": baseline}
     named = {role: str(x) for role, x in sources.items() if _may_name_a_column(x)}
     if not isinstance(log, Transitions):
-        options = ReadOptions(decimal, columns, features, last_rows, gaps)
-        log, found = read_log(log, options, gamma, named)
+        reading = ReadOptions(decimal, columns, features, last_rows, gaps)
+        log, found = read_log(log, reading, gamma, named)
         sources |= found
         named = {role: name for role, name in named.items() if role not in found}
     wants_best = named.get("policy") == "best" and bool(named.pop("policy"))
@@ -132,21 +143,52 @@ def fit(
         raise InputError(f"cannot read {name}: it is neither a file nor a column of the log")
     _check_log(log, gamma, features, has_policy=policy is not None and not wants_best)
 
+    sources = {role: as_choices(x, log, role) for role, x in sources.items()}
+    first = None if policy is None else _start(start, log)
+    options = gamma, level, int(samples), seed, on_progress
+    if features and are_continuous(log, sources):
+        _refuse({"unavailable": unavailable}, "needs discrete actions; leave it out")
+        log, asked = with_chosen_actions(log, sources, first or logged_start(log))
+        return fit_continuous(Request(log, np.ones((0, 0), bool), asked, *options))
+    if features:
+        check_feature_actions(len(log.actions))
     names = given_names(columns)
     available, query = read_available(unavailable, only_logged, log, names), None
-    if policy is not None:
-        policy, baseline = sources.values()
+    if first is not None:
+        (policy, baseline), growing = sources.values(), Labels(log.actions) if features else None
         query = PolicyQuery(
             np.zeros(available.shape)
             if wants_best
-            else read_policy(policy, log, available, "policy", names),
-            None if baseline is None else read_policy(baseline, log, None, "baseline", names),
-            logged_start(log) if start is None else Start(read_start(start, log), "given"),
+            else read_policy(policy, log, available, "policy", names, growing),
+            None
+            if baseline is None
+            else read_policy(baseline, log, None, "baseline", names, growing),
+            first,
         )
-    request = Request(log, available, query, gamma, level, int(samples), seed, on_progress)
+        if growing and len(growing.names) > len(log.actions):
+            log, available, query = _with_unlogged_actions(log, available, query, growing.names)
+    request = Request(log, available, query, *options)
     if features:
         return fit_features(request)
     return fit_table(request, prior_mean, prior_std, untried_range)
+
+
+def _start(start: Any, log: Transitions) -> Start:
+    return logged_start(log) if start is None else Start(read_start(start, log), "given")
+
+
+def _with_unlogged_actions(
+    log: Transitions, available: NDArray, query: PolicyQuery, actions: list[str]
+) -> tuple[Transitions, NDArray, PolicyQuery]:
+    def widened(table: Any, value: Any = 0) -> Any:
+        return np.pad(table, [(0, 0), (0, len(actions) - table.shape[1])], constant_values=value)
+
+    baseline = None if query.baseline is None else widened(query.baseline)
+    names, values = list(action_columns_of(log)), values_of(actions, "action")
+    if len(values) == len(names):
+        values = dict(zip(names, values.values(), strict=True))
+    log = dataclasses.replace(log, actions=tuple(actions), action_columns=values)
+    return log, widened(available, True), PolicyQuery(widened(query.policy), baseline, query.start)
 
 
 def _may_name_a_column(source: Any) -> bool:
@@ -188,7 +230,6 @@ def _checked_range(limits: Any) -> tuple[float, float]:
 
 def _check_log(log: Transitions, gamma: float, features: bool, has_policy: bool) -> None:
     if features:
-        check_feature_size(log)
         if not has_policy and gamma > 0 and (log.next_state != ENDED).any():
             raise InputError(
                 "features value a given policy, unless gamma is 0; give a policy, as a function, "

@@ -42,11 +42,11 @@ def check_table_size(log: Transitions, place_of: Callable[[int], str], hint: str
         )
 
 
-def check_feature_size(log: Transitions) -> None:
-    if len(log.actions) > MAX_FEATURE_ACTIONS:
+def check_feature_actions(count: int) -> None:
+    if count > MAX_FEATURE_ACTIONS:
         raise InputError(
-            f"the log has {len(log.actions):,} actions, and features take {MAX_FEATURE_ACTIONS}; "
-            "round or merge them"
+            f"there are {count:,} actions, and features take {MAX_FEATURE_ACTIONS} unless they are "
+            "numbers; merge them"
         )
 
 

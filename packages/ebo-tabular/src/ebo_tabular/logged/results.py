@@ -18,6 +18,7 @@ class Fit:
     """A fit holds the estimated optimal Q-values of a log. Every array is [S, A].
 
     With `features` they are the Q-values of the given policy, for at most 1,000 of the states.
+    Where actions are continuous, the one column is the policy's own action.
 
     Attributes:
         states: The labels of the rows.
@@ -37,7 +38,7 @@ class Fit:
         policy: The value of the policy that `fit` was given, or None.
         verdict: One line that says what the log shows, or that it cannot tell.
         to_collect: Where it cannot tell, up to 10 pairs of a state and an action whose rows would
-            help most, the first most of all.
+            help most, the first most of all. With continuous actions it is one pair of ranges.
         features: Whether near states shared what is known of them.
     """
 

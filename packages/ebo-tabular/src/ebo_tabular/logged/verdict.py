@@ -17,6 +17,7 @@ class Uncertainty(NamedTuple):
 
     by_pair: NDArray  # [S, A]: more is a better reason to collect rows of the pair
     obstacle: str = ""  # to any clear answer
+    ranges: tuple[str, str] | None = None  # of the states and the actions to collect
 
 
 class Verdict(NamedTuple):
@@ -31,7 +32,13 @@ def on_policy(policy: PolicyValue, actions: tuple[str, ...], uncertainty: Uncert
         return Verdict(f"The policy is worth the same as {baseline}.")
     if uncertainty.obstacle or gain.lower <= 0 <= gain.upper:
         text = f"The log cannot tell whether the policy beats {baseline}{uncertainty.obstacle}."
-        return _with_pairs(text, policy.states, actions, uncertainty.by_pair)
+        ranges, by_pair = uncertainty.ranges, uncertainty.by_pair
+        if ranges is None:
+            return _with_pairs(text, policy.states, actions, by_pair)
+        pairs = (
+            _with_pairs(text, policy.states, actions, by_pair).to_collect if by_pair.size else ()
+        )
+        return Verdict(f"{text} Collect rows of {ranges[1]} at {ranges[0]}.", pairs or (ranges,))
     relation = "beats" if gain.lower > 0 else "is worse than"
     return Verdict(f"The policy {relation} {baseline}, by {_size(gain)}.")
 

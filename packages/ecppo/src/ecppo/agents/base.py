@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ecppo.agents.plain import PlainPolicy
+from ecppo.agents.plain import Clone, PlainPolicy
 from ecppo.config.parts import Parts
 from ecppo.config.settings import Config, NetworkSettings
 from ecppo.core.spaces import Spaces
@@ -109,6 +109,70 @@ class Agent(ABC):
             seed has failed once one that is named `loss` or ends in `_loss` is not finite.
         """
         raise NotImplementedError
+
+    def fit_to_log(self, state: State, log: Transitions) -> State:
+        """Fit what a new agent takes straight from a log, such as the observations' statistics.
+
+        This and the next two methods serve the built-in agents that take `data`.
+
+        Args:
+            state: From `init`.
+            log: All its rows, as the steps of one environment.
+
+        Returns:
+            The state with its new `weights`. A run that has `init` skips this.
+        """
+        return state
+
+    def remember_log(self, state: State, log: Transitions) -> State:
+        """Keep a log's transitions before the first update, to learn from them later.
+
+        Args:
+            state: With the weights that training starts from.
+            log: As for `fit_to_log`.
+
+        Returns:
+            The state to go on from.
+        """
+        raise NotImplementedError
+
+    def learn_offline(self, state: State, budget: jax.Array) -> tuple[State, Metrics]:
+        """Make one update from the remembered log alone.
+
+        Args:
+            state: From `remember_log` or the previous update.
+            budget: The number of updates in the run.
+
+        Returns:
+            What `learn` does.
+        """
+        raise NotImplementedError
+
+    def cloned_logger(self, weights: Any) -> Clone | None:
+        """Return the clone of a log's policy that the weights hold, if they hold one.
+
+        Args:
+            weights: As for `act`.
+
+        Returns:
+            What another agent's `start_as` takes, or None.
+        """
+        return None
+
+    def start_as(self, weights: Any, clone: Clone) -> Any:
+        """Make new weights act as a clone does, for an `init` that was trained from a log.
+
+        Args:
+            weights: From `init_weights`.
+            clone: From the other agent's `cloned_logger`.
+
+        Returns:
+            The first weights.
+
+        Raises:
+            UsageError: Unless a subclass defines it.
+        """
+        raise UsageError(f"agent {self.config.agent} cannot start from this policy; use ppo.")
 
     def explore(self, state: State, carry: Any, moment: Moment) -> tuple[jax.Array, Any, Any]:
         """Choose one step's actions in training. By default `act` samples them.

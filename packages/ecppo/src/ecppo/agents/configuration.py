@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ecppo.agents.registry import AGENTS, DEFAULT_AGENT, entry_for
+from ecppo.agents.registry import AGENTS, DEFAULT_AGENT, FROM_LOG, entry_for
 from ecppo.config.declaration import allows_none, convert, declared
 from ecppo.config.parts import Parts
 from ecppo.config.presets import PAPER_UPDATES, time_limits_of
@@ -76,6 +76,8 @@ def require_known(name: str, settings: Mapping[str, Any]) -> None:
     if not (owners := agents_with(name)):
         raise UsageError(f"unknown setting {name!r}. {suggest(name, known)}")
     agent = settings.get("agent") or DEFAULT_AGENT
+    if agent in owners:
+        raise UsageError(f"{name} has no effect without a log; give data, or leave it out.")
     remedy = "leave it out"
     if not isinstance(agent, str) or ":" in agent:
         remedy += ", or declare it in the agent's Settings"
@@ -86,7 +88,8 @@ def require_known(name: str, settings: Mapping[str, Any]) -> None:
 
 
 def agents_with(setting: str) -> list[str]:
-    return [name for name, entry in AGENTS.items() if setting in declared(entry.kind.Settings)]
+    kinds = {name: FROM_LOG.get(entry.kind, entry.kind) for name, entry in AGENTS.items()}
+    return [name for name, kind in kinds.items() if setting in declared(kind.Settings)]
 
 
 def stored_config(stored: Mapping[str, Any], lacking: Iterable[str] = ()) -> Config:

@@ -1,6 +1,6 @@
-"""ONNX is written from a policy's plain arrays."""
+"""A policy as plain arrays, from which ONNX is written or another agent starts."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,40 @@ class Encoder(NamedTuple):
     layers: list[Layer]
 
 
+class Clone(NamedTuple):
+    """This imitates the policy that wrote a log."""
+
+    observation_moments: Any
+    actor: Stack
+    """Its one member gives logits, or the means of actions in [-1, 1]."""
+    actions: Any
+    """This is the distribution that says what those outputs stand for."""
+    deviations: np.ndarray | None
+    """These are the typical deviations of continuous actions from those means."""
+
+
+class Band(NamedTuple):
+    """A squashed actor's ±1 stand for the logger's mean ± `reach` deviations, within the bounds.
+
+    Each end has gone the share `released` of the way from there to its bound.
+    """
+
+    logger: Stack
+    """Its two members give the means and the logarithms of the deviations."""
+    reach: float
+    least_deviation: float
+    released: float
+
+
+class Support(NamedTuple):
+    """The action has the highest lower bound on its gain over the logger's likeliest action."""
+
+    logger: Stack
+    least_log_ratio: float
+    """An action whose logit lies further below the largest is not taken."""
+    pessimism: float
+
+
 class PlainPolicy(NamedTuple):
     """A policy is clip((features - shift) · scale, ±limit), any torso, then perceptrons."""
 
@@ -39,3 +73,4 @@ class PlainPolicy(NamedTuple):
     with_value: bool
     is_squashed: bool = False
     """If true, tanh follows the actor, and the heads read the features and then that action."""
+    near_logger: Band | Support | None = None

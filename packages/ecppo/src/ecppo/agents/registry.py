@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 from ecppo.agents.base import Agent, definer
 from ecppo.agents.dqn.agent import Dqn
+from ecppo.agents.from_log.dqn import DqnFromLog
+from ecppo.agents.from_log.sac import SacFromLog
 from ecppo.agents.optimism.agent import Optimistic
 from ecppo.agents.ppo.agent import Ppo
 from ecppo.agents.pqn.agent import Pqn
@@ -31,6 +33,8 @@ AGENTS = {
     "dqn": Entry(Dqn),
 }
 DEFAULT_AGENT = "ensemble"
+CONTINUOUS_LOG_AGENT, DISCRETE_LOG_AGENT = "sac", "dqn"
+FROM_LOG: dict[type[Agent], type[Agent]] = {Sac: SacFromLog, Dqn: DqnFromLog}
 PAPER_AGENTS = ("ppo", "ensemble", "laplace")
 
 
@@ -42,6 +46,8 @@ def entry_for(settings: Mapping[str, Any]) -> Entry:
     if agent not in AGENTS:
         raise UsageError(f"agent {agent!r} is unknown. {suggest(agent, [*AGENTS, 'module:name'])}")
     entry = AGENTS[agent]
+    if entry.kind in FROM_LOG and any(settings.get(n) is not None for n in ("data", "reach")):
+        return entry._replace(kind=FROM_LOG[entry.kind])
     has_scouts = entry.kind is Ppo and settings.get("optimism") is not None
     return entry._replace(kind=Optimistic) if has_scouts else entry
 

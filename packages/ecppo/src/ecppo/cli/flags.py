@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import tyro
 
 from ecppo.agents.configuration import agents_with, require_known
-from ecppo.agents.registry import AGENTS, DEFAULT_AGENT, entry_for
+from ecppo.agents.registry import AGENTS, CONTINUOUS_LOG_AGENT, DEFAULT_AGENT, entry_for
 from ecppo.config.declaration import Declared, bare, declared
 from ecppo.config.parts import Parts
 from ecppo.config.reading import gather
@@ -68,7 +68,8 @@ def parse_settings(argv: list[str], command: str, base: type = Files) -> tuple[A
     flags = dataclasses.make_dataclass("Flags", fields, bases=(base,), frozen=True, kw_only=True)
     about = (
         f"{base.__doc__} These are the settings of the run and of agent {chosen['agent']}; for "
-        "another's, add --agent NAME. A recipe may change the defaults that are shown."
+        "another's, add --agent NAME, and for a log's, --data LOG. A recipe may change the "
+        "defaults that are shown."
     )
     parsed: Any = tyro.cli(flags, args=argv, prog=f"ecppo {command}", description=about)
     given = {name: getattr(parsed, name) for name in known if typed & {name, f"no_{name}"}}
@@ -87,7 +88,10 @@ def _choice_of_agent(argv: list[str], typed: set[str]) -> dict[str, Any]:
     settings = gather(None, found.pop("config", None), found)
     if settings.get("agent") is None:
         inherited = with_inherited({"init": settings.get("init")}, trust="trust" in typed)
-        settings["agent"] = inherited.get("agent", DEFAULT_AGENT)
+        has_log = "data" in typed or "data" in settings
+        settings["agent"] = inherited.get(
+            "agent", CONTINUOUS_LOG_AGENT if has_log else DEFAULT_AGENT
+        )
     return dict.fromkeys(typed, True) | settings
 
 

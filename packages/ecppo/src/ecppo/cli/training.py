@@ -20,11 +20,13 @@ from ecppo.cli.flags import (
     parse_value,
     split_pairs,
 )
+from ecppo.config.logs import is_offline
 from ecppo.report.run_figures import plot_runs
 from ecppo.store.records import RUN_FILE
 from ecppo.store.tables import METRICS_FILE
 from ecppo.study import sweeps
 from ecppo.training import runs
+from ecppo.training.progress import printable
 from ecppo.training.results import Result
 
 _CURVES_FILE = "curves.png"
@@ -48,6 +50,8 @@ class _Resume:
     """A larger total budget per seed. The learning rate goes on as in a run of that budget."""
     trust: bool = False
     """Run the code that it names, although you did not store it yourself."""
+    data: str | None = None
+    """The run's log, if it has moved."""
 
 
 def train(argv: list[str]) -> int:
@@ -65,7 +69,8 @@ def resume(argv: list[str]) -> int:
     folder = options.folder.expanduser()
     find_parts_here_if_trusted(folder, trust=options.trust)
     with _resume_hint(folder, options.steps):
-        result = runs.resume(folder, steps=options.steps, trust=options.trust)
+        moved: dict[str, Any] = {} if options.data is None else {"data": options.data}
+        result = runs.resume(folder, steps=options.steps, trust=options.trust, **moved)
     return _print_summary([result], folder)
 
 
@@ -88,7 +93,11 @@ def sweep(argv: list[str]) -> int:
 def _folder_for(parsed: Any) -> Path:
     if parsed.out is not None:
         return Path(parsed.out).expanduser()
-    name = re.sub(r"[^\w-]+", "-", parsed.env or Path(parsed.config or "run").stem)
+    name = re.sub(
+        r"[^\w-]+",
+        "-",
+        parsed.env or Path(getattr(parsed, "data", None) or parsed.config or "run").stem,
+    )
     return Path("runs") / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
 
 
@@ -107,6 +116,8 @@ def _print_summary(results: list[Result], out: Path) -> int:
     for result in results:
         recent = result.recent_return()
         outcome = "no episode ended" if math.isnan(recent) else f"recent return {recent:.4g}"
+        if is_offline(result.config):
+            outcome = printable(result.verdict.text) if result.verdict else "no verdict"
         print(
             f"{result.folder}: {result.updates_done:,} updates, "
             f"{result.updates_done * result.config.batch_size:,} steps per seed; {outcome}"

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax.serialization import to_state_dict
 
+from ecppo.core.columns import Columns
 from ecppo.core.distributions import Categorical, Distribution, Gaussian, MultiCategorical
 from ecppo.errors import UsageError, shown
 
@@ -60,6 +61,10 @@ class Spaces:
     """If true, the largest part holds integers. Only defaults need it, so it is not stored."""
     fits_bytes: bool = field(default=False, compare=False)
     """If true, the features are all 0 or 1, or an image's in [0, 1]. It is not stored either."""
+    logged_rows: int = field(default=0, compare=False)
+    """This counts a log's rows and its cut-off episodes. Only defaults need it, too."""
+    columns: Columns | None = field(default=None, compare=False)
+    """If the spaces come from a table, these are its names for the observation and the action."""
 
     @staticmethod
     def describe(
@@ -150,6 +155,31 @@ class Spaces:
         parts = jnp.split(features, np.cumsum([math.prod(shape) for shape in shapes])[:-1])
         return jax.tree.unflatten(structure, map(jnp.reshape, parts, shapes))
 
+    @property
+    def raw_size(self) -> int:
+        """Count the numbers in an observation, before any is made one-hot."""
+        return sum(map(math.prod, self.shapes_by_path().values()))
+
+    def from_raw_rows(self, rows: np.ndarray) -> Any:
+        """Give rows [..., raw_size] the structure and the shapes of observations."""
+        shapes = self.shapes_by_path()
+        parts = np.split(rows, np.cumsum(list(map(math.prod, shapes.values())))[:-1], axis=-1)
+        named = zip(shapes.items(), parts, strict=True)
+        return self.nest(
+            {path: x.reshape((*rows.shape[:-1], *shape)) for (path, shape), x in named}
+        )
+
+    def to_raw_rows(self, features: np.ndarray) -> np.ndarray:
+        """Invert `flatten`, but leave the parts side by side, as [..., raw_size]."""
+        parts, ranges, start = [], self.integer_ranges(), 0
+        for path, shape in self.shapes_by_path().items():
+            for size, first in ranges.get(path, [[math.prod(shape), 0]]):
+                part, start = features[..., start : start + size], start + size
+                if path in ranges:
+                    part = (first + part.argmax(axis=-1, keepdims=True)).astype(np.float32)
+                parts.append(np.round(255 * part) if path in self.byte_parts else part)
+        return np.concatenate(parts, axis=-1)
+
     def mask_of(self, observations: Any) -> jax.Array | None:
         """Return the action mask in raw observations as bool [..., actions.size], or None."""
         if not (self.masked and isinstance(self.shapes, dict) and MASK in self.shapes):
@@ -166,8 +196,8 @@ class Spaces:
         if isinstance(self.actions, Gaussian):  # JSON has no infinity, so bounds are text.
             actions |= {bound: list(map(repr, actions[bound])) for bound in ("low", "high")}
         stored = asdict(self) | {"actions": actions}
-        del stored["holds_integers"], stored["fits_bytes"]
-        return stored
+        del stored["holds_integers"], stored["fits_bytes"], stored["logged_rows"]
+        return {name: x for name, x in stored.items() if x is not None or name != "columns"}
 
     @staticmethod
     def from_json(stored: dict[str, Any]) -> "Spaces":
@@ -181,6 +211,8 @@ class Spaces:
         kind = Gaussian if "low" in actions else Categorical
         distribution = (MultiCategorical if "sizes" in actions else kind)(**actions)
         fields: dict[str, Any] = stored | {"actions": distribution}
+        if "columns" in stored:
+            fields["columns"] = Columns(**stored["columns"])
         spaces = Spaces(**fields)
         if not (spaces.features > 0 and spaces.actions.size > 0):
             raise ValueError("its spaces are empty")
@@ -211,6 +243,26 @@ class Spaces:
         """Invert `parts_by_path`."""
         structure = jax.tree.structure(self.shapes, _is_shape)
         return jax.tree.unflatten(structure, [parts[path] for path in self._paths()])
+
+    def shaped_like(self, other: "Spaces") -> "Spaces | None":
+        """Return a table's spaces in the shapes of an environment's, if they lie within those.
+
+        A table shows neither shapes nor bounds, but only the range of the actions that were taken.
+        """
+        own, theirs, names = self.actions, other.actions, self.columns
+        if names is None or names.labels or any(names.state.values()) or other.integer_ranges():
+            return None
+        if isinstance(own, Gaussian) and isinstance(theirs, Gaussian) and own.size == theirs.size:
+            low, high = theirs.bounds("float32", inward=False)
+            fits = bool((low <= np.array(own.low)).all() and (np.array(own.high) <= high).all())
+            own = dataclasses.replace(own, shape=theirs.shape)
+        elif isinstance(own, Categorical) and isinstance(theirs, Categorical) and not theirs.grid:
+            fits = theirs.start <= own.start <= theirs.start + theirs.size - own.size
+        else:
+            return None
+        if not fits or other.masked or self.features != other.features:
+            return None
+        return dataclasses.replace(other, actions=own, columns=names)
 
     def differences(self, other: "Spaces") -> str:
         """Describe how these spaces differ from `other`."""

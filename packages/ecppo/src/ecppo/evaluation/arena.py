@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ecppo.config.declaration import Table, Whole, convert
+from ecppo.config.logs import is_offline
 from ecppo.config.settings import env_options
 from ecppo.core.intervals import mean_interval
 from ecppo.envs.base import Environment
@@ -139,10 +140,12 @@ class Arena:
     """The environment in which the policies of one run are evaluated."""
 
     def __init__(self, policy: Policy, env: Any, args: Any, params: Any) -> None:
-        self._agent, config = policy._agent, policy.config
+        self.agent, config = policy._agent, policy.config
+        if env is None and is_offline(config):
+            raise UsageError("this policy was trained from a log alone; name an environment.")
         self._is_training_env = env is None
-        self._source = self._agent.parts.env(config) if env is None else env
-        options = env_options(config).continuing(self._agent.spaces)
+        self._source = self.agent.parts.env(config) if env is None else env
+        options = env_options(config).continuing(self.agent.spaces)
         old_args, old_params = (options.args, options.params) if env is None else ({}, {})
         self._options = dataclasses.replace(
             options,
@@ -161,21 +164,27 @@ class Arena:
         if num_envs == 1:
             self._options = dataclasses.replace(self._options, instances=1)
         with self._opened(render=False) as env:
-            yield Evaluator(env, self._agent, episodes, num_envs, greedy=greedy, check_values=True)
+            yield Evaluator(env, self.agent, episodes, num_envs, greedy=greedy, check_values=True)
+
+    def opened_alone(self) -> contextlib.AbstractContextManager[Environment]:
+        self._options = dataclasses.replace(self._options, instances=1)
+        return self._opened(render=False)
 
     def record(self, policy: Policy, path: Path, seed: int, *, greedy: bool) -> None:
         require_writable(path)
         with self._opened(render=True) as env:
-            record(path, env, self._agent, policy._weights, seed, greedy=greedy)
+            record(path, env, self.agent, policy._weights, seed, greedy=greedy)
 
     @contextlib.contextmanager
     def _opened(self, *, render: bool) -> Iterator[Environment]:
         env = make_environment(self._source, dataclasses.replace(self._options, render=render))
         try:
-            if env.spaces != self._agent.spaces:
+            if spaces := self.agent.spaces.shaped_like(env.spaces):
+                self.agent = dataclasses.replace(self.agent, spaces=spaces)
+            elif env.spaces != self.agent.spaces:
                 raise UsageError(
                     "the environment does not fit the policy, which was trained for "
-                    f"{self._agent.spaces.differences(env.spaces)}."
+                    f"{self.agent.spaces.differences(env.spaces)}."
                 )
             if env.unsaved_state is not None:
                 warnings.warn(f"This evaluation may mislead: {env.unsaved_state}", stacklevel=1)

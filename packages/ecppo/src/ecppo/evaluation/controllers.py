@@ -1,6 +1,5 @@
 """Plays a controller: a plain function from one observation to an action."""
 
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -61,18 +60,9 @@ def episode_returns(
 
 def raw_observation(spaces: Spaces, features: np.ndarray) -> Any:
     """Invert `Spaces.flatten` for one observation. Parts numbered from 0 make a tuple."""
-    parts, ranges, start = {}, spaces.integer_ranges(), 0
-    for path, shape in spaces.shapes_by_path().items():
-        if path in ranges:
-            integers = []
-            for size, first in ranges[path]:
-                integers.append(first + features[start : start + size].argmax())
-                start += size
-            parts[path] = np.reshape(integers, shape)[()]
-        else:
-            parts[path] = features[start : start + math.prod(shape)].reshape(shape).copy()[()]
-            start += math.prod(shape)
-    return _with_tuples(spaces.nest(parts))
+    parts = spaces.parts_by_path(spaces.from_raw_rows(spaces.to_raw_rows(features)), "observation")
+    parts |= {path: parts[path].astype(int) for path in spaces.integer_ranges()}
+    return _with_tuples(spaces.nest({path: part[()] for path, part in parts.items()}))
 
 
 def _with_tuples(node: Any) -> Any:

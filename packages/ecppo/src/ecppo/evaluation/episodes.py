@@ -54,8 +54,8 @@ def begin(env: Environment, agent: Agent, num_envs: int, key: jax.Array) -> Play
 
 def advance(
     env: Environment, agent: Agent, greedy: bool, weights: Any, play: Play
-) -> tuple[Play, Step, Any]:
-    """Step each environment. The last result is the memory from before it was cleared."""
+) -> tuple[Play, Step, Any, jax.Array]:
+    """Step each environment. Also return the memory from before it was cleared, and the actions."""
     key, action_key, step_key = jax.random.split(play.key, 3)
     actions, memory = agent.act(
         weights, play.memory, play.observations, play.mask, None if greedy else action_key
@@ -64,7 +64,7 @@ def advance(
     restarts = step.terminated | step.truncated | (False if step.idle is None else step.idle)
     clear = functools.partial(jax.vmap(jnp.where), restarts)
     cleared = jax.tree.map(clear, agent.initial_memory(len(restarts)), memory)
-    return Play(state, step.observation, step.mask, cleared, key), step, memory
+    return Play(state, step.observation, step.mask, cleared, key), step, memory, actions
 
 
 def evaluation_key(seed: int, stream: int = 0) -> jax.Array:
@@ -143,7 +143,7 @@ class _EpisodeLoop:
         return last.play.env, last.tables, (last.finished < self.quotas).any()
 
     def _advance(self, weights: Any, now: _Progress) -> _Progress:
-        play, step, memory = advance(self.env, self.agent, self.greedy, weights, now.play)
+        play, step, memory, _ = advance(self.env, self.agent, self.greedy, weights, now.play)
         real = jnp.ones_like(step.terminated) if step.idle is None else ~step.idle
         points, done = step.score
         gains = Played(points, 0.0, 0.0, 0.0)

@@ -74,7 +74,7 @@ def _frames(
         jax.block_until_ready(play)
         env.raise_pending()
         yield env.render(play.env)
-        play, step, _ = step_once(weights, play)
+        play, step, *_ = step_once(weights, play)
         if step.score.over[0]:
             env.raise_pending()
             return

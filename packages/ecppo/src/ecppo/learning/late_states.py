@@ -38,6 +38,15 @@ class LateStates(NamedTuple):
         )
         return LateStates(seen, remembered, jnp.int32(0), jnp.int32(0))
 
+    @staticmethod
+    def sample_of(observations: jax.Array) -> "LateStates":
+        """Keep observations that are spread evenly over all of these."""
+        empty = LateStates.start(observations, None)
+        count = min(len(empty.observations), len(observations))
+        kept = observations[np.arange(count) * len(observations) // count]
+        seen = empty.observations.at[:count].set(kept)
+        return LateStates(seen, None, jnp.int32(count), jnp.int32(count % len(seen)))
+
     def add(
         self, steps: int, idle: Any, inputs_of: Callable[[jax.Array], Any], update: jax.Array
     ) -> "LateStates":

@@ -1,27 +1,27 @@
 """Training inside a loop that the user owns."""
 
-import copy
 import warnings
 from pathlib import Path
 from typing import Any
 
-import gymnasium
 import jax
 import numpy as np
 
 from ecppo.agents.base import values_need_masks
 from ecppo.agents.configuration import draft_config, make_config, parts_of
+from ecppo.config.logs import LogSettings
 from ecppo.config.parts import Parts
 from ecppo.config.reading import gather
 from ecppo.config.settings import INCIDENTAL, Config
 from ecppo.core.arrays import MismatchError, from_arrays, leaf_names, to_arrays, under, within
 from ecppo.core.ring import rows_in, trimmed, with_rows, without_rows
 from ecppo.core.spaces import Spaces
-from ecppo.envs.host.pool import require_numbers
+from ecppo.envs.host.spaces import spaces_of_gymnasium
 from ecppo.errors import UsageError
 from ecppo.learning.episodes import Returns
 from ecppo.learning.state import endless_budget, must_be_finite
 from ecppo.learning.transitions import Moment
+from ecppo.logs.reading import named
 from ecppo.loops.autoreset import Resets, checked_mode
 from ecppo.loops.stepwise import Stepwise
 from ecppo.migrations.states import upgrade_learner_state
@@ -37,6 +37,7 @@ from ecppo.policies.policy import Policy
 from ecppo.store.history import in_column_order
 from ecppo.store.learner_file import Loop, StoredLearner, read_learner, write_learner
 from ecppo.training.capacity import explain_out_of_memory
+from ecppo.training.logged import open_log, reading_config, with_agent_for
 from ecppo.training.runs import extended
 from ecppo.training.warm_start import options_for, with_inherited
 
@@ -57,7 +58,8 @@ class Learner:
         autoreset_mode: A vector's `metadata["autoreset_mode"]`. Under "NextStep", the step after an
             episode's end only resets its environment, and is not learned from.
         **settings: Those of `train`, but for the ones about its environment and host loop.
-            `num_envs` environments act at once. Without `steps` it learns for ever.
+            `num_envs` environments act at once. Without `steps` it learns for ever. With `data`
+            it first trains on that log.
 
     Attributes:
         config: The settings, with each one filled in.
@@ -104,13 +106,18 @@ class Learner:
         # A file may be one that `train` reads too.
         given = {name: value for name, value in given.items() if name not in _REFUSED}
         given = with_inherited(given, trust=trust) | {"env": f"{OBJECT_PREFIX}Learner"}
-        draft, parts = draft_config(given), parts_of(given)
-        spaces = _spaces_from(draft, observation_space, action_space)
+        has_log, log = given.get("data") is not None, None
+        given |= {"data": named(given["data"])} if has_log else {}
+        draft = reading_config(given) if has_log else draft_config(given)
+        spaces = spaces_of_gymnasium(options_for(draft), observation_space, action_space)
+        if isinstance(draft, LogSettings) and has_log:
+            given = with_agent_for(spaces, given)
+            spaces = (log := open_log(draft, parts_of(given), spaces)).spaces
         checked = make_config(given | {"num_envs": draft.num_envs}, spaces)
         loop = Loop(checked_mode(autoreset_mode), endless=given.get("steps") is None)
-        self._begin(checked, parts, spaces, loop)
-        if checked.init is not None:
-            self._enter_rollout(self._stepwise.warm_state())
+        self._begin(checked, parts_of(given), spaces, loop)
+        if checked.init is not None or log is not None:
+            self._enter_rollout(self._stepwise.warm_state(log))
 
     def act(self, observations: Any, *, mask: Any = None) -> np.ndarray:
         """Sample an action for each environment.
@@ -381,17 +388,6 @@ class Learner:
         self._returns = returns
         self._enter_rollout(state, goes_on=True)
         return dict(row)
-
-
-def _spaces_from(config: Config, observation_space: Any, action_space: Any) -> Spaces:
-    for name, space in (("observation_space", observation_space), ("action_space", action_space)):
-        if not isinstance(space, gymnasium.Space):
-            raise UsageError(
-                f"{name} must be a gymnasium.spaces.Space, not a {type(space).__name__}."
-            )
-    example = copy.deepcopy(observation_space).sample()  # A copy leaves its generator alone.
-    require_numbers(observation_space, example)
-    return options_for(config).describe(example, observation_space, action_space)
 
 
 def _padded(rows: np.ndarray, empty: np.ndarray) -> np.ndarray:

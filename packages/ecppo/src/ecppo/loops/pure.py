@@ -12,6 +12,7 @@ from ecppo.agents.base import Agent
 from ecppo.agents.building import training_agent, with_traced
 from ecppo.agents.configuration import agents_with, config_for, draft_config, parts_of
 from ecppo.config.declaration import convert, declared, with_role
+from ecppo.config.logs import refuse_log
 from ecppo.config.reading import gather
 from ecppo.config.settings import INCIDENTAL, Config
 from ecppo.envs.base import Environment
@@ -133,6 +134,7 @@ def make(
             "keys."
         )
     given = with_inherited(gather(env, config, settings), trust=trust)
+    refuse_log(given, "make")
     checked, parts = draft_config(given), parts_of(given)
     if checked.curriculum is not None:
         raise UsageError(

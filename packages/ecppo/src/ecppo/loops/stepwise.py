@@ -20,7 +20,9 @@ from ecppo.learning.transitions import Moment, Transitions, step_key
 from ecppo.runtime import guard_forks, require_unforked
 from ecppo.store.learner_file import Loop
 from ecppo.training.capacity import explain_out_of_memory, require_memory
-from ecppo.training.compilation import compile_for_agent, with_planned_prng
+from ecppo.training.compilation import compile_for_agent, start_from_log, with_planned_prng
+from ecppo.training.logged import RunLog
+from ecppo.training.runs import pretrained_weights
 from ecppo.training.warm_start import first_weights
 
 
@@ -51,9 +53,14 @@ class Stepwise:
             state = without_rows(self.first_state), rows_in(self.first_state)
             self.learn = compile_for_agent(agent, learn.lower(*state, *examples))
 
-    def warm_state(self) -> State:
-        """Give `first_state` the weights of the setting `init`."""
-        return self.first_state._replace(weights=jax.device_put(first_weights(self.agent)[0]))
+    def warm_state(self, log: RunLog | None) -> State:
+        """Give `first_state` the weights of the setting `init` or else of the log, and the log."""
+        weights = pretrained_weights(self.agent.config, log, False) or first_weights(self.agent)
+        state = self.first_state._replace(weights=jax.device_put(weights[0]))
+        if log is None:
+            return state
+        remember = jax.jit(functools.partial(start_from_log, self.agent, is_warm=True))
+        return remember(state, log.transitions())
 
     def blank_rollout(self) -> Transitions:
         """Make NumPy arrays for the steps to be written into."""

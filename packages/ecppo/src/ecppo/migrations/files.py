@@ -16,7 +16,7 @@ from ecppo.errors import UsageError
 from ecppo.migrations.settings import settings_of_0_3
 from ecppo.migrations.states import renamed
 
-RUN_FORMAT, POLICY_FORMAT, LEARNER_FORMAT, STUDY_FORMAT = 5, 4, 3, 4
+RUN_FORMAT, POLICY_FORMAT, LEARNER_FORMAT, STUDY_FORMAT, LOG_FORMAT = 5, 4, 3, 4, 1
 # Format 2 did not record these entries of `backend`, so their absence is no change.
 OPTIONAL_BACKEND_KEYS = ("update",)
 

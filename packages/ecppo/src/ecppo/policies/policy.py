@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import pickle
 import warnings
 from collections.abc import Callable
@@ -14,8 +15,10 @@ import numpy as np
 
 from ecppo.agents.base import Agent, values_need_masks
 from ecppo.agents.building import build_agent
+from ecppo.config.logs import task_of
 from ecppo.config.parts import Parts
 from ecppo.core.arrays import Arrays, MismatchError, from_arrays, to_arrays, under, within
+from ecppo.core.columns import Columns
 from ecppo.core.familiarity import Distance, Familiarity
 from ecppo.envs.copying import loses_edits_in_pickle
 from ecppo.envs.ranges import require_in_range
@@ -97,6 +100,27 @@ class Policy:
                 ", then call action, memory = policy.step(observation, memory)."
             )
         return self.step(observation, None, key, mask=mask)[0]
+
+    def act_on_columns(self, table: Any) -> dict[str, Any]:
+        """Choose the most likely actions for the rows of a table, in its own names and labels.
+
+        Args:
+            table: A data frame, a dict of columns, or a dict of one row's cells. A policy that was
+                trained on a table finds its columns by name. Any other takes them all, in order.
+
+        Returns:
+            Each column of the action by its name.
+
+        Raises:
+            UsageError: For a missing column, a category that the log lacked, or a NaN.
+        """
+        spaces = self._agent.spaces
+        names = spaces.columns or Columns.in_order(
+            table, spaces.raw_size, math.prod(spaces.actions.shape)
+        )
+        rows = names.observations(table)
+        actions = self.act(spaces.from_raw_rows(rows))
+        return names.of_actions(np.reshape(actions, (*rows.shape[:-1], -1)))
 
     def initial_memory(self) -> Any:
         """Return the memory to give `step` at an episode's start.
@@ -257,7 +281,7 @@ class Policy:
         return restore_policy(self._stored(), self._agent.parts)
 
     def __repr__(self) -> str:
-        return f"<Policy of {self.config.agent} on {self.config.env}, seed {self._seed}>"
+        return f"<Policy of {self.config.agent} on {task_of(self.config)}, seed {self._seed}>"
 
     def _stored(self) -> StoredPolicy:
         origin = self._seed, int(self._updates_done)
@@ -359,10 +383,10 @@ def policy_arrays(weights: Any, late: LateStates | None) -> Arrays:
 
 
 def portable(parts: Parts) -> Parts:
-    """Keep the agent, network and critic, which acting needs, and other parts that pickle."""
+    """Keep the parts that acting needs, and any others that pickle, but no log."""
 
     def is_kept(name: str) -> bool:
-        if name == "env" and loses_edits_in_pickle(parts.objects[name]):
+        if name == "data" or (name == "env" and loses_edits_in_pickle(parts.objects[name])):
             return False
         try:
             return name in ("agent", "network", "critic") or bool(pickle.dumps(parts.objects[name]))

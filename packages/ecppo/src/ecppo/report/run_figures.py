@@ -9,6 +9,7 @@ from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from ecppo.config.logs import is_offline, task_of
 from ecppo.config.settings import Config
 from ecppo.errors import UsageError
 from ecppo.files import replace_file
@@ -39,6 +40,8 @@ def runs_figure(folders: Sequence[Path]) -> Figure:
     """Plot each run's mean over seeds, in a band of one standard error."""
     configs = [StoredRun(folder, {}).config for folder in folders]
     metrics = [read_metrics(*run) for run in zip(folders, configs, strict=True)]
+    if has_no_episodes := all(map(is_offline, configs)):
+        metrics = [{n: x for n, x in each.items() if n != "episode_return"} for each in metrics]
     shown = _metrics_to_show(metrics)
     figure = Figure(figsize=(max(7, 13 * len(shown) / 3), 4.2), layout="constrained")
     panels = figure.subplots(1, len(shown), sharex=True, squeeze=False)[0]
@@ -48,12 +51,12 @@ def runs_figure(folders: Sequence[Path]) -> Figure:
                 scale = getattr(config, "clip", 1) if name == "clip_scale" else 1
                 _draw(panel, config.batch_size, scale * curves[name], f"C{index}")
         panel.set_title(_TITLES.get(name, name), parse_math=False)
-        panel.set_xlabel("Environment steps")
+        panel.set_xlabel("Gradient steps" if has_no_episodes else "Environment steps")
         panel.xaxis.set_major_formatter(EngFormatter(sep=""))
         panel.grid(alpha=0.3)
         if name in _FROM_ZERO:
             panel.set_ylim(0, 1.05 * panel.get_ylim()[1])
-    figure.suptitle(", ".join(dict.fromkeys(config.env for config in configs)), parse_math=False)
+    figure.suptitle(", ".join(dict.fromkeys(map(task_of, configs))), parse_math=False)
     legend = figure.legend(
         panels[0].lines, ["run"] * len(folders), loc="outside lower center", ncols=len(shown)
     )
@@ -68,6 +71,8 @@ def _metrics_to_show(runs: Sequence[Mapping[str, np.ndarray]]) -> list[str]:
     declared = dict.fromkeys(name for metrics in runs for name in metrics)
     titled = [name for name in _TITLES if name in declared]
     own = [name for name in declared if name not in (*_TITLES, *_ABOUT_EPISODES)]
+    if "episode_return" not in declared:  # A run on a log has only its values to show.
+        own.sort(key=lambda name: not name.startswith("value"))
     return [*titled, *own][: len(_TITLES)]
 
 

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ecppo.agents.plain import PlainPolicy, Stack
+from ecppo.agents.plain import Band, PlainPolicy, Stack, Support
 from ecppo.core.distributions import Categorical, Distribution, Gaussian
 from ecppo.core.familiarity import Distance, Familiarity
 from ecppo.core.spaces import Spaces
 from ecppo.errors import UsageError
 from ecppo.files import write_atomically
+from ecppo.store.onnx_logger import lower_gains, supported, within_band
 from ecppo.store.onnx_networks import Graph, encode, gru_step, perceptron
 
 ONNX_FORMAT = 1
@@ -44,6 +45,19 @@ def write_onnx(
     if policy.is_squashed:
         outputs = graph.add("Tanh", outputs)
         features = graph.add("Concat", features, outputs, axis=1)
+    if isinstance(policy.near_logger, Band):
+        outputs = within_band(graph, policy.near_logger, policy.activation, standardised, outputs)
+    allowed = unmasked = None
+    if isinstance(support := policy.near_logger, Support):
+        logits = perceptron(graph, support.logger, 0, policy.activation, features)
+        allowed = unmasked = supported(graph, support, logits)
+        if spaces.masked:
+            logits = graph.add("Where", "mask", logits, -np.inf)
+            allowed = supported(graph, support, logits)
+        members = _members(graph, policy.heads, policy.activation, features)
+        outputs = graph.add("Where", allowed, lower_gains(graph, support, logits, members), -np.inf)
+    elif spaces.masked and policy.actor is None:
+        allowed = "mask"
     if spaces.masked:
         shape: list[str | int] = ["batch", spaces.actions.size]
         inputs.append(helper.make_tensor_value_info("mask", onnx.TensorProto.BOOL, shape))
@@ -52,7 +66,7 @@ def write_onnx(
     graph.add("Reshape", actions, [-1, *action_shape], name="action")
     results = [helper.make_tensor_value_info("action", kind, ["batch", *action_shape])]
     if policy.with_value:
-        names, variance = _value_outputs(graph, policy, features, spaces.masked)
+        names, variance = _value_outputs(graph, policy, features, allowed, unmasked)
         if familiarity is not None:
             names.append(_familiarity(graph, familiarity, standardised, variance))
         results += [helper.make_tensor_value_info(name, _FLOAT, ["batch"]) for name in names]
@@ -67,7 +81,10 @@ def write_onnx(
         producer_name="ecppo",
         model_version=ONNX_FORMAT,
     )
-    helper.set_model_props(model, {"observation_columns": json.dumps(_columns(spaces))})
+    properties = {"observation_columns": json.dumps(_columns(spaces))}
+    if spaces.columns is not None:
+        properties["log_columns"] = json.dumps(vars(spaces.columns))
+    helper.set_model_props(model, properties)
     with write_atomically(path) as file:
         file.write(model.SerializeToString())
 
@@ -126,14 +143,17 @@ def _members(graph: Graph, stacks: list[Stack], activation: str, features: str) 
 
 
 def _value_outputs(
-    graph: Graph, policy: PlainPolicy, features: str, has_mask: bool
+    graph: Graph, policy: PlainPolicy, features: str, allowed: str | None, unmasked: str | None
 ) -> tuple[list[str], str]:
-    """Add the outputs about values. Give their names, and the variance without a mask."""
+    """Add the outputs about values. Give their names, and the variance without the input mask.
 
-    def columns(stacks: list[Stack], masked: bool) -> str:
+    Q-values are maximised over the actions that are `allowed`, or without that mask `unmasked`.
+    """
+
+    def columns(stacks: list[Stack], among: str | None) -> str:
         members = _members(graph, stacks, policy.activation, features)
-        if masked:
-            members = [graph.add("Where", "mask", each, -np.inf) for each in members]
+        if among:
+            members = [graph.add("Where", among, each, -np.inf) for each in members]
         if policy.actor is None:
             members = [graph.add("ReduceMax", values, axes=[1]) for values in members]
         return graph.add("Concat", *members, axis=1)
@@ -145,11 +165,10 @@ def _value_outputs(
         centred = graph.add("Sub", draws, graph.add("ReduceMean", draws, axes=[1]))
         return mean(graph.add("Mul", centred, centred))
 
-    masked = has_mask and policy.actor is None
-    heads = columns(policy.heads, masked)
-    spread = variance(columns(policy.draws, False) if policy.draws else heads)
+    heads = columns(policy.heads, allowed)
+    spread = variance(columns(policy.draws, None) if policy.draws else heads)
     names = [mean(heads, "value"), graph.add("Sqrt", spread, name="uncertainty")]
-    return names, variance(columns(policy.heads, False)) if masked else spread
+    return names, spread if allowed == unmasked else variance(columns(policy.heads, unmasked))
 
 
 def _familiarity(graph: Graph, familiarity: Familiarity, inputs: str, variance: str) -> str:

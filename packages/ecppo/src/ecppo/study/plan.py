@@ -10,6 +10,7 @@ from typing import Any
 from ecppo.agents.configuration import applicable, config_for, draft_config, parts_of, stored_config
 from ecppo.agents.registry import AGENTS, PAPER_AGENTS
 from ecppo.config.declaration import declared
+from ecppo.config.logs import refuse_log
 from ecppo.config.reading import merge
 from ecppo.config.settings import INCIDENTAL, Config, as_dict, differing
 from ecppo.envs.base import Environment
@@ -132,6 +133,7 @@ def _cell(
 ) -> Cell:
     with prefix_errors(f"{agent} on {env}"):
         settings = merge(common, own, overrides)
+        refuse_log(settings, "a study")
         if not isinstance(keep := settings.pop("keep_policies", True), bool):
             raise UsageError(f"keep_policies must be true or false, not {shown(keep)}.")
         if isinstance(settings.get("init"), Policy) or parts_of(settings).objects:

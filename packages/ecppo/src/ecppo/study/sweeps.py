@@ -10,6 +10,7 @@ from typing import Any
 from ecppo.agents.configuration import draft_config, parts_of, require_known
 from ecppo.agents.registry import entry_for
 from ecppo.config.declaration import with_role
+from ecppo.config.logs import refuse_log
 from ecppo.config.reading import gather
 from ecppo.config.settings import Config, as_dict, differing
 from ecppo.core.spaces import Spaces
@@ -71,6 +72,7 @@ def sweep(
     """
     keep_cpu_backend()
     given = with_inherited(gather(env, config, settings), trust=trust)
+    refuse_log(given, "a sweep")
     parts = parts_of(given)
     root = None if out is None else Path(out).expanduser()
     if root is not None and (holds_run(root) or not any(root.glob("*=*/"))):

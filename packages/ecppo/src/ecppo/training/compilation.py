@@ -17,12 +17,14 @@ from ecppo.config.declaration import with_role
 from ecppo.config.parts import Parts, own_parts
 from ecppo.config.settings import Config, traced_values
 from ecppo.core.spaces import Spaces
-from ecppo.envs.base import Environment
+from ecppo.envs.base import Environment, StandIn
 from ecppo.envs.make import make_environment
 from ecppo.errors import UsageError
 from ecppo.kernels.backend import default_platform
 from ecppo.kernels.keys import with_native_keys
-from ecppo.learning.state import State
+from ecppo.learning.episodes import Outcome
+from ecppo.learning.state import Metrics, State
+from ecppo.learning.transitions import Transitions
 from ecppo.runtime import guard_forks, require_unforked
 from ecppo.training.curriculum import Curriculum
 from ecppo.training.layout import Group
@@ -79,6 +81,7 @@ class Program:
         self.first_params = self.curriculum(0.0) if self.curriculum and not self.env.on_host else {}
         self.metric_names: tuple[str, ...] = ()
         self._compiled: dict[tuple[Any, int], Executables] = {}
+        self._log_readers: dict[tuple[Any, int, bool], jax.stages.Compiled] = {}
 
     def executables(self, group: Group) -> Executables:
         key = group.device, len(group.positions)
@@ -116,13 +119,30 @@ class Program:
         init = functools.partial(self._agent_with(traced).init, self.env.with_params(params))
         return with_planned_prng(self.agent, init)(jax.random.key(seed))
 
+    def with_log(
+        self, states: State, traced: Hyperparameters, log: Transitions, *, is_warm: bool
+    ) -> State:
+        """Give the log to the first states of a group of seeds."""
+
+        def of_seed(state: State, traced: dict[str, jax.Array], log: Transitions) -> State:
+            return start_from_log(self._agent_with(traced), state, log, is_warm=is_warm)
+
+        key = next(iter(states.update.devices())), len(states.update), is_warm
+        if key not in self._log_readers:
+            reader = jax.jit(_over_seeds(of_seed, key[1]), donate_argnums=0)
+            self._log_readers[key] = compile_for_agent(
+                self.agent, reader.lower(states, traced, log)
+            )
+        return self._log_readers[key](states, traced, log)
+
     def _advance(
         self, state: State, traced: dict[str, jax.Array], params: EnvParams, count: jax.Array
     ) -> tuple[State, jax.Array]:
         """Run `count` updates. It is traced, so every chunk length runs the same instructions."""
         agent, width = self._agent_with(traced), MAX_METRICS + len(self.agent.config.log_info)
+        one_update = _learn_offline if isinstance(self.env, StandIn) else type(agent).update
         step = with_planned_prng(
-            agent, functools.partial(agent.update, self.env.with_params(params))
+            agent, functools.partial(one_update, agent, self.env.with_params(params))
         )
 
         def update(number: jax.Array, carry: Any) -> Any:
@@ -139,6 +159,20 @@ class Program:
 
         table = jnp.zeros((MAX_CHUNK, width), jnp.float32)
         return jax.lax.fori_loop(0, count, update, (state, table))
+
+
+def start_from_log(agent: Agent, state: State, log: Transitions, *, is_warm: bool) -> State:
+    def read(state: State) -> State:
+        return agent.remember_log(state if is_warm else agent.fit_to_log(state, log), log)
+
+    return with_planned_prng(agent, read)(state)
+
+
+def _learn_offline(
+    agent: Agent, env: Environment, state: State, budget: jax.Array
+) -> tuple[State, Metrics]:
+    state, metrics = agent.learn_offline(state, budget)
+    return state, Outcome(jnp.zeros(1, bool), jnp.zeros(1, jnp.float32), {}).metrics() | metrics
 
 
 def compile_for_agent(agent: Agent, lowered: jax.stages.Lowered) -> jax.stages.Compiled:

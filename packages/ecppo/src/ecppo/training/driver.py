@@ -16,6 +16,8 @@ from ecppo.config.settings import Config, as_dict
 from ecppo.core.arrays import Arrays
 from ecppo.evaluation.episodes import EndlessEpisodeError, Evaluator
 from ecppo.kernels.backend import default_platform
+from ecppo.logs.log import Log
+from ecppo.logs.verdict import Verdict, judge, verdict_to_json
 from ecppo.store import records
 from ecppo.store.folder import RunFolder
 from ecppo.store.history import Best, History
@@ -24,8 +26,9 @@ from ecppo.training.compilation import Program
 from ecppo.training.curriculum import warn_if_edited
 from ecppo.training.interrupts import deferred_interrupts
 from ecppo.training.layout import plan_layout, usable_cores
-from ecppo.training.progress import display
-from ecppo.training.results import Callback, Policies, Result, result_of
+from ecppo.training.logged import RunLog
+from ecppo.training.progress import display, show_verdicts
+from ecppo.training.results import Callback, Policies, Result, result_of, seeds_with_policy
 from ecppo.training.seeds import Seeds
 from ecppo.training.warm_start import first_weights
 
@@ -37,7 +40,7 @@ class Driver:
 
     Constructing it writes nothing. For `run`, the caller holds the lock on `path`, if there is one.
     `earlier_steps` are the budgets that the run had before it was extended, and `origin` holds
-    more entries for its record.
+    more entries for its record. With a `log`, it starts from the `pretrained` weights, if any.
     """
 
     def __init__(
@@ -48,6 +51,8 @@ class Driver:
         saved: Arrays | None = None,
         earlier_steps: Sequence[int] = (),
         origin: dict[str, Any] | None = None,
+        log: RunLog | None = None,
+        pretrained: list[Any] | None = None,
     ) -> None:
         self._config, self._program, self._path = config, program, path
         self._saved, self._earlier_steps = saved, list(earlier_steps)
@@ -55,7 +60,8 @@ class Driver:
         self._agent = with_config(program.agent, config)
         require_memory(self._agent)
         is_warm = saved is None and config.init is not None
-        self._first_weights = first_weights(self._agent) if is_warm else None
+        self._first_weights = first_weights(self._agent) if is_warm else pretrained
+        self._log, self._verdicts = log, dict[int, Verdict]()
         self._layout = plan_layout(config.seeds, config.workers, on_host=program.env.on_host)
         self._compile_seconds = 0.0
         self.backend = {"platform": default_platform(), "layout": self._layout.reason}
@@ -80,7 +86,7 @@ class Driver:
             )
             self._folder = None if path is None else RunFolder(path, config, self._history)
             if saved is None or self._folder is None:
-                self._seeds.start(self._first_weights)
+                self._seeds.start(self._first_weights, self._log and self._log.transitions())
             else:
                 self._seeds.restore(saved, self._folder.segments)
             if self._folder:
@@ -88,6 +94,8 @@ class Driver:
                 self._folder.begin(self._record("running"))
             self._train(show, callback)
         result = self._result(self._final_status())
+        if progress:
+            show_verdicts(result)
         for message in self._agent.advice(result.metrics, self._seeds.ending):
             warnings.warn(message, stacklevel=1)
         return dataclasses.replace(result, _policies=result._policies.detached())
@@ -110,7 +118,16 @@ class Driver:
                 if is_due and not stop and history.updates_done < config.updates:
                     self._save("running")
                     last_saved = time.monotonic()
+            held_out = self._log.held_out if self._log else None
+            if held_out is not None and self._final_status() == "finished":
+                with self._saving_on_failure():
+                    self._verdicts = self._judge(held_out)
             self._save(self._final_status())
+
+    def _judge(self, held_out: Log) -> dict[int, Verdict]:
+        result = self._result("finished")
+        seeds = seeds_with_policy(result, best=False)
+        return {seed: judge(result.policy(seed), held_out) for seed in seeds}
 
     @contextlib.contextmanager
     def _saving_on_failure(self) -> Iterator[None]:
@@ -179,6 +196,7 @@ class Driver:
 
     def _record(self, status: str) -> dict[str, Any]:
         result = self._result(status)
+        verdicts = {str(seed): verdict_to_json(each) for seed, each in self._verdicts.items()}
         return {
             "status": status,
             "updates_done": result.updates_done,
@@ -190,6 +208,7 @@ class Driver:
             "backend": self.backend,
             "versions": records.versions(),
             **self._origin,
+            **({"verdicts": verdicts} if verdicts else {}),
             "config": as_dict(self._config),
             "spaces": self._program.env.spaces.to_json(),
         }
@@ -204,6 +223,7 @@ class Driver:
             compile_seconds=self._compile_seconds,
             backend=self.backend,
             folder=self._path,
+            verdicts=self._verdicts,
             _policies=Policies(agent.parts, agent.spaces, config.seeds, latest, dict(history.best)),
         )
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from ecppo.config.logs import is_offline, task_of
 from ecppo.config.settings import Config
 from ecppo.learning.plan import loading_advice
 from ecppo.training.results import Result
@@ -21,8 +22,8 @@ _SECONDS_BETWEEN_LINES = 5
 def display(config: Config, backend: dict[str, str]) -> Iterator[Callable[[Result], None]]:
     """Announce a run, and give the function that shows its progress."""
     _log(
-        f"{config.env}, {config.agent}: {config.seeds} seed(s) × {config.updates:,} updates = "
-        f"{config.updates * config.batch_size:,} steps each"
+        f"{task_of(config)}, {config.agent}: {config.seeds} seed(s) × {config.updates:,} updates = "
+        f"{config.updates * config.batch_size:,} {'gradient ' * is_offline(config)}steps each"
     )
     is_native = "native" in (backend.get("network"), backend.get("objective"))
     _log(
@@ -47,6 +48,16 @@ def display(config: Config, backend: dict[str, str]) -> Iterator[Callable[[Resul
         finally:
             if bar.tasks[0].total is None:  # It ended before the first update.
                 bar.remove_task(task)
+
+
+def show_verdicts(result: Result) -> None:
+    for seed, verdict in result.verdicts.items():
+        _log(f"seed {seed}: {printable(verdict.text)}")
+
+
+def printable(text: str) -> str:
+    """Escape what a terminal would obey, since a verdict quotes the user's columns."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def _plain_lines() -> Callable[[Result], None]:

@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from ecppo.config.logs import task_of
 from ecppo.config.parts import Parts
 from ecppo.config.settings import Config
 from ecppo.core.arrays import Arrays
 from ecppo.core.spaces import Spaces
 from ecppo.errors import UsageError
+from ecppo.logs.verdict import Verdict
 from ecppo.policies.policy import Policy, portable, restore_policy
 from ecppo.store.history import Best, History
 from ecppo.store.policy_file import StoredPolicy
@@ -69,7 +71,14 @@ class Result:
     """Where and how the run was computed, with the reasons."""
     folder: Path | None
     """The run's folder, or None if it writes nothing."""
+    verdicts: dict[int, Verdict] = field(repr=False)
+    """After training from a log alone, what its held-out rows say about each seed's policy."""
     _policies: Policies = field(repr=False)
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """The verdict on what `policy()` returns, or None if the run has none."""
+        return next(iter(self.verdicts.values()), None)
 
     @property
     def seeds(self) -> tuple[int, ...]:
@@ -142,12 +151,13 @@ class Result:
 
         config, recent = self.config, self.recent_return()
         facts = {
-            "Run": f"{config.agent} on {config.env}, {self.status}",
+            "Run": f"{config.agent} on {task_of(config)}, {self.status}",
             "Seeds": f"{config.seeds}, of which {len(self.failures)} failed",
             "Steps per seed": f"{self.updates_done * config.batch_size:,}",
             "Recent return": "no episode ended" if np.isnan(recent) else f"{recent:.4g}",
             "Steps per second": f"{self.steps_per_second:,.0f}",
         }
+        facts |= {f"Verdict on seed {seed}": each.text for seed, each in self.verdicts.items()}
         rows = (
             f"<tr><th>{name}</th><td>{html.escape(fact)}</td></tr>" for name, fact in facts.items()
         )

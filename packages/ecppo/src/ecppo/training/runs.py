@@ -6,12 +6,21 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ecppo.agents.configuration import config_for, draft_config, parts_of, with_its_class
+from ecppo.agents.configuration import (
+    config_for,
+    draft_config,
+    make_config,
+    parts_of,
+    with_its_class,
+)
 from ecppo.config.declaration import Whole, convert
+from ecppo.config.logs import NO_ENVIRONMENT, LogSettings, is_offline
 from ecppo.config.parts import Parts, own_parts
 from ecppo.config.reading import gather
 from ecppo.config.settings import Config
+from ecppo.envs.base import StandIn
 from ecppo.errors import UsageError
+from ecppo.logs.reading import named
 from ecppo.migrations.files import OPTIONAL_BACKEND_KEYS, RUN_FORMAT
 from ecppo.runtime import keep_cpu_backend
 from ecppo.store import records, tables
@@ -19,6 +28,7 @@ from ecppo.store.folder import locked, require_tensorboard, require_unused
 from ecppo.store.history import History
 from ecppo.training.compilation import Program, environment_for, program_for
 from ecppo.training.driver import Driver
+from ecppo.training.logged import RunLog, open_log, open_offline_log, reading_config, with_agent_for
 from ecppo.training.results import Callback, Result
 from ecppo.training.stored import StoredRun
 from ecppo.training.warm_start import init_digest, with_inherited
@@ -32,20 +42,25 @@ def train(
     progress: bool = True,
     callback: Callback | None = None,
     trust: bool = False,
+    observation_space: Any = None,
+    action_space: Any = None,
     **settings: Any,
 ) -> Result:
     """Train an agent.
 
     Args:
         env: A gymnax name, a name such as "gymnasium:ID", "module:factory", an environment, a
-            vector of them, or a factory.
+            vector of them, or a factory. With `data` it may be left out.
         out: A new or empty folder for metrics and checkpoints. None writes nothing.
         config: A TOML file of settings, which those given here override.
         progress: Whether to show progress on stderr.
         callback: Gets the `Result` so far about once a second. Returning True stops the run.
         trust: Import the parts that `init` names, although you did not store it yourself.
+        observation_space: With `data` and no `env`, a Gymnasium space in place of the log's own.
+        action_space: Likewise.
         **settings: Fields of `Config` and of the agent's `Settings`. Those that take `module:name`
-            take the object too, and `init` takes a `Policy`.
+            take the object too, and `init` takes a `Policy`. `data` takes a `Log`, a table in a
+            file or in memory, a dict of arrays, or a Minari dataset.
 
     Returns:
         The metrics and policies of all seeds.
@@ -63,15 +78,54 @@ def train(
     """
     keep_cpu_backend()
     given = with_inherited(gather(env, config, settings), trust=trust)
-    draft, parts = draft_config(given), parts_of(given)
     path = None if out is None else Path(out).expanduser()
+    spaces = observation_space, action_space
+    if given.get("data") is not None and given.get("env") is None:
+        return _train_offline(given, spaces, path, progress, callback)
+    if any(space is not None for space in spaces):
+        raise UsageError("observation_space and action_space are for data without an environment.")
+    has_log = given.get("data") is not None
+    given |= {"data": named(given["data"])} if has_log else {}
+    draft, parts = reading_config(given) if has_log else draft_config(given), parts_of(given)
     require_startable(draft, path)
-    environment = environment_for(draft, parts)
+    environment, log = environment_for(draft, parts), None
     try:
+        if isinstance(draft, LogSettings) and has_log:
+            given = with_agent_for(environment.spaces, given)
+            log = open_log(draft, parts := parts_of(given), environment.spaces)
+            environment.spaces = log.spaces
         checked = config_for(given, environment)
-        return start(checked, program_for(checked, parts, environment), path, progress, callback)
+        program = program_for(checked, parts, environment)
+        return start(checked, program, path, progress, callback, log)
     finally:
         environment.shutdown()  # A refusal must not leave a simulator taken.
+
+
+def _train_offline(
+    given: dict[str, Any],
+    spaces: tuple[Any, Any],
+    path: Path | None,
+    progress: bool,
+    callback: Callback | None,
+) -> Result:
+    given = given | {"env": NO_ENVIRONMENT, "data": named(given["data"])}
+    draft = reading_config(given)
+    require_startable(draft, path)
+    log = open_offline_log(given, draft, *spaces)
+    given = with_agent_for(log.spaces, given)
+    config = make_config(given, log.spaces)
+    program = program_for(config, parts_of(given), StandIn(log.spaces))
+    return start(config, program, path, progress, callback, log)
+
+
+def pretrained_weights(config: Config, log: RunLog | None, progress: bool) -> list[Any] | None:
+    """Train each seed on the log alone, if a run in an environment is to start from that."""
+    if log is None or not isinstance(config, LogSettings) or is_offline(config) or config.init:
+        return None
+    offline = make_config(config.for_pretraining(), log.spaces)
+    program = program_for(offline, Parts(), StandIn(log.spaces))
+    result = Driver(offline, program, None, log=log).run(progress=progress, callback=None)
+    return [result.policy(seed)._weights for seed in result.seeds]
 
 
 def resume(
@@ -93,6 +147,7 @@ def resume(
         callback: As for `train`.
         trust: As for `load`. From then on the run carries your signature.
         **parts: Parts that `train` got as objects must be passed again, under the same names.
+            `data` may also be the new path of a log that has moved.
 
     Returns:
         The whole run, from its first update.
@@ -120,13 +175,20 @@ def require_startable(config: Config, path: Path | None) -> None:
 
 
 def start(
-    config: Config, program: Program, path: Path | None, progress: bool, callback: Callback | None
+    config: Config,
+    program: Program,
+    path: Path | None,
+    progress: bool,
+    callback: Callback | None,
+    log: RunLog | None = None,
 ) -> Result:
     if program.env.unsaved_state is not None:
         raise UsageError(program.env.unsaved_state)
     digest = None if path is None else init_digest(config)
     signature = None if path is None else Parts().signature(config)
-    driver = Driver(config, program, path, origin=_origin(program, digest, signature))
+    origin = _origin(program, digest, signature) | ({"log_digest": log.digest} if log else {})
+    pretrained = pretrained_weights(config, log, progress)
+    driver = Driver(config, program, path, origin=origin, log=log, pretrained=pretrained)
     if path is None:
         return driver.run(progress=progress, callback=callback)
     with locked(path):
@@ -154,17 +216,38 @@ def resume_stored(
         require_tensorboard(config)
         run.parts.require_trust(config, "env", *own_parts(config))
         config = with_its_class(config, run.parts)
-        if program is None:
-            program = program_for(config, run.parts, environment_for(config, run.parts, run.spaces))
+        log = _log_again(run, config, has_checkpoint=saved is not None)
+        if is_offline(config):
+            program = program_for(config, run.parts, StandIn(run.spaces))
+        elif program is None:
+            env = environment_for(config, run.parts, run.spaces)
+            env.spaces = dataclasses.replace(env.spaces, columns=run.spaces.columns)
+            program = program_for(config, run.parts, env)
         digest = init_digest(config) if saved is None else run.record["init_digest"]
         origin = _origin(program, digest, run.parts.signature(config) or run.record["signature"])
         origin["started_in_format"] = run.record["started_in_format"]
-        driver = Driver(config, program, run.folder, saved, earlier_steps, origin)
+        origin |= {name: run.record[name] for name in run.record.keys() & {"log_digest"}}
+        pretrained = pretrained_weights(config, log, progress) if saved is None else None
+        driver = Driver(config, program, run.folder, saved, earlier_steps, origin, log, pretrained)
         _warn_of_other_libraries(run.record["env_versions"], program.env.versions)
         _warn_of_changes(run.record, driver.backend)
         if program.env.unsaved_state is not None:
             warnings.warn(f"The run goes on, but {program.env.unsaved_state}", stacklevel=1)
         return driver.run(progress=progress, callback=callback)
+
+
+def _log_again(run: StoredRun, config: Config, *, has_checkpoint: bool) -> RunLog | None:
+    if not isinstance(config, LogSettings) or config.data is None:
+        return None
+    if has_checkpoint and not is_offline(config) and "data" not in run.parts.objects:
+        return None  # The buffer holds all of it.
+    log = open_log(config, run.parts, run.spaces)
+    if log.digest != run.record.get("log_digest"):
+        raise UsageError(
+            f"this is another log than the one that {run.folder} was trained on. Restore that, or "
+            "train a new run on this one."
+        )
+    return log
 
 
 def extended(config: Config, steps: float) -> Config:

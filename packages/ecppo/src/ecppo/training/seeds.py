@@ -24,6 +24,7 @@ from ecppo.core.ring import rings_in, rows_in, with_rows, without_rows
 from ecppo.errors import UsageError
 from ecppo.kernels.backend import threads_per_call
 from ecppo.learning.state import State
+from ecppo.learning.transitions import Transitions
 from ecppo.migrations.states import fresh_states, upgrade_state
 from ecppo.policies.policy import policy_arrays
 from ecppo.store.segments import Segments
@@ -44,7 +45,7 @@ class Seeds:
         self._executables = [program.executables(group) for group in layout.groups]
         self._states: list[State] = []
 
-    def start(self, weights: list[Any] | None) -> None:
+    def start(self, weights: list[Any] | None, log: Transitions | None = None) -> None:
         """Initialise every seed, with its entry of `weights`, if given, in place of random ones."""
         for group, executables in zip(self._layout.groups, self._executables, strict=True):
             ids = np.array(group.positions, np.uint32) + np.uint32(self._agent.config.seed)
@@ -55,7 +56,11 @@ class Seeds:
             if weights is not None:
                 own = _stack([weights[position] for position in group.positions])
                 state = state._replace(weights=jax.device_put(own, group.device))
-            self._states.append(state)
+            if log is not None:
+                state = self._program.with_log(
+                    state, self._hyperparameters, log, is_warm=weights is not None
+                )
+            self._states.append(jax.block_until_ready(state))
 
     def restore(self, arrays: Arrays, segments: Segments) -> None:
         first = self._agent.config.seed

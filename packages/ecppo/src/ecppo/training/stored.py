@@ -11,6 +11,7 @@ from ecppo.config.parts import Parts
 from ecppo.core.arrays import Arrays, within
 from ecppo.core.spaces import Spaces
 from ecppo.errors import UsageError
+from ecppo.logs.verdict import verdict_from_json
 from ecppo.policies.policy import Policy, restore_policy
 from ecppo.store import checkpoint, records
 from ecppo.store.history import History
@@ -27,6 +28,8 @@ class StoredRun:
         with records.reporting_damage(self.folder / records.RUN_FILE):
             self.config = stored_config(self.record["config"])
             self.spaces = Spaces.from_json(self.record["spaces"])
+            stored = self.record.get("verdicts", {}).items()
+            self.verdicts = {int(seed): verdict_from_json(each) for seed, each in stored}
         self.signature = self.record["signature"]
         self.parts = Parts.of_file(self.folder, self.config, self.signature, parts, trust=trust)
 
@@ -76,6 +79,7 @@ class StoredRun:
             compile_seconds=self.record["compile_seconds"],
             backend=self.record["backend"],
             folder=self.folder,
+            verdicts={} if is_behind else self.verdicts,
             _policies=Policies(self.parts, self.spaces, self.config.seeds, latest, history.best),
         )
 

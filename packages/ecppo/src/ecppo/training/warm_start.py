@@ -8,12 +8,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from ecppo.agents.base import Agent
 from ecppo.agents.configuration import applicable
 from ecppo.agents.registry import entry_for
 from ecppo.config.declaration import Text, convert, declared
+from ecppo.config.logs import LogSettings
 from ecppo.config.parts import Parts, own_parts
 from ecppo.config.settings import Config, as_dict, differing, env_options
 from ecppo.core.arrays import Arrays, MismatchError, from_arrays, leaf_names, within
@@ -22,7 +24,7 @@ from ecppo.core.spaces import Spaces
 from ecppo.envs.base import EnvOptions
 from ecppo.errors import UsageError
 from ecppo.plugins import OBJECT_PREFIX
-from ecppo.policies.policy import Policy
+from ecppo.policies.policy import Policy, restore_policy
 from ecppo.store.policy_file import StoredPolicy, read_policy
 from ecppo.training.results import seeds_with_policy, stored_policy
 from ecppo.training.stored import StoredRun, is_policy_file
@@ -52,7 +54,7 @@ def with_inherited(settings: Mapping[str, Any], *, trust: bool = False) -> dict[
     agent = {"agent": settings.get("agent") or values["agent"]}
     inherited = {
         n: values[n]
-        for n in _policy_settings(entry_for({**settings, **agent}).kind.Settings)
+        for n in _policy_settings(entry_for({**values, **settings, **agent}).kind.Settings)
         if n in values
     }
     if agent["agent"] not in (source.agent, values["agent"]):
@@ -71,9 +73,11 @@ def _policy_settings(kind: type[Config]) -> list[str]:
 
 def options_for(config: Config, stored: Spaces | None = None) -> EnvOptions:
     """Return environment options that encode observations as a `stored` run or `init` did."""
-    if stored is None and config.init is not None:
-        stored = _source(config.init).spaces
-    return env_options(config).continuing(stored)
+    return env_options(config).continuing(stored or spaces_of_init(config))
+
+
+def spaces_of_init(config: Config) -> Spaces | None:
+    return None if config.init is None else _source(config.init).spaces
 
 
 def init_digest(config: Config) -> str | None:
@@ -96,6 +100,8 @@ def first_weights(agent: Agent) -> list[Any]:
     """Return for each seed the weights of `init`'s seed of that number, or of its seeds in turn."""
     config = agent.config
     sources, shapes = _policies(str(config.init)), agent.weight_shapes
+    if isinstance(sources[0].config, LogSettings) and sources[0].config.agent != config.agent:
+        return _as_clones(agent, sources)
     try:
         weights = {
             source.seed: from_arrays(_weights_for(source, shapes), shapes) for source in sources
@@ -121,6 +127,23 @@ def first_weights(agent: Agent) -> list[Any]:
     # By a seed's number alone, so that its start does not depend on the run's other seeds.
     pool = list(weights.values())
     return [weights.get(seed, pool[seed % len(pool)]) for seed in config.seed_ids]
+
+
+def _as_clones(agent: Agent, sources: list[StoredPolicy]) -> list[Any]:
+    """Start another kind of agent as the logger, which each of the sources has cloned."""
+    if sources[0].spaces.shaped_like(agent.spaces) is None:
+        _require_same_meaning(sources[0], agent)
+    policies = {source.seed: restore_policy(source, Parts()) for source in sources}
+    weights, pool = [], list(policies.values())
+    for seed in agent.config.seed_ids:
+        policy = policies.get(seed, pool[seed % len(pool)])
+        if (clone := policy._agent.cloned_logger(policy._weights)) is None:
+            raise UsageError(
+                f"{agent.config.init} has left its log behind, so only {policy.config.agent} can "
+                "start from it. Give a policy that was trained from the log alone."
+            )
+        weights.append(agent.start_as(jax.jit(agent.init_weights)(jax.random.key(seed)), clone))
+    return weights
 
 
 def _require_same_meaning(source: StoredPolicy, agent: Agent) -> None:

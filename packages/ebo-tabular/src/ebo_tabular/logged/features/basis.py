@@ -1,6 +1,7 @@
 """From states and actions to features."""
 
 from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 from ebo_theory import InputError
 
 FOURIER_FEATURES = 300
+_AMPLITUDE = (2 / FOURIER_FEATURES) ** 0.5
 MAX_CATEGORIES = 100
 MAX_INPUTS = 300
 
@@ -56,17 +58,27 @@ class Basis:
         self._frequencies = (
             rng.standard_normal((states.shape[1], FOURIER_FEATURES), np.float32) / length
         )
-        phases = actions @ rng.standard_normal((actions.shape[1], FOURIER_FEATURES)) / length
-        phases += rng.uniform(0, 2 * np.pi, FOURIER_FEATURES)
-        self._cos, self._sin = np.sqrt(2 / FOURIER_FEATURES) * np.array(
-            [np.cos(phases), np.sin(phases)]
-        )
-        self._cos, self._sin = self._cos.astype(np.float32), self._sin.astype(np.float32)
+        self._of_actions = rng.standard_normal((actions.shape[1], FOURIER_FEATURES)) / length
+        self._offsets = rng.uniform(0, 2 * np.pi, FOURIER_FEATURES)
+
+    @cached_property
+    def _waves(self) -> NDArray[np.float32]:
+        """These are the cosines and the sines [2, A, d] of every action's phases."""
+        phases = self._actions @ self._of_actions + self._offsets
+        return np.float32(_AMPLITUDE) * np.array([np.cos(phases), np.sin(phases)], np.float32)
 
     def __call__(self, state: NDArray, policy: NDArray) -> NDArray[np.float64]:
-        """Compute features [n, d] of states [n], averaged over action probabilities [n, A]."""
-        inputs, policy = self._states[state], policy.astype(np.float32)
+        """Compute features [n, d] of states [n], at actions [n] or averaged over chances [n, A]."""
+        inputs = self._states[state]
         angles = inputs @ self._frequencies
-        fourier = np.cos(angles) * policy.dot(self._cos)
-        fourier -= np.sin(angles) * policy.dot(self._sin)
-        return np.hstack([np.ones((len(state), 1)), inputs, policy @ self._actions, fourier])
+        if policy.ndim == 1:
+            actions = self._actions[policy]
+            angles += actions @ self._of_actions.astype(np.float32) + self._offsets.astype(
+                np.float32
+            )
+            fourier = np.float32(_AMPLITUDE) * np.cos(angles)
+        else:
+            policy = policy.astype(np.float32)
+            actions, (cos, sin) = policy @ self._actions, self._waves
+            fourier = np.cos(angles) * policy.dot(cos) - np.sin(angles) * policy.dot(sin)
+        return np.hstack([np.ones((len(state), 1)), inputs, actions, fourier])

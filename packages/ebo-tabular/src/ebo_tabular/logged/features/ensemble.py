@@ -10,7 +10,7 @@ from ebo_tabular.logged.evaluation import PolicyQuery, Start
 from ebo_tabular.logged.features.basis import FOURIER_FEATURES, Basis, encode
 from ebo_tabular.logged.features.identifiers import roughest, variables
 from ebo_tabular.logged.features.lstd import Block, Moments, Solution
-from ebo_tabular.logged.reading.states import columns_of, values_of
+from ebo_tabular.logged.reading.states import action_columns_of, columns_of
 from ebo_tabular.logged.reading.transitions import ENDED, Transitions
 
 # In standard deviations of the inputs, for a state and action of four of them.
@@ -52,7 +52,7 @@ class PolicyFit:
 
     def features(self, state: NDArray) -> NDArray:
         """Compute the features of the states' values."""
-        policy = np.ones((len(state), 1)) if self._policy is None else self._policy[state]
+        policy = np.zeros(len(state), int) if self._policy is None else self._policy[state]
         return self.basis(state, policy)
 
     def mean_features(self, shares: NDArray) -> NDArray:
@@ -66,7 +66,7 @@ class PolicyFit:
             if self._policy is None:
                 features = self.features(state)
             else:
-                features = self.basis(state, np.eye(len(log.actions))[log.action[part]])
+                features = self.basis(state, log.action[part])
             differences = self.features(after)
             differences *= -self._rows.gamma * (after != ENDED)[:, None]
             differences += features
@@ -80,7 +80,9 @@ class PolicyFit:
 
     def q_values(self, states: NDArray, weights: NDArray) -> NDArray:
         """Compute Q-values [draw, state, A] from weights [draw, d]."""
-        each_action = np.eye(len(self._rows.log.actions))[:, None].repeat(len(states), axis=1)
+        each_action = np.arange(len(self._rows.log.actions))[:, None].repeat(len(states), axis=1)
+        if self._policy is not None and self._policy.ndim == 1:
+            each_action = self._policy[None, states]
         return np.stack([weights @ self.basis(states, one).T for one in each_action], axis=-1)
 
 
@@ -99,7 +101,7 @@ class Inputs(NamedTuple):
     stretch: float
 
     def basis(self, length: float, rng: np.random.Generator, of_actions: bool = True) -> Basis:
-        actions = self.actions if of_actions else np.zeros((1, 0))
+        actions = self.actions if of_actions else np.zeros((1, 0), np.float32)
         return Basis(self.states, actions, length * self.stretch, rng)
 
     def bases(self, seed: int) -> list[Basis]:
@@ -110,7 +112,7 @@ class Inputs(NamedTuple):
 def inputs_of(rows: Rows, policy: NDArray) -> Inputs:
     """Encode the columns. Numbers that turn out to be identifiers become categories."""
     log, rng = rows.log, np.random.default_rng(0)
-    columns = dict(columns_of(log)), values_of(log.actions, "action")
+    columns = dict(columns_of(log)), dict(action_columns_of(log))
     while True:
         states, actions = encode(columns[0], log.state), encode(columns[1], log.action)
         # Typical distances grow with the root of the number of columns.
@@ -118,7 +120,8 @@ def inputs_of(rows: Rows, policy: NDArray) -> Inputs:
             states, actions, float(np.sqrt((states[log.state].var(axis=0).sum() + 1) / 4))
         )
         candidates = variables(columns[0], log.state[rows.kept], of_action=False)
-        candidates += variables(columns[1], log.action[rows.kept], of_action=True)
+        if policy.ndim > 1:  # Continuous actions are magnitudes.
+            candidates += variables(columns[1], log.action[rows.kept], of_action=True)
         if not any(variable.is_magnitude for variable in candidates):
             return inputs
         policy_fit = PolicyFit(rows, inputs.basis(LENGTHS[0], rng), policy)

@@ -15,9 +15,10 @@ from ebo_tabular.logged.evaluation import (
     thin_pairs,
     unbounded,
 )
-from ebo_tabular.logged.features.ensemble import Rows, draw_values, inputs_of
+from ebo_tabular.logged.features.advice import ranges_to_collect
+from ebo_tabular.logged.features.ensemble import Inputs, Member, Rows, draw_values, inputs_of
 from ebo_tabular.logged.features.selection import mean_rewards, selection_bias
-from ebo_tabular.logged.features.support import support_of
+from ebo_tabular.logged.features.support import Support, support_of
 from ebo_tabular.logged.horizon import value_range
 from ebo_tabular.logged.reading.transitions import ENDED, Transitions
 from ebo_tabular.logged.request import Request
@@ -35,25 +36,23 @@ _MOST_STEPS_OUTSIDE = 0.05
 
 def fit_features(request: Request) -> Fit:
     """Freeze noise on the backups of a linear model. The Q-values are those of the policy."""
-    log, available, asked, gamma, level, count, seed, on_progress = request
+    log, available, asked, gamma, level, count, seed, _ = request
     check_run(count, min(available.size, MAX_LISTED_PAIRS) + 2 * MAX_LISTED_STATES)
     # Where nothing follows a step, every policy has the optimal Q-values. The logger's is known.
     query = asked or PolicyQuery(_logged_shares(log), None, logged_start(log))
-    rows, start = Rows(log, _rows_with_choices(log, query, gamma), gamma), query.start
-    listed = _listed_states(log, start.shares)
+    rows, start = Rows(log, rows_with_choices(log, query, gamma), gamma), query.start
+    size = min(MAX_LISTED_STATES, MAX_LISTED_PAIRS // len(log.actions))
+    listed = listed_states(log, start.shares, size)
     inputs, bias = inputs_of(rows, query.policy), None
     is_bandit = gamma == 0 or (log.next_state == ENDED).all()
     if is_bandit and asked:
         rewards = mean_rewards(rows, inputs, available, seed)
         query = query.with_best(greedy(np.where(available, rewards, -np.inf)))
         bias = selection_bias(rows, inputs, available, query.policy, rewards, seed)
-    draws, policy_fit = draw_values(rows, inputs, query, listed, count, seed, on_progress)
-    support = support_of(rows, policy_fit, start.shares)
-    for values in draws:
-        values.clip(*value_range(log, gamma), out=values)
-    if query.compares_with_itself:
-        draws.values[1], bias = draws.values[0], None
+    draws, support = bounded_draws(request, rows, inputs, query, listed)
     comparison = compare_draws(draws.values, level)
+    if query.compares_with_itself:
+        bias = None
     if bias is not None:
         bias = np.append(start.shares @ bias, bias[listed]).clip(0)
         comparison = _corrected(comparison, draws.values, bias, level)
@@ -66,16 +65,14 @@ def fit_features(request: Request) -> Fit:
     thin = thin_pairs(states, log.actions, outside, support.occupancy[listed], visits)
     on_listed = query._replace(start=start._replace(shares=start.shares[listed]))
 
+    comparison, obstacle = within_support(comparison, support, query)
+    # Where states hardly repeat, naming one of them would help nobody.
+    is_sparse = asked and 2 * len(log.states) > len(log.state)
     uncertainty = Uncertainty(
-        ((support.occupancy * support.leverages)[:, None] * query.policy)[listed]
+        ((support.occupancy * support.leverages)[:, None] * query.policy)[listed],
+        obstacle,
+        ranges_to_collect(log, query.policy, support) if is_sparse else None,
     )
-    if support.share_outside > _MOST_STEPS_OUTSIDE:
-        leaving = f"takes about {support.share_outside:.0%} of its steps outside the logged region"
-        uncertainty = uncertainty._replace(obstacle=f": it {leaving}")
-        comparison = comparison._replace(value=unbounded(comparison.value, True))
-        if not query.compares_with_itself:
-            comparison = comparison._replace(gain=unbounded(comparison.gain, True))
-            comparison.probability_better[:] = 0.5
     policy = on_listed.answer(states, comparison, thin, None if bias is None else float(bias[0]))
 
     q = unbounded(estimate_of(draws.q, level), bool(uncertainty.obstacle) and not is_bandit)
@@ -109,6 +106,33 @@ def fit_features(request: Request) -> Fit:
     )
 
 
+def bounded_draws(
+    request: Request, rows: Rows, inputs: Inputs, query: PolicyQuery, listed: NDArray
+) -> tuple[Member, Support]:
+    """Draw values within the range that the rewards allow, and find where the policy goes."""
+    options = request.samples, request.seed, request.on_progress
+    draws, policy_fit = draw_values(rows, inputs, query, listed, *options)
+    for values in draws:
+        values.clip(*value_range(rows.log, rows.gamma), out=values)
+    if query.compares_with_itself:
+        draws.values[1] = draws.values[0]
+    return draws, support_of(rows, policy_fit, query.policy, query.start.shares)
+
+
+def within_support(
+    comparison: Comparison, support: Support, query: PolicyQuery
+) -> tuple[Comparison, str]:
+    """Make the intervals infinite if the policy leaves the logged region, and say that it does."""
+    if support.share_outside <= _MOST_STEPS_OUTSIDE:
+        return comparison, ""
+    comparison = comparison._replace(value=unbounded(comparison.value, True))
+    if not query.compares_with_itself:
+        comparison = comparison._replace(gain=unbounded(comparison.gain, True))
+        comparison.probability_better[:] = 0.5
+    share = f"{support.share_outside:.0%}"
+    return comparison, f": it takes about {share} of its steps outside the logged region"
+
+
 def _logged_shares(log: Transitions) -> NDArray:
     counts = np.zeros((len(log.states), len(log.actions)))
     np.add.at(counts, (log.state, log.action), 1)
@@ -126,10 +150,10 @@ def _corrected(plain: Comparison, values: NDArray, bias: NDArray, level: float) 
     )
 
 
-def _rows_with_choices(log: Transitions, query: PolicyQuery, gamma: float) -> NDArray[np.intp]:
+def rows_with_choices(log: Transitions, query: PolicyQuery, gamma: float) -> NDArray[np.intp]:
     """A table or a column may name no action for the state at which an episode was cut off."""
     policies = [query.policy] + ([] if query.baseline is None else [query.baseline])
-    has_choice = np.all([policy.any(axis=1) for policy in policies], axis=0)
+    has_choice = np.all([x.any(axis=1) if x.ndim > 1 else x >= 0 for x in policies], axis=0)
     kept = np.flatnonzero((gamma == 0) | (log.next_state == ENDED) | has_choice[log.next_state])
     has_start = has_choice[query.start.shares > 0].all() or not query.policy.any()
     if 2 * len(kept) < len(log.state) or not has_start:
@@ -140,9 +164,8 @@ def _rows_with_choices(log: Transitions, query: PolicyQuery, gamma: float) -> ND
     return kept
 
 
-def _listed_states(log: Transitions, start: NDArray) -> NDArray[np.intp]:
+def listed_states(log: Transitions, start: NDArray, size: int) -> NDArray[np.intp]:
     """Choose the starts, then the most visited states, and break ties at random."""
-    size = min(MAX_LISTED_STATES, MAX_LISTED_PAIRS // len(log.actions))
     ties = np.random.default_rng(0).random(len(start))
     is_start = (start > 0) & (np.count_nonzero(start) <= size // 2)
     return np.sort(

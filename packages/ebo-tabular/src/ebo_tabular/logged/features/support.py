@@ -17,7 +17,7 @@ class Support(NamedTuple):
     """Each field has one entry per state."""
 
     occupancy: NDArray  # the policy's discounted steps in each state, as shares
-    is_outside: NDArray  # whether its choice there has more leverage than nearly all rows
+    is_outside: NDArray  # its choice there has more leverage than nearly all rows, or is unlogged
     leverages: NDArray
 
     @property
@@ -25,7 +25,7 @@ class Support(NamedTuple):
         return float(self.occupancy @ self.is_outside)
 
 
-def support_of(rows: Rows, policy_fit: PolicyFit, start: NDArray) -> Support:
+def support_of(rows: Rows, policy_fit: PolicyFit, policy: NDArray, start: NDArray) -> Support:
     """Find where the policy goes, and its leverage there: about 1 over the number of like rows."""
     log, origin = rows.log, policy_fit.mean_features(start)
     inverse = np.linalg.inv(policy_fit.moments.gram + _RIDGE * np.eye(len(origin)))
@@ -44,4 +44,8 @@ def support_of(rows: Rows, policy_fit: PolicyFit, start: NDArray) -> Support:
     leverages = policy_fit.map_features(leverage, np.arange(len(start)))
     # A row's leverage as a newcomer's would be: without the row itself.
     limit = np.quantile(of_rows / (1 - of_rows), _LOGGED_SHARE)
-    return Support(occupancy / occupancy.sum(), leverages > limit, leverages)
+    outside = (leverages > limit).astype(float)
+    if policy.ndim > 1:
+        is_unlogged = np.bincount(log.action, minlength=len(log.actions)) == 0
+        outside = np.maximum(outside, policy @ is_unlogged)
+    return Support(occupancy / occupancy.sum(), outside, leverages)

@@ -1,4 +1,4 @@
-"""Policies that are no table of their own: a function of the state, or a column of the log."""
+"""Policies that are no table of their own: a function, an ecppo policy, or a column of the log."""
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ebo_tabular.logged.reading.columns import Column, cell_text
 from ebo_tabular.logged.reading.header import key
-from ebo_tabular.logged.reading.states import columns_of, state_values
+from ebo_tabular.logged.reading.states import action_columns_of, columns_of, state_values
 from ebo_tabular.logged.reading.transitions import Transitions
 from ebo_theory import InputError
 
@@ -38,6 +38,33 @@ class PolicyColumn(NamedTuple):
             yield Choice(self.actions.place(row), self.state[row], labels[indices[row]], share)
 
 
+class Choices(NamedTuple):
+    """These are all the choices of a policy that is no table, and its column if it is one."""
+
+    each: list[Choice]
+    column: PolicyColumn | None = None
+
+
+def as_choices(source: Any, log: Transitions, what: str) -> Any:
+    """Ask a function, an ecppo policy or a column about every state. A table stays as it is."""
+    try:
+        if isinstance(source, PolicyColumn):
+            return Choices(list(source.choices()), source)
+        if hasattr(source, "act_on_columns"):
+            return Choices(list(_choices_of_agent(source, log)))
+        return Choices(list(_choices_of_function(source, log))) if callable(source) else source
+    except InputError as error:
+        raise InputError(f"{what}: {error}") from None
+
+
+def _choices_of_agent(policy: Any, log: Transitions) -> Iterator[Choice]:
+    actions, names = policy.act_on_columns(columns_of(log)), list(action_columns_of(log))
+    if actions.keys() == set(names):
+        actions = {name: actions[name] for name in names}
+    for state, values in enumerate(state_values(actions)):
+        yield Choice(f"state {log.states[state]}", state, cell_text(values), 1)
+
+
 def action_shares(choice: Any) -> list[tuple[Any, Any]]:
     """Read an action, a list or set of equally likely ones, or a dict of probabilities."""
     if isinstance(choice, Mapping):
@@ -47,7 +74,7 @@ def action_shares(choice: Any) -> list[tuple[Any, Any]]:
     return [(choice, 1)]
 
 
-def choices_of(function: Callable[..., Any], log: Transitions) -> Iterator[Choice]:
+def _choices_of_function(function: Callable[..., Any], log: Transitions) -> Iterator[Choice]:
     columns = columns_of(log)
     call = _caller(function, list(columns))
     has_numbered_actions = {"0", "1"} & set(log.actions)

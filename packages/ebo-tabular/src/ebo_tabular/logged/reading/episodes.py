@@ -132,6 +132,6 @@ def _gaps(
         )
     warnings.warn(
         f"{finding}, and are left out. If no rows are missing there, give --gaps chain",
-        stacklevel=6,
+        stacklevel=7,
     )
     return found

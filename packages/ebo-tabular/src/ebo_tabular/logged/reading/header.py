@@ -62,7 +62,8 @@ class Layout(NamedTuple):
         self, cells: Mapping[int, NDArray], place: Callable[[int], str], style: NumberStyle
     ) -> Table:
         def column(role: str, at: int) -> Column:
-            title = role if role in _NAMED_BY_ROLE else self.names[at]
+            is_alone = not any(other.startswith(f"{role}:") for other in self.positions)
+            title = role if role in _NAMED_BY_ROLE and is_alone else self.names[at]
             return Column(self.names[at], cells[at], lambda row: (title, place(row)), style)
 
         by_role = {role: column(role, at) for role, at in self.positions.items()}
@@ -86,6 +87,16 @@ class MissingColumns(Exception):
 def key(name: str) -> str:
     """`Next State`, `next-state` and `nextState` all name one column, as do `sp` and `s'`."""
     return "sp" if name.strip().casefold() in ("s'", "s′", "s’") else _letters(name)
+
+
+def numbered_columns(role: str, cells: Sequence[str]) -> tuple[str, ...]:
+    """Find a role's columns that are named like state_0 or obs[1], in the order of the numbers."""
+    for name in (role, *_OTHER_NAMES[role]):
+        matches = [re.fullmatch(rf"{key(name)}(\d{{1,9}})", key(cell)) for cell in cells]
+        found = [(int(x[1]), cell.strip()) for x, cell in zip(matches, cells, strict=True) if x]
+        if found and len(name) > 1:  # s1 and s2 may as well be a state and the next.
+            return tuple(cell for _, cell in sorted(found))
+    return ()
 
 
 def _letters(name: str) -> str:

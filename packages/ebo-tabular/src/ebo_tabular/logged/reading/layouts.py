@@ -2,9 +2,17 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TypeAlias
 
-from ebo_tabular.logged.reading.header import Header, key
+from ebo_tabular.logged.reading.header import (
+    Header,
+    Layout,
+    MissingColumns,
+    key,
+    locate,
+    numbered_columns,
+)
 from ebo_tabular.logged.reading.transitions import Transitions
 from ebo_theory import InputError
 
@@ -14,7 +22,7 @@ GivenNames: TypeAlias = Mapping[str, tuple[str, ...]]
 _POSITIONAL_ROLES = ("state", "action", "reward", "next_state", "done")
 _ORDER_ROLES = ("episode", "time", "truncated")
 _ROLES = {key(role): role for role in (*_POSITIONAL_ROLES, *_ORDER_ROLES, "date", "ignore")}
-_ROLES_WITH_SEVERAL = ("state", "next_state", "episode", "ignore")
+_ROLES_WITH_SEVERAL = ("state", "action", "next_state", "episode", "ignore")
 
 
 def given_names(columns: ColumnNames | None) -> GivenNames:
@@ -72,7 +80,29 @@ def log_headers(names: GivenNames, is_bandit: bool, wanted: Mapping[str, str]) -
             "columns gives state and next_state different numbers of columns; name the same "
             "ones, in the same order"
         )
-    return headers
+    return [
+        *headers,
+        _Numbered(headers[0].required, names=names, is_bandit=is_bandit, wanted=wanted),
+    ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Numbered(Header):
+    """This finds a role that the user did not name in columns such as state_0 and state_1."""
+
+    names: GivenNames
+    is_bandit: bool
+
+    def locate(self, cells: Sequence[str], place: str) -> Layout:
+        found = {
+            role: numbered_columns(role, cells)
+            for role in ("state", "action", "next_state")
+            if role not in self.names and not (role == "next_state" and "state" in self.names)
+        }
+        if not any(found.values()):
+            raise MissingColumns(list(self.required))
+        names = {**self.names, **{role: family for role, family in found.items() if family}}
+        return locate(log_headers(names, self.is_bandit, self.wanted)[:-1], cells, place)
 
 
 def _headers(names: GivenNames, is_bandit: bool, wanted: Mapping[str, str]) -> Iterator[Header]:
@@ -83,9 +113,8 @@ def _headers(names: GivenNames, is_bandit: bool, wanted: Mapping[str, str]) -> I
     states, next_states = ([role + end for end in suffixes] for role in ("state", "next_state"))
     given = {role: parts[0] for role, parts in names.items() if role not in _ROLES_WITH_SEVERAL}
     given |= dict(zip(states, own, strict=False))
-    given |= {
-        f"episode:{x}" if at else "episode": x for at, x in enumerate(names.get("episode", ()))
-    }
+    for role in "action", "episode":
+        given |= {f"{role}:{x}" if at else role: x for at, x in enumerate(names.get(role, ()))}
 
     def header(more: Sequence[str], optional: Sequence[str], nexts: Sequence[str] = ()) -> Header:
         all_given = given | dict(zip(next_states, nexts, strict=False))

@@ -2,28 +2,28 @@
 
 import warnings
 from collections.abc import Mapping
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ebo_tabular.logged.limits import (
     FEATURES_HINT,
+    MAX_FEATURE_ACTIONS,
     MAX_LOGGED_STATES,
     check_table_size,
     too_many_states,
 )
+from ebo_tabular.logged.reading.chaining import chain_rows, check_choices
 from ebo_tabular.logged.reading.choices import PolicyColumn
-from ebo_tabular.logged.reading.columns import Column, cell_text
-from ebo_tabular.logged.reading.episodes import Gaps, LastRows, order_rows, read_ends
+from ebo_tabular.logged.reading.columns import Column
+from ebo_tabular.logged.reading.episodes import Gaps, LastRows
 from ebo_tabular.logged.reading.header import Table
 from ebo_tabular.logged.reading.layouts import ColumnNames, given_names, log_headers
 from ebo_tabular.logged.reading.numbers import DecimalMark, decimal_mark
 from ebo_tabular.logged.reading.sources import open_table
-from ebo_tabular.logged.reading.states import combine
+from ebo_tabular.logged.reading.states import combine, values_of
 from ebo_tabular.logged.reading.transitions import ENDED, Transitions, episode_starts
-from ebo_tabular.logged.reading.unused import check_ends
-from ebo_theory import InputError
 
 # One state can have several spellings, so only this many prove early that there are too many.
 _MOST_SPELLINGS = 4 * MAX_LOGGED_STATES
@@ -62,8 +62,9 @@ def read_transitions(
         decimal: The numbers' decimal mark, "point" or "comma". It is needed only if no value of
             a column shows which it is.
         columns: The log's own names, such as `{"reward": "profit"}`, or all of them in the order
-            above. The header `s,a,r,sp` needs none. A state or an episode may have a list of
-            columns, and so may "ignore", for those that say nothing about the order or the ends.
+            above. The header `s,a,r,sp` needs none. A state, an action or an episode may have
+            a list of columns, and so may "ignore", for those that say nothing about the order or
+            the ends. Numbered columns, such as state_0 and state_1, need no names.
         features: Read it for `fit(features=True)`, which has no limit on the states.
         last_rows: Whether an episode's last row is "done" or "truncated", where no column says.
         gaps: Whether to "cut" the log where regular times skip a step, or to "chain" the rows
@@ -88,15 +89,9 @@ def read_log(
     source: Any, options: ReadOptions, gamma: float | None, policies: Mapping[str, str]
 ) -> tuple[Transitions, dict[str, PolicyColumn]]:
     """Read the log, and those of the named `policies` that are columns of it."""
-    for name, kind in ("last_rows", LastRows), ("gaps", Gaps):
-        if (value := getattr(options, name)) not in (None, *get_args(kind)):
-            raise InputError(
-                f"{name} is {value!r}; choose {' or '.join(map(repr, get_args(kind)))}"
-            )
+    check_choices(options.last_rows, options.gaps)
     headers = log_headers(given_names(options.columns), gamma == 0, policies)
     with open_table(source, headers, "the log", decimal_mark(options.decimal)) as table:
-        if not len(table.columns["action"].cells):
-            raise InputError("the header has no rows below it; give at least one transition")
         hint = "" if options.features else _nearly_unique_columns(table)
         log, rows, state = _transitions(table, options, gamma, hint and f", since {hint}")
         if not options.features:
@@ -112,59 +107,29 @@ def _transitions(
     table: Table, options: ReadOptions, gamma: float | None, hint: str
 ) -> tuple[Transitions, NDArray, NDArray]:
     """Give the log, the table's rows that it holds, and the states of all the table's rows."""
-    own, following = table.starting_with("state"), table.starting_with("next_state")
-    done, truncated = read_ends(table, bool(following))
-    rows, begins, episodes = np.arange(len(done)), None, None
-    if gamma != 0:
-        check_ends(table, done, truncated, bool(following))
-    if table.columns.keys() & {"episode", "time", "date"} if following else gamma != 0:
-        # Without a discount, episodes can only end.
-        must_end = gamma == 1 and "episode" in table.columns and "done" not in table.columns
-        last_rows = options.last_rows or ("done" if must_end and not following else None)
-        episodes = order_rows(table, done, truncated, bool(following), last_rows, options.gaps)
-        rows, begins, done = (
-            episodes.order,
-            episodes.begins,
-            episodes.done[episodes.order.argsort()],
-        )
-    elif options.last_rows == "done" and gamma != 0:
-        raise InputError("last_rows needs episodes; name their column with --columns episode=NAME")
-
-    is_known = done.copy()
-    leading_on = np.empty(0, np.intp)
-    if following:
-        # A row that was cut off may lack its next state.
-        leading_on = np.flatnonzero(~done & ~_is_blank(following[0], truncated))
-        own = [a.followed_by(b, leading_on) for a, b in zip(own, following, strict=True)]
-    labels, state_columns, states = _states(own, options.features, hint)
-    state, next_state = states[: len(done)], np.full(len(done), ENDED)
-    if following:
-        next_state[leading_on], is_known[leading_on] = states[len(done) :], True
-        if begins is None and truncated.any():
-            begins = episode_starts(state, np.where(truncated, ENDED, next_state))
-    elif episodes is not None:
-        at = np.flatnonzero(episodes.is_followed)
-        next_state[rows[at]], is_known[rows[at]] = state[rows[at + 1]], True
-    else:
-        is_known[:] = True  # a bandit
-    if not (kept := is_known[rows]).any():
-        raise InputError(
-            "no row has a following one in its episode; mark the rows as done, or give gamma 0"
-        )
-    actions, action = table.columns["action"].labels()
-    reward = table.columns["reward"].numbers()
-    arrays = state[rows], action[rows], reward[rows], next_state[rows]
-    return (
-        Transitions(labels, actions, *arrays, state_columns, begins).take(kept),
-        rows[kept],
-        state,
+    chain = chain_rows(table, gamma, options.last_rows, options.gaps)
+    labels, state_columns, states = _states(
+        list(chain.state_columns(table)), options.features, hint
     )
+    state, rows, begins = states[: len(chain.order)], chain.order, chain.begins
+    next_state = np.where(chain.following == ENDED, ENDED, states[chain.following])
+    if begins is None and table.starting_with("next_state") and chain.truncated.any():
+        begins = episode_starts(state, np.where(chain.truncated, ENDED, next_state))
+    actions, action_columns, action = _actions(table.starting_with("action"), options.features)
+    reward, kept = table.columns["reward"].numbers(), chain.is_transition[rows]
+    arrays = state[rows], action[rows], reward[rows], next_state[rows]
+    log = Transitions(labels, actions, *arrays, state_columns, begins, action_columns)
+    return log.take(kept), rows[kept], state
 
 
-def _is_blank(column: Column, rows: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    is_blank = np.zeros(len(rows), bool)
-    is_blank[rows] = [cell_text(cell) in ("", "NA") for cell in column.cells[rows]]
-    return is_blank
+def _actions(
+    columns: list[Column], features: bool
+) -> tuple[tuple[str, ...], dict[str, NDArray] | None, NDArray[np.intp]]:
+    if len(columns) > 1 or (features and len(columns[0].distinct.texts) > MAX_FEATURE_ACTIONS):
+        return combine(columns, features)
+    labels, indices = columns[0].labels()
+    values = values_of(labels, columns[0].name) if features else None
+    return labels, values, indices
 
 
 def _states(

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ebo_tabular.logged.reading.choices import Choice, PolicyColumn, action_shares, choices_of
+from ebo_tabular.logged.limits import check_feature_actions
+from ebo_tabular.logged.reading.choices import Choice, Choices, action_shares
 from ebo_tabular.logged.reading.columns import Column, cell_text
 from ebo_tabular.logged.reading.header import Table
 from ebo_tabular.logged.reading.labels import Labels
@@ -29,11 +30,15 @@ def read_policy(
     available: NDArray[np.bool_] | None,
     what: str,
     names: GivenNames,
+    growing: Labels | None = None,
 ) -> NDArray[np.float64]:
-    """Read action probabilities [S, A]. A state that the log never leaves may have all zeros."""
+    """Read action probabilities [S, A]. A state that the log never leaves may have all zeros.
+
+    If the actions' labels are `growing`, those that the log lacks are added, and get columns too.
+    """
     shape = len(log.states), len(log.actions)
     allowed = np.broadcast_to(True if available is None else available, shape)
-    actions, states = Labels(log.actions), StateIndex(log)
+    actions, states = growing or Labels(log.actions), StateIndex(log)
     cells = []
     with _open_choices(source, log, states, what, names) as (choices, has_shares):
         places: dict[tuple[int, int], str] = {}
@@ -48,7 +53,12 @@ def read_policy(
             # A probability has no thousands, so a comma can only be its decimal mark.
             cells.append(cell.replace(",", ".") if isinstance(cell, str) else cell)
         shares = Column.of("probability", cells, list(places.values()).__getitem__).numbers()
-        policy, listed = np.zeros(shape), np.zeros(shape[0], bool)
+        if growing:
+            check_feature_actions(len(actions.names))
+            allowed = np.pad(
+                allowed, [(0, 0), (0, len(actions.names) - shape[1])], constant_values=True
+            )
+        policy, listed = np.zeros(allowed.shape), np.zeros(shape[0], bool)
         for (s, a), share in zip(places, shares, strict=True):
             if not 0 <= share <= 1:
                 raise InputError(f"{places[s, a]}: probability is {share:g}; give one from 0 to 1")
@@ -82,10 +92,8 @@ def _open_choices(
 
 def _choices_by_index(source: Any, log: Transitions, what: str) -> Iterable[Choice] | None:
     """Read the forms of a policy in which no state needs to be looked up."""
-    if isinstance(source, PolicyColumn):
-        return source.choices()
-    if callable(source):
-        return choices_of(source, log)
+    if isinstance(source, Choices):
+        return source.each
     if not _is_array(source, log, what):
         return None
     return (
@@ -105,7 +113,7 @@ def _table_choices(table: Table, states: StateIndex) -> Iterator[Choice]:
 
 
 def _check_action(name: str, index: int, allowed: NDArray, log: Transitions, place: str) -> None:
-    if index >= len(log.actions):
+    if index >= len(allowed):
         raise InputError(
             f"{place}: the log never takes the action {name!r}, so it cannot tell its value; "
             f"{_suggestion(name, log.actions)}"

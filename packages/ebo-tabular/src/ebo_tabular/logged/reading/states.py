@@ -2,7 +2,7 @@
 
 import ast
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -22,16 +22,21 @@ def combine(
     columns: Sequence[Column], features: bool
 ) -> tuple[tuple[str, ...], dict[str, NDArray], NDArray[np.intp]]:
     """Give the states' labels, each column's value in each state, and each row's state."""
-    parts: dict[str, NDArray] = {}
-    for column in columns:
-        parts |= (values := column.values())
-        if next(iter(values.values())).dtype.kind == "U":
-            _check_numbers_are_not_mixed(column, is_strict=features)
+    parts = feature_values(columns, is_strict=features)
     state = pd.DataFrame(parts, copy=False).groupby(list(parts)).ngroup().to_numpy(np.intp)
     firsts = np.unique(state, return_index=True)[1]
     table = {name: values[firsts] for name, values in parts.items()}
     labels = (str(row[0] if len(row) == 1 else row) for row in state_values(table))
     return tuple(labels), table, state
+
+
+def feature_values(columns: Iterable[Column], is_strict: bool) -> dict[str, NDArray]:
+    parts: dict[str, NDArray] = {}
+    for column in columns:
+        parts |= (values := column.values())
+        if next(iter(values.values())).dtype.kind == "U":
+            _check_numbers_are_not_mixed(column, is_strict)
+    return parts
 
 
 def _check_numbers_are_not_mixed(column: Column, is_strict: bool) -> None:
@@ -43,7 +48,7 @@ def _check_numbers_are_not_mixed(column: Column, is_strict: bool) -> None:
         # Only whole numbers, such as 0, 1 and 2+, could be meant as categories.
         if is_strict and sum(map(str.isdecimal, texts)) + len(others) < len(texts):
             raise InputError(f"{finding}; give a finite number")
-        warnings.warn(f"{finding}; all are read as categories", stacklevel=7)
+        warnings.warn(f"{finding}; all are read as categories", stacklevel=8)
 
 
 def state_values(columns: Mapping[str, NDArray]) -> list[tuple]:
@@ -56,6 +61,10 @@ def columns_of(log: Transitions) -> Mapping[str, NDArray]:
     if log.state_columns is not None:
         return log.state_columns
     return values_of(log.states, "state")
+
+
+def action_columns_of(log: Transitions) -> Mapping[str, NDArray]:
+    return log.action_columns or values_of(log.actions, "action")
 
 
 def values_of(labels: Sequence[str], name: str) -> dict[str, NDArray]:

@@ -26,6 +26,7 @@ class Transitions:
         state_columns: For a state of several columns, or one read with `features`: each column's
             name and its values, with one entry per state. Otherwise None.
         begins: Whether the row is an episode's first, if the log has a column that tells.
+        action_columns: As `state_columns`, with one entry per action.
 
     Raises:
         InputError: If the arrays differ in length, or an entry is out of range.
@@ -39,6 +40,7 @@ class Transitions:
     next_state: NDArray[np.intp]
     state_columns: Mapping[str, NDArray] | None = None
     begins: NDArray[np.bool_] | None = None
+    action_columns: Mapping[str, NDArray] | None = None
 
     def __post_init__(self) -> None:
         for name in ("states", "actions"):
@@ -49,11 +51,12 @@ class Transitions:
         self._convert("next_state", np.intp, ENDED, len(self.states) - 1)
         if self.begins is not None:
             self._convert("begins", np.bool_, 0, 1)
-        if self.state_columns is not None:
-            columns = {name: np.asarray(values) for name, values in self.state_columns.items()}
-            if {values.shape for values in columns.values()} != {(len(self.states),)}:
-                raise InputError("state_columns must have columns with one entry per state")
-            object.__setattr__(self, "state_columns", columns)
+        for kind, labels in ("state", self.states), ("action", self.actions):
+            if (given := getattr(self, f"{kind}_columns")) is not None:
+                columns = {name: np.asarray(values) for name, values in given.items()}
+                if {values.shape for values in columns.values()} != {(len(labels),)}:
+                    raise InputError(f"{kind}_columns must have columns with one entry per {kind}")
+                object.__setattr__(self, f"{kind}_columns", columns)
 
     def take(self, rows: NDArray) -> "Transitions":
         """Select some of the rows, and keep all labels.

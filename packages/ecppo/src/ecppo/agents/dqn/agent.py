@@ -186,7 +186,7 @@ class Dqn(OffPolicy):
             inputs |= {f"{name}/{part}": array for part, array in backup.items()}
         inputs |= kernel.frozen("priors", weights.networks.priors, config.activation)
         inputs |= {"double_members": jnp.int32(config.ensemble_size)}
-        inputs |= {"masks": replay.rows.mask} if self.spaces.masked else {}
+        inputs |= {"masks": replay.rows.mask} if self._keeps_masks else {}
         inputs |= float_scalars(
             learning_rate=learning_rate,
             unit_ratio=jnp.divide(*self._units(weights)),

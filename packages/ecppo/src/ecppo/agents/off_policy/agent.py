@@ -35,6 +35,8 @@ class Weights(NamedTuple):
     networks: Any
     observation_moments: Moments | None
     return_scale: ReturnScale
+    logger: Any = None
+    """An agent that started from a log keeps its clone of the logging policy here."""
 
 
 class LearnerState(NamedTuple):
@@ -82,7 +84,7 @@ class OffPolicy(Agent):
     def init_learner(self, weights: Weights, key: jax.Array) -> LearnerState:
         config, spaces = self.config, self.spaces
         observation = jnp.zeros(spaces.features, "u1" if spaces.bytes_kept else "f4")
-        mask = jnp.zeros(spaces.actions.size, bool) if spaces.masked else None
+        mask = jnp.zeros(spaces.actions.size, bool) if self._keeps_masks else None
         action = self._actions.from_env(jnp.zeros((1, *spaces.actions.shape), jnp.float32))[0]
         no = jnp.bool_(False)
         row = Row(self._stored(observation), mask, action, jnp.float32(0), no, no)
@@ -105,8 +107,15 @@ class OffPolicy(Agent):
     def learn(
         self, state: State, transitions: Transitions, budget: jax.Array
     ) -> tuple[State, Metrics]:
-        config, (next_key, key) = self.config, jax.random.split(state.key)
         state, is_stored = self._remember(state, transitions)
+        state, metrics = self._train(state, budget, *_as_rows(transitions[:2]))
+        return state, metrics | {"value_loss": jnp.where(is_stored, metrics["value_loss"], jnp.nan)}
+
+    def _train(
+        self, state: State, budget: jax.Array, seen: jax.Array, masks: Any
+    ) -> tuple[State, Metrics]:
+        """Take one update's gradient steps, and report the values of the observations `seen`."""
+        config, (next_key, key) = self.config, jax.random.split(state.key)
         weights, (replay, returns, training) = state.weights, state.learner
         # The host may have put the weights of `init` in the place of the first ones.
         training = jax.tree.map(
@@ -122,13 +131,8 @@ class OffPolicy(Agent):
             weights, training, replay, key, config.learning_rate * warm_up * decay
         )
         weights = weights._replace(networks=networks)
-        seen, masks = _as_rows((transitions.observations, transitions.masks))
         values, draws = self.masked_values(weights, None, seen, masks)
-        metrics |= {
-            "value_loss": jnp.where(is_stored, metrics["value_loss"], jnp.nan),
-            "value": values.mean(),
-            "value_spread": draws.std(axis=-1).mean(),
-        }
+        metrics |= {"value": values.mean(), "value_spread": draws.std(axis=-1).mean()}
         learner = LearnerState(replay, returns, training)
         state = state._replace(weights=weights, learner=learner)
         return state._replace(key=next_key, update=state.update + 1), metrics
@@ -141,11 +145,12 @@ class OffPolicy(Agent):
         moments = observe(weights.observation_moments, seen, None if idle is None else ~idle)
         scale, returns = weights.return_scale.add(learner.returns, rewards, ends, config.gamma)
         # Networks that do not learn could not follow moving statistics.
-        weights = jax.tree.map(
+        moments, scale = jax.tree.map(
             lambda new, old: jnp.where(config.learning_rate > 0, new, old),
-            Weights(None, moments, scale),
-            weights._replace(networks=None),
-        )._replace(networks=weights.networks)
+            (moments, scale),
+            (weights.observation_moments, weights.return_scale),
+        )
+        weights = weights._replace(observation_moments=moments, return_scale=scale)
         actions = self._actions.from_env(_as_rows(steps.actions))
         rows = steps._replace(
             observations=self._stored(steps.observations),
@@ -172,6 +177,10 @@ class OffPolicy(Agent):
         return Replay(self.config.buffer_size)
 
     @property
+    def _keeps_masks(self) -> bool:
+        return self.spaces.masked
+
+    @property
     def _is_quantised(self) -> bool:
         return self.config.byte_replay and not self.spaces.bytes_kept
 
@@ -193,9 +202,12 @@ class OffPolicy(Agent):
         backup = self._replay.backup(replay, places, steps, self.config.gamma, limit)
         return backup._replace(returns=backup.returns / unit)
 
-    def _inputs_at(self, weights: Weights, replay: Ring, places: jax.Array) -> jax.Array:
+    def _observations_at(self, replay: Ring, places: jax.Array) -> jax.Array:
         stored = replay.rows.observation[places]
-        return self.network_inputs(weights, stored / _BYTE if self._is_quantised else stored)
+        return stored / _BYTE if self._is_quantised else stored
+
+    def _inputs_at(self, weights: Weights, replay: Ring, places: jax.Array) -> jax.Array:
+        return self.network_inputs(weights, self._observations_at(replay, places))
 
     def _kernel_observations(self, weights: Weights, replay: Ring) -> Observations:
         """Describe `_inputs_at` to the kernel."""

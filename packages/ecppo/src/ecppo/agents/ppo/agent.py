@@ -17,6 +17,8 @@ from jax.typing import ArrayLike
 from ecppo.agents.assembly import build_actor_critic
 from ecppo.agents.base import Ending
 from ecppo.agents.on_policy import OnPolicy
+from ecppo.agents.plain import Clone
+from ecppo.agents.ppo.cloning import cloned_weights
 from ecppo.agents.ppo.diagnostics import explained_variance, no_signal_warning, saturation_warning
 from ecppo.agents.ppo.settings import PpoSettings
 from ecppo.agents.stalls import FinalActions, bounds_warning
@@ -59,6 +61,9 @@ class Ppo(OnPolicy):
             lambda log_std: log_std + jnp.log(self.config.initial_std), weights.params.distribution
         )
         return weights._replace(params=weights.params._replace(distribution=widened))
+
+    def start_as(self, weights: Weights, clone: Clone) -> Weights:
+        return cloned_weights(weights, clone, self.spaces.actions)
 
     def _improve(
         self, state: State, trajectory: Trajectory, budget: jax.Array

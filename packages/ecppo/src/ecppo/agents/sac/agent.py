@@ -31,7 +31,7 @@ from ecppo.networks.perceptron import Perceptron
 
 # The logarithm of the temperature moves by at most so many learning rates in a step.
 _TEMPERATURE_RATE = 2.0
-_VARIANCE_FLOOR = 1e-8
+_VARIANCE_FLOOR, _ROUNDING = 1e-8, 1e-4
 # A lone random action is large and is held for about so many steps, or it would lead nowhere. With
 # more actions both shrink: flailing teaches only that it pays to end the episode.
 _RANDOM_SIZE, _HELD_STEPS = 1.5, 30
@@ -131,7 +131,7 @@ class Sac(OffPolicy):
         rows = self._draw(replay, draw_key)
         batches = Minibatch(
             rows,
-            replay.rows.action[rows],
+            self._taken_actions(weights, replay, rows),
             jnp.float32(replay.rows.is_transition[rows]),
             *self._backup(replay, rows, config.n_step, scale.unit, scale.reward_limit),
             self._actions.noise(next_key, rows.shape),
@@ -181,6 +181,13 @@ class Sac(OffPolicy):
             return "the agent has a gradient step of its own"
         return None
 
+    def _action_range(self, weights: Weights, inputs: jax.Array) -> tuple[Any, Any]:
+        """Return the centre and radius of the actions that the networks see as -1 to 1."""
+        return 0.0, 1.0
+
+    def _taken_actions(self, weights: Weights, replay: Ring, rows: jax.Array) -> jax.Array:
+        return replay.rows.action[rows]
+
     def begin_rollout(self, state: State, carry: Any) -> jax.Array:
         """Carry each environment's latest noise."""
         shape = self.config.num_envs, self._actions.size
@@ -198,14 +205,20 @@ class Sac(OffPolicy):
             self._actor.apply(state.weights.networks.actor, inputs)[0], noise
         )
         random = jnp.tanh(_RANDOM_SIZE / size**0.5 * noise)
-        return self._actions.to_env(jnp.where(is_random, random, sampled)), None, noise
+        centre, radius = self._action_range(state.weights, inputs)
+        actions = jnp.where(is_random, random, centre + radius * sampled)
+        return self._actions.to_env(actions), None, noise
 
     def act(
         self, weights: Any, memory: Any, observations: jax.Array, mask: Any, key: jax.Array | None
     ) -> tuple[jax.Array, Any]:
-        outputs = self._policy(weights.networks.actor, self.network_inputs(weights, observations))
-        noise = 0.0 if key is None else self._actions.noise(key, outputs.shape[:1])
-        return self._actions.to_env(squashed.sample(outputs, jnp.asarray(noise))[0]), None
+        inputs = self.network_inputs(weights, observations)
+        noise = 0.0 if key is None else self._actions.noise(key, inputs.shape[:1])
+        sampled, _ = squashed.sample(
+            self._policy(weights.networks.actor, inputs), jnp.asarray(noise)
+        )
+        centre, radius = self._action_range(weights, inputs)
+        return self._actions.to_env(centre + radius * sampled), None
 
     def values(
         self, weights: Any, memory: Any, observations: jax.Array
@@ -218,17 +231,17 @@ class Sac(OffPolicy):
     def log_prob(
         self, weights: Any, memory: Any, observations: jax.Array, mask: Any, actions: jax.Array
     ) -> jax.Array:
-        outputs = self._policy(weights.networks.actor, self.network_inputs(weights, observations))
-        (low, high), radius = (
+        inputs, stretch = self.network_inputs(weights, observations), self._actions.affine()[1]
+        centre, radius = self._action_range(weights, inputs)
+        seen = (self._actions.from_env(actions) - centre) / radius
+        density = squashed.log_density(self._policy(weights.networks.actor, inputs), seen)
+        density -= jnp.log(radius * np.where(stretch > 0, stretch, 1)).sum(axis=-1)
+        (low, high), flat = (
             self._actions.bounds("float32", inward=False),
-            self._actions.affine()[1],
+            actions.reshape(seen.shape),
         )
-        flat = actions.reshape(len(actions), -1)
-        density = (
-            squashed.log_density(outputs, self._actions.from_env(actions))
-            - np.log(radius[radius > 0]).sum()
-        )
-        return jnp.where(((flat < low) | (flat > high)).any(axis=-1), -jnp.inf, density)
+        is_outside = (flat < low) | (flat > high) | (abs(seen) > 1 + _ROUNDING / radius)
+        return jnp.where(is_outside.any(axis=-1), -jnp.inf, density)
 
     def export(self, weights: Weights, *, with_value: bool) -> PlainPolicy:
         *hidden, last = scaled_stack(weights.networks.actor, 1)

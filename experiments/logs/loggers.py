@@ -1,0 +1,115 @@
+"""The tasks, and the controllers that write their logs."""
+
+import functools
+import runpy
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.box2d.lunar_lander import heuristic
+from gymnax.environments import spaces
+
+import ecppo
+
+CACHE = Path(__file__).parent / "runs"
+Shop = runpy.run_path(str(Path(__file__).parents[2] / "examples/fallback.py"))["Shop"]
+Controller = Callable[[Any], Any]
+
+
+class ShopByTheCase(Shop):  # type: ignore[misc, valid-type]
+    """The shop orders up to five cases of ten."""
+
+    def action_space(self, params: Any) -> spaces.Discrete:
+        return spaces.Discrete(6)
+
+    def step_env(self, key: Any, state: Any, cases: Any, params: Any) -> Any:
+        return super().step_env(key, state, 10.0 * cases, params)
+
+
+class Task(NamedTuple):
+    env: Any
+    logger: Callable[[np.random.Generator], Any]
+    """It makes a function or a policy."""
+    rows: int
+    episodes: int = 100
+
+
+def order(seen: np.ndarray, days: float) -> float:
+    """Order up to so many days' demand. 5 is the textbook rule, and 4.25 the best one."""
+    return float(np.clip(days * seen[-1] - seen[:-1].sum(), 0, 100))
+
+
+def shop_rule(days: float, noise: float) -> Callable[[np.random.Generator], Controller]:
+    return lambda rng: lambda seen: order(seen, days) + noise * rng.normal()
+
+
+def two_shop_rules(rng: np.random.Generator) -> Controller:
+    """A wasteful and a thrifty manager take turns, an episode each."""
+    days = iter(range(10**9))
+    return lambda seen: order(seen, (8, 3.5)[next(days) // 100 % 2]) + 2 * rng.normal()
+
+
+def by_the_case(rng: np.random.Generator) -> Controller:
+    return lambda seen: (
+        rng.integers(6) if rng.random() < 0.2 else min(round(order(seen, 7.5) / 10), 5)
+    )
+
+
+def lander(share: float) -> Callable[[np.random.Generator], Controller]:
+    env = gymnasium.make("LunarLander-v3")
+    return lambda rng: (
+        lambda seen: rng.integers(4) if rng.random() < share else heuristic(env, seen)
+    )
+
+
+@functools.cache
+def trained(env: str, steps: int, stop_at: float = np.inf) -> ecppo.Policy:
+    """Train `sac` until its budget is spent, or its recent return has reached `stop_at`."""
+    path = CACHE / f"{env.partition(':')[2]}.npz"
+    if not path.exists():
+        path.parent.mkdir(exist_ok=True)
+        result = ecppo.train(
+            env,
+            agent="sac",
+            steps=steps,
+            chunk_updates=20,
+            progress=False,
+            callback=lambda run: run.recent_return() >= stop_at,
+        )
+        result.policy().save(path)
+    return ecppo.load(path)
+
+
+def half_trained(name: str, stop_at: float) -> Task:
+    env = f"gymnasium:{name}-v5"
+    return Task(env, lambda rng: trained(env, 100_000, stop_at), 100_000, 20)
+
+
+PENDULUM, LANDER = "gymnasium:Pendulum-v1", "gymnasium:LunarLander-v3"
+TASKS = {
+    "shop": Task(Shop, shop_rule(7.5, 5), 20_000),
+    "shop-expert": Task(Shop, shop_rule(4.25, 1), 20_000),
+    "shop-no-noise": Task(Shop, shop_rule(7.5, 0), 20_000),
+    "shop-mixed": Task(Shop, two_shop_rules, 20_000),
+    "shop-500": Task(Shop, shop_rule(7.5, 5), 500),
+    "shop-discrete": Task(ShopByTheCase, by_the_case, 20_000),
+    "shop-discrete-500": Task(ShopByTheCase, by_the_case, 500),
+    "pendulum-random": Task(PENDULUM, lambda rng: lambda _: rng.uniform(-2, 2, 1), 20_000),
+    "pendulum-expert": Task(PENDULUM, lambda rng: trained(PENDULUM, 10_000), 20_000),
+    "lander": Task(LANDER, lander(0.3), 50_000, 50),
+    "lander-no-noise": Task(LANDER, lander(0), 20_000, 50),
+    "halfcheetah": half_trained("HalfCheetah", 2500),
+    "hopper": half_trained("Hopper", 900),
+    "walker2d": half_trained("Walker2d", 900),
+}
+
+
+def log_of(name: str, seed: int) -> ecppo.Log:
+    path, task = CACHE / f"{name}-{seed}.npz", TASKS[name]
+    if not path.exists():
+        path.parent.mkdir(exist_ok=True)
+        logger = task.logger(np.random.default_rng(seed))
+        ecppo.record(logger, task.env, steps=task.rows, seed=seed).save(path)
+    return ecppo.Log.load(path)

@@ -1,0 +1,1 @@
+"""Logs: recording one, reading one, and judging a policy on one."""
