@@ -18,7 +18,7 @@ class EpsilonGreedy(Dqn):
     def explore(self, state: State, carry: Turn, moment: Moment) -> tuple[jax.Array, Any, Turn]:
         chance_key, action_key = jax.random.split(moment.key)
         spent = state.weights.return_scale.weight / self.config.steps
-        greedy, _ = self.act(state.weights, None, moment.observations, None, None)
+        greedy, _ = self.act(self._trained(state), None, moment.observations, None, None)
         random = jax.random.randint(action_key, greedy.shape, 0, self.spaces.actions.size)
         is_random = jax.random.uniform(chance_key, greedy.shape) < jnp.maximum(1 - 5 * spent, 0.05)
         return jnp.where(is_random, random, greedy), carry, carry

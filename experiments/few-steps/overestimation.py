@@ -26,7 +26,7 @@ class Watched(Dqn):
     ) -> tuple[State, Metrics]:
         state, metrics = super().learn(state, transitions, budget)
         start = self.network_inputs(state.weights, jnp.eye(1, SIZE**2))
-        values = self._q_values(state.weights.networks, start)[:, 0].max(axis=-1)
+        values = self._q_values(state.learner.networks, start)[:, 0].max(axis=-1)
         double, plain = jnp.split(values, [self.config.ensemble_size])
         unit, plain_unit = self._units(state.weights)
         return state, metrics | {

@@ -37,7 +37,7 @@ class Task(NamedTuple):
 
 
 def order(seen: np.ndarray, days: float) -> float:
-    """Order up to so many days' demand. 5 is the textbook rule, and 4.25 the best one."""
+    """Order up to so many days' demand. 5 is the textbook rule, and 5.75 the best one."""
     return float(np.clip(days * seen[-1] - seen[:-1].sum(), 0, 100))
 
 
@@ -53,7 +53,7 @@ def two_shop_rules(rng: np.random.Generator) -> Controller:
 
 def by_the_case(rng: np.random.Generator) -> Controller:
     return lambda seen: (
-        rng.integers(6) if rng.random() < 0.2 else min(round(order(seen, 7.5) / 10), 5)
+        rng.integers(6) if rng.random() < 0.2 else min(round(order(seen, 10) / 10), 5)
     )
 
 
@@ -89,11 +89,11 @@ def half_trained(name: str, stop_at: float) -> Task:
 
 PENDULUM, LANDER = "gymnasium:Pendulum-v1", "gymnasium:LunarLander-v3"
 TASKS = {
-    "shop": Task(Shop, shop_rule(7.5, 5), 20_000),
-    "shop-expert": Task(Shop, shop_rule(4.25, 1), 20_000),
-    "shop-no-noise": Task(Shop, shop_rule(7.5, 0), 20_000),
+    "shop": Task(Shop, shop_rule(10, 10), 20_000),
+    "shop-expert": Task(Shop, shop_rule(5.75, 1), 20_000),
+    "shop-no-noise": Task(Shop, shop_rule(10, 0), 20_000),
     "shop-mixed": Task(Shop, two_shop_rules, 20_000),
-    "shop-500": Task(Shop, shop_rule(7.5, 5), 500),
+    "shop-500": Task(Shop, shop_rule(10, 10), 500),
     "shop-discrete": Task(ShopByTheCase, by_the_case, 20_000),
     "shop-discrete-500": Task(ShopByTheCase, by_the_case, 500),
     "pendulum-random": Task(PENDULUM, lambda rng: lambda _: rng.uniform(-2, 2, 1), 20_000),

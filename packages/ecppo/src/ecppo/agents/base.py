@@ -110,6 +110,18 @@ class Agent(ABC):
         """
         raise NotImplementedError
 
+    def with_weights(self, state: State, weights: Any) -> State:
+        """Put the weights of the setting `init` in the place of a new state's own.
+
+        Args:
+            state: From `init`.
+            weights: Like those of `init_weights`.
+
+        Returns:
+            The state, in which anything that was derived from the weights must follow them.
+        """
+        return state._replace(weights=weights)
+
     def fit_to_log(self, state: State, log: Transitions) -> State:
         """Fit what a new agent takes straight from a log, such as the observations' statistics.
 

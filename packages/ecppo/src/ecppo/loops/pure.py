@@ -57,7 +57,7 @@ class PureAgent:
         state = self._init(key, self._env.checked_params(env_params or {}))
         if self._first_weights is None:
             return state
-        return state._replace(weights=jax.tree.map(jnp.asarray, self._first_weights))
+        return self._agent.with_weights(state, jax.tree.map(jnp.asarray, self._first_weights))
 
     def update(
         self, state: State, *, env_params: Mapping[str, Any] | None = None, **hyperparameters: Any

@@ -56,7 +56,7 @@ class Stepwise:
     def warm_state(self, log: RunLog | None) -> State:
         """Give `first_state` the weights of the setting `init` or else of the log, and the log."""
         weights = pretrained_weights(self.agent.config, log, False) or first_weights(self.agent)
-        state = self.first_state._replace(weights=jax.device_put(weights[0]))
+        state = self.agent.with_weights(self.first_state, jax.device_put(weights[0]))
         if log is None:
             return state
         remember = jax.jit(functools.partial(start_from_log, self.agent, is_warm=True))

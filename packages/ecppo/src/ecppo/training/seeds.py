@@ -55,7 +55,11 @@ class Seeds:
             self._env.raise_pending()
             if weights is not None:
                 own = _stack([weights[position] for position in group.positions])
-                state = state._replace(weights=jax.device_put(own, group.device))
+                # Compiled, so that no two parts of the state share a buffer, which is donated.
+                with_weights = jax.jit(
+                    jax.vmap(self._agent.with_weights), donate_argnums=0, keep_unused=True
+                )
+                state = with_weights(state, jax.device_put(own, group.device))
             if log is not None:
                 state = self._program.with_log(
                     state, self._hyperparameters, log, is_warm=weights is not None

@@ -289,7 +289,7 @@ class Dqn(OffPolicy):
         drawn = jnp.int32(jax.random.categorical(member_key, jnp.log(chances), shape=(count,)))
         turn = Turn(jnp.where(changes, drawn, carry.member), jnp.where(changes, 0, carry.steps) + 1)
         inputs = self.network_inputs(state.weights, moment.observations)
-        networks, members = state.weights.networks, turn.member
+        networks, members = state.learner.networks, turn.member
         if count == 1:  # The other members need not be computed.
             networks, members = networks.of_members(members), jnp.zeros_like(members)
         values = self._q_values(networks, inputs, native=False)[members, jnp.arange(count)]

@@ -56,7 +56,7 @@ class FromLog(OffPolicy):
         uncut = log._replace(truncated=jnp.zeros_like(log.truncated))
         filled = self._remember_all(state, uncut, keeps_weights=False)
         key = jax.random.fold_in(state.key, 2**31)
-        return state._replace(weights=self._clone(filled.weights, filled.learner.replay, key))
+        return self.with_weights(state, self._clone(filled.weights, filled.learner.replay, key))
 
     def remember_log(self, state: State, log: Transitions) -> State:
         filled, seen = self._remember_all(state, log, keeps_weights=True), log.observations[:, 0]

@@ -1,7 +1,10 @@
 """The settings of an agent that starts from a log."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
+
+from scipy.special import chdtri
 
 from ecppo.agents.dqn.settings import DqnSettings
 from ecppo.agents.off_policy.settings import OffPolicySettings
@@ -14,6 +17,7 @@ from ecppo.errors import UsageError
 # A log is fed to the buffer in chunks of so many rows, each of which may need a closing row.
 CHUNK = 256
 _FEWEST_STEPS, _MOST_STEPS = 2000, 30_000
+_RARE, _ENOUGH_ROWS = 0.01, 5000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +29,7 @@ class FromLogSettings(LogSettings, OffPolicySettings):
         "How far the policy may go from the logger: so many of its deviations, or for discrete "
         "actions down to exp(-reach² / 2) of its likeliest action's probability.",
         shapes_policy=True,
+        varies=True,
     )
     release_steps: NonNegative = setting(
         5000.0,
@@ -58,6 +63,14 @@ class FromLogSettings(LogSettings, OffPolicySettings):
 @dataclass(frozen=True, kw_only=True)
 class SacFromLogSettings(FromLogSettings, SacSettings):
     """SAC with a log"""
+
+    def defaults_for(self, spaces: Spaces | None) -> dict[str, Any]:
+        if spaces is None:
+            return super().defaults_for(spaces)
+        # The band's corner is then as far from the logger's mean as its rarest actions are.
+        size = spaces.actions.size
+        reach = math.sqrt(chdtri(size, _RARE) / size * min(spaces.logged_rows / _ENOUGH_ROWS, 1))
+        return super().defaults_for(spaces) | ({"reach": round(reach, 2)} if reach else {})
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -28,6 +28,9 @@ from ecppo.learning.state import Metrics, State
 from ecppo.learning.transitions import Moment, Transitions
 
 _FINAL_LEARNING_RATE = 0.1
+# The policy averages the trained networks over about this share of the updates so far. The last
+# iterate alone can earn a fifth of what its neighbours do.
+_AVERAGED_SHARE = 0.08
 _BYTE = 255
 
 
@@ -42,6 +45,8 @@ class Weights(NamedTuple):
 class LearnerState(NamedTuple):
     replay: Ring
     returns: RunningReturns
+    networks: Any
+    """These are trained, and explore. `Weights.networks` is their running average."""
     training: Any
     """This holds the agent's target networks and optimiser states."""
 
@@ -91,8 +96,14 @@ class OffPolicy(Agent):
         return LearnerState(
             self._replay.start(row, config.batch_size),
             RunningReturns.start(config.num_envs),
+            weights.networks,
             self._init_training(weights.networks),
         )
+
+    def with_weights(self, state: State, weights: Weights) -> State:
+        training = self._init_training(weights.networks)
+        learner = state.learner._replace(networks=weights.networks, training=training)
+        return state._replace(weights=weights, learner=learner)
 
     def init(self, env: Environment, key: jax.Array) -> State:
         state = super().init(env, key)
@@ -116,26 +127,27 @@ class OffPolicy(Agent):
     ) -> tuple[State, Metrics]:
         """Take one update's gradient steps, and report the values of the observations `seen`."""
         config, (next_key, key) = self.config, jax.random.split(state.key)
-        weights, (replay, returns, training) = state.weights, state.learner
-        # The host may have put the weights of `init` in the place of the first ones.
-        training = jax.tree.map(
-            lambda first, later: jnp.where(state.update == 0, first, later),
-            self._init_training(weights.networks),
-            training,
-        )
+        replay, returns, _, training = state.learner
         warm_up = jnp.minimum(
             (state.update + 1) * (config.batch_size / (config.random_steps + 1)), 1
         )
         decay = 1 - (1 - _FINAL_LEARNING_RATE) * jnp.minimum(state.update / budget, 1)
         networks, training, metrics = self._gradient_steps(
-            weights, training, replay, key, config.learning_rate * warm_up * decay
+            self._trained(state), training, replay, key, config.learning_rate * warm_up * decay
         )
-        weights = weights._replace(networks=networks)
+        share = 1 / (1 + _AVERAGED_SHARE * state.update)
+        averaged = jax.tree.map(
+            lambda old, new: old + share * (new - old), state.weights.networks, networks
+        )
+        weights = state.weights._replace(networks=averaged)
         values, draws = self.masked_values(weights, None, seen, masks)
         metrics |= {"value": values.mean(), "value_spread": draws.std(axis=-1).mean()}
-        learner = LearnerState(replay, returns, training)
+        learner = LearnerState(replay, returns, networks, training)
         state = state._replace(weights=weights, learner=learner)
         return state._replace(key=next_key, update=state.update + 1), metrics
+
+    def _trained(self, state: State) -> Weights:
+        return state.weights._replace(networks=state.learner.networks)
 
     def _remember(self, state: State, steps: Transitions) -> tuple[State, jax.Array]:
         """Add a rollout to the buffer and the statistics, and say whether its rows fitted."""

@@ -202,7 +202,7 @@ class Sac(OffPolicy):
         noise = jnp.where(is_held, carry, self._actions.noise(noise_key, carry.shape[:1]))
         inputs = self.network_inputs(state.weights, moment.observations)
         sampled, _ = squashed.sample(
-            self._actor.apply(state.weights.networks.actor, inputs)[0], noise
+            self._actor.apply(state.learner.networks.actor, inputs)[0], noise
         )
         random = jnp.tanh(_RANDOM_SIZE / size**0.5 * noise)
         centre, radius = self._action_range(state.weights, inputs)

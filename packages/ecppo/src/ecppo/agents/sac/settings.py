@@ -10,6 +10,8 @@ from ecppo.core.spaces import Spaces
 # The more actions, the further the later steps of an n-step return are from today's policy, and
 # the more room the actor has to exploit the critics' errors.
 _MANY_ACTIONS, _FOR_MANY_ACTIONS = 8, {"n_step": 1, "learning_rate": 0.0004}
+# With one action, and the time to refine it, the critics must resolve small differences in value.
+_AMPLE_STEPS, _FOR_ONE_ACTION = 10_000, {"n_step": 5, "target_entropy": -2.0}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,4 +35,6 @@ class SacSettings(OffPolicySettings):
             "random_steps": min(self.steps // 10, 5000 if actions == 1 else 1000),
             "scale_actions": True,
         }
+        if actions == 1 and self.steps >= _AMPLE_STEPS:
+            return defaults | _FOR_ONE_ACTION
         return defaults | (_FOR_MANY_ACTIONS if actions >= _MANY_ACTIONS else {})
