@@ -8,7 +8,7 @@ import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -41,6 +41,12 @@ def _as_dicts(observation: Any) -> Any:
     return _as_dicts(converted) if isinstance(converted, dict) else converted
 
 
+class Logged(NamedTuple):
+    rows: int = 0
+    """A cut-off episode counts one more, for its last observation."""
+    terminations: int = 0
+
+
 @dataclass(frozen=True)
 class Spaces:
     shapes: Any
@@ -61,8 +67,8 @@ class Spaces:
     """If true, the largest part holds integers. Only defaults need it, so it is not stored."""
     fits_bytes: bool = field(default=False, compare=False)
     """If true, the features are all 0 or 1, or an image's in [0, 1]. It is not stored either."""
-    logged_rows: int = field(default=0, compare=False)
-    """This counts a log's rows and its cut-off episodes. Only defaults need it, too."""
+    logged: Logged = field(default=Logged(), compare=False)
+    """This sums up a run's log. Only defaults need it, too."""
     columns: Columns | None = field(default=None, compare=False)
     """If the spaces come from a table, these are its names for the observation and the action."""
 
@@ -196,7 +202,7 @@ class Spaces:
         if isinstance(self.actions, Gaussian):  # JSON has no infinity, so bounds are text.
             actions |= {bound: list(map(repr, actions[bound])) for bound in ("low", "high")}
         stored = asdict(self) | {"actions": actions}
-        del stored["holds_integers"], stored["fits_bytes"], stored["logged_rows"]
+        del stored["holds_integers"], stored["fits_bytes"], stored["logged"]
         return {name: x for name, x in stored.items() if x is not None or name != "columns"}
 
     @staticmethod

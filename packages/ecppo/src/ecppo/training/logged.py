@@ -13,7 +13,7 @@ from ecppo.config.declaration import declared
 from ecppo.config.logs import LogSettings, is_offline
 from ecppo.config.parts import Parts
 from ecppo.core.distributions import Gaussian
-from ecppo.core.spaces import Spaces
+from ecppo.core.spaces import Logged, Spaces
 from ecppo.envs.host.spaces import spaces_of_gymnasium
 from ecppo.errors import UsageError
 from ecppo.learning.transitions import Transitions
@@ -31,7 +31,8 @@ class RunLog(NamedTuple):
     @property
     def spaces(self) -> Spaces:
         log = self.training
-        return dataclasses.replace(log._spaces, logged_rows=len(log) + int(log.truncated.sum()))
+        logged = Logged(len(log) + int(log.truncated.sum()), int(log.terminated.sum()))
+        return dataclasses.replace(log._spaces, logged=logged)
 
     def transitions(self) -> Transitions:
         """Return the rows to train on, as the steps of one environment."""

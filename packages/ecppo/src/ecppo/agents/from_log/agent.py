@@ -89,7 +89,7 @@ class FromLog(OffPolicy):
         return None
 
     def make_plan(self) -> Plan:
-        self.config.require_room(self.spaces.logged_rows)
+        self.config.require_room(self.spaces.logged.rows)
         return super().make_plan()
 
     def _is_random(self, state: State, moment: Moment) -> jax.Array:

@@ -16,8 +16,10 @@ from ecppo.errors import UsageError
 
 # A log is fed to the buffer in chunks of so many rows, each of which may need a closing row.
 CHUNK = 256
-_FEWEST_STEPS, _MOST_STEPS = 2000, 30_000
+_FEWEST_STEPS, _MOST_STEPS = 2000, 20_000
 _RARE, _ENOUGH_ROWS = 0.01, 5000
+# Where a small error can end the episode, the critics' errors cost more than their slopes earn.
+_WHERE_EPISODES_END = 0.4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,10 +47,10 @@ class FromLogSettings(LogSettings, OffPolicySettings):
         }
         if spaces is None:
             return defaults
-        logged = _with_closing_rows(spaces.logged_rows)
+        logged = _with_closing_rows(spaces.logged.rows)
         if not is_offline(self):
             return defaults | {"buffer_size": defaults["buffer_size"] + logged}
-        steps = min(max(spaces.logged_rows // 100 * 100, _FEWEST_STEPS), _MOST_STEPS)
+        steps = min(max(spaces.logged.rows // 100 * 100, _FEWEST_STEPS), _MOST_STEPS)
         return defaults | {"buffer_size": logged, "steps": steps}
 
     def for_pretraining(self) -> dict[str, Any]:
@@ -69,7 +71,8 @@ class SacFromLogSettings(FromLogSettings, SacSettings):
             return super().defaults_for(spaces)
         # The band's corner is then as far from the logger's mean as its rarest actions are.
         size = spaces.actions.size
-        reach = math.sqrt(chdtri(size, _RARE) / size * min(spaces.logged_rows / _ENOUGH_ROWS, 1))
+        reach = math.sqrt(chdtri(size, _RARE) / size * min(spaces.logged.rows / _ENOUGH_ROWS, 1))
+        reach *= _WHERE_EPISODES_END if spaces.logged.terminations else 1
         return super().defaults_for(spaces) | ({"reach": round(reach, 2)} if reach else {})
 
 
