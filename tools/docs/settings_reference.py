@@ -6,8 +6,7 @@ import typing
 from pathlib import Path
 from typing import Literal
 
-from ecppo.agents.configuration import agents_with
-from ecppo.agents.registry import AGENTS, DEFAULT_AGENT
+from ecppo.agents.registry import AGENTS, DEFAULT_AGENT, FROM_LOG
 from ecppo.config.declaration import Declared, bare, bounds, declared
 from ecppo.config.settings import Config
 
@@ -27,10 +26,11 @@ _MARKS = {"traced": " †", "incidental": " ‡"}
 
 def renewed(page: str) -> str:
     sections: dict[str, dict[str, Declared]] = {}
-    for entry in AGENTS.values():
-        for name, setting in declared(entry.kind.Settings).items():
-            owners = [a for a in agents_with(name) if _help(a, name) == setting.help]
-            title = "Every run" if name in declared(Config) else f"`{'`, `'.join(owners)}`"
+    for kind in (*(entry.kind for entry in AGENTS.values()), *FROM_LOG.values()):
+        for name, setting in declared(kind.Settings).items():
+            owners = [agent for agent in AGENTS if _help(agent, name) == setting.help]
+            title = f"`{'`, `'.join(owners)}`" if owners else "With a log"
+            title = "Every run" if name in declared(Config) else title
             sections.setdefault(title, {}).setdefault(name, setting)
     lines = [page.partition(_START)[0] + _INTRODUCTION]
     for title, settings in sections.items():
@@ -39,8 +39,9 @@ def renewed(page: str) -> str:
     return "\n".join(lines)
 
 
-def _help(agent: str, name: str) -> str:
-    return declared(AGENTS[agent].kind.Settings)[name].help
+def _help(agent: str, name: str) -> str | None:
+    setting = declared(AGENTS[agent].kind.Settings).get(name)
+    return setting.help if setting else None
 
 
 def _row(name: str, setting: Declared) -> str:

@@ -191,7 +191,8 @@ def test_a_stray_text_among_numbers_is_named():
         ({}, {"policy": None}, "give a policy"),
         ({}, {"prior_mean": 0}, "prior_mean is for tables"),
         ({"site": [f"s{n}" for n in range(120)]}, {}, "'site' has 120 categories"),
-        ({"action": range(120)}, {}, "120 actions"),
+        ({"action": [f"a{n}" for n in range(120)]}, {}, "120 actions"),
+        ({"action": range(120)}, {"policy": lambda x: "up"}, "give a finite number"),
         ({"x": np.nan}, {}, "row 0: x is missing"),
         ({"next_x": np.arange(120) + 9.5, "next_site": "north"}, {}, "no action for most"),
     ],
@@ -199,3 +200,20 @@ def test_a_stray_text_among_numbers_is_named():
 def test_what_features_cannot_take_is_named(change, options, message):
     with pytest.raises(InputError, match=message):
         fit(drift_log(120).assign(**change), 0.5, **(OPTIONS | {"policy": "action"} | options))
+
+
+def test_continuous_actions_get_the_linear_tasks_values():
+    log = drift_log(1500, lambda x, rng: rng.uniform(-1, 1))
+    result = fit(log, 0.5, policy=lambda x: 0.5, level=0.99, **OPTIONS)
+    gain = result.policy.from_start.gain
+    assert gain.lower < 2 / 3 < gain.upper < gain.lower + 0.5
+    assert result.verdict.startswith("The policy beats the logging policy")
+
+
+@pytest.mark.parametrize(
+    "logged", [lambda x, rng: rng.uniform(-1, 1), lambda x, rng: rng.integers(2)]
+)
+def test_an_action_that_the_log_lacks_is_outside_and_the_verdict_says_what_to_collect(logged):
+    result = fit(drift_log(600, logged), 0.5, policy=lambda x: 3, **OPTIONS)
+    assert "outside the logged region" in result.verdict
+    assert "Collect rows of action 3 at " in result.verdict and "x " in result.verdict

@@ -149,7 +149,7 @@ def test_a_function_gets_numbers_and_truth_values():
         (SHOP.replace("4.0,north", "4.0,North"), {}, "line 3: next_site 'North' differs only in"),
         (SHOP.replace("next_site", "then"), {}, "line 1 lacks the column next_site.*episode"),
         (SHOP, {"columns": NAMES | {"next_state": "next_stock"}}, "different numbers of columns"),
-        (SHOP, {"columns": NAMES | {"action": ["order", "plan"]}}, "give it one column"),
+        (SHOP, {"columns": NAMES | {"reward": ["order", "plan"]}}, "give it one column"),
         (SHOP, {"policy": "plam"}, "plam: it is neither a file nor a column"),
         (SHOP[:-2] + "7\n", {"policy": "plan"}, "line 4: the log never takes the action '7'"),
         (SHOP[:-2] + "\n", {"policy": "plan"}, "line 4: plan is missing"),

@@ -233,7 +233,7 @@ def _check_log(log: Transitions, gamma: float, features: bool, has_policy: bool)
         if not has_policy and gamma > 0 and (log.next_state != ENDED).any():
             raise InputError(
                 "features value a given policy, unless gamma is 0; give a policy, as a function, "
-                "a table or a column of the log"
+                "a table or a column of the log. To learn one from it, run ecppo train --data"
             )
     else:
         check_table_size(log, lambda row: f"row {row}")

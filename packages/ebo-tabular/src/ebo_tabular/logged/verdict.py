@@ -93,5 +93,7 @@ def _with_pairs(
 
 def _size(gain: Estimate) -> str:
     low, high = sorted((abs(gain.lower), abs(gain.upper)))
+    if np.isinf(high):
+        return f"at least {float(f'{low:.3g}'):,.12g}"
     digits = int(np.clip(2 + np.log10(high / (high - low or high)), 3, 8))
     return " to ".join(f"{float(f'{end:.{digits}g}'):,.12g}" for end in (low, high))

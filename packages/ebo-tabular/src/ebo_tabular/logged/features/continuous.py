@@ -7,7 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ebo_tabular.logged.evaluation import PolicyQuery, Start, compare_draws, estimate_of, unbounded
+from ebo_tabular.logged.evaluation import (
+    Comparison,
+    PolicyQuery,
+    Start,
+    compare_draws,
+    estimate_of,
+    unbounded,
+)
 from ebo_tabular.logged.features.advice import ranges_to_collect
 from ebo_tabular.logged.features.ensemble import Rows, inputs_of
 from ebo_tabular.logged.features.fitting import (
@@ -17,6 +24,7 @@ from ebo_tabular.logged.features.fitting import (
     rows_with_choices,
     within_support,
 )
+from ebo_tabular.logged.features.support import Support
 from ebo_tabular.logged.limits import MAX_FEATURE_ACTIONS
 from ebo_tabular.logged.reading.choices import Choices
 from ebo_tabular.logged.reading.columns import Column
@@ -45,7 +53,9 @@ def with_chosen_actions(
 ) -> tuple[Transitions, PolicyQuery]:
     """Add the policies' actions to the log's. A policy is then its action's index in each state."""
     if policies["policy"] is None:
-        raise InputError("with continuous actions, features value a given policy; give one")
+        raise InputError(
+            "with continuous actions, features value a given policy; give one, or learn one with ecppo train --data"
+        )
     logged = np.column_stack(list(action_columns_of(log).values()))
     given = {role: x for role, x in policies.items() if x is not None}
     chosen = [_chosen(policy, role, log, logged.shape[1]) for role, policy in given.items()]
@@ -70,13 +80,13 @@ def fit_continuous(request: Request) -> Fit:
     rows = Rows(log, rows_with_choices(log, query, gamma), gamma)
     listed = listed_states(log, query.start.shares, MAX_LISTED_STATES)
     draws, support = bounded_draws(request, rows, inputs_of(rows, query.policy), query, listed)
-    comparison, obstacle = within_support(compare_draws(draws.values, level), support, query)
+    comparison, obstacle = _within_reach(compare_draws(draws.values, level), support, query)
     states = tuple(log.states[state] for state in listed)
     on_listed = query._replace(start=query.start._replace(shares=query.start.shares[listed]))
     policy = on_listed.answer(states, comparison, ())
     ranges = ranges_to_collect(log, query.policy, support)
     verdict = on_policy(policy, _ACTIONS, Uncertainty(np.ones((0, 1)), obstacle, ranges))
-    q = unbounded(estimate_of(draws.values[0, :, 1:, None], level), bool(obstacle))
+    q = unbounded(estimate_of(draws.values[0, :, 1:, None], level), not support.stays_inside)
     return Fit(
         states,
         _ACTIONS,
@@ -92,6 +102,25 @@ def fit_continuous(request: Request) -> Fit:
         features=True,
         **verdict._asdict(),
     )
+
+
+def _within_reach(
+    plain: Comparison, support: Support, query: PolicyQuery
+) -> tuple[Comparison, str]:
+    """Keep the end of a clear gain that is nearer to 0, if the policy stays near the region.
+
+    A good continuous policy often acts at the edge of the logged actions. Rows are few there, so
+    the features pull its value towards the logger's, and only the gain's far end is unknown.
+    """
+    comparison, obstacle = within_support(plain, support, query)
+    gain = plain.gain
+    if not obstacle or not support.stays_near or gain.lower[0] <= 0 <= gain.upper[0]:
+        return comparison, obstacle
+    lower, upper = np.where(gain.lower > 0, gain.lower, -np.inf), gain.upper
+    gain = gain._replace(lower=lower, upper=np.where(upper < 0, upper, np.inf))
+    is_clear = np.isfinite(gain.lower) | np.isfinite(gain.upper)
+    better = np.where(is_clear, plain.probability_better, 0.5)
+    return comparison._replace(gain=gain, probability_better=better), ""
 
 
 def _chosen(policy: Any, role: str, log: Transitions, width: int) -> tuple[NDArray, NDArray]:

@@ -30,8 +30,6 @@ from ebo_theory import InputError
 
 MAX_LISTED_STATES = 1_000
 MAX_LISTED_PAIRS = 10_000
-# The logger itself takes 1% of its steps outside.
-_MOST_STEPS_OUTSIDE = 0.05
 
 
 def fit_features(request: Request) -> Fit:
@@ -123,7 +121,7 @@ def within_support(
     comparison: Comparison, support: Support, query: PolicyQuery
 ) -> tuple[Comparison, str]:
     """Make the intervals infinite if the policy leaves the logged region, and say that it does."""
-    if support.share_outside <= _MOST_STEPS_OUTSIDE:
+    if support.stays_inside:
         return comparison, ""
     comparison = comparison._replace(value=unbounded(comparison.value, True))
     if not query.compares_with_itself:

@@ -11,6 +11,9 @@ from ebo_tabular.logged.reading.transitions import ENDED
 _RIDGE = 0.01
 # The logged region holds this share of the rows.
 _LOGGED_SHARE = 0.99
+# The logger itself takes 1% of its steps outside.
+_MOST_STEPS_OUTSIDE = 0.05
+_FEWEST_LIKE_ROWS = 4
 
 
 class Support(NamedTuple):
@@ -23,6 +26,16 @@ class Support(NamedTuple):
     @property
     def share_outside(self) -> float:
         return float(self.occupancy @ self.is_outside)
+
+    @property
+    def stays_inside(self) -> bool:
+        return self.share_outside <= _MOST_STEPS_OUTSIDE
+
+    @property
+    def stays_near(self) -> bool:
+        """Say whether nearly all steps are inside, or else still have a few like rows."""
+        is_far = self.is_outside * (self.leverages > 1 / _FEWEST_LIKE_ROWS)
+        return bool(self.occupancy @ is_far <= _MOST_STEPS_OUTSIDE)
 
 
 def support_of(rows: Rows, policy_fit: PolicyFit, policy: NDArray, start: NDArray) -> Support:

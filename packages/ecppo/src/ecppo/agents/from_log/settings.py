@@ -17,7 +17,8 @@ from ecppo.errors import UsageError
 # A log is fed to the buffer in chunks of so many rows, each of which may need a closing row.
 CHUNK = 256
 _FEWEST_STEPS, _MOST_STEPS = 2000, 20_000
-_RARE, _ENOUGH_ROWS = 0.01, 5000
+# A Gaussian lies past three deviations so rarely.
+_RARE, _ENOUGH_ROWS = 0.0027, 5000
 # Where a small error can end the episode, the critics' errors cost more than their slopes earn.
 _WHERE_EPISODES_END = 0.4
 
