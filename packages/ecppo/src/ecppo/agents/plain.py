@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ecppo.core.logged_box import LoggedBox
+
 Layer = dict[str, np.ndarray]
 Stack = list[Layer]
 """A stack holds the layers of perceptrons, as `Perceptron.init` makes them."""
@@ -41,18 +43,27 @@ class Band(NamedTuple):
 
     logger: Stack
     """Its two members give the means and the logarithms of the deviations."""
+    box: LoggedBox
+    """The deviations shrink with its evidence."""
     reach: float
     least_deviation: float
     released: float
+
+
+TIE = 1e-6
+"""Actions whose logits lie so near the largest count as the likeliest."""
 
 
 class Support(NamedTuple):
     """The action has the highest lower bound on its gain over the logger's likeliest action."""
 
     logger: Stack
+    box: LoggedBox
     least_log_ratio: float
     """An action whose logit lies further below the largest is not taken."""
     pessimism: float
+    released: float
+    """That limit shrinks with the box's evidence, down to this share."""
 
 
 class PlainPolicy(NamedTuple):

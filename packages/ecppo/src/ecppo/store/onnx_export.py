@@ -50,10 +50,10 @@ def write_onnx(
     allowed = unmasked = None
     if isinstance(support := policy.near_logger, Support):
         logits = perceptron(graph, support.logger, 0, policy.activation, features)
-        allowed = unmasked = supported(graph, support, logits)
+        allowed = unmasked = supported(graph, support, features, logits)
         if spaces.masked:
             logits = graph.add("Where", "mask", logits, -np.inf)
-            allowed = supported(graph, support, logits)
+            allowed = supported(graph, support, features, logits)
         members = _members(graph, policy.heads, policy.activation, features)
         outputs = graph.add("Where", allowed, lower_gains(graph, support, logits, members), -np.inf)
     elif spaces.masked and policy.actor is None:

@@ -1,8 +1,7 @@
 """ONNX nodes that keep a policy near the logger. They follow `agents/from_log`."""
 
-import numpy as np
-
-from ecppo.agents.plain import Band, Support
+from ecppo.agents.plain import TIE, Band, Support
+from ecppo.core.logged_box import FADE, LoggedBox
 from ecppo.store.onnx_networks import Graph, perceptron
 
 
@@ -10,6 +9,7 @@ def within_band(graph: Graph, band: Band, activation: str, inputs: str, squashed
     mean, log_deviation = (perceptron(graph, band.logger, n, activation, inputs) for n in (0, 1))
     mean = graph.add("Clip", mean, -1.0, 1.0)
     deviation = graph.add("Exp", graph.add("Min", log_deviation, 0.0))
+    deviation = graph.add("Mul", deviation, _evidence(graph, band.box, inputs))
     width = graph.add("Mul", graph.add("Add", deviation, band.least_deviation), band.reach)
     ends = [graph.add("Clip", graph.add(op, mean, width), -1.0, 1.0) for op in ("Sub", "Add")]
     low, high = (
@@ -20,9 +20,11 @@ def within_band(graph: Graph, band: Band, activation: str, inputs: str, squashed
     return graph.add("Add", graph.add("Mean", low, high), graph.add("Mul", radius, squashed))
 
 
-def supported(graph: Graph, support: Support, logits: str) -> str:
+def supported(graph: Graph, support: Support, inputs: str, logits: str) -> str:
     log_ratios = graph.add("Sub", logits, graph.add("ReduceMax", logits, axes=[1]))
-    return graph.add("Greater", log_ratios, np.float32(support.least_log_ratio))
+    share = graph.add("Max", _evidence(graph, support.box, inputs), support.released)
+    least = graph.add("Min", graph.add("Mul", share, support.least_log_ratio), -TIE)
+    return graph.add("Greater", log_ratios, least)
 
 
 def lower_gains(graph: Graph, support: Support, logits: str, members: list[str]) -> str:
@@ -34,3 +36,9 @@ def lower_gains(graph: Graph, support: Support, logits: str, members: list[str])
     mean = graph.add("Mean", *gains)
     variance = graph.add("Mean", *(graph.add("Pow", graph.add("Sub", x, mean), 2.0) for x in gains))
     return graph.add("Sub", mean, graph.add("Mul", graph.add("Sqrt", variance), support.pessimism))
+
+
+def _evidence(graph: Graph, box: LoggedBox, inputs: str) -> str:
+    distances = graph.add("Div", graph.add("Abs", graph.add("Sub", inputs, box.centre)), box.radius)
+    room = graph.add("Sub", 1 + FADE, graph.add("ReduceMax", distances, axes=[1]))
+    return graph.add("Clip", graph.add("Div", room, FADE), 0.0, 1.0)

@@ -54,7 +54,8 @@ def with_chosen_actions(
     """Add the policies' actions to the log's. A policy is then its action's index in each state."""
     if policies["policy"] is None:
         raise InputError(
-            "with continuous actions, features value a given policy; give one, or learn one with ecppo train --data"
+            "with continuous actions, features value a given policy; give one, or learn one with "
+            "ecppo train --data"
         )
     logged = np.column_stack(list(action_columns_of(log).values()))
     given = {role: x for role, x in policies.items() if x is not None}

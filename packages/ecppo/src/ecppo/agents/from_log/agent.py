@@ -12,6 +12,7 @@ from ecppo.agents.export import scaled_stack
 from ecppo.agents.from_log.settings import CHUNK, FromLogSettings
 from ecppo.agents.off_policy.agent import OffPolicy, Weights
 from ecppo.agents.plain import Clone
+from ecppo.core.logged_box import LoggedBox
 from ecppo.core.ring import Ring
 from ecppo.kernels.adam import adam_init
 from ecppo.kernels.perceptron import Layers
@@ -33,6 +34,7 @@ RowLosses = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
 
 class Logger(NamedTuple):
     network: Layers
+    box: LoggedBox
     released: jax.Array
     """It rises from 0 to 1 in an environment. At 1 the clone no longer limits the policy."""
 
@@ -48,15 +50,18 @@ class FromLog(OffPolicy):
         """Fit the logger's network to the actions in the buffer."""
 
     def init_weights(self, key: jax.Array) -> Weights:
-        logger = Logger(self._init_logger(jax.random.fold_in(key, 2**31)), jnp.float32(0))
+        box = LoggedBox(*jnp.ones((2, self.spaces.features), jnp.float32))
+        logger = Logger(self._init_logger(jax.random.fold_in(key, 2**31)), box, jnp.float32(0))
         return super().init_weights(key)._replace(logger=logger)
 
     def fit_to_log(self, state: State, log: Transitions) -> State:
         # Returns run on across cuts, or a shuffled log would make one reward their unit.
         uncut = log._replace(truncated=jnp.zeros_like(log.truncated))
         filled = self._remember_all(state, uncut, keeps_weights=False)
-        key = jax.random.fold_in(state.key, 2**31)
-        return self.with_weights(state, self._clone(filled.weights, filled.learner.replay, key))
+        weights, key = filled.weights, jax.random.fold_in(state.key, 2**31)
+        box = LoggedBox.around(self.network_inputs(weights, log.observations[:, 0]))
+        weights = weights._replace(logger=weights.logger._replace(box=box))
+        return self.with_weights(state, self._clone(weights, filled.learner.replay, key))
 
     def remember_log(self, state: State, log: Transitions) -> State:
         filled, seen = self._remember_all(state, log, keeps_weights=True), log.observations[:, 0]

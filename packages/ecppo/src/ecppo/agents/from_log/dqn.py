@@ -14,7 +14,7 @@ from ecppo.agents.export import scaled_stack
 from ecppo.agents.from_log.agent import FromLog, with_last_bias
 from ecppo.agents.from_log.settings import DqnFromLogSettings
 from ecppo.agents.off_policy.agent import Weights
-from ecppo.agents.plain import PlainPolicy, Support
+from ecppo.agents.plain import TIE, PlainPolicy, Support
 from ecppo.core.ring import Ring
 from ecppo.kernels.perceptron import Layers
 from ecppo.learning.model import masked
@@ -37,7 +37,7 @@ class DqnFromLog(FromLog, Dqn):
         values = self._policy_values(weights, observations)
         gains = values - jnp.take_along_axis(values, logits.argmax(-1)[None, :, None], axis=-1)
         lower_bound = gains.mean(axis=0) - self._pessimism(weights) * gains.std(axis=0)
-        return self._greedy(lower_bound, self._supported(weights, logits)), None
+        return self._greedy(lower_bound, self._supported(weights, observations, logits)), None
 
     def masked_values(
         self, weights: Any, memory: Any, observations: jax.Array, mask: Any
@@ -85,7 +85,8 @@ class DqnFromLog(FromLog, Dqn):
 
     def export(self, weights: Weights, *, with_value: bool) -> PlainPolicy:
         limits = float(self._least_log_ratio(weights)), float(self._pessimism(weights))
-        support = Support(scaled_stack(weights.logger.network, 1), *limits)
+        network, box, released = weights.logger
+        support = Support(scaled_stack(network, 1), box, *limits, float(released))
         return super().export(weights, with_value=with_value)._replace(near_logger=support)
 
     def _logits(self, weights: Weights, observations: jax.Array, mask: Any) -> jax.Array:
@@ -93,10 +94,13 @@ class DqnFromLog(FromLog, Dqn):
         return masked(self._logger.apply(weights.logger.network, inputs)[0], mask)
 
     def _allowed(self, weights: Weights, observations: jax.Array, mask: Any) -> jax.Array:
-        return self._supported(weights, self._logits(weights, observations, mask))
+        return self._supported(weights, observations, self._logits(weights, observations, mask))
 
-    def _supported(self, weights: Weights, logits: jax.Array) -> jax.Array:
-        return logits - logits.max(axis=-1, keepdims=True) > self._least_log_ratio(weights)
+    def _supported(self, weights: Weights, observations: jax.Array, logits: jax.Array) -> jax.Array:
+        evidence = weights.logger.box.evidence(self.network_inputs(weights, observations))
+        share = jnp.maximum(evidence, weights.logger.released)
+        log_ratios = logits - logits.max(axis=-1, keepdims=True)
+        return log_ratios > jnp.minimum(share * self._least_log_ratio(weights), -TIE)
 
     def _least_log_ratio(self, weights: Weights) -> jax.Array:
         return -0.5 * self.config.reach**2 / (1 - weights.logger.released)

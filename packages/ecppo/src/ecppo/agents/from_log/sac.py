@@ -1,7 +1,8 @@
 """SAC within a band around the logger: so many of its deviations to each side of its mean.
 
 The networks see the band as the whole range of actions, so no target rests on an action that the
-log lacks. A logger without noise leaves no room, and the policy is then its clone.
+log lacks. The band closes where the logger has no noise, and past the logged states. The policy is
+then its clone, which leads back.
 """
 
 import jax
@@ -28,7 +29,8 @@ class SacFromLog(FromLog, Sac):
 
     def _action_range(self, weights: Weights, inputs: jax.Array) -> tuple[jax.Array, jax.Array]:
         mean, log_deviation = self._logger.apply(weights.logger.network, self._batch(inputs))
-        mean, width = jnp.clip(mean, -1, 1), self.config.reach * _deviation(log_deviation)
+        deviation = _deviation(log_deviation, weights.logger.box.evidence(inputs))
+        mean, width = jnp.clip(mean, -1, 1), self.config.reach * deviation
         released = weights.logger.released
         low = (1 - released) * jnp.maximum(mean - width, -1) - released
         high = (1 - released) * jnp.minimum(mean + width, 1) + released
@@ -79,10 +81,11 @@ class SacFromLog(FromLog, Sac):
         return np.asarray(_deviation(jnp.median(logarithms, axis=0)))
 
     def export(self, weights: Weights, *, with_value: bool) -> PlainPolicy:
-        network, released = weights.logger
-        band = Band(scaled_stack(network, 1), self.config.reach, _LEAST_DEVIATION, float(released))
+        network, box, released = weights.logger
+        limits = self.config.reach, _LEAST_DEVIATION, float(released)
+        band = Band(scaled_stack(network, 1), box, *limits)
         return super().export(weights, with_value=with_value)._replace(near_logger=band)
 
 
-def _deviation(logarithm: jax.Array) -> jax.Array:
-    return jnp.exp(jnp.minimum(logarithm, 0)) + _LEAST_DEVIATION
+def _deviation(logarithm: jax.Array, share: jax.Array | float = 1.0) -> jax.Array:
+    return share * jnp.exp(jnp.minimum(logarithm, 0)) + _LEAST_DEVIATION

@@ -1,0 +1,28 @@
+"""The ranges of a log's states. Outside them the log is no evidence for leaving the logger."""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+
+# A glitch must not widen the box, so this share of the rows lies past each of its sides.
+_TAIL, _MOST_ROWS = 0.001, 20_000
+_LEAST_RADIUS = 1e-3
+FADE = 0.2
+"""The evidence falls to nothing over this share of the radius, past the box's sides."""
+
+
+class LoggedBox(NamedTuple):
+    centre: jax.Array
+    radius: jax.Array
+
+    @classmethod
+    def around(cls, inputs: jax.Array) -> Self:
+        some = inputs[:: -(-len(inputs) // _MOST_ROWS)]
+        low, high = jnp.quantile(some, jnp.array([_TAIL, 1 - _TAIL]), axis=0)
+        return cls((high + low) / 2, (high - low) / 2 + _LEAST_RADIUS)
+
+    def evidence(self, inputs: jax.Array) -> jax.Array:
+        """Return 1 inside the box and 0 far from it, as [B, 1]."""
+        furthest = (abs(inputs - self.centre) / self.radius).max(axis=-1, keepdims=True)
+        return jnp.clip((1 + FADE - furthest) / FADE, 0, 1)
