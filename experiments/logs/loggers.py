@@ -28,6 +28,25 @@ class ShopByTheCase(Shop):  # type: ignore[misc, valid-type]
         return super().step_env(key, state, 10.0 * cases, params)
 
 
+class Tank(gymnasium.Env):
+    """The tutorial's plant. Nothing but the pump keeps its level from drifting away."""
+
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (2,))
+    action_space = gymnasium.spaces.Box(0, 3, (1,))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        super().reset(seed=seed)
+        self.level, self.is_dear, self.hour = 5.0, 0, 0
+        return np.float32([self.level, self.is_dear]), {}
+
+    def step(self, action: np.ndarray) -> Any:
+        pump, rng = float(np.clip(action[0], 0, 3)), self.np_random
+        cost = pump * (1 + 2 * self.is_dear) + 0.1 * (self.level - 5) ** 2
+        self.level, self.hour = self.level + pump - rng.normal(1, 0.2), self.hour + 1
+        self.is_dear = int(rng.integers(2)) if rng.random() < 0.4 else self.is_dear
+        return np.float32([self.level, self.is_dear]), -cost, False, self.hour == 600, {}
+
+
 class Task(NamedTuple):
     env: Any
     logger: Callable[[np.random.Generator], Any]
@@ -55,6 +74,10 @@ def by_the_case(rng: np.random.Generator) -> Controller:
     return lambda seen: (
         rng.integers(6) if rng.random() < 0.2 else min(round(order(seen, 10) / 10), 5)
     )
+
+
+def tank_rule(rng: np.random.Generator) -> Controller:
+    return lambda seen: np.clip(rng.normal(1 + 0.3 * (5 - seen[:1]), 0.3), 0, 3)
 
 
 def lander(share: float) -> Callable[[np.random.Generator], Controller]:
@@ -96,6 +119,7 @@ TASKS = {
     "shop-500": Task(Shop, shop_rule(10, 10), 500),
     "shop-discrete": Task(ShopByTheCase, by_the_case, 20_000),
     "shop-discrete-500": Task(ShopByTheCase, by_the_case, 500),
+    "tank": Task(Tank, tank_rule, 8000, 20),
     "pendulum-random": Task(PENDULUM, lambda rng: lambda _: rng.uniform(-2, 2, 1), 20_000),
     "pendulum-expert": Task(PENDULUM, lambda rng: trained(PENDULUM, 10_000), 20_000),
     "lander": Task(LANDER, lander(0.3), 50_000, 50),

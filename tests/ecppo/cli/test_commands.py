@@ -83,6 +83,7 @@ def test_no_finished_episode_leaves_the_return_empty(tmp_path):
     [
         ("trian", "Did you mean train"),
         ("train", "env is missing"),
+        ("train plant.csv", "give it as --data"),
         ("train CartPole-v1 --steps 20", "at least one update"),
         ("train CartPole-v1 --learning-rate nan", "learning_rate"),
         ("train CartPole-v1 --env-args size", "NAME=VALUE"),

@@ -46,6 +46,23 @@ def test_the_policy_goes_to_the_edge_of_the_loggers_noise_and_no_further(tmp_pat
     assert policy.familiarity([9.0]) < 0.01 < policy.familiarity([0.2])
 
 
+def test_the_policy_stops_where_a_uniform_dither_does():
+    log = bandit(lambda s, rng: 2 * s + rng.uniform(-0.5, 0.5, len(s)), lambda s, a: a - 2 * s)
+    policy = ecppo.train(data=log, reach=3, **SMALL).policy()
+    np.testing.assert_allclose(policy.act(SEEN) - 2 * SEEN[:, 0], 0.5, atol=0.08)
+
+
+@pytest.mark.parametrize("is_discrete", [False, True])
+def test_past_the_logged_states_the_policy_is_the_clone(is_discrete, tmp_path):
+    """The logger mostly takes 0, and more always pays."""
+    noise = (lambda s, rng: rng.random(len(s)) < 0.3) if is_discrete else None
+    log = bandit(noise or (lambda s, rng: rng.normal(0, 0.5, len(s))), lambda s, a: 1.0 * a)
+    policy = ecppo.train(data=log.astype({"action": float}), reach=2, **SMALL).policy()
+    seen = np.float32([[0.0], [0.5], [1.05], [1.6], [-30]])
+    np.testing.assert_allclose(policy.act(seen)[[0, 1, 3, 4]], [1, 1, 0, 0], atol=0.15)
+    np.testing.assert_allclose(onnx_actions(policy, seen, tmp_path), policy.act(seen), atol=1e-4)
+
+
 def test_a_discrete_policy_takes_the_best_action_that_the_logger_tried(tmp_path):
     """'high' would pay everywhere, but is tried only where the state is positive."""
 

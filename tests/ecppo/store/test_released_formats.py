@@ -133,13 +133,36 @@ def test_a_policy_file_of_format_3_opens():
     np.testing.assert_allclose(familiarity, expected["familiarity"], atol=0.01)
 
 
-@pytest.mark.parametrize("agent", ["ensemble", "sac", "dqn"])
+@pytest.mark.parametrize("agent", ["ensemble", "sac", "dqn", "log"])
 def test_a_policy_file_of_format_4_opens(agent):
     policy = ecppo.load(RELEASED / f"policy-v4-{agent}.npz")
     assert_acts_as_released(policy, f"v5-{agent}")
     expected = json.loads((RELEASED / f"v5-{agent}.json").read_text())
     familiarity = policy.familiarity(expected["observations"])
     np.testing.assert_allclose(familiarity, expected["familiarity"], atol=0.01)
+
+
+def test_a_log_file_of_format_1_opens():
+    log = ecppo.Log.load(RELEASED / "log-v1.npz")
+    expected = json.loads((RELEASED / "log-v1.json").read_text())
+    assert log.returns.tolist() == expected["returns"] and log.action_space.high == 2
+    assert log.to_frame().iloc[-1].astype(float).to_dict() == expected["last_row"]
+
+
+def test_a_released_policy_keeps_its_tables_names():
+    expected = json.loads((RELEASED / "policy-v4-table.json").read_text())
+    chosen = ecppo.load(RELEASED / "policy-v4-table.npz").act_on_columns(expected["columns"])
+    assert list(chosen["action"]) == expected["actions"]
+
+
+@pytest.mark.filterwarnings("ignore:.*may round differently")
+@pytest.mark.slow
+def test_a_released_run_resumes_on_its_log(tmp_path):
+    folder = shutil.copytree(RELEASED / "v5-log", tmp_path / "run")
+    assert_acts_as_released(ecppo.load(folder), "v5-log")
+    result = ecppo.resume(folder, data=RELEASED / "log-v1.npz", progress=False)
+    expected = json.loads((RELEASED / "v5-log.json").read_text())
+    np.testing.assert_allclose(result.metrics["value_loss"][0], expected["value_loss"], rtol=1e-3)
 
 
 def test_an_export_with_values_is_that_of_0_3(tmp_path):

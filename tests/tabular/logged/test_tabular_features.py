@@ -217,3 +217,14 @@ def test_an_action_that_the_log_lacks_is_outside_and_the_verdict_says_what_to_co
     result = fit(drift_log(600, logged), 0.5, policy=lambda x: 3, **OPTIONS)
     assert "outside the logged region" in result.verdict
     assert "Collect rows of action 3 at " in result.verdict and "x " in result.verdict
+
+
+def test_at_the_edge_of_the_logged_actions_only_the_gains_near_end_is_known():
+    log = drift_log(8000, lambda x, rng: rng.normal(0, 0.5))
+    result = fit(log, 0.5, policy=lambda x: 1, **OPTIONS)
+    gain = result.policy.from_start.gain
+    assert 1 < gain.lower < 4 / 3 and gain.upper == np.inf
+    assert "beats the logging policy, by at least" in result.verdict
+    costs = fit(log.assign(reward=-log.reward), 0.5, policy=lambda x: 1, **OPTIONS)
+    loss = costs.policy.from_start.gain
+    assert loss.lower == -np.inf and loss.upper == pytest.approx(-gain.lower, abs=0.05)

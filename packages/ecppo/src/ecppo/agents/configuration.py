@@ -145,7 +145,9 @@ def _given(settings: Mapping[str, Any]) -> dict[str, Any]:
         if value is not None or (name in known and allows_none(known[name].type)):
             given[name] = convert(name, known[name].type, value)
     if "env" not in given:
-        raise UsageError("env is missing; name an environment, such as CartPole-v1.")
+        raise UsageError(
+            "env is missing; name an environment, such as CartPole-v1, or a log as data."
+        )
     for name, each in known.items():
         if name not in given and each.default is dataclasses.MISSING:
             raise UsageError(

@@ -5,10 +5,11 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-# A glitch must not widen the box, so this share of the rows lies past each of its sides.
-_TAIL, _MOST_ROWS = 0.001, 20_000
+# This share of the rows lies past each side. The critics need them to learn what it costs to come
+# back; with none they take a state that drifts away, such as a draining tank, for a free gain.
+_TAIL, _MOST_ROWS = 0.025, 20_000
 _LEAST_RADIUS = 1e-3
-FADE = 0.2
+FADE = 0.6
 """The evidence falls to nothing over this share of the radius, past the box's sides."""
 
 

@@ -29,6 +29,8 @@ def canonical_name(name: str) -> str:
     ]
     if len(matches) == 1:
         return matches[0]
+    if name.lower().endswith((".csv", ".tsv", ".npz")):
+        raise UsageError(f"{name!r} is no environment. To learn from a log, give it as --data.")
     raise UsageError(
         f"unknown environment {name!r}. {suggest(name, known)} "
         f"For another library's, write gymnasium:ID, {':ID, '.join(EXTRAS)}:ID; for your own, "

@@ -11,14 +11,14 @@ import numpy as np
 
 from ecppo.agents.export import scaled_stack
 from ecppo.agents.from_log.agent import FromLog, member_of, with_last_bias
-from ecppo.agents.from_log.settings import SacFromLogSettings
+from ecppo.agents.from_log.settings import RARE, SacFromLogSettings
 from ecppo.agents.off_policy.agent import Weights
 from ecppo.agents.plain import Band, PlainPolicy
 from ecppo.agents.sac.agent import Sac
 from ecppo.core.ring import Ring
 from ecppo.kernels.perceptron import Layers
 
-_LEAST_DEVIATION = 1e-4
+_LEAST_DEVIATION, _TAIL_ROWS = 1e-4, 8192
 # The critics see a logged action as at most so many radii from the band's centre.
 _FURTHEST = 4.0
 
@@ -66,12 +66,21 @@ class SacFromLog(FromLog, Sac):
         first = member(0, actions.mean(axis=0, where=is_logged))
         mean = self._fit_logger(first, squared_error, weights, replay, key)
 
+        def errors_of(inputs: jax.Array, taken: jax.Array) -> jax.Array:
+            return jnp.clip(self._logger.apply(mean, self._batch(inputs))[0], -1, 1) - taken
+
         def surprise(outputs: jax.Array, inputs: jax.Array, taken: jax.Array) -> jax.Array:
-            errors = jnp.clip(self._logger.apply(mean, self._batch(inputs))[0], -1, 1) - taken
             deviation = jnp.exp(outputs) + _LEAST_DEVIATION
-            return (jnp.log(deviation) + 0.5 * (errors / deviation) ** 2).sum(axis=-1)
+            return (jnp.log(deviation) + 0.5 * (errors_of(inputs, taken) / deviation) ** 2).sum(-1)
 
         deviation = self._fit_logger(member(1, jnp.log(size)), surprise, weights, replay, key)
+        # A uniform or binary dither has no tails, and its deviation must count for less.
+        rows = self._replay.draw(replay, key, (_TAIL_ROWS,))
+        inputs = self._inputs_at(weights, replay, rows)
+        fitted = _deviation(self._logger.apply(deviation, self._batch(inputs))[0])
+        scores = jnp.where(is_logged[rows], abs(errors_of(inputs, actions[rows])) / fitted, 0)
+        tail = jnp.clip(jnp.quantile(scores, 1 - RARE, axis=0) / 3, _LEAST_DEVIATION, 1)
+        deviation = with_last_bias(deviation, deviation[-1]["bias"][0] + jnp.log(tail))
         network = jax.tree.map(lambda *two: jnp.concatenate(two), mean, deviation)
         return weights._replace(logger=weights.logger._replace(network=network))
 

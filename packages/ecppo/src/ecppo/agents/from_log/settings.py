@@ -18,7 +18,7 @@ from ecppo.errors import UsageError
 CHUNK = 256
 _FEWEST_STEPS, _MOST_STEPS = 2000, 20_000
 # A Gaussian lies past three deviations so rarely.
-_RARE, _ENOUGH_ROWS = 0.0027, 5000
+RARE, _ENOUGH_ROWS = 0.0027, 5000
 # Where a small error can end the episode, the critics' errors cost more than their slopes earn.
 _WHERE_EPISODES_END = 0.4
 
@@ -72,7 +72,7 @@ class SacFromLogSettings(FromLogSettings, SacSettings):
             return super().defaults_for(spaces)
         # The band's corner is then as far from the logger's mean as its rarest actions are.
         size = spaces.actions.size
-        reach = math.sqrt(chdtri(size, _RARE) / size * min(spaces.logged.rows / _ENOUGH_ROWS, 1))
+        reach = math.sqrt(chdtri(size, RARE) / size * min(spaces.logged.rows / _ENOUGH_ROWS, 1))
         reach *= _WHERE_EPISODES_END if spaces.logged.terminations else 1
         return super().defaults_for(spaces) | ({"reach": round(reach, 2)} if reach else {})
 
