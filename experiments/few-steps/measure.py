@@ -1,5 +1,6 @@
 """Greedy returns on small budgets, with no flags but the agent and the budget."""
 
+import importlib
 import json
 import runpy
 import sys
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 from ablations import ABLATIONS
 from script_support import figure, run_script, table
+from simulators import motor, reactor
 
 import ecppo
 
@@ -41,11 +43,32 @@ TASKS: dict[str, dict[str, Any]] = {
     "DeepSea-20": deep_sea(20, 500),
     "DeepSea-30": deep_sea(30, 1000),
     "DeepSea-50": deep_sea(50, 3000),
+    # Nothing was tuned on these, nor on Humanoid.
+    "FingerSpin": {"env": "envpool:FingerSpin-v1", "steps": 50_000},
+    "ReacherEasy": {"env": "envpool:ReacherEasy-v1", "steps": 50_000},
+    "Acrobot": {"env": "gymnasium:Acrobot-v1", "steps": 20_000},
+    "Taxi": {"env": "gymnasium:Taxi-v4", "steps": 30_000},
+    "Reactor": {"env": reactor, "steps": 5000},
+    "Motor": {"env": motor, "steps": 5000},
 }
 WITH_CURVES = ("Hopper", "Walker2d", "LunarLander")
 
 
+def measure_peer(task: str, seed: int) -> dict[str, Any]:
+    """Train Stable-Baselines3's SAC, at its defaults, on one of the simulators."""
+    make, started = TASKS[task]["env"], time.process_time()
+    peer = importlib.import_module("stable_baselines3").SAC("MlpPolicy", make(), seed=seed)
+    peer.learn(TASKS[task]["steps"])
+    seconds = round(time.process_time() - started)
+    played = ecppo.evaluate(
+        lambda seen: peer.predict(seen, deterministic=True)[0], make, episodes=EPISODES
+    )
+    return {"return": round(played.mean, 3), "processor_seconds": seconds, "curve": []}
+
+
 def measure(task: str, agent: str, seed: int) -> dict[str, Any]:
+    if agent == "sb3":
+        return measure_peer(task, seed)
     settings: dict[str, Any] = {"seed": seed, **TASKS[task]}
     settings |= ABLATIONS.get(agent, {"agent": agent})
     spacing, curve = settings["steps"] / CURVE_POINTS, list[tuple[int, float]]()
@@ -80,7 +103,7 @@ def main(tasks: tuple[str, ...] = (), agents: tuple[str, ...] = (), seeds: int =
 
     Args:
         tasks: Names in TASKS.
-        agents: Built-in agents, or names in ABLATIONS.
+        agents: Built-in agents, names in ABLATIONS, or sb3.
         seeds: How many each pair is to have.
     """
     for task, agent in ((task, agent) for task in tasks for agent in agents):

@@ -15,6 +15,7 @@ import ecppo
 
 CACHE = Path(__file__).parent / "runs"
 Shop = runpy.run_path(str(Path(__file__).parents[2] / "examples/fallback.py"))["Shop"]
+SIMULATORS = runpy.run_path(str(Path(__file__).parents[1] / "few-steps/simulators.py"))
 Controller = Callable[[Any], Any]
 
 
@@ -80,6 +81,21 @@ def tank_rule(rng: np.random.Generator) -> Controller:
     return lambda seen: np.clip(rng.normal(1 + 0.3 * (5 - seen[:1]), 0.3), 0, 3)
 
 
+def reactor_rule(rng: np.random.Generator) -> Controller:
+    """A proportional controller with a dither. It undoes the scaling of the observations."""
+
+    def act(seen: np.ndarray) -> np.ndarray:
+        excess = 0.15 * seen[:1] - 0.05 * seen[2:]
+        return np.clip(15 * excess + rng.uniform(-0.3, 0.3), -1, 1)
+
+    return act
+
+
+def motor_rule(rng: np.random.Generator) -> Controller:
+    """A sluggish proportional controller, on top of the voltage that the motor induces."""
+    return lambda seen: 0.275 + 0.1 * (seen[5:] - seen[2:3]) + rng.uniform(-0.03, 0.03)
+
+
 def lander(share: float) -> Callable[[np.random.Generator], Controller]:
     env = gymnasium.make("LunarLander-v3")
     return lambda rng: (
@@ -127,6 +143,9 @@ TASKS = {
     "halfcheetah": half_trained("HalfCheetah", 2500),
     "hopper": half_trained("Hopper", 900),
     "walker2d": half_trained("Walker2d", 900),
+    # These were written after the method was fixed.
+    "reactor": Task(SIMULATORS["reactor"], reactor_rule, 20_000, 20),
+    "motor": Task(SIMULATORS["motor"], motor_rule, 20_000, 50),
 }
 
 

@@ -231,3 +231,16 @@ def test_a_million_transitions_of_breakout_take_under_half_a_gigabyte():
 def test_what_cannot_work_is_refused(env, settings, message):
     with pytest.raises(ecppo.UsageError, match=message):
         ecppo.train(env, **settings)
+
+
+@pytest.mark.slow
+def test_dqn_solves_a_bandit_whose_observation_never_changes():
+    """Its priors are standardised over the observations, of which there is only one."""
+    rewards, sizes = np.array([0.2, 0.9, 1.0, 0.0, 0.8]), {"hidden": (32, 32), "random_steps": 300}
+    learner = ecppo.Learner(BOX, spaces.Discrete(5), agent="dqn", steps=1000, **sizes)
+    seen, taken = np.ones((1, 2)), []
+    for _ in range(1000):
+        taken.append(learner.act(seen)[0])
+        learner.observe([rewards[taken[-1]]], [True], [False], seen)
+    assert set(taken[-100:]) == {2}
+    np.testing.assert_allclose(learner.policy().value_draws(seen), 1, atol=0.02)

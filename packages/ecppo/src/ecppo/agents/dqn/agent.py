@@ -231,8 +231,10 @@ class Dqn(OffPolicy):
         last = _where(is_due, self._antithetic([normal_like(key, last)])[0], last)
 
         outputs = self._prior.apply([*hidden, last], self._features(params, inputs))
-        # Where all observations are alike, the outputs' size stands in for their deviation.
-        size = jnp.sqrt(jnp.maximum(outputs.var(axis=1), 0.01 * (outputs**2).mean(axis=1)).mean(-1))
+        # Where all observations are alike, the outputs' size stands in for their deviation. Once
+        # they are centred only rounding is left, so their size without the bias counts too.
+        floor = 0.01 * outputs**2 + 1e-4 * (outputs - last["bias"][:, None]) ** 2
+        size = jnp.sqrt(jnp.maximum(outputs.var(axis=1), floor.mean(axis=1)).mean(-1))
         centred = last | {"bias": last["bias"] - outputs.mean(axis=1)}
         wanted = self._by_member(config.prior_scale, config.explorer_prior_scale)
         last = _where(
