@@ -40,9 +40,9 @@ def measure(task: str) -> dict[str, float]:
     bare = importlib.import_module("bsuite").load_from_id(task)
     env = importlib.import_module("bsuite.utils.wrappers").Logging(bare, rows)
     shape = env.observation_spec().shape
-    bounds = (0, 1) if name in (*SEAS, "catch") else (-np.inf, np.inf)
-    both = spaces.Box(*bounds, shape), spaces.Discrete(env.action_spec().num_values)
-    learner = ecppo.Learner(*both, agent="dqn", seed=SEED)
+    low, high = (0, 1) if name in (*SEAS, "catch") else (-np.inf, np.inf)
+    actions: Any = spaces.Discrete(env.action_spec().num_values)
+    learner = ecppo.Learner(spaces.Box(low, high, shape), actions, agent="dqn", seed=SEED)
     for _ in range(bare.bsuite_num_episodes):
         step = env.reset()
         while not step.last():

@@ -38,14 +38,14 @@ class Tank(gymnasium.Env):
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         super().reset(seed=seed)
         self.level, self.is_dear, self.hour = 5.0, 0, 0
-        return np.float32([self.level, self.is_dear]), {}
+        return np.array([self.level, self.is_dear], np.float32), {}
 
     def step(self, action: np.ndarray) -> Any:
         pump, rng = float(np.clip(action[0], 0, 3)), self.np_random
         cost = pump * (1 + 2 * self.is_dear) + 0.1 * (self.level - 5) ** 2
         self.level, self.hour = self.level + pump - rng.normal(1, 0.2), self.hour + 1
         self.is_dear = int(rng.integers(2)) if rng.random() < 0.4 else self.is_dear
-        return np.float32([self.level, self.is_dear]), -cost, False, self.hour == 600, {}
+        return np.array([self.level, self.is_dear], np.float32), -cost, False, self.hour == 600, {}
 
 
 class Task(NamedTuple):

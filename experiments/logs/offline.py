@@ -27,7 +27,7 @@ def true_return(name: str, policy: Any, *, greedy: bool = True) -> float:
 
 def clone_in(policy: ecppo.Policy) -> ecppo.Policy:
     """With no reach, the policy is its clone of the logger."""
-    agent = policy._agent
+    agent: Any = policy._agent
     narrow = dataclasses.replace(agent, config=dataclasses.replace(agent.config, reach=1e-3))
     return ecppo.Policy(narrow, policy._weights)
 
