@@ -83,7 +83,8 @@ def main(tasks: tuple[str, ...] = (), seeds: int = 5) -> None:
                 np.array([run[key] for run in runs.values()])
                 for key in ("ours", "clone", "processor_seconds")
             )
-            worst = (known["logger"] - ours.min()) / abs(known["logger"] - known["random"])
+            loss = max(known["logger"] - ours.min(), 0)
+            worst = loss and loss / abs(known["logger"] - known["random"])
             numbers = (
                 known["random"],
                 known["logger"],
@@ -93,7 +94,7 @@ def main(tasks: tuple[str, ...] = (), seeds: int = 5) -> None:
                 ours.max(),
             )
             beats = sum(run["verdict"].startswith("The policy beats") for run in runs.values())
-            counts = f"{max(worst, 0):.0%}", f"{beats} of {len(runs)}", f"{seconds.mean():.0f}"
+            counts = f"{worst:.0%}", f"{beats} of {len(runs)}", f"{seconds.mean():.0f}"
             rows.append([name, *map(figure, numbers), *counts])
     headings = "Log Random Logger Clone Ours Least Most Loss Beats Seconds"
     print(table(headings.split(), rows))

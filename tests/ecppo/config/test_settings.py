@@ -8,7 +8,7 @@ from settings_reference import renewed
 
 import ecppo
 from ecppo.agents.configuration import make_config
-from ecppo.agents.registry import AGENTS
+from ecppo.agents.registry import AGENTS, FROM_LOG
 from ecppo.cli.flags import parse_settings
 from ecppo.config.declaration import declared
 from ecppo.config.reading import read_toml
@@ -148,6 +148,7 @@ def test_the_reference_page_is_the_declaration():
     stored = (Path(__file__).parents[3] / "docs" / "settings.md").read_text()
     assert stored == renewed(stored), "run: python tools/docs/settings_reference.py"
     settings = [declared(entry.kind.Settings) for entry in AGENTS.values()]
+    settings += [declared(kind.Settings) for kind in FROM_LOG.values()]
     meanings = {(name, each.help) for known in settings for name, each in known.items()}
     listed = re.findall(r"^\| `(\w+)`", stored, re.MULTILINE)
     assert sorted(listed) == sorted(name for name, _ in meanings)
