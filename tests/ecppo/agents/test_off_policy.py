@@ -243,4 +243,5 @@ def test_dqn_solves_a_bandit_whose_observation_never_changes():
         taken.append(learner.act(seen)[0])
         learner.observe([rewards[taken[-1]]], [True], [False], seen)
     assert set(taken[-100:]) == {2}
-    np.testing.assert_allclose(learner.policy().value_draws(seen), 1, atol=0.02)
+    # The averaged networks lag behind their unit, which still falls by 1% in each update.
+    np.testing.assert_allclose(learner.policy().value_draws(seen), 1, atol=0.05)

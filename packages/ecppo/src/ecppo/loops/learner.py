@@ -65,6 +65,7 @@ class Learner:
         config: The settings, with each one filled in.
 
     Example:
+        >>> import gymnasium
         >>> env = gymnasium.make("CartPole-v1")
         >>> learner = Learner(env.observation_space, env.action_space, num_envs=1, steps=256)
         >>> observation, _ = env.reset(seed=0)
