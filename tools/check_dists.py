@@ -136,6 +136,7 @@ def sample_tabular(environment: Environment) -> None:
 
 def training(backend: str) -> list[str]:
     command = "ecppo train CartPole-v1 --agent ensemble --steps 4096 --seeds 2"
+    command += " --num-envs 16 --rollout-steps 128"
     return [*command.split(), "--backend", backend, "--out", f"run-{backend}"]
 
 
