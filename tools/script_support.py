@@ -1,10 +1,13 @@
-"""What the study's scripts share: exit statuses like the `ecppo` command's, and Markdown."""
+"""What scripts share: exit statuses like the `ecppo` command's, Markdown, and stored results."""
 
+import json
 import math
 import re
 import signal
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
 
 import tyro
 
@@ -45,3 +48,14 @@ def figure(value: float, digits: int = 3, sign: str = "") -> str:
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = (" | ".join(map(str, line)) for line in [header, ["---"] * len(header), *rows])
     return "\n".join(f"| {line} |" for line in lines)
+
+
+def completed(path: Path, makers: dict[str, Callable[[], Any]]) -> dict[str, Any]:
+    """Measure the entries that a file lacks, and store each as it comes."""
+    stored = json.loads(path.read_text()) if path.exists() else {}
+    for key, make in makers.items():
+        if key not in stored:
+            stored[key] = make()
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(json.dumps(stored, indent=1) + "\n")
+    return stored

@@ -3,8 +3,8 @@
 A `Learner` plays each task with no budget given, and every training episode counts.
 """
 
+import functools
 import importlib
-import json
 import sys
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from gymnasium import spaces
-from script_support import run_script, table
+from script_support import completed, run_script, table
 
 import ecppo
 
@@ -65,15 +65,8 @@ def main(tasks: tuple[str, ...] = ()) -> None:
     Args:
         tasks: bsuite's ids, such as catch/0. Sea n has the size 10 + 2n.
     """
-
-    def stored() -> dict[str, Any]:
-        return json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
-
-    for task in tasks:
-        if task not in stored():
-            measured = {task: measure(task)}
-            RESULTS.write_text(json.dumps(stored() | measured, indent=1) + "\n")
-    rows = [[task, *map(str, result.values())] for task, result in stored().items()]
+    results = completed(RESULTS, {task: functools.partial(measure, task) for task in tasks})
+    rows = [[task, *map(str, result.values())] for task, result in results.items()]
     print(table(["Task", "Score", "Episodes"], rows))
 
 

@@ -1,16 +1,15 @@
 """The true return of what `train(data=log)` learns with no flags, beside the logger's."""
 
 import dataclasses
-import json
+import functools
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from loggers import CACHE, TASKS, log_of
-from script_support import figure, run_script, table
+from script_support import completed, figure, run_script, table
 
 import ecppo
 
@@ -54,17 +53,6 @@ def baselines(name: str) -> dict[str, float]:
     }
 
 
-def completed(path: Path, makers: dict[str, Callable[[], Any]]) -> dict[str, Any]:
-    """Measure the entries that a file lacks, and store each as it comes."""
-    stored = json.loads(path.read_text()) if path.exists() else {}
-    for key, make in makers.items():
-        if key not in stored:
-            stored[key] = make()
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(json.dumps(stored, indent=1) + "\n")
-    return stored
-
-
 def main(tasks: tuple[str, ...] = (), seeds: int = 5) -> None:
     """Train the seeds that `results/` lacks, each on a log of its own, and print all it holds.
 
@@ -74,9 +62,9 @@ def main(tasks: tuple[str, ...] = (), seeds: int = 5) -> None:
     """
     rows = []
     for name in TASKS:
-        makers: dict[str, Any] = {"baselines": lambda name=name: baselines(name)}
+        makers: dict[str, Any] = {"baselines": functools.partial(baselines, name)}
         for seed in range(FIRST_SEED, FIRST_SEED + seeds):
-            makers[str(seed)] = lambda name=name, seed=seed: measure(name, seed)
+            makers[str(seed)] = functools.partial(measure, name, seed)
         runs = completed(RESULTS / f"{name}.json", makers if name in tasks else {})
         if (known := runs.pop("baselines", None)) and runs:
             ours, clone, seconds = (

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 from loggers import TASKS, log_of
-from offline import FIRST_SEED, RESULTS, completed, true_return
-from script_support import figure, run_script, table
+from offline import FIRST_SEED, RESULTS, true_return
+from script_support import completed, figure, run_script, table
 
 import ecppo
 

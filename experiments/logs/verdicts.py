@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 from loggers import CACHE, TASKS
-from offline import FIRST_SEED, RESULTS, completed
-from script_support import run_script, table
+from offline import FIRST_SEED, RESULTS
+from script_support import completed, run_script, table
 
 import ecppo
 from ecppo.logs.log import rows_of
