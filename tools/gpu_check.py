@@ -18,7 +18,8 @@ Arrays = tuple[jax.Array, ...]
 Shape = tuple[int, int, int, int]  # seeds, samples, heads, draws
 
 CHECKED: list[Shape] = [(1, 1, 1, 1), (3, 255, 1, 5), (2, 1025, 5, 7), (1, 100_003, 2, 3)]
-TIMED: list[Shape] = [(1, 1024, 1, 1), (1, 1024, 5, 5), (20, 1024, 5, 5), (1, 16_384, 5, 5)]
+TIMED: list[Shape] = [(1, 1024, 1, 1), (1, 1024, 5, 5), (20, 1024, 5, 5)]
+TIMED += [(1, samples, 5, 5) for samples in (4096, 16_384, 65_536)]
 CALLS_PER_UPDATE = 32
 CLIP = 0.2
 TOLERANCE = 1e-5

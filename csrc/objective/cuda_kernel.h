@@ -10,7 +10,8 @@
 
 namespace ecppo::objective {
 
-constexpr int kBlockSize = 256;
+// The most that CUDA allows. A block waits on its loads, so more threads are quicker.
+constexpr int kBlockSize = 1024;
 static_assert((kBlockSize & (kBlockSize - 1)) == 0, "the reduction halves the block");
 
 // The tree has a fixed shape and no atomics, so the sum is the same on every run.

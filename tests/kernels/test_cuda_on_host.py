@@ -73,7 +73,7 @@ def assert_matches_oracle(process, minibatches):
 )
 @pytest.mark.parametrize(
     ("count", "samples", "heads", "draws"),
-    [(1, 1, 1, 1), (2, 255, 1, 5), (1, 256, 5, 1), (2, 257, 3, 0), (1, 1025, 5, 7)],
+    [(1, 1, 1, 1), (2, 255, 1, 5), (1, 1024, 5, 1), (2, 257, 3, 0), (1, 1025, 5, 7)],
 )
 def test_kernel_is_clean_and_right(driver, kernel, sanitizer, count, samples, heads, draws):
     minibatches = [

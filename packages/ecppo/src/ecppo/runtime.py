@@ -1,4 +1,4 @@
-"""The process that JAX runs in: its share of the cores, its backends, and whether it is a fork."""
+"""The process that JAX runs in: its cores, backends and precision, and whether it is a fork."""
 
 import functools
 import math
@@ -21,6 +21,11 @@ class ForkError(UsageError):
 def within_quota(cores: int) -> int:
     """Limit `cores` to as many as a container's CPU quota keeps busy."""
     return min(cores, math.ceil(proclimits.get_cpu_limit() or cores))
+
+
+def full_precision() -> Any:
+    """Turn off a GPU's 10-bit matrix products, unless the user has chosen a precision."""
+    return jax.default_matmul_precision(jax.default_matmul_precision.value or "highest")
 
 
 def keep_cpu_backend() -> None:

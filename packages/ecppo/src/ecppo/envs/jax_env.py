@@ -1,6 +1,5 @@
 """What environments written in JAX share: batching, masks, scalars and resets."""
 
-import contextlib
 import copy
 import functools
 from abc import abstractmethod
@@ -19,6 +18,7 @@ from ecppo.envs.ranges import out_of_range, out_of_range_error
 from ecppo.errors import UsageError, suggest
 from ecppo.kernels.backend import default_platform
 from ecppo.plugins import blame
+from ecppo.runtime import full_precision
 
 _WIDE = 64
 _RESET_ROUNDS = 16
@@ -86,7 +86,7 @@ class JaxEnvironment(Environment):
         return jax.eval_shape(self.begin, jax.random.key(0))[1]
 
     def reset(self, keys: jax.Array) -> tuple[Any, jax.Array, jax.Array | None]:
-        with _in_full_precision():
+        with full_precision():
             state, observations = jax.vmap(self.begin)(keys)
         self._watch_ranges(observations)
         if not self.resets_itself:
@@ -96,7 +96,7 @@ class JaxEnvironment(Environment):
 
     def step(self, keys: jax.Array, state: Any, actions: jax.Array) -> tuple[Any, Step]:
         before, ages = state if self._counts_steps else (state, 0)
-        with _in_full_precision():
+        with full_precision():
             moved = jax.vmap(self._advance)(keys, before, actions)
         ended = moved.terminated | moved.truncated
         state, observations, finals = moved.state, moved.observation, moved.final_observation
@@ -183,7 +183,7 @@ class JaxEnvironment(Environment):
         count = len(ended)
 
         def begun(keys: jax.Array) -> Any:
-            with _in_full_precision():
+            with full_precision():
                 fresh = jax.vmap(lambda key: self.begin(jax.random.fold_in(key, 2**31)))(keys)
             return _cast_like(fresh, current)
 
@@ -238,13 +238,6 @@ class JaxEnvironment(Environment):
 def raw_key(key: jax.Array) -> jax.Array:
     """Return a key as two uint32, which is what the suites keep in their states."""
     return jax.random.bits(key, (2,), jnp.uint32)
-
-
-def _in_full_precision() -> Any:
-    """Turn off a GPU's default of 10-bit matrix products, which changes physics."""
-    if jax.default_matmul_precision.value is not None:  # The user's choice.
-        return contextlib.nullcontext()
-    return jax.default_matmul_precision("highest")
 
 
 def _one_number(name: str, value: Any, dtype: Any) -> jax.Array:

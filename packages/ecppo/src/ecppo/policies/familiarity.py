@@ -9,6 +9,7 @@ import numpy as np
 from ecppo.agents.base import Agent
 from ecppo.core.familiarity import Familiarity
 from ecppo.learning.late_states import LateStates
+from ecppo.runtime import full_precision
 
 
 def fit_familiarity(agent: Agent, weights: Any, late: LateStates) -> Familiarity:
@@ -29,7 +30,8 @@ def inputs_and_draws(
 ) -> tuple[jax.Array, jax.Array]:
     """Return the network's inputs and the critic's draws, unmasked as the late states are."""
     inputs = agent.network_inputs(weights, observations)
-    return inputs.astype(np.float32), agent.values(weights, memory, observations)[1]
+    with full_precision():
+        return inputs.astype(np.float32), agent.values(weights, memory, observations)[1]
 
 
 def _fit(*arrays: Any) -> Familiarity:

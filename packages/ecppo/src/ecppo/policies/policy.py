@@ -26,7 +26,7 @@ from ecppo.errors import UsageError
 from ecppo.learning.late_states import LateStates
 from ecppo.policies.arguments import broadcast_leading, checked_mask
 from ecppo.policies.familiarity import fit_familiarity, inputs_and_draws
-from ecppo.runtime import ForkError, guard_forks, require_unforked
+from ecppo.runtime import ForkError, full_precision, guard_forks, require_unforked
 from ecppo.store.onnx_export import write_onnx
 from ecppo.store.policy_file import StoredPolicy, write_policy
 
@@ -406,7 +406,8 @@ def _over_leading_axes(function: Callable[..., Any]) -> Callable[..., Any]:
         rows = jax.tree.map(
             lambda leaf: leaf.reshape(-1, *leaf.shape[len(leading) :]), (memory, features, *others)
         )
-        results = function(weights, *rows, *shared)
+        with full_precision():  # So that a policy acts on a GPU as on a CPU and in ONNX.
+            results = function(weights, *rows, *shared)
         return jax.tree.map(lambda leaf: leaf.reshape((*leading, *leaf.shape[1:])), results)
 
     return batched
