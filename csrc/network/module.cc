@@ -36,5 +36,5 @@ PYBIND11_MODULE(_network_cpu, module) {
   module.def("set_helpers", SetHelpers);
   module.def("helpers", Helpers);
   // Rises with each change to a handler's arguments, here and in ecppo/kernels/backend.py.
-  module.attr("INTERFACE") = 6;
+  module.attr("INTERFACE") = 7;
 }

@@ -91,6 +91,8 @@ void ReadAndRunSac(Inputs& in, Results& out) {
   p.actor_noise = in.Floats("actor_noise", {p.steps / 2, p.rows, actions});
   p.polyak = *in.Floats("polyak"), p.pessimism = *in.Floats("pessimism");
   p.target_entropy = *in.Floats("target_entropy");
+  p.target_pessimism = *in.Floats("target_pessimism");
+  p.weight_decay = *in.Floats("weight_decay"), p.entropy_backup = *in.Floats("entropy_backup");
   p.temperature_rate = *in.Floats("temperature_rate");
   p.log_temperature = out.Floats("log_temperature");
   RunSac(p, out.Floats("losses", {p.critics.parameters.members}), out.Floats("entropy"));

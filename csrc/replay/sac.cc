@@ -1,6 +1,7 @@
 #include "replay/sac.h"
 
 #include <cmath>
+#include <utility>
 #include <vector>
 
 #include "network/thread_pool.h"
@@ -44,11 +45,12 @@ class Sac {
         next_(p_.rows, features_ + actions_),
         proposed_(p_.rows, features_ + actions_),
         samples_(int64_t{p_.rows} * actions_),
+        bonuses_(p_.rows),
         critics_(p_.critics.parameters.members),
         pieces_(std::min(p_.rows, std::max(2, states_.FewestPieces()))) {
     for (Critic& critic : critics_) {
       critic.gradient.Allocate(p_.critics.parameters.layers);
-      critic.targets.resize(p_.rows), critic.values.resize(p_.rows);
+      for (auto* row : {&critic.next_values, &critic.targets, &critic.values}) row->resize(p_.rows);
       critic.slopes.resize(samples_.size());
     }
     for (Piece& piece : pieces_) piece.gradient.Allocate(p_.actor.parameters.layers);
@@ -60,6 +62,8 @@ class Sac {
     *entropy = 0;
     for (step_ = 0; step_ < p_.steps; ++step_) {
       pool.Run(pieces, [&](int piece) { Draw(piece); });
+      pool.Run(critics, [&](int member) { ValueNextStates(member); });
+      FindTargets();
       const AdamStep adam = p_.critics.adam.Next(0);
       pool.Run(critics, [&](int member) {
         TrainCritic(member, adam);
@@ -75,7 +79,7 @@ class Sac {
  private:
   struct Critic {
     ZeroLayers gradient;
-    std::vector<float> targets, values;
+    std::vector<float> next_values, targets, values;
     std::vector<float> slopes;  // Of the values by the proposed actions, [actions, rows].
     float loss = 0;
   };
@@ -113,11 +117,16 @@ class Sac {
     pass.Start(p_.actor.parameters, 0);
     float* hidden = pieces_[piece].hidden.Reserve(kBlock * p_.actor.parameters.hidden_size());
     const float* outputs = pass.Forward(block, hidden);
+    const float temperature = p_.entropy_backup * std::exp(*p_.log_temperature);
     for (int i = 0, row = block.first; i < block.count; ++i, ++row) {
       const float* noise = p_.next_noise + (First() + row) * actions_;
+      float log_density = 0;
       for (int a = 0; a < actions_; ++a) {
-        next_.Row(row)[features_ + a] = SampleOf(outputs, i, a, noise[a]).action;
+        const Sample sample = SampleOf(outputs, i, a, noise[a]);
+        next_.Row(row)[features_ + a] = sample.action;
+        log_density += sample.LogDensity(noise[a]);
       }
+      bonuses_[row] = -temperature * (log_density + p_.target_entropy);
     }
     if (!ActorLearns()) return;
     outputs = pass.Forward(states_.Piece(piece, pieces_.size()), hidden);
@@ -130,15 +139,43 @@ class Sac {
     }
   }
 
+  void ValueNextStates(int member) {
+    Evaluate(p_.critics.target, member, next_, [&](Block block, const float* values) {
+      std::copy_n(values, block.count, &critics_[member].next_values[block.first]);
+    });
+  }
+
+  // The mean and the variance over the critics of one row's `values`.
+  std::pair<float, float> Moments(std::vector<float> Critic::* values, int row) const {
+    float sum = 0, squares = 0;
+    for (const Critic& critic : critics_) sum += (critic.*values)[row];
+    const float mean = sum / critics_.size();
+    for (const Critic& critic : critics_) {
+      squares += ((critic.*values)[row] - mean) * ((critic.*values)[row] - mean);
+    }
+    return {mean, squares / critics_.size()};
+  }
+
+  void FindTargets() {
+    for (int row = 0; row < p_.rows; ++row) {
+      const float deviation = std::sqrt(Moments(&Critic::next_values, row).second);
+      const float shift = bonuses_[row] - p_.target_pessimism * deviation;
+      for (Critic& critic : critics_) {
+        critic.targets[row] = p_.returns[First() + row] +
+                              p_.discounts[First() + row] * (critic.next_values[row] + shift);
+      }
+    }
+  }
+
   void TrainCritic(int member, AdamStep adam) {
     Critic& own = critics_[member];
-    Evaluate(p_.critics.target, member, next_, [&](Block block, const float* values) {
-      for (int i = 0, row = block.first; i < block.count; ++i, ++row) {
-        own.targets[row] = p_.returns[First() + row] + p_.discounts[First() + row] * values[i];
-      }
-    });
     own.loss += Regress(p_.critics.parameters, member, taken_, p_.rows, nullptr, own.targets.data(),
                         p_.weights + First(), own.gradient.layers());
+    const float kept = 1 - p_.critics.adam.learning_rate * p_.weight_decay;
+    for (const Layer& layer : p_.critics.parameters.layers) {
+      float* weights = layer.OfMember(member).weights;
+      for (int64_t i = 0, size = layer.weight_count(); i < size; ++i) weights[i] *= kept;
+    }
     p_.critics.Descend(member, own.gradient.layers(), adam, p_.polyak);
   }
 
@@ -157,11 +194,7 @@ class Sac {
   // The slopes of the critics' mean less `pessimism` deviations, by one row's actions.
   void PessimisticSlopes(int row, float* slopes) const {
     const float count = critics_.size();
-    float mean = 0, variance = 0;
-    for (const Critic& critic : critics_) mean += critic.values[row] / count;
-    for (const Critic& critic : critics_) {
-      variance += (critic.values[row] - mean) * (critic.values[row] - mean) / count;
-    }
+    const auto [mean, variance] = Moments(&Critic::values, row);
     const float penalty = p_.pessimism / std::sqrt(variance + kVarianceFloor);
     std::fill_n(slopes, actions_, 0.0f);
     for (const Critic& critic : critics_) {
@@ -219,6 +252,7 @@ class Sac {
   Minibatch states_, next_states_;     // The actor's inputs.
   Minibatch taken_, next_, proposed_;  // The critics': a state, and then an action.
   std::vector<Sample> samples_;        // Of the proposed actions, [rows, actions].
+  std::vector<float> bonuses_;  // For the next actions' entropy.
   std::vector<Critic> critics_;
   std::vector<Piece> pieces_;
   int step_ = 0;

@@ -16,7 +16,8 @@ struct SacProblem {
   const float *actions, *returns, *discounts, *weights;
   const float *next_noise, *actor_noise;
   Trained critics, actor;
-  float polyak, pessimism, target_entropy, temperature_rate;
+  float polyak, pessimism, target_pessimism, weight_decay;
+  float target_entropy, temperature_rate, entropy_backup;
   float* log_temperature;
 };
 

@@ -39,8 +39,10 @@ class PlainOperator(Dqn):
 class SharedMinimum(Sac):
     """Every critic's target is the least of their values, as in the usual SAC."""
 
-    def _critic_targets(self, next_values: jax.Array, batch: Minibatch) -> jax.Array:
-        return batch.returns + batch.discounts * next_values.min(axis=0)
+    def _critic_targets(
+        self, next_values: jax.Array, bonus: jax.Array, pessimism: Any, batch: Minibatch
+    ) -> jax.Array:
+        return batch.returns + batch.discounts * (next_values.min(axis=0) + bonus)
 
 
 ABLATIONS: dict[str, dict[str, Any]] = {
@@ -50,5 +52,5 @@ ABLATIONS: dict[str, dict[str, Any]] = {
     "plain-alone": {"agent": PlainOperator},
     # The mean of two, less their deviation, is their minimum too.
     "minimum-of-two": {"agent": SharedMinimum, "ensemble_size": 2},
-    "no-pessimism": {"agent": "sac", "pessimism": 0},
+    "no-pessimism": {"agent": "sac", "pessimism": 0, "target_pessimism": 0},
 }

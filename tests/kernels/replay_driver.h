@@ -48,6 +48,7 @@ inline std::deque<Floats> RunSacSteps(unsigned seed) {
   c.widths[0] += actions;
   p.critics = c.DrawTrained(members, 1, true, c.counts + 1);
   p.polyak = 0.1f, p.pessimism = 1, p.temperature_rate = 0.01f, p.log_temperature = c.Draw(1, 1);
+  p.target_pessimism = 0.4f, p.weight_decay = 0.1f, p.entropy_backup = 1;
   float *losses = c.Draw(members, 0), *entropy = c.Draw(1, 0);
   replay::RunSac(p, losses, entropy);
   CHECK(c.counts[0] == c.kSteps / 2 && c.counts[1] == c.kSteps);

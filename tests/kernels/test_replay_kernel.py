@@ -16,8 +16,14 @@ from ecppo.learning.transitions import Transitions
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("kernels_on_the_cpu")]
 T, N = 24, 5
+# At their defaults, an error in these would be within the tolerance.
+LARGE_TERMS = {"weight_decay": 20, "initial_temperature": 0.5, "target_pessimism": 2}
 CASES = {
-    "sac": ("sac", spaces.Box(-9, 9, (5,)), {"hidden": (24, 17), "minibatch_size": 50}),
+    "sac": (
+        "sac",
+        spaces.Box(-9, 9, (5,)),
+        {"hidden": (24, 17), "minibatch_size": 50} | LARGE_TERMS,
+    ),
     "sac in blocks": (
         "sac",
         spaces.Discrete(70),

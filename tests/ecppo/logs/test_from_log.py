@@ -46,6 +46,17 @@ def test_the_policy_goes_to_the_edge_of_the_loggers_noise_and_no_further(tmp_pat
     assert policy.familiarity([9.0]) < 0.01 < policy.familiarity([0.2])
 
 
+def test_each_of_many_categories_is_improved_on_unless_it_has_few_rows():
+    rng = np.random.default_rng(0)
+    site = np.r_[rng.integers(64, size=8000), [64] * 10]
+    action, names = rng.normal(0, 0.2, len(site)), [f"site {n:02}" for n in range(65)]
+    state = np.array(names)[rng.permutation(site)]
+    log = {"state": state, "action": action, "reward": action, "next_state": state, "done": True}
+    policy = ecppo.train(data=pd.DataFrame(log), reach=2, **SMALL).policy()
+    chosen = policy.act_on_columns({"state": names})["action"]
+    assert np.min(chosen[:64]) > 0.2 and abs(chosen[64]) < 0.15
+
+
 def test_the_policy_stops_where_a_uniform_dither_does():
     log = bandit(lambda s, rng: 2 * s + rng.uniform(-0.5, 0.5, len(s)), lambda s, a: a - 2 * s)
     policy = ecppo.train(data=log, reach=3, **SMALL).policy()

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 # back; with none they take a state that drifts away, such as a draining tank, for a free gain.
 _TAIL, _MOST_ROWS = 0.025, 20_000
 _LEAST_RADIUS = 1e-3
+# A category is no tail of anything, so it counts as logged from so many rows on.
+_ENOUGH_ROWS = 30
 FADE = 0.6
 """The evidence falls to nothing over this share of the radius, past the box's sides."""
 
@@ -21,6 +23,9 @@ class LoggedBox(NamedTuple):
     def around(cls, inputs: jax.Array) -> Self:
         some = inputs[:: -(-len(inputs) // _MOST_ROWS)]
         low, high = jnp.quantile(some, jnp.array([_TAIL, 1 - _TAIL]), axis=0)
+        zeros, ones = (inputs == 0).sum(axis=0), (inputs == 1).sum(axis=0)
+        has_both = (zeros + ones == len(inputs)) & (jnp.minimum(zeros, ones) >= _ENOUGH_ROWS)
+        low, high = jnp.where(has_both, 0, low), jnp.where(has_both, 1, high)
         return cls((high + low) / 2, (high - low) / 2 + _LEAST_RADIUS)
 
     def evidence(self, inputs: jax.Array) -> jax.Array:

@@ -23,7 +23,7 @@ _MODULES = {
     ("network", "cpu"): "_network_cpu",
 }
 # Each must equal its module's INTERFACE, which rises when a handler's signature changes.
-_INTERFACES = {"objective": 1, "network": 6}
+_INTERFACES = {"objective": 1, "network": 7}
 # The tests cannot run these platforms' kernels, so each is checked on first use.
 _CHECKED_ON_FIRST_USE = ("cuda",)
 # An update has few tasks that are independent of each other.

@@ -65,13 +65,19 @@ class Replay:
 
         return ring.append(jax.tree.map(by_environment, own, closing), by_environment(real, closes))
 
-    def draw(self, ring: Ring, key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-        """Draw the places of rows uniformly. Closing rows among them must get no weight."""
+    def draw(
+        self, ring: Ring, key: jax.Array, shape: tuple[int, ...], *, favour_recent: bool = False
+    ) -> jax.Array:
+        """Draw the places of rows, each uniformly or as the later of two.
+
+        Closing rows among them must get no weight.
+        """
         first = jnp.maximum(ring.written - self.size, 0)
-        return jax.random.randint(key, shape, first, ring.written, jnp.int32) % ring.capacity
+        drawn = jax.random.randint(key, (1 + favour_recent, *shape), first, ring.written, jnp.int32)
+        return drawn.max(axis=0) % ring.capacity
 
     def backup(
-        self, ring: Ring, places: jax.Array, steps: int, gamma: ArrayLike, reward_limit: Any
+        self, ring: Ring, places: jax.Array, steps: Any, gamma: ArrayLike, reward_limit: Any
     ) -> Backup:
         """Sum up to `steps` rewards from each place on, each clipped to the limit."""
         rows: Row = ring.rows

@@ -14,6 +14,9 @@ from ecppo.core.spaces import Spaces
 class DqnSettings(OffPolicySettings):
     """DQN"""
 
+    n_step: Annotated[Whole, Ge(1), Le(1000)] = setting(
+        3, "Rewards in a Double-Q member's target before it bootstraps."
+    )
     prior_scale: NonNegative = setting(
         0.1, "The deviation of each Double-Q member's frozen prior network.", role="traced"
     )
@@ -36,7 +39,7 @@ class DqnSettings(OffPolicySettings):
         return super().defaults_for(spaces) | {
             "hidden": (128, 128) if self.network is None else (64,),
             "minibatch_size": 64,
-            "polyak": 0.03,
+            "polyak": 0.15,
             "random_steps": min(self.steps // 10, 500),
             "normalize_observations": self.network is None,
         }

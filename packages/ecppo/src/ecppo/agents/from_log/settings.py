@@ -21,6 +21,16 @@ _FEWEST_STEPS, _MOST_STEPS = 2000, 20_000
 RARE, _ENOUGH_ROWS = 0.0027, 5000
 # Where a small error can end the episode, the critics' errors cost more than their slopes earn.
 _WHERE_EPISODES_END = 0.4
+# A log's rows all count alike, and the band around the logger is the critics' caution.
+_SAC_WITHIN_A_BAND = {
+    "favour_recent": False,
+    "final_learning_share": 0.1,
+    "pessimism": 1.0,
+    "target_pessimism": 0.0,
+    "weight_decay": 0.0,
+    "entropy_backup": False,
+    "noise_correlation": 0.0,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,13 +78,16 @@ class SacFromLogSettings(FromLogSettings, SacSettings):
     """SAC with a log"""
 
     def defaults_for(self, spaces: Spaces | None) -> dict[str, Any]:
+        defaults = super().defaults_for(spaces) | _SAC_WITHIN_A_BAND
+        defaults["n_step"] = defaults.get("n_step") or 3
+        defaults.setdefault("target_entropy", -0.5)
         if spaces is None:
-            return super().defaults_for(spaces)
+            return defaults
         # The band's corner is then as far from the logger's mean as its rarest actions are.
         size = spaces.actions.size
         reach = math.sqrt(chdtri(size, RARE) / size * min(spaces.logged.rows / _ENOUGH_ROWS, 1))
         reach *= _WHERE_EPISODES_END if spaces.logged.terminations else 1
-        return super().defaults_for(spaces) | ({"reach": round(reach, 2)} if reach else {})
+        return defaults | ({"reach": round(reach, 2)} if reach else {})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +101,7 @@ class DqnFromLogSettings(FromLogSettings, DqnSettings):
     )
 
     def defaults_for(self, spaces: Spaces | None) -> dict[str, Any]:
-        return super().defaults_for(spaces) | {"explorers": 0, "reach": 2.5}
+        return super().defaults_for(spaces) | {"explorers": 0, "reach": 2.5, "polyak": 0.03}
 
     def unused(self, spaces: Spaces | None = None) -> dict[str, str]:
         return super().unused(spaces) | {"network": "with a log"}

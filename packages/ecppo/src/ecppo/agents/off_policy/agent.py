@@ -27,7 +27,6 @@ from ecppo.learning.return_scale import ReturnScale, RunningReturns
 from ecppo.learning.state import Metrics, State
 from ecppo.learning.transitions import Moment, Transitions
 
-_FINAL_LEARNING_RATE = 0.1
 # The policy averages the trained networks over about this share of the updates so far. The last
 # iterate alone can earn a fifth of what its neighbours do.
 _AVERAGED_SHARE = 0.08
@@ -131,7 +130,7 @@ class OffPolicy(Agent):
         warm_up = jnp.minimum(
             (state.update + 1) * (config.batch_size / (config.random_steps + 1)), 1
         )
-        decay = 1 - (1 - _FINAL_LEARNING_RATE) * jnp.minimum(state.update / budget, 1)
+        decay = 1 - (1 - config.final_learning_share) * jnp.minimum(state.update / budget, 1)
         networks, training, metrics = self._gradient_steps(
             self._trained(state), training, replay, key, config.learning_rate * warm_up * decay
         )
@@ -205,11 +204,10 @@ class OffPolicy(Agent):
 
     def _draw(self, replay: Ring, key: jax.Array) -> jax.Array:
         """Draw the places of the rows of all of an update's minibatches."""
-        return self._replay.draw(
-            replay, key, (self.config.gradient_steps, self.config.minibatch_size)
-        )
+        shape = self.config.gradient_steps, self.config.minibatch_size
+        return self._replay.draw(replay, key, shape, favour_recent=self.config.favour_recent)
 
-    def _backup(self, replay: Ring, places: jax.Array, steps: int, unit: Any, limit: Any) -> Backup:
+    def _backup(self, replay: Ring, places: jax.Array, steps: Any, unit: Any, limit: Any) -> Backup:
         """Return n-step backups whose returns count in `unit`."""
         backup = self._replay.backup(replay, places, steps, self.config.gamma, limit)
         return backup._replace(returns=backup.returns / unit)

@@ -37,8 +37,13 @@ class OffPolicySettings(NetworkSettings):
         "The first steps, in which an untrained agent acts at random and the learning rate rises.",
         varies=True,
     )
-    n_step: Annotated[Whole, Ge(1), Le(1000)] = setting(
-        3, "Rewards in a target before it bootstraps."
+    favour_recent: Switch = setting(
+        False,
+        "Draw rows with a chance that rises linearly from the oldest to the newest.",
+        varies=True,
+    )
+    final_learning_share: Share = setting(
+        0.1, "The share of the learning rate that is left at the end.", role="traced", varies=True
     )
     polyak: Share = setting(
         0.01, "τ: the share by which a target network follows in each step.", role="traced"

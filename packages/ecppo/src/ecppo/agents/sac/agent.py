@@ -1,7 +1,8 @@
 """SAC (Haarnoja et al., 2018) whose critics each back up their own values, and take no minimum.
 
 So they are draws from the epistemic Bellman operator that evaluates the actor, and their spread is
-its uncertainty. The actor maximises their lower confidence bound, plus entropy.
+its uncertainty. The actor maximises their lower confidence bound, plus entropy. Where episodes can
+terminate, each backup is lowered by a share of that spread too.
 """
 
 import functools
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from ecppo.agents.base import definer
 from ecppo.agents.export import scaled_stack
@@ -35,6 +37,8 @@ _VARIANCE_FLOOR, _ROUNDING = 1e-8, 1e-4
 # A lone random action is large and is held for about so many steps, or it would lead nowhere. With
 # more actions both shrink: flailing teaches only that it pays to end the episode.
 _RANDOM_SIZE, _HELD_STEPS = 1.5, 30
+# Without `n_step`, returns have one step, or this many once there is a fall to pass back quickly.
+_STEPS_BEFORE_A_FALL = 3
 
 
 class Networks(NamedTuple):
@@ -59,13 +63,26 @@ class Minibatch(NamedTuple):
     next_noise: jax.Array
 
 
+class Rates(NamedTuple):
+    """These hold throughout an update."""
+
+    learning_rate: jax.Array
+    temperature_rate: jax.Array
+    weight_decay: ArrayLike
+    target_entropy: ArrayLike
+    target_pessimism: jax.Array
+
+
 class Sac(OffPolicy):
     Settings = SacSettings
     config: SacSettings
 
-    def _critic_targets(self, next_values: jax.Array, batch: Minibatch) -> jax.Array:
+    def _critic_targets(
+        self, next_values: jax.Array, bonus: jax.Array, pessimism: Any, batch: Minibatch
+    ) -> jax.Array:
         """Back each member up from its own target network's `next_values` [members, B]."""
-        return batch.returns + batch.discounts * next_values
+        lowered = next_values - pessimism * next_values.std(axis=0)
+        return batch.returns + batch.discounts * (lowered + bonus)
 
     def _actor_loss(
         self,
@@ -85,16 +102,22 @@ class Sac(OffPolicy):
         return (weights * (temperature * log_probs - lower_bound)).mean(), entropy
 
     def _gradient_step(
-        self, inputs_at: Any, learning_rate: jax.Array, carry: Any, drawn: tuple[Minibatch, Any]
+        self, inputs_at: Any, rates: Rates, carry: Any, drawn: tuple[Minibatch, Any]
     ) -> tuple[Any, tuple[jax.Array, jax.Array]]:
         """Train the critics on two minibatches, then the actor and temperature on the second."""
         (actor, critics, log_temperature), (two, actor_noise) = carry, drawn
 
         def train_critics(critics: Trained, batch: Minibatch) -> tuple[Trained, jax.Array]:
             following = inputs_at(batch.next_rows)
-            actions, _ = squashed.sample(self._policy(actor.params, following), batch.next_noise)
+            policy = self._policy(actor.params, following)
+            actions, log_probs = squashed.sample(policy, batch.next_noise)
+            # Less its target, the entropy is 0 on average, and the values remain returns.
+            bonus = -jnp.exp(log_temperature) * (log_probs + rates.target_entropy)
             targets = self._critic_targets(
-                self._q_values(critics.target, following, actions), batch
+                self._q_values(critics.target, following, actions),
+                self.config.entropy_backup * bonus,
+                rates.target_pessimism,
+                batch,
             )
 
             def summed_loss(params: Layers) -> jax.Array:
@@ -102,7 +125,10 @@ class Sac(OffPolicy):
                 return (0.5 * batch.weights * errors**2).mean(axis=-1).sum()
 
             loss, gradients = jax.value_and_grad(summed_loss)(critics.params)
-            return self._descend(critics, gradients, learning_rate, self.config.polyak), loss
+            kept = 1 - rates.learning_rate * rates.weight_decay
+            decayed = [layer | {"kernel": kept * layer["kernel"]} for layer in critics.params]
+            critics = critics._replace(params=decayed)
+            return self._descend(critics, gradients, rates.learning_rate, self.config.polyak), loss
 
         critics, losses = jax.lax.scan(train_critics, critics, two)
         gradients, entropy = jax.grad(self._actor_loss, has_aux=True)(
@@ -113,9 +139,8 @@ class Sac(OffPolicy):
             actor_noise,
             two.weights[1],
         )
-        shortfall = self.config.target_entropy * self._actions.size - entropy
-        log_temperature += _TEMPERATURE_RATE * learning_rate * jnp.tanh(shortfall)
-        carry = self._descend(actor, gradients, learning_rate), critics, log_temperature
+        log_temperature += rates.temperature_rate * jnp.tanh(rates.target_entropy - entropy)
+        carry = self._descend(actor, gradients, rates.learning_rate), critics, log_temperature
         return carry, (losses / self.config.ensemble_size, entropy)
 
     def _gradient_steps(
@@ -128,25 +153,32 @@ class Sac(OffPolicy):
     ) -> tuple[Networks, Training, Metrics]:
         config, networks, scale = self.config, weights.networks, weights.return_scale
         draw_key, next_key, actor_key = jax.random.split(key, 3)
-        rows = self._draw(replay, draw_key)
+        rows, can_end = self._draw(replay, draw_key), replay.rows.terminal.any()
+        steps = config.n_step or jnp.where(can_end, _STEPS_BEFORE_A_FALL, 1)
         batches = Minibatch(
             rows,
             self._taken_actions(weights, replay, rows),
             jnp.float32(replay.rows.is_transition[rows]),
-            *self._backup(replay, rows, config.n_step, scale.unit, scale.reward_limit),
+            *self._backup(replay, rows, steps, scale.unit, scale.reward_limit),
             self._actions.noise(next_key, rows.shape),
         )
         actor_noise = self._actions.noise(actor_key, rows[::2].shape)
         actor = Trained(networks.actor, training.actor_adam)
         critics = Trained(networks.critics, training.critic_adam, training.target_critics)
+        rates = Rates(
+            learning_rate,
+            _TEMPERATURE_RATE * learning_rate,
+            config.weight_decay,
+            config.target_entropy * self._actions.size,
+            config.target_pessimism * can_end,
+        )
         if self.plan.native("update"):
             inputs = batches._asdict() | {"actor_noise": actor_noise}
             inputs |= float_scalars(
-                learning_rate=learning_rate,
                 polyak=config.polyak,
                 pessimism=config.pessimism,
-                target_entropy=config.target_entropy * self._actions.size,
-                temperature_rate=_TEMPERATURE_RATE * learning_rate,
+                entropy_backup=config.entropy_backup,
+                **rates._asdict(),
             )
             trained, results = kernel.gradient_steps(
                 kernel.SAC,
@@ -164,7 +196,7 @@ class Sac(OffPolicy):
             inputs_at = functools.partial(self._inputs_at, weights, replay)
             pairs = jax.tree.map(lambda x: x.reshape(-1, 2, *x.shape[1:]), batches)
             (actor, critics, log_temperature), (losses, entropy) = jax.lax.scan(
-                functools.partial(self._gradient_step, inputs_at, learning_rate),
+                functools.partial(self._gradient_step, inputs_at, rates),
                 (actor, critics, networks.log_temperature),
                 (pairs, actor_noise),
             )
@@ -198,8 +230,9 @@ class Sac(OffPolicy):
         noise_key, hold_key = jax.random.split(moment.key)
         is_random, size = self._is_random(state, moment), self._actions.size
         is_held = jax.random.uniform(hold_key, carry.shape) > size**2 / _HELD_STEPS
-        is_held &= is_random & ~moment.is_first[:, None]
-        noise = jnp.where(is_held, carry, self._actions.noise(noise_key, carry.shape[:1]))
+        noise, kept = self._actions.noise(noise_key, carry.shape[:1]), self.config.noise_correlation
+        kept = jnp.where(moment.is_first[:, None], 0, jnp.where(is_random, is_held, kept))
+        noise = kept * carry + jnp.sqrt(1 - kept**2) * noise
         inputs = self.network_inputs(state.weights, moment.observations)
         sampled, _ = squashed.sample(
             self._actor.apply(state.learner.networks.actor, inputs)[0], noise
