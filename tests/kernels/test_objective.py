@@ -47,6 +47,14 @@ def calls_kernel(function, *arguments):
     return "ecppo_clipped_objective" in jax.jit(function).lower(*arguments).as_text()
 
 
+@pytest.mark.gpu
+def test_auto_leaves_a_large_minibatch_to_xla_on_a_gpu():
+    def is_native(samples):
+        return calls_kernel(functools.partial(unjitted, "auto"), random_minibatch(0, samples, 2, 2))
+
+    assert is_native(8192) and not is_native(8193)
+
+
 def test_worked_example(backend):
     advantages = [[1, -1, 2, 0.5], [1.2, -3, 2, -0.5], [0.8, 1, 2, 0]]
     result = unjitted(backend, (np.log([1.5, 0.7, 1.1, 1]), np.zeros(4), advantages, None))

@@ -58,9 +58,9 @@ def _one_run(
         jax.config.update("jax_compilation_cache_dir", cache)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
     if settings["env"] == "Pendulum-v1":  # The paper has no budget for it.
-        settings["steps"] = 200 * STEPS_PER_UPDATE
+        settings.setdefault("steps", 200 * STEPS_PER_UPDATE)
     usual: dict[str, Any] = {"preset": "paper", "chunk_updates": math.gcd(warm_up, updates)}
-    if settings.get("agent") != "pqn":  # It has no recipes. PPO keeps the paper's sizes.
+    if settings.get("agent") not in ("pqn", "sac", "dqn"):  # PPO keeps the paper's sizes.
         usual["recipe"] = "none"
     marks, started = {}, time.perf_counter()
 

@@ -6,6 +6,7 @@ environment accepts, and `to_host` turns that into a member of a Gymnasium space
 `env_log_prob` is the log-probability of what `to_env` gives, and -inf for what it never gives.
 """
 
+import functools
 import math
 from dataclasses import dataclass, field
 
@@ -231,8 +232,11 @@ class Gaussian:
         return each.sum(axis=-1)
 
     def to_host(self, actions: np.ndarray) -> np.ndarray:
-        low, high = (bound.reshape(self.shape) for bound in self.bounds(self.dtype))
-        return np.clip(np.asarray(actions).astype(self.dtype), low, high)
+        return np.asarray(actions).astype(self.dtype).clip(*self._host_bounds)
+
+    @functools.cached_property
+    def _host_bounds(self) -> list[np.ndarray]:
+        return [bound.reshape(self.shape) for bound in self.bounds(self.dtype)]
 
     def bounds(self, dtype: str, *, inward: bool = True) -> tuple[np.ndarray, np.ndarray]:
         """Return the bounds [size] in `dtype`, rounded inwards: 0.1 in float32 is more than 0.1."""

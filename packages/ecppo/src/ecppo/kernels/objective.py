@@ -13,11 +13,12 @@ from jax.typing import ArrayLike
 
 from ecppo.core.clipping import Schedule, SigmoidSchedule
 from ecppo.errors import UsageError
-from ecppo.kernels.backend import choose
+from ecppo.kernels.backend import choose, default_platform
 from ecppo.kernels.objective_native import native_objective
 from ecppo.kernels.objective_reference import ObjectiveInfo, reference_objective
 
 __all__ = ["ObjectiveInfo", "clipped_objective"]
+_MOST_SAMPLES_ON_CUDA = 8192
 
 
 def clipped_objective(
@@ -44,7 +45,7 @@ def clipped_objective(
         advantages: one row per value head, [H, B], not yet normalised.
         draws: one row of advantages per posterior draw, [K, B]; by default `advantages`.
         clip: the clip range c, a positive scalar that may be traced.
-        backend: "native", "reference", or "auto" for the kernel wherever it loads.
+        backend: "native", "reference", or "auto" for the kernel wherever it loads and is quicker.
         schedule: φ; by default the paper's `SigmoidSchedule()`. Any other kind of callable maps
             U [B] to φ [B] and runs on the reference backend.
 
@@ -75,12 +76,19 @@ def clipped_objective(
 
     choice = choose("objective", backend)
     # Not isinstance: a subclass may compute another φ than the kernel's.
-    if type(schedule) is SigmoidSchedule:
+    if type(schedule) is SigmoidSchedule and not size_obstacle(log_prob.size, backend):
         if choice.native:
             return native_objective(*arrays, schedule)
         if backend == "auto":
             _report_fallback(choice.reason)
     return reference_objective(*arrays, lambda u: jnp.asarray(schedule(u), jnp.float32))
+
+
+def size_obstacle(samples: int, backend: str) -> str | None:
+    """The CUDA kernel gives a minibatch one block, and XLA spreads a large one over the card."""
+    if backend == "auto" and samples > _MOST_SAMPLES_ON_CUDA and default_platform() == "cuda":
+        return f"XLA is quicker on a GPU past {_MOST_SAMPLES_ON_CUDA:,} samples in a minibatch"
+    return None
 
 
 @functools.cache

@@ -12,6 +12,7 @@ from ecppo.config.settings import Config
 from ecppo.core.clipping import SigmoidSchedule
 from ecppo.critics.check import runs_on_the_kernel
 from ecppo.kernels.backend import Choice, Op, choose, has_kernel
+from ecppo.kernels.objective import size_obstacle
 from ecppo.kernels.rows import PackedRows
 from ecppo.learning import fused
 from ecppo.learning.model import Model, Weights
@@ -69,6 +70,8 @@ def make_plan(
 ) -> Plan:
     """Load the kernels and plan for the default device. `weights` may be shapes."""
     objective = unless(choose("objective", config.backend), _objective_obstacle(terms))
+    samples = config.batch_size // config.minibatches
+    objective = unless(objective, size_obstacle(samples, config.backend))
     network = unless(choose("network", config.backend), _network_obstacle(config, model))
     adam = unless(network, _adam_obstacle(optimizer, weights.params))
     update = unless(adam, fused.obstacle(terms) if adam.native else None)

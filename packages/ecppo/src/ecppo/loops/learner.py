@@ -31,6 +31,7 @@ from ecppo.policies.arguments import (
     checked_mask,
     checked_observations,
     checked_rows,
+    flat_features,
     flat_mask,
 )
 from ecppo.policies.policy import Policy
@@ -204,7 +205,7 @@ class Learner:
         buffer.rewards[time] = checked_rows("rewards", rewards, (count,))
         buffer.terminated[time] = checked_flags("terminated", terminated, count)
         buffer.truncated[time] = checked_flags("truncated", truncated, count)
-        buffer.next_observations[time] = self._stepwise.flatten(finals)
+        buffer.next_observations[time] = flat_features(self._spaces, finals, self._stepwise.flatten)
         if buffer.idle is not None:
             buffer.idle[time] = idle = self._resets.ended
             buffer.rewards[time, idle] = buffer.terminated[time, idle] = 0

@@ -19,6 +19,17 @@ def broadcast_leading(array: Any, leading: tuple[int, ...], shape: tuple[int, ..
     return (np if isinstance(array, np.ndarray) else jnp).broadcast_to(array, (*leading, *shape))
 
 
+def flat_features(spaces: Spaces, observations: Any, flatten: Any = None) -> Any:
+    """Flatten an array of plain numbers in NumPy, which is quick, and others as `spaces` does."""
+    shape, is_encoded = spaces.shapes, spaces.categories or spaces.one_hot or spaces.bytes_kept
+    if type(observations) is np.ndarray and isinstance(shape, list) and not is_encoded:
+        leading = observations.shape[: observations.ndim - len(shape)]
+        if observations.shape == (*leading, *shape) and observations.dtype.kind in "biuf":
+            with np.errstate(over="ignore"):
+                return observations.astype(np.float32).reshape(*leading, math.prod(shape))
+    return (flatten or spaces.flatten)(observations)
+
+
 def checked_mask(spaces: Spaces, mask: Any, observations: Any, leading: tuple[int, ...]) -> Any:
     """Return the given mask, or else the one inside the observations, or None without masks."""
     if mask is None and (mask := spaces.mask_of(observations)) is not None:

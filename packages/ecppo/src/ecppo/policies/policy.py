@@ -24,7 +24,7 @@ from ecppo.envs.copying import loses_edits_in_pickle
 from ecppo.envs.ranges import require_in_range
 from ecppo.errors import UsageError
 from ecppo.learning.late_states import LateStates
-from ecppo.policies.arguments import broadcast_leading, checked_mask
+from ecppo.policies.arguments import broadcast_leading, checked_mask, flat_features
 from ecppo.policies.familiarity import fit_familiarity, inputs_and_draws
 from ecppo.runtime import ForkError, full_precision, guard_forks, require_unforked
 from ecppo.store.onnx_export import write_onnx
@@ -75,7 +75,12 @@ class Policy:
         self._agent, self._weights = agent, jax.device_put(weights)
         self._seed, self._updates_done = seed, updates_done
         self._late = late  # Training's late states, until a familiarity is fitted to them.
-        self._step = _over_leading_axes(agent.act)
+        self._has_memory = bool(jax.tree.leaves(jax.eval_shape(lambda: agent.initial_memory(1))))
+        # A single step is mostly dispatch, which is quicker for a list than for a nested tree.
+        self._leaves, structure = jax.tree.flatten(self._weights)
+        self._step = _over_leading_axes(
+            lambda leaves, *others: agent.act(structure.unflatten(leaves), *others)
+        )
         self._estimate = _over_leading_axes(agent.masked_values)
         self._rank = _over_leading_axes(functools.partial(_rank, agent))
         self._log_prob = _over_leading_axes(agent.log_prob)
@@ -94,7 +99,7 @@ class Policy:
         Raises:
             UsageError: For a wrong shape, a NaN, a bad mask, or a policy with a memory.
         """
-        if self.initial_memory() is not None:
+        if self._has_memory:
             raise UsageError(
                 "this policy has a memory: start each episode with memory = policy.initial_memory()"
                 ", then call action, memory = policy.step(observation, memory)."
@@ -151,9 +156,9 @@ class Policy:
         features = self._features(observation)
         mask = checked_mask(spaces, mask, observation, features.shape[:-1])
         memory = self._checked_memory(memory, features)
-        action, memory = self._step(self._weights, memory, features, mask, shared=(key,))
+        action, memory = self._step(self._leaves, memory, features, mask, shared=(key,))
         is_traced = isinstance(action, jax.core.Tracer)
-        return action if is_traced else spaces.actions.to_host(np.array(action))[()], memory
+        return action if is_traced else spaces.actions.to_host(np.asarray(action))[()], memory
 
     def log_prob(
         self, observation: Any, action: Any, memory: Any = None, *, mask: Any = None
@@ -307,8 +312,8 @@ class Policy:
             self._late = fitted
         return None if fitted is None or np.isnan(fitted.late_novelties).all() else fitted
 
-    def _features(self, observation: Any) -> jax.Array:
-        features = self._agent.spaces.flatten(observation)
+    def _features(self, observation: Any) -> Any:
+        features = flat_features(self._agent.spaces, observation)
         require_in_range(self._agent.spaces, observation)
         if not isinstance(features, jax.core.Tracer) and not np.isfinite(features).all():
             raise UsageError("an observation must be finite, but this holds a NaN or an infinity.")
@@ -327,6 +332,8 @@ class Policy:
         return self._estimate(self._weights, memory, features, mask)
 
     def _checked_memory(self, memory: Any, features: jax.Array) -> Any:
+        if memory is None and not self._has_memory:
+            return None
         first = self.initial_memory()
         try:
             return jax.tree.map(

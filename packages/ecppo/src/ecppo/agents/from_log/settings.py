@@ -8,7 +8,7 @@ from scipy.special import chdtri
 
 from ecppo.agents.dqn.settings import DqnSettings
 from ecppo.agents.off_policy.settings import OffPolicySettings
-from ecppo.agents.sac.settings import SacSettings
+from ecppo.agents.sac.settings import AMPLE_STEPS, SacSettings
 from ecppo.config.declaration import NonNegative, Positive, setting
 from ecppo.config.logs import LogSettings, is_offline
 from ecppo.core.spaces import Spaces
@@ -25,6 +25,7 @@ _WHERE_EPISODES_END = 0.4
 _SAC_WITHIN_A_BAND = {
     "favour_recent": False,
     "final_learning_share": 0.1,
+    "target_entropy": -0.5,
     "pessimism": 1.0,
     "target_pessimism": 0.0,
     "weight_decay": 0.0,
@@ -80,11 +81,11 @@ class SacFromLogSettings(FromLogSettings, SacSettings):
     def defaults_for(self, spaces: Spaces | None) -> dict[str, Any]:
         defaults = super().defaults_for(spaces) | _SAC_WITHIN_A_BAND
         defaults["n_step"] = defaults.get("n_step") or 3
-        defaults.setdefault("target_entropy", -0.5)
         if spaces is None:
             return defaults
+        if (size := spaces.actions.size) == 1 and self.steps >= AMPLE_STEPS:
+            defaults["target_entropy"] = -2.0
         # The band's corner is then as far from the logger's mean as its rarest actions are.
-        size = spaces.actions.size
         reach = math.sqrt(chdtri(size, RARE) / size * min(spaces.logged.rows / _ENOUGH_ROWS, 1))
         reach *= _WHERE_EPISODES_END if spaces.logged.terminations else 1
         return defaults | ({"reach": round(reach, 2)} if reach else {})

@@ -15,8 +15,8 @@ _SEVERAL_ACTIONS, _MANY_ACTIONS = 4, 8
 _FOR_MANY_ACTIONS = {"n_step": 1, "learning_rate": 0.0004, "weight_decay": 0.3}
 # One action leaves little such room, and caution would only keep it from a sparse reward.
 _FOR_ONE_ACTION = {"pessimism": 0.0, "noise_correlation": 0.9}
-# With the time to refine it, the critics must resolve small differences in value.
-_AMPLE_STEPS, _TO_REFINE_ONE_ACTION = 10_000, {"n_step": 5, "target_entropy": -2.0}
+# With the time to refine it, longer returns resolve small differences in value.
+AMPLE_STEPS, _TO_REFINE_ONE_ACTION = 10_000, {"n_step": 5}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,10 +46,7 @@ class SacSettings(OffPolicySettings):
         varies=True,
     )
     target_entropy: Number = setting(
-        -0.25,
-        "The entropy per action that the temperature is tuned towards.",
-        role="traced",
-        varies=True,
+        -0.25, "The entropy per action that the temperature is tuned towards.", role="traced"
     )
     entropy_backup: Switch = setting(True, "The critics back up the entropy above that target too.")
     initial_temperature: Positive = setting(
@@ -72,7 +69,7 @@ class SacSettings(OffPolicySettings):
             "final_learning_share": 0.01,
         }
         if actions == 1:
-            refining = _TO_REFINE_ONE_ACTION if self.steps >= _AMPLE_STEPS else {}
+            refining = _TO_REFINE_ONE_ACTION if self.steps >= AMPLE_STEPS else {}
             return defaults | _FOR_ONE_ACTION | refining
         if actions >= _MANY_ACTIONS:
             return defaults | _FOR_MANY_ACTIONS
