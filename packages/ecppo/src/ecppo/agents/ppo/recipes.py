@@ -55,7 +55,8 @@ FOR_FEW_ACTIONS = {"epochs": 4, "minibatches": 8, "entropy_weight": 0.03}
 # Where steps are few, each is used often. Without LayerNorm, so many epochs ruin the policy.
 SMALL_BUDGET, SMALL_UPDATE = 100_000, 512
 FOR_SMALL_BUDGETS = {
-    "epochs": 24,
+    "epochs": 12,
+    "entropy_weight": 0.01,
     "learning_rate": 0.001,
     "gae_lambda": 0.8,
     "recompute_advantages": True,
