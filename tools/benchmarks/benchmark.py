@@ -46,6 +46,10 @@ SCRIPTS = {
     "network": "csrc/probes/network_alone.py",
     "ecppo": "tools/benchmarks/benchmark_pixels.py",
     "sb3": "tools/benchmarks/benchmark_pixels.py",
+    "sb3_sac": "tools/benchmarks/benchmark_sac_peers.py",
+    "sbx_sac": "tools/benchmarks/benchmark_sac_peers.py",
+    "act": "tools/benchmarks/benchmark_calls.py",
+    "learner": "tools/benchmarks/benchmark_calls.py",
 }
 
 Figures = dict[str, float]

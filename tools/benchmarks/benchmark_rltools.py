@@ -1,9 +1,11 @@
-"""Builds and runs rltools_pendulum.cc against the headers and the MKL of their PyPI wheels."""
+"""Builds and runs our drivers of RLtools against the headers and the MKL of their PyPI wheels."""
 
+import contextlib
 import importlib.metadata
 import statistics
 import subprocess
 import tempfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +27,14 @@ class Sizes(NamedTuple):
 
 def pendulum(sizes: Sizes, core: int, warm_up: int, updates: int) -> dict[str, float]:
     """Steps per second over `updates` updates, after `warm_up`; the median of three runs."""
+    with built("rltools_pendulum.cc", sizes._asdict(), core) as run:
+        seconds = statistics.median(run(warm_up, updates) for _ in range(3))
+    return {"speed": updates * sizes.num_envs * sizes.rollout_steps / seconds}
+
+
+@contextlib.contextmanager
+def built(source: str, sizes: dict[str, int], core: int) -> Iterator[Callable[[int, int], float]]:
+    """Compile a driver. The result warms it up and times it for two counts, and gives seconds."""
     folders = (
         _installed("rltools", "rl_tools/rl_tools.h").parents[1],
         _installed("mkl-include", "mkl.h").parent,
@@ -39,13 +49,15 @@ def pendulum(sizes: Sizes, core: int, warm_up: int, updates: int) -> dict[str, f
             "-o",
             program,
         ]
-        command += [f"-D{name.upper()}={size}" for name, size in sizes._asdict().items()]
-        command += [Path(__file__).with_name("rltools_pendulum.cc"), "-Wl,--no-as-needed"]
+        command += [f"-D{name.upper()}={size}" for name, size in sizes.items()]
+        command += [Path(__file__).with_name(source), "-Wl,--no-as-needed"]
         subprocess.run([*command, *libraries, f"-Wl,-rpath,{libraries[0].parent}"], check=True)
-        timed = ["taskset", "-c", str(core), str(program), str(warm_up), str(updates)]
-        outputs = [subprocess.check_output(timed) for _ in range(3)]
-    seconds = statistics.median(float(output.split()[0]) for output in outputs)
-    return {"speed": updates * sizes.num_envs * sizes.rollout_steps / seconds}
+
+        def seconds(warm_up: int, count: int) -> float:
+            timed = ["taskset", "-c", str(core), str(program), str(warm_up), str(count)]
+            return float(subprocess.check_output(timed).split()[0])
+
+        yield seconds
 
 
 def _installed(distribution: str, pattern: str) -> Path:

@@ -5,6 +5,7 @@ have classes of their own.
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -139,7 +140,7 @@ class Spaces:
         if str(structure) != str(expected):
             raise UsageError(f"an observation must be laid out as {self.shapes}, not {structure}.")
         flat = []
-        for path, part, shape in zip(self._paths(), map(jnp.asarray, parts), shapes, strict=True):
+        for path, part, shape in zip(self._paths, map(jnp.asarray, parts), shapes, strict=True):
             leading = part.shape[: max(part.ndim - len(shape), 0)]
             if part.shape != (*leading, *shape):
                 raise UsageError(f"an observation's shape must end in {shape}, not {part.shape}.")
@@ -226,7 +227,7 @@ class Spaces:
 
     def shapes_by_path(self) -> dict[str, list[int]]:
         """Map paths to shapes. A path is "" for a plain array, and like "/arm/angle" for a part."""
-        return dict(zip(self._paths(), jax.tree.leaves(self.shapes, _is_shape), strict=True))
+        return dict(zip(self._paths, jax.tree.leaves(self.shapes, _is_shape), strict=True))
 
     def integer_ranges(self) -> dict[str, list[list[int]]]:
         """Map each one-hot part's path to the [size, start] of its integers."""
@@ -235,11 +236,13 @@ class Spaces:
 
     def parts_by_path(self, observations: Any, name: str) -> dict[str, Any]:
         """Map paths to the arrays in `observations`, which an error calls `name`."""
+        if type(observations) is np.ndarray and _is_shape(self.shapes):
+            return {"": observations}
         try:
             parts = _by_path(_as_dicts(observations))
         except ValueError:  # A ragged list.
             parts = {}
-        if sorted(parts) != sorted(self._paths()):
+        if sorted(parts) != sorted(self._paths):
             raise UsageError(
                 f"{name} must be laid out as {self.shapes}, with a first axis of environments."
             )
@@ -247,8 +250,10 @@ class Spaces:
 
     def nest(self, parts: Mapping[str, Any]) -> Any:
         """Invert `parts_by_path`."""
+        if _is_shape(self.shapes):
+            return parts[""]
         structure = jax.tree.structure(self.shapes, _is_shape)
-        return jax.tree.unflatten(structure, [parts[path] for path in self._paths()])
+        return jax.tree.unflatten(structure, [parts[path] for path in self._paths])
 
     def shaped_like(self, other: "Spaces") -> "Spaces | None":
         """Return a table's spaces in the shapes of an environment's, if they lie within those.
@@ -288,11 +293,12 @@ class Spaces:
                 f"{path} {_spans(*zip(*each, strict=True))}".strip() for path, each in ranges
             )
             or "none",
-            "images of bytes": shown(self._paths() if self.bytes_kept else self.byte_parts),
+            "images of bytes": shown(self._paths if self.bytes_kept else self.byte_parts),
             "actions": _describe_actions(self.actions),
             "action masks": "on" if self.masked else "off",
         }
 
+    @functools.cached_property
     def _paths(self) -> list[str]:
         return list(_by_path(self.shapes))
 
@@ -300,7 +306,7 @@ class Spaces:
         shapes = jax.tree.leaves(self.shapes, _is_shape)
         return [
             [sum(size for size, _ in self.one_hot[path])] if path in self.one_hot else shape
-            for path, shape in zip(self._paths(), shapes, strict=True)
+            for path, shape in zip(self._paths, shapes, strict=True)
         ]
 
 

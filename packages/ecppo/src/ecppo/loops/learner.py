@@ -153,9 +153,7 @@ class Learner:
         is_first = ended if buffer.idle is None else ended | buffer.idle[time - 1]
         is_first = is_first | (self._is_restarted and time == 0)
         moment = Moment(parts, mask, is_first, None, np.int32(time), self._budget)
-        flat, actions, extras, carry = jax.device_get(
-            self._stepwise.explore(self._state, self._carry, moment)
-        )
+        (flat, actions, *extras), carry = self._stepwise.explore(self._leaves, self._carry, moment)
         may_warn = time > 0 and not self._warned
         if may_warn and (flat != buffer.next_observations[time - 1])[~ended].any():
             warnings.warn(
@@ -165,10 +163,11 @@ class Learner:
                 stacklevel=2,
             )
             self._warned = True
-        rows = buffer.observations, buffer.masks, buffer.actions, buffer.extras
-        values = flat, mask, actions, extras
-        for row, value in zip(jax.tree.leaves(rows), jax.tree.leaves(values), strict=True):
-            row[time] = value
+        buffer.observations[time], buffer.actions[time] = flat, actions
+        if mask is not None:
+            buffer.masks[time] = mask
+        for rows, extra in zip(jax.tree.leaves(buffer.extras), extras, strict=True):
+            rows[time] = extra
         self._carry, self._observe_due = carry, True
         return spaces.actions.to_host(actions)
 
@@ -329,9 +328,13 @@ class Learner:
         self._enter_rollout(self._stepwise.first_state)
 
     def _enter_rollout(self, state: Any, *, goes_on: bool = False) -> None:
-        self._state, self._updates = state, int(state.update)
+        self._keep(state)
+        self._updates = int(state.update)
         self._carry = self._stepwise.begin_rollout(state, self._carry if goes_on else None)
         self._time, self._observe_due, self._is_restarted = 0, False, not goes_on
+
+    def _keep(self, state: Any) -> None:
+        self._state, self._leaves = state, jax.tree.leaves(state)
 
     def _stored(self) -> dict[str, Any]:
         return {
@@ -376,7 +379,7 @@ class Learner:
                 )
             )
         # If this update is not kept, its rows lie past the old count, and are never drawn.
-        self._state = with_rows(self._state, rows_in(state))
+        self._keep(with_rows(self._state, rows_in(state)))
         row = {name: float(metrics[name]) for name in in_column_order(metrics, self.config)}
         losses = [value for name, value in row.items() if must_be_finite(name)]
         if not all(

@@ -17,6 +17,7 @@ from ecppo.errors import UsageError
 from ecppo.learning.episodes import Returns
 from ecppo.learning.state import Metrics, State
 from ecppo.learning.transitions import Moment, Transitions, step_key
+from ecppo.loops.packing import pack, unpack
 from ecppo.runtime import guard_forks, require_unforked
 from ecppo.store.learner_file import Loop
 from ecppo.training.capacity import explain_out_of_memory, require_memory
@@ -43,15 +44,27 @@ class Stepwise:
         require_memory(agent, {"the observations (lower num_envs or rollout_steps)": rows})
         agent.plan.warn_of_plain_jax(config.backend)
         self.agent, self._loop = agent, loop
-        self.flatten, self.explore = jax.jit(spaces.flatten), jax.jit(self._explore)
+        self.flatten, self._packed_explore = jax.jit(spaces.flatten), jax.jit(self._explore)
         self.begin_rollout, self.restart = jax.jit(agent.begin_rollout), jax.jit(self._restart)
         init = jax.jit(with_planned_prng(agent, functools.partial(agent.init, StandIn(spaces))))
         with explain_out_of_memory(agent):
             self.first_state = jax.block_until_ready(init(jax.random.key(config.seed)))
-            examples = Returns.start(config.num_envs), self.blank_rollout(), np.float32(1)
+            rollout = self.blank_rollout()
+            examples = Returns.start(config.num_envs), rollout, np.float32(1)
+            step = rollout.observations, rollout.actions, rollout.extras
+            self._explored = [rows[0].copy() for rows in jax.tree.leaves(step)]
+            self._structure = jax.tree.structure(self.first_state)
             learn = jax.jit(with_planned_prng(agent, self._learn), donate_argnums=1)
             state = without_rows(self.first_state), rows_in(self.first_state)
             self.learn = compile_for_agent(agent, learn.lower(*state, *examples))
+
+    def explore(self, leaves: list[Any], carry: Any, moment: Moment) -> tuple[list[Any], Any]:
+        """Call the agent's `explore` on a state's leaves, which are quicker to pass than a tree.
+
+        Return the flat observations, the actions and the extras' leaves in NumPy, and the carry.
+        """
+        packed, carry = self._packed_explore(leaves, carry, moment)
+        return list(unpack(packed, self._explored)), carry
 
     def warm_state(self, log: RunLog | None) -> State:
         """Give `first_state` the weights of the setting `init` or else of the log, and the log."""
@@ -89,11 +102,13 @@ class Stepwise:
     def _restart(self, state: State) -> State:
         return self.agent.restart_episodes(state, *self._dummy_observations())
 
-    def _explore(self, state: State, carry: Any, moment: Moment) -> tuple[jax.Array, Any, Any, Any]:
-        """Return the flat observations, and the results of the agent's `explore`."""
+    def _explore(self, leaves: list[Any], carry: Any, moment: Moment) -> tuple[jax.Array, Any]:
+        state = jax.tree.unflatten(self._structure, leaves)
         flat = self.agent.spaces.flatten(moment.observations)
         moment = moment._replace(observations=flat, key=step_key(state, moment.time))
-        return flat, *self.agent.explore(state, carry, moment)
+        actions, extras, carry = self.agent.explore(state, carry, moment)
+        results = zip(jax.tree.leaves((flat, actions, extras)), self._explored, strict=True)
+        return pack([jax.numpy.asarray(array, like.dtype) for array, like in results]), carry
 
     def _learn(
         self,

@@ -83,10 +83,10 @@ def _as_array(value: Any) -> Any:
 def checked_rows(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
     """Return a float32 copy of finite numbers of this shape, with a row for each environment."""
     try:
-        if np.asarray(value).dtype.kind not in "biuf":
+        if (array := np.asarray(value)).dtype.kind not in "biuf":
             raise TypeError
         with np.errstate(over="ignore"):
-            array = np.array(value, np.float32)
+            array = array.astype(np.float32)
     except (ValueError, TypeError):
         raise UsageError(
             f"{name} must be numbers of shape {list(shape)}, with a row for every environment."
@@ -101,6 +101,9 @@ def checked_rows(name: str, value: Any, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def checked_flags(name: str, value: Any, count: int) -> np.ndarray:
+    with contextlib.suppress(ValueError):
+        if (flags := np.asarray(value)).dtype == bool and flags.shape == (count,):
+            return flags
     array = checked_rows(name, value, (count,))
     _require(name, (array == 0) | (array == 1), array, "true or false")
     return array != 0
