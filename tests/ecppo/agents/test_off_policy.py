@@ -55,6 +55,40 @@ def test_sac_finds_an_action_inside_its_bounds_and_its_density_integrates_to_1()
 
 
 @pytest.mark.slow
+def test_sac_backs_up_three_steps_and_pessimism_only_once_an_episode_has_terminated(tmp_path):
+    def losses(**settings):
+        """Nothing is learned, so the two updates differ only by their targets."""
+        sizes = {"hidden": (16,), "rollout_steps": 16, "steps": 32, "learning_rate": 0}
+        learner = ecppo.Learner(BOX, spaces.Box(-1, 1, (6,)), agent="sac", **sizes, **settings)
+        seen = np.random.default_rng(0).normal(size=(33, 1, 2))
+        for time in range(32):
+            learner.act(seen[time])
+            learner.observe([1.0], [time == 20], [time == 10], seen[time + 1])
+        learner.policy().save(tmp_path / "policy.npz")
+        assert ecppo.load(tmp_path / "policy.npz").config.n_step == settings.get("n_step")
+        return learner.metrics["value_loss"]
+
+    by_default, plain = losses(), losses(n_step=1, target_pessimism=0)
+    longer, longer_and_plain = losses(n_step=3), losses(n_step=3, target_pessimism=0)
+    np.testing.assert_allclose(by_default, [plain[0], longer[1]], rtol=1e-5)
+    assert longer[0] == longer_and_plain[0] > plain[0]
+    assert longer[1] < 0.99 * longer_and_plain[1]  # The targets lay far above the first values.
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("actions", "correlation"), [(1, 0.9), (2, 0)])
+def test_the_noise_of_a_lone_action_is_correlated(actions, correlation):
+    settings = {"hidden": (16,), "num_envs": 2000, "random_steps": 0, "minibatch_size": 1}
+    learner = ecppo.Learner(BOX, spaces.Box(-1, 1, (actions,)), agent="sac", **settings)
+    seen, no, noises = np.zeros((2000, 2)), np.zeros(2000, bool), []
+    for _ in range(3):
+        noises.append(np.arctanh(learner.act(seen)[:, 0]))
+        learner.observe(no, no, no, seen)
+    assert np.corrcoef(noises)[1, 2] == pytest.approx(correlation, abs=0.05)
+    assert np.std(noises[2]) == pytest.approx(np.std(noises[0]), rel=0.06)
+
+
+@pytest.mark.slow
 def test_dqn_explores_a_sea_that_chance_crosses_once_in_16_000_episodes():
     settings = {"env_args": {"size": 14}, "agent": "dqn", "steps": 14 * 250, "progress": False}
     assert ecppo.evaluate(ecppo.train("DeepSea-bsuite", **settings).policy(), episodes=2).mean > 0.9

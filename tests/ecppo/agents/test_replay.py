@@ -78,6 +78,16 @@ def test_n_step_returns_cross_no_end_reset_or_seam(size, n, with_resets):
     assert ring.written > ring.capacity or size == 1000
 
 
+@pytest.mark.parametrize("favour_recent", [False, True])
+def test_a_rows_chance_is_flat_or_rises_linearly_with_its_number(favour_recent):
+    zero, no, replay = jnp.float32(0), jnp.bool_(False), Replay(10)
+    ring = replay.start(Row(zero, None, zero, zero, no, no), 2)._replace(written=jnp.int32(33))
+    places = replay.draw(ring, jax.random.key(0), (100_000,), favour_recent=favour_recent)
+    shares = np.bincount(places)[np.arange(23, 33) % ring.capacity] / len(places)
+    wanted = (2 * np.arange(10) + 1) / 100 if favour_recent else 0.1
+    np.testing.assert_allclose(shares, wanted, atol=0.005)
+
+
 def test_a_step_whose_next_mask_is_unknown_only_closes_its_trajectory():
     seen, no = np.float32([[0], [1], [2]]), np.zeros((3, 1), bool)
     masks, known = np.ones((3, 1, 2), bool), np.array([1, 0, 1], bool)[:, None, None]

@@ -77,7 +77,7 @@ class Replay:
         return drawn.max(axis=0) % ring.capacity
 
     def backup(
-        self, ring: Ring, places: jax.Array, steps: Any, gamma: ArrayLike, reward_limit: Any
+        self, ring: Ring, places: jax.Array, steps: int, gamma: ArrayLike, reward_limit: Any
     ) -> Backup:
         """Sum up to `steps` rewards from each place on, each clipped to the limit."""
         rows: Row = ring.rows

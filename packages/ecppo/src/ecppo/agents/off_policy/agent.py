@@ -207,7 +207,7 @@ class OffPolicy(Agent):
         shape = self.config.gradient_steps, self.config.minibatch_size
         return self._replay.draw(replay, key, shape, favour_recent=self.config.favour_recent)
 
-    def _backup(self, replay: Ring, places: jax.Array, steps: Any, unit: Any, limit: Any) -> Backup:
+    def _backup(self, replay: Ring, places: jax.Array, steps: int, unit: Any, limit: Any) -> Backup:
         """Return n-step backups whose returns count in `unit`."""
         backup = self._replay.backup(replay, places, steps, self.config.gamma, limit)
         return backup._replace(returns=backup.returns / unit)

@@ -154,12 +154,16 @@ class Sac(OffPolicy):
         config, networks, scale = self.config, weights.networks, weights.return_scale
         draw_key, next_key, actor_key = jax.random.split(key, 3)
         rows, can_end = self._draw(replay, draw_key), replay.rows.terminal.any()
-        steps = config.n_step or jnp.where(can_end, _STEPS_BEFORE_A_FALL, 1)
+        steps = config.n_step or _STEPS_BEFORE_A_FALL
+        backup = self._backup(replay, rows, steps, scale.unit, scale.reward_limit)
+        if config.n_step is None:
+            short = self._backup(replay, rows, 1, scale.unit, scale.reward_limit)
+            backup = jax.tree.map(functools.partial(jnp.where, can_end), backup, short)
         batches = Minibatch(
             rows,
             self._taken_actions(weights, replay, rows),
             jnp.float32(replay.rows.is_transition[rows]),
-            *self._backup(replay, rows, steps, scale.unit, scale.reward_limit),
+            *backup,
             self._actions.noise(next_key, rows.shape),
         )
         actor_noise = self._actions.noise(actor_key, rows[::2].shape)
