@@ -170,6 +170,18 @@ def check_no_compiler(workshop: Workshop) -> None:
     require("./csrc" in refusal, f"--backend native gave no remedy: {refusal}")
 
 
+def check_logs(workshop: Workshop) -> None:
+    extras = f"ecppo[logs,minari,onnx] @ {workshop.wheel('ecppo').as_uri()}"
+    environment = workshop.install(extras, *map(workshop.wheel, ("ebo-theory", "ebo-tabular")))
+    rows = [f"{n},{math.sin(n)},{math.sin(n * n)},{math.sin(n * n)}" for n in range(2000)]
+    (environment.folder / "log.csv").write_text("\n".join(["time,state,action,reward", *rows]))
+    environment("ecppo", "train", "--data", "log.csv", "--steps", "200", "--out", "run")
+    environment("ecppo", "export", "run", "--out", "policy.onnx")
+    environment(
+        "python", "-c", "import h5py, minari, onnx; onnx.checker.check_model('policy.onnx')"
+    )
+
+
 def check_git(workshop: Workshop) -> None:
     """Plain pip, which ignores the workspace's settings. It sees only what is committed."""
     environment = workshop.environment("--seed")
@@ -185,6 +197,7 @@ CHECKS: dict[str, Callable[[Workshop], None]] = {
     "tabular": check_tabular,
     "kernels": check_kernels,
     "no-compiler": check_no_compiler,
+    "logs": check_logs,
     "git": check_git,
 }
 

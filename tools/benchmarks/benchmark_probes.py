@@ -95,7 +95,7 @@ def to_return(goal: float, seeds: list[int], **settings: Any) -> Figures:
 
 
 def rejax_algorithm(env: str, **settings: Any) -> Any:
-    """rejax's PPO, which steps environments as gymnax did before its version 1."""
+    """rejax's PPO with the paper's settings. It steps environments as gymnax 0 did."""
     import gymnax
     import rejax
     from gymnax.wrappers.compat import LegacyStepAPIWrapper
@@ -105,13 +105,9 @@ def rejax_algorithm(env: str, **settings: Any) -> Any:
             return self
 
     environment, params = gymnax.make(env)
-    return rejax.PPO.create(env=Legacy(environment), env_params=params, **settings)
-
-
-def rejax_ppo(env: str, seeds: int, updates: int, barrier: str | None = None) -> Figures:
-    """rejax at the paper's sizes. With `barrier`, it times once every core's process is ready."""
-    algorithm = rejax_algorithm(
-        env,
+    return rejax.PPO.create(
+        env=Legacy(environment),
+        env_params=params,
         agent_kwargs={"activation": "relu", "hidden_layer_sizes": (64, 64)},
         num_envs=64,
         num_steps=128,
@@ -119,6 +115,14 @@ def rejax_ppo(env: str, seeds: int, updates: int, barrier: str | None = None) ->
         num_minibatches=8,
         learning_rate=0.005,
         max_grad_norm=0.5,
+        **settings,
+    )
+
+
+def rejax_ppo(env: str, seeds: int, updates: int, barrier: str | None = None) -> Figures:
+    """rejax at the paper's sizes. With `barrier`, it times once every core's process is ready."""
+    algorithm = rejax_algorithm(
+        env,
         total_timesteps=updates * STEPS_PER_UPDATE,
         eval_freq=updates * STEPS_PER_UPDATE,
         skip_initial_evaluation=True,

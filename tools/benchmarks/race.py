@@ -1,4 +1,4 @@
-"""Return against seconds beside rejax and Stable-Baselines3, each with its own defaults.
+"""Return against seconds beside rejax and Stable-Baselines3, which get published settings.
 
 Needs Linux, an idle machine and the `bench` group. Each entrant has one core and a process of its
 own. The clock starts after the imports, and counts compiling.
@@ -17,9 +17,9 @@ import numpy as np
 RESULTS = Path(__file__).with_suffix(".json")
 FIGURE = Path(__file__).parents[2] / "docs/figures/race.png"
 SEED = 100
-# Our agents' budget in steps, and the peers' in seconds, since those anneal no learning rate.
+# Our agents' budget in steps, and the peers' in seconds.
 TASKS = {
-    "CartPole-v1": (1e6, 25, ("ppo", "ensemble", "rejax")),
+    "CartPole-v1": (1e6, 25, ("ppo", "ensemble", "rejax", "Stable-Baselines3")),
     "Asterix-MinAtar": (3e6, 90, ("ppo", "ensemble", "pqn", "rejax")),
     "envpool:Hopper-v5": (1e6, 150, ("ppo", "Stable-Baselines3")),
 }
@@ -29,6 +29,7 @@ OURS: dict[str, dict[str, Any]] = {
     "pqn": {"agent": "pqn", "network": "cnn"},
 }
 COLOURS = dict(zip(OURS, ("#d55e00", "#0072b2", "#009e73"), strict=True))
+PEER_LINES = {"rejax": "--", "Stable-Baselines3": ":"}
 
 Curve = list[tuple[float, float]]
 
@@ -61,7 +62,7 @@ def rejax_ppo(env: str) -> Curve:
     algorithm = rejax_algorithm(env)
     state = algorithm.init_state(jax.random.PRNGKey(SEED))
     advance = jax.jit(
-        lambda state: jax.lax.fori_loop(0, 8, lambda _, s: algorithm.train_iteration(s), state)
+        lambda state: jax.lax.fori_loop(0, 4, lambda _, s: algorithm.train_iteration(s), state)
     )
     evaluate = jax.jit(lambda state: algorithm.eval_callback(algorithm, state, state.rng)[1].mean())
     while time.perf_counter() - started < TASKS[env][1]:
@@ -72,19 +73,46 @@ def rejax_ppo(env: str) -> Curve:
     return curve
 
 
+def zoo_settings(task: str) -> tuple[int, float, dict[str, Any]]:
+    """The environments, budget and PPO settings in rl_zoo3 2.9.2, whose Hopper is version 4."""
+    import torch
+
+    if task == "CartPole-v1":
+        settings: dict[str, Any] = {"n_steps": 32, "batch_size": 256, "n_epochs": 20}
+        falling = {
+            "learning_rate": lambda left: 0.001 * left,
+            "clip_range": lambda left: 0.2 * left,
+        }
+        return 8, 1e5, settings | falling | {"gamma": 0.98, "gae_lambda": 0.8}
+    network = {"net_arch": [256, 256], "activation_fn": torch.nn.ReLU}
+    settings = {"policy_kwargs": network | {"log_std_init": -2, "ortho_init": False}}
+    settings |= {"n_steps": 512, "batch_size": 32, "n_epochs": 5, "learning_rate": 9.80828e-5}
+    settings |= {"gamma": 0.999, "gae_lambda": 0.99, "max_grad_norm": 0.7}
+    return 1, 1e6, settings | {"ent_coef": 0.00229519, "vf_coef": 0.835671}
+
+
 def sb3_ppo(env: str) -> Curve:
     """On Gymnasium's version of the task."""
     import torch
     from stable_baselines3 import PPO
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.vec_env import VecNormalize
 
     torch.set_num_threads(1)
-    curve: Curve = []
-    started = time.perf_counter()
-    model = PPO("MlpPolicy", env.removeprefix("envpool:"), seed=SEED, device="cpu")
-    while time.perf_counter() - started < TASKS[env][1]:
-        model.learn(model.n_steps, reset_num_timesteps=not curve)
-        recent = [episode["r"] for episode in model.ep_info_buffer][-16:]
-        curve.append((time.perf_counter() - started, float(np.mean(recent))))
+    task, curve, started = env.removeprefix("envpool:"), list[Any](), time.perf_counter()
+    count, steps, settings = zoo_settings(task)
+    envs = make_vec_env(task, count, SEED)
+    envs = envs if task == "CartPole-v1" else VecNormalize(envs, gamma=settings["gamma"])
+    model = PPO("MlpPolicy", envs, seed=SEED, device="cpu", **settings)
+
+    def note(*_: Any) -> bool:
+        seconds = time.perf_counter() - started
+        if model.num_timesteps % 2048 == 0:
+            recent = [episode["r"] for episode in model.ep_info_buffer][-16:]
+            curve.append((seconds, float(np.mean(recent))))
+        return seconds < TASKS[env][1]
+
+    model.learn(int(steps), callback=note)
     return curve
 
 
@@ -95,10 +123,10 @@ def draw(results: dict[str, dict[str, Curve]]) -> None:
     lines = {}
     for axes, (env, curves) in zip(figure.subplots(1, len(results)), results.items(), strict=True):
         for name, curve in curves.items():
-            style = {"color": COLOURS.get(name, "#444444"), "ls": "-" if name in OURS else "--"}
-            label = {"pqn": "pqn, cnn"}.get(name, name) if name in OURS else "the peer's PPO"
+            style = {"color": COLOURS.get(name, "#444444"), "ls": PEER_LINES.get(name, "-")}
+            label = {"pqn": "pqn, cnn"}.get(name, name) if name in OURS else f"{name}, PPO"
             [lines[label]] = axes.plot(*np.transpose(curve), lw=1.3, **style)
-        title = f"{env.removeprefix('envpool:')}, beside {list(curves)[-1]}"
+        title = env.removeprefix("envpool:")
         axes.set(title=title, xlabel="seconds on one core, with compiling", xlim=0)
         axes.spines[["top", "right"]].set_visible(False)
     figure.axes[0].set_ylabel("return")
