@@ -14,6 +14,19 @@ from gymnax.environments import spaces
 import ecppo
 
 CACHE = Path(__file__).parent / "runs"
+# Spelt out, so that the logs do not follow `sac`'s defaults.
+_LOGGING_SAC: dict[str, Any] = {
+    "n_step": 3,
+    "favour_recent": False,
+    "final_learning_share": 0.1,
+    "pessimism": 1.0,
+    "target_pessimism": 0.0,
+    "weight_decay": 0.0,
+    "target_entropy": -0.5,
+    "entropy_backup": False,
+    "noise_correlation": 0.0,
+}
+_ON_PENDULUM = {"n_step": 5, "target_entropy": -2.0}
 Shop = runpy.run_path(str(Path(__file__).parents[2] / "examples/fallback.py"))["Shop"]
 SIMULATORS = runpy.run_path(str(Path(__file__).parents[1] / "few-steps/simulators.py"))
 Controller = Callable[[Any], Any]
@@ -116,6 +129,7 @@ def trained(env: str, steps: int, stop_at: float = np.inf) -> ecppo.Policy:
             chunk_updates=20,
             progress=False,
             callback=lambda run: run.recent_return() >= stop_at,
+            **_LOGGING_SAC | (_ON_PENDULUM if env == PENDULUM else {}),
         )
         result.policy().save(path)
     return ecppo.load(path)
