@@ -252,7 +252,7 @@ class Sac {
   Minibatch states_, next_states_;     // The actor's inputs.
   Minibatch taken_, next_, proposed_;  // The critics': a state, and then an action.
   std::vector<Sample> samples_;        // Of the proposed actions, [rows, actions].
-  std::vector<float> bonuses_;  // For the next actions' entropy.
+  std::vector<float> bonuses_;         // For the next actions' entropy.
   std::vector<Critic> critics_;
   std::vector<Piece> pieces_;
   int step_ = 0;

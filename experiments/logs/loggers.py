@@ -26,7 +26,7 @@ _LOGGING_SAC: dict[str, Any] = {
     "entropy_backup": False,
     "noise_correlation": 0.0,
 }
-_ON_PENDULUM = {"n_step": 5, "target_entropy": -2.0}
+_ON_PENDULUM: dict[str, Any] = {"n_step": 5, "target_entropy": -2.0}
 Shop = runpy.run_path(str(Path(__file__).parents[2] / "examples/fallback.py"))["Shop"]
 SIMULATORS = runpy.run_path(str(Path(__file__).parents[1] / "few-steps/simulators.py"))
 Controller = Callable[[Any], Any]

@@ -30,7 +30,7 @@ def measure(env: str, program: str, seeds: int, cache: str, ready: Any, turn: An
     import benchmark_probes as probes  # JAX reads those when it is imported.
 
     def run() -> dict[str, float]:
-        settings = PROGRAMS[env, program] | {"env": env, "seeds": seeds}
+        settings: dict[str, Any] = PROGRAMS[env, program] | {"env": env, "seeds": seeds}
         if program == "rejax":
             return probes.rejax_ppo(**settings)
         return probes.ours(agent=program, **settings)

@@ -17,7 +17,7 @@ Part = Literal["peers", "defaults", "act", "learner"]
 TASKS = {"sac": "Pendulum-v1", "dqn": "CartPole-v1"}
 # An update is 50 steps.
 WARM_UP, STEPS = 1000, 4000
-_AS_THE_PEERS = {"ensemble_size": 2, "layer_norm": False}
+_AS_THE_PEERS: dict[str, Any] = {"ensemble_size": 2, "layer_norm": False}
 
 
 def ours(agent: str, cores: int = 1, **settings: Any) -> Callable[[], Figures]:
@@ -34,7 +34,7 @@ def beside_peers(python: str) -> None:
     row("RLtools", "64-64, 100", speed(base, -1), speed(own, -1), ratio(own, base))
 
     peer = functools.partial(measure, python=python, warm_up=500, steps=1000)
-    sizes = {"hidden": (256, 256), "minibatch_size": 256}
+    sizes: dict[str, Any] = {"hidden": (256, 256), "minibatch_size": 256}
     *bases, own = in_turn(
         # Its quickest setting: as in `sac`, many gradient steps in one call, and half the actor's.
         lambda: peer("sbx_sac", CORES[:1], train_freq=50, gradient_steps=50, policy_delay=2),

@@ -79,7 +79,7 @@ class Policy:
         # A single step is mostly dispatch, which is quicker for a list than for a nested tree.
         self._leaves, structure = jax.tree.flatten(self._weights)
         self._step = _over_leading_axes(
-            lambda leaves, *others: agent.act(structure.unflatten(leaves), *others)
+            lambda leaves, *others: agent.act(jax.tree.unflatten(structure, leaves), *others)
         )
         self._estimate = _over_leading_axes(agent.masked_values)
         self._rank = _over_leading_axes(functools.partial(_rank, agent))

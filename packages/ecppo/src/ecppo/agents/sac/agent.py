@@ -234,8 +234,9 @@ class Sac(OffPolicy):
         noise_key, hold_key = jax.random.split(moment.key)
         is_random, size = self._is_random(state, moment), self._actions.size
         is_held = jax.random.uniform(hold_key, carry.shape) > size**2 / _HELD_STEPS
-        noise, kept = self._actions.noise(noise_key, carry.shape[:1]), self.config.noise_correlation
-        kept = jnp.where(moment.is_first[:, None], 0, jnp.where(is_random, is_held, kept))
+        noise = self._actions.noise(noise_key, carry.shape[:1])
+        kept = jnp.where(is_random, is_held, self.config.noise_correlation)
+        kept = jnp.where(moment.is_first[:, None], 0, kept)
         noise = kept * carry + jnp.sqrt(1 - kept**2) * noise
         inputs = self.network_inputs(state.weights, moment.observations)
         sampled, _ = squashed.sample(
