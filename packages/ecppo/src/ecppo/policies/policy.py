@@ -409,6 +409,7 @@ def _over_leading_axes(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @jax.jit
     def batched(weights: Any, memory: Any, features: Any, *others: Any, shared: Any = ()) -> Any:
+        require_unforked()  # Lowering a new shape can hang in a fork.
         leading = features.shape[:-1]
         rows = jax.tree.map(
             lambda leaf: leaf.reshape(-1, *leaf.shape[len(leading) :]), (memory, features, *others)
