@@ -101,6 +101,7 @@ def test_learning_sees_the_policy_that_acted(settings):
     """The log-probabilities are recorded in acting, and computed again from the rollout."""
     learner = learner_for(cartpole, learning_rate=0, **TINY, **settings)
     learner._state.weights.params.actor[-1]["kernel"] *= 300  # So that every input counts.
+    learner._keep(learner._state)
     Loop(cartpole, 4).run(learner, 16 * 4)
     assert learner.metrics["entropy"].max() < 0.6 and learner.metrics["episodes"].sum() > 8
     assert learner.metrics["approx_kl"].max() < 1e-7

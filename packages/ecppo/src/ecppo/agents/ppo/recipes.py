@@ -55,13 +55,13 @@ FOR_FEW_ACTIONS = {"epochs": 4, "minibatches": 8, "entropy_weight": 0.03}
 # Where steps are few, each is used often. Without LayerNorm, so many epochs ruin the policy.
 SMALL_BUDGET, SMALL_UPDATE = 100_000, 512
 FOR_SMALL_BUDGETS = {
-    "epochs": 12,
-    "entropy_weight": 0.01,
+    "epochs": 24,
     "learning_rate": 0.001,
     "gae_lambda": 0.8,
     "recompute_advantages": True,
     "layer_norm": True,
-}
+}  # With three actions or more, so many epochs narrow the policy before it has searched them.
+FOR_SEVERAL_ACTIONS = {"epochs": 12, "entropy_weight": 0.01}
 
 # From this side on, an image is a picture and no board.
 _PICTURE_SIDE = 16

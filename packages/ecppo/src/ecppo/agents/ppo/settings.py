@@ -6,6 +6,7 @@ from typing import Any
 
 from ecppo.agents.ppo.recipes import (
     FOR_FEW_ACTIONS,
+    FOR_SEVERAL_ACTIONS,
     FOR_SMALL_BUDGETS,
     LARGE_BUDGET,
     RECIPES,
@@ -124,7 +125,7 @@ class PpoSettings(LaplaceSettings):
         if name == "discrete" and self.critic != "point":
             del recipe["layer_norm"]  # It makes far states look like near ones, to an uncertainty.
         if name in ("continuous", "discrete") and self._reuses_steps:
-            recipe |= FOR_SMALL_BUDGETS
+            recipe |= FOR_SMALL_BUDGETS | (FOR_SEVERAL_ACTIONS if spaces.actions.size > 2 else {})
         # A power of two, so that the minibatches divide it.
         length = power_of_two(_STEPS_PER_UPDATE // self.num_envs)
         recipe.setdefault("rollout_steps", min(max(length, _SHORTEST_ROLLOUT), _LONGEST_ROLLOUT))
