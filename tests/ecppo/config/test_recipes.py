@@ -146,9 +146,11 @@ def test_any_budget_gets_a_hundred_updates_and_a_large_one_its_whole_sizes(steps
     assert config.batch_size // config.minibatches >= 32
 
 
-@pytest.mark.parametrize("actions", [VECTOR, CHOICE])
-def test_a_small_budget_gets_many_epochs_only_together_with_layer_norm(actions):
+@pytest.mark.parametrize(
+    ("actions", "epochs"), [(VECTOR, 12), (CHOICE, 12), (spaces.Box(-1, 1, (2,)), 24)]
+)
+def test_a_small_budget_gets_many_epochs_only_together_with_layer_norm(actions, epochs):
     small = config_of(VECTOR, actions, steps=5e4)
-    assert small.epochs == 24 and small.layer_norm and small.recompute_advantages
+    assert small.epochs == epochs and small.layer_norm and small.recompute_advantages
     for given in ({"steps": 1e5}, {"memory": "gru"}, {"agent": "optimistic"}, {"num_envs": 64}):
         assert config_of(VECTOR, actions, **{"steps": 5e4} | given).epochs <= 10
