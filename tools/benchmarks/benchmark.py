@@ -63,7 +63,10 @@ def start(
     command += ["taskset", "-c", ",".join(map(str, cores)), python]
     script = SCRIPTS.get(probe, "tools/benchmarks/benchmark_probes.py")
     command += [str(ROOT / script), probe, json.dumps(arguments)]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "PYTHONWARNINGS": "ignore"}
+    environment["PYTHONPATH"] = str(ROOT / "examples")
+    environment.pop("JAX_COMPILATION_CACHE_DIR", None)
+    return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment)
 
 
 def finish(process: subprocess.Popen[str]) -> Figures:
@@ -291,9 +294,6 @@ def main(
         envs: The environments of the tables rejax and kernel.
         sb3_python: One with Stable-Baselines3, ale-py and OpenCV, for the table pong.
     """
-    os.environ |= {"JAX_PLATFORMS": "cpu", "PYTHONWARNINGS": "ignore"}
-    os.environ["PYTHONPATH"] = str(ROOT / "examples")
-    os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
     tables = {
         "rejax": lambda: beside_rejax(envs),
         "cores": one_seed,

@@ -4,7 +4,6 @@ Needs Linux, an idle machine with two cores or more, and the `bench` group.
 """
 
 import functools
-import os
 import sys
 from collections.abc import Callable
 from typing import Any, Literal, get_args
@@ -76,8 +75,6 @@ def main(parts: tuple[Part, ...] = get_args(Part), peer_python: str = sys.execut
         parts: Which tables.
         peer_python: One with Stable-Baselines3 and SBX, for the table peers.
     """
-    os.environ |= {"JAX_PLATFORMS": "cpu", "PYTHONWARNINGS": "ignore"}
-    os.environ.pop("JAX_COMPILATION_CACHE_DIR", None)
     tables = {
         "peers": lambda: beside_peers(peer_python),
         "defaults": at_the_defaults,

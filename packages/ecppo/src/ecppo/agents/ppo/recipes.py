@@ -60,7 +60,8 @@ FOR_SMALL_BUDGETS = {
     "gae_lambda": 0.8,
     "recompute_advantages": True,
     "layer_norm": True,
-}  # With three actions or more, so many epochs narrow the policy before it has searched them.
+}
+# With three actions or more, so many epochs narrow the policy before it has searched them.
 FOR_SEVERAL_ACTIONS = {"epochs": 12, "entropy_weight": 0.01}
 
 # From this side on, an image is a picture and no board.
