@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include "instructions.h"
 #include "network/vector_ops.h"
 
@@ -9,6 +11,15 @@ const VectorOps& BestVectorOps() {
   if (BestInstructions() == Instructions::kAvx2) return kAvx2Ops;
 #endif
   return kPortableOps;
+}
+
+long FirstCacheBytes() {
+#if defined(_SC_LEVEL1_DCACHE_SIZE)
+  static const long bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE);
+  return bytes;
+#else
+  return 0;
+#endif
 }
 
 }  // namespace ecppo

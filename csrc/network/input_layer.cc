@@ -59,8 +59,8 @@ void InputLayer::FinishSums() {
   for (size_t n = 0; n < started_; ++n) {
     Part& part = parts_[n];
     if (!part.by_signals) continue;
-    Transpose<true>({part.transposed_sums.data(), StrideFor(part.width)}, sums_.outputs, part.width,
-                    WeightsFrom(sums_, part.first));
+    AddTranspose({part.transposed_sums.data(), StrideFor(part.width)}, sums_.outputs, part.width,
+                 WeightsFrom(sums_, part.first));
   }
 }
 

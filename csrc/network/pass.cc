@@ -53,7 +53,7 @@ const float* Pass::Forward(Block block, float* hidden) {
   if (layers_.size() == 1) {
     const Out out = {hidden, last.record_stride()};
     InputLayer::Forward(last, block, Activation::kIdentity, out);
-    Transpose<false>(out, block.count, last.units, outputs);
+    Transpose(out, block.count, last.units, outputs);
     return outputs.data;
   }
   In inputs = {};
@@ -170,8 +170,8 @@ void Pass::FinishSums() {
   for (LayerWork& work : layers_) {
     if (work.order != LayerWork::kBySignals) continue;
     const Layer& sums = work.sums;
-    Transpose<true>({work.transposed_sums.data(), StrideFor(sums.inputs)}, sums.outputs,
-                    sums.inputs, {sums.weights, sums.outputs});
+    AddTranspose({work.transposed_sums.data(), StrideFor(sums.inputs)}, sums.outputs, sums.inputs,
+                 {sums.weights, sums.outputs});
   }
 }
 
@@ -248,7 +248,7 @@ void Pass::FindSignals(size_t layer, int count, In later, const float* repeats, 
   const Layer &own = layers_[layer].parameters, &sums = layers_[layer].sums;
   if (layers_.size() == 1) {
     std::fill_n(signals.data, count * signals.stride, 0.0f);
-    return Transpose<false>(later, own.units, count, signals);
+    return Transpose(later, own.units, count, signals);
   }
   LayerWork& next = layers_[layer + 1];
   const bool is_last = layer + 2 == layers_.size();

@@ -39,6 +39,29 @@ ECPPO_ALWAYS_INLINE void Store(float* to, Vec value) {
   *reinterpret_cast<UnalignedVec*>(to) = value;
 }
 
+// For a value with several uses, into each of which the compiler would otherwise fold a load.
+ECPPO_ALWAYS_INLINE Vec LoadOnce(const float* from) {
+  Vec value = Load(from);
+#if ECPPO_LANES == 16 && defined(__AVX512F__)
+  asm("" : "+v"(value));
+#endif
+  return value;
+}
+
+// The lanes of `a` and `b` in turn, from lane kFirst of each on.
+template <int kFirst>
+ECPPO_ALWAYS_INLINE Vec Interleave(Vec a, Vec b) {
+#define ECPPO_TWO(i) a[kFirst + i], b[kFirst + i], a[kFirst + i + 1], b[kFirst + i + 1]
+#if ECPPO_LANES == 16
+  return Vec{ECPPO_TWO(0), ECPPO_TWO(2), ECPPO_TWO(4), ECPPO_TWO(6)};
+#elif ECPPO_LANES == 8
+  return Vec{ECPPO_TWO(0), ECPPO_TWO(2)};
+#else
+  return Vec{ECPPO_TWO(0)};
+#endif
+#undef ECPPO_TWO
+}
+
 // A NaN in `x` passes through.
 ECPPO_ALWAYS_INLINE Vec Max(Vec floor, Vec x) {
 #if ECPPO_LANES == 16 && defined(__AVX512F__)

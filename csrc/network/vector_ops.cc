@@ -5,6 +5,7 @@
 #include "network/gates.h"
 #include "network/norm.h"
 #include "network/products.h"
+#include "network/sparse_products.h"
 #include "network/vector.h"
 
 #ifndef ECPPO_OPS
@@ -18,6 +19,43 @@
 
 namespace ecppo {
 namespace {
+
+// Interleaving the two halves of a square, once per bit of its side, transposes it.
+void TransposeSquare(In square, bool adds, Out out) {
+  Vec rows[kLanes];
+  ECPPO_UNROLL
+  for (int i = 0; i < kLanes; ++i) rows[i] = Load(square.From(i).data);
+  ECPPO_UNROLL
+  for (int bit = 0; bit < __builtin_ctz(kLanes); ++bit) {
+    Vec mixed[kLanes];
+    ECPPO_UNROLL
+    for (int i = 0; i < kLanes / 2; ++i) {
+      mixed[2 * i] = Interleave<0>(rows[i], rows[i + kLanes / 2]);
+      mixed[2 * i + 1] = Interleave<kLanes / 2>(rows[i], rows[i + kLanes / 2]);
+    }
+    ECPPO_UNROLL
+    for (int i = 0; i < kLanes; ++i) rows[i] = mixed[i];
+  }
+  ECPPO_UNROLL
+  for (int i = 0; i < kLanes; ++i) {
+    Store(out.From(i).data, adds ? rows[i] + Load(out.From(i).data) : rows[i]);
+  }
+}
+
+void Transpose(In matrix, int rows, int columns, bool adds, Out out) {
+  const int whole_rows = rows / kLanes * kLanes, whole_columns = columns / kLanes * kLanes;
+  for (int i = 0; i < whole_rows; i += kLanes) {
+    for (int j = 0; j < whole_columns; j += kLanes) {
+      TransposeSquare(matrix.From(i, j), adds, out.From(j, i));
+    }
+  }
+  for (int j = 0; j < columns; ++j) {
+    for (int i = j < whole_columns ? whole_rows : 0; i < rows; ++i) {
+      float& to = *out.From(j, i).data;
+      to = *matrix.From(i, j).data + (adds ? to : 0.0f);
+    }
+  }
+}
 
 void AddRows(In rows, int count, int width, float* totals) {
   ForEachStretch<VectorsFor(1)>(width, [=](auto vectors, int column) {
@@ -178,14 +216,41 @@ void CoastAlong(const Coast& steps, float* parameters, float* mean, float* varia
   }
 }
 
+void ThreefryRounds(Hashes& hashes) {
+  constexpr int kVectors = kHashesAtOnce / kLanes;
+  constexpr int kRotations[] = {13, 15, 26, 6, 17, 29, 16, 24};
+  Bits schedule[3][kVectors], x[kVectors], y[kVectors];
+  __builtin_memcpy(schedule, hashes.key, sizeof hashes.key);
+  __builtin_memcpy(x, hashes.words[0], sizeof x);
+  __builtin_memcpy(y, hashes.words[1], sizeof y);
+  for (int v = 0; v < kVectors; ++v) schedule[2][v] = schedule[0][v] ^ schedule[1][v] ^ 0x1BD11BDAu;
+  ECPPO_UNROLL
+  for (uint32_t round = 0; round <= 20; ++round) {
+    const uint32_t injection = round / 4, by = kRotations[round % 8];
+    ECPPO_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      if (round % 4 == 0) {
+        x[v] += schedule[injection % 3][v];
+        y[v] += schedule[(injection + 1) % 3][v] + injection;
+      }
+      if (round == 20) continue;
+      x[v] += y[v];
+      y[v] = (y[v] << by | y[v] >> (32 - by)) ^ x[v];
+    }
+  }
+  __builtin_memcpy(hashes.words[0], x, sizeof x);
+  __builtin_memcpy(hashes.words[1], y, sizeof y);
+}
+
 }  // namespace
 
 const VectorOps ECPPO_OPS = {ECPPO_OPS_NAME,
                              MultiplyByPanels<MultiplyPanel>,
-                             MultiplyByPanels<MultiplyNonZerosOfPanel>,
+                             MultiplyNonZeros,
                              MultiplySparse,
                              AddOuterProducts,
                              DotProducts,
+                             Transpose,
                              AddRows,
                              ColumnRanges,
                              ListNonZeros,
@@ -201,6 +266,7 @@ const VectorOps ECPPO_OPS = {ECPPO_OPS_NAME,
                              MergeGradients,
                              Adam,
                              AverageInto,
-                             CoastAlong};
+                             CoastAlong,
+                             ThreefryRounds};
 
 }  // namespace ecppo

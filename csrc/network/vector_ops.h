@@ -1,4 +1,5 @@
-// The arithmetic that is worth wide vectors: matrix products, LayerNorm, a GRU's gates and Adam.
+// The arithmetic that is worth wide vectors: matrix products, LayerNorm, a GRU's gates, Adam and
+// the hash of random keys.
 //
 // vector_ops.cc is compiled once per instruction set, and BestVectorOps picks one at run time.
 #pragma once
@@ -85,6 +86,12 @@ struct Coast {
   float mean_decay, variance_decay, move, eps, target_lag, target_move;
 };
 
+// Both halves of some keys, and of their counters, which become the hashes.
+constexpr int kHashesAtOnce = 32;
+struct Hashes {
+  uint32_t key[2][kHashesAtOnce], words[2][kHashesAtOnce];
+};
+
 // A `width` is a multiple of kWidthMultiple. A `size` is any number.
 struct VectorOps {
   const char* name;
@@ -98,6 +105,8 @@ struct VectorOps {
   // out[j][i] = bias[j] + left[i] · right[j], for outputs too few to fill a vector.
   void (*dot_products)(In left, int rows, In right, int outputs, int width, const float* bias,
                        Out out);
+  // out = transpose(matrix), or += if it `adds`. The sizes are any numbers.
+  void (*transpose)(In matrix, int rows, int columns, bool adds, Out out);
   // sums += rows[0] + ... + rows[count - 1]
   void (*add_rows)(In rows, int count, int width, float* sums);
   // The least and the greatest entry of each column.
@@ -136,6 +145,7 @@ struct VectorOps {
   void (*average_into)(float share, const float* values, float* average, ptrdiff_t size);
   void (*coast)(const Coast& steps, float* parameters, float* mean, float* variance, float* target,
                 int width);
+  void (*threefry)(Hashes& hashes);
 };
 
 extern const VectorOps kPortableOps;          // 128 bits: SSE2 or NEON.
@@ -143,5 +153,8 @@ extern const VectorOps kAvx2Ops, kAvx512Ops;  // Linked on x86-64 only.
 
 // Those for BestInstructions().
 const VectorOps& BestVectorOps();
+
+// The size of a core's first data cache, or at most 0 if the system does not tell.
+long FirstCacheBytes();
 
 }  // namespace ecppo
