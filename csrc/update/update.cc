@@ -22,6 +22,9 @@ int CountShards(const Problem& problem, int networks) {
 // The shares into which a torso's norm and Adam are cut, and the most threads that it keeps busy.
 constexpr int kTorsoParts = 4;
 
+// Minibatches are prepared so many at once, since one alone would keep all other threads waiting.
+constexpr int kAhead = 4;
+
 std::vector<bool> FeaturesThatOccur(const RowStore& store) {
   std::vector<bool> occurs(store.features());
   int missing = store.features();
@@ -39,7 +42,7 @@ class Updater {
   Outcome Run(const Problem& problem) {
     Start(problem);
     ThreadPool pool(std::max((networks_ + curvatures_) * shards_, torso_parts_) - 1);
-    MinibatchAt(0).Assign(problem, 0, torso_);
+    pool.Run(DueAt(0), [&](int step) { Prepare(step); });
 
     std::vector<Metrics> metrics(problem.tasks.size());
     int step = 0;
@@ -94,7 +97,14 @@ class Updater {
     return occurs;
   }
 
-  Minibatch& MinibatchAt(int step) { return minibatches_[step % 2]; }
+  // A torso has the memory to select one minibatch at a time.
+  int ahead() const { return torso_parts_ ? 1 : kAhead; }
+  // How many minibatches, from this step's on, have to be prepared before it.
+  int DueAt(int step) const {
+    return step % ahead() ? 0 : std::min(ahead(), problem_->steps - step);
+  }
+  Minibatch& MinibatchAt(int step) { return minibatches_[step % (ahead() + 1)]; }
+  void Prepare(int step) { MinibatchAt(step).Assign(*problem_, step, torso_); }
 
   // The second shards come in reverse, so that both ends of the list start with the first network
   // and the short jobs in the middle even out the cores.
@@ -126,15 +136,14 @@ class Updater {
     for (int n = 0; n < networks_; ++n) squares += members_[n].squared_norm();
     for (int part = 0; part < torso_parts_; ++part) squares += torso_squares_[part];
     const AdamStep adam = problem_->adam.Next(squares);
-    pool.Run(networks_ + torso_parts_ + 1, [&](int job) {
-      if (job < networks_) {
-        if (job < curvatures) trackers_[job].TakeStep();
-        members_[job].TakeStep(adam);
-      } else if (job < networks_ + torso_parts_) {
-        of_torso_.TakeStep(adam, job - networks_, torso_parts_);
-      } else if (step + 1 < problem_->steps) {
-        MinibatchAt(step + 1).Assign(*problem_, step + 1, torso_);
-      }
+    // The minibatches go in the middle, so that a network stays on the core that has its gradient.
+    const int due = DueAt(step + 1), middle = (networks_ + torso_parts_) / 2;
+    pool.Run(networks_ + torso_parts_ + due, [&](int job) {
+      if (middle <= job && job < middle + due) return Prepare(step + 1 + job - middle);
+      if (job >= middle) job -= due;
+      if (job >= networks_) return of_torso_.TakeStep(adam, job - networks_, torso_parts_);
+      if (job < curvatures) trackers_[job].TakeStep();
+      members_[job].TakeStep(adam);
     });
   }
 
@@ -167,7 +176,7 @@ class Updater {
   int networks_, curvatures_, shards_, torso_parts_;
   std::deque<Member> members_;
   std::deque<CurvatureTracker> trackers_;
-  Minibatch minibatches_[2];
+  Minibatch minibatches_[kAhead + 1];
   torso::Torso torso_;
   Trained of_torso_;
   float torso_squares_[kTorsoParts];
