@@ -15,6 +15,13 @@ void InputLayer::Forward(const Layer& layer, Block block, Activation activation,
   const VectorOps& ops = BestVectorOps();
   const Selection& batch = block.batch;
   In start = {layer.biases, 0};
+  if (batch.has_common()) {
+    thread_local Scratch memory;
+    const Out sums = {memory.Reserve(layer.outputs), 0};
+    ops.multiply_sparse(&batch.common,
+                        {1, batch.stored, layer.outputs, WeightsFrom(layer, 0), start, sums});
+    start = sums;
+  }
   int remaining = layer.inputs;
   const auto product = [&](int first, int count) {
     Product part = {block.count, count, layer.outputs, WeightsFrom(layer, first), start, out};
@@ -98,13 +105,19 @@ void InputLayer::Backward(Block block, const int32_t* kept, int count, In terms,
 void InputLayer::AddToStored(Block block, const int32_t* kept, int count, In terms, bool squared) {
   const Selection& batch = block.batch;
   const Out out = WeightsFrom(sums_, batch.first_stored);
+  const auto add = [&](const SparseRow* all) {
+    SparseRow rows[kBlock];
+    for (int i = 0; i < count; ++i) rows[i] = all[block.first + (kept ? kept[i] : i)];
+    ops_.add_outer_products(rows, count, squared, terms, sums_.outputs, out);
+  };
+  if (batch.has_common()) {
+    if (squared) return add(batch.whole.data());  // The squares of differences would not add up.
+    float* total = rows_.Zeros(sums_.outputs);
+    ops_.add_rows(terms, count, sums_.outputs, total);
+    ops_.add_outer_products(&batch.common, 1, false, {total, 0}, sums_.outputs, out);
+  }
   if (batch.dense.empty()) {
-    for (int piece = 0; piece < batch.CountPieces(); ++piece) {
-      SparseRow rows[kBlock];
-      for (int i = 0; i < count; ++i)
-        rows[i] = batch.Piece(piece)[block.first + (kept ? kept[i] : i)];
-      ops_.add_outer_products(rows, count, squared, terms, sums_.outputs, out);
-    }
+    for (int piece = 0; piece < batch.CountPieces(); ++piece) add(batch.Piece(piece));
     return;
   }
   const int64_t features = batch.stored;

@@ -4,6 +4,8 @@
 #include <cstring>
 #include <numeric>
 
+#include "network/background.h"
+
 namespace ecppo {
 namespace {
 
@@ -104,7 +106,8 @@ int32_t RowStore::Intern(const float* row) {
   return next;
 }
 
-bool Selection::Assign(const RowStore& store, const int32_t* rows, int32_t count) {
+bool Selection::Assign(const RowStore& store, const int32_t* rows, int32_t count,
+                       const Background* background) {
   const auto outside = [&](int32_t row) { return row < 0 || row >= store.capacity(); };
   if (std::any_of(rows, rows + count, outside)) return false;
   if (slot_of_id_.size() < static_cast<size_t>(store.distinct_count())) {
@@ -123,9 +126,12 @@ bool Selection::Assign(const RowStore& store, const int32_t* rows, int32_t count
     ids[slots] = id;
     slots += is_new;
   }
+  common = background ? background->common() : SparseRow{};
+  whole.resize(has_common() ? slots : 0);
   int64_t non_zeros = 0;
   for (int32_t slot = 0; slot < slots; ++slot) {
-    const SparseRow row = {store.begin(ids[slot]), store.end(ids[slot])};
+    SparseRow row = {store.begin(ids[slot]), store.end(ids[slot])};
+    if (has_common()) whole[slot] = row, row = background->Difference(ids[slot]);
     __builtin_prefetch(row.begin);
     non_zeros += row.end - row.begin;
     distinct[slot] = row;
@@ -145,17 +151,16 @@ void Selection::AssignEach(std::vector<SparseRow> rows, int first, int count) {
   distinct = std::move(rows);
   slot_of_row.resize(distinct.size());
   std::iota(slot_of_row.begin(), slot_of_row.end(), 0);
-  in_order = true, first_stored = first, stored = count;
+  in_order = true, first_stored = first, stored = count, common = {};
   computed.clear();
   int64_t non_zeros = 0;
   for (const SparseRow& row : distinct) non_zeros += row.end - row.begin;
   Arrange(non_zeros);
 }
 
-// A listed non-zero costs about one and a half times an entry of a matrix.
 void Selection::Arrange(int64_t non_zeros) {
   const int64_t slots = distinct.size();
-  dense.assign(3 * non_zeros >= 2 * slots * stored ? slots * stored : 0, 0.0f);
+  dense.assign(IsMostlyFull(non_zeros, slots * stored) ? slots * stored : 0, 0.0f);
   for (int64_t slot = 0; slot < slots && !dense.empty(); ++slot) {
     float* row = dense.data() + slot * stored;
     for (auto [entry, end] = distinct[slot]; entry != end; ++entry) {
@@ -163,7 +168,8 @@ void Selection::Arrange(int64_t non_zeros) {
     }
   }
   const int pieces = (stored + kPieceFeatures - 1) / kPieceFeatures;
-  const bool pays = dense.empty() && pieces > 1 && non_zeros >= kNonZerosPerPiece * pieces * slots;
+  const bool pays = dense.empty() && !has_common() && pieces > 1 &&
+                    non_zeros >= kNonZerosPerPiece * pieces * slots;
   CutIntoPieces(pays ? pieces : 0);
 }
 

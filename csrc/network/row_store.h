@@ -47,6 +47,11 @@ class RowStore {
 // With at most this many features, near rows switch much the same units on.
 constexpr int kFewFeatures = 8;
 
+// A listed non-zero costs about one and a half times an entry of a matrix.
+constexpr bool IsMostlyFull(int64_t non_zeros, int64_t size) { return 3 * non_zeros >= 2 * size; }
+
+class Background;
+
 // Consecutive features that an earlier layer has computed, a multiple of kWidthMultiple of them.
 struct Computed {
   int first, width;
@@ -56,8 +61,9 @@ struct Computed {
 
 // The distinct rows among a batch. A network needs to visit each of them once only.
 struct Selection {
-  // Returns false if a row number is outside the store.
-  bool Assign(const RowStore& store, const int32_t* rows, int32_t count);
+  // Returns false if a row number is outside the store. A `background` must be the store's.
+  bool Assign(const RowStore& store, const int32_t* rows, int32_t count,
+              const Background* background = nullptr);
   // Gives each of `rows` a slot of its own, as the features from `first` on. None is computed yet.
   void AssignEach(std::vector<SparseRow> rows, int first, int count);
   // How often each distinct row occurs.
@@ -66,6 +72,10 @@ struct Selection {
   // The distinct rows: as a matrix if few values are zero, and then `distinct` only counts them.
   std::vector<SparseRow> distinct;
   std::vector<float> dense;
+  // Unless it is empty, those are differences from `common`, and `whole` has the rows themselves.
+  SparseRow common = {};
+  std::vector<SparseRow> whole;
+  bool has_common() const { return common.begin != common.end; }
   std::vector<int32_t> slot_of_row;
   bool in_order = false;  // Whether each row is its own slot.
   // Long sparse rows are cut by feature, so that the weights of one piece stay in the first cache.

@@ -260,7 +260,8 @@ void Minibatch::SortSamples(const int32_t* order, int32_t size) {
   }
 }
 
-void Minibatch::Assign(const Problem& problem, int step, torso::Torso& shared) {
+void Minibatch::Assign(const Problem& problem, int step, torso::Torso& shared,
+                       const Background& background) {
   const int32_t size = problem.minibatch_size;
   const int32_t* order = problem.orders + int64_t{step} * size;
   if (const auto* torso = std::get_if<SharedTorso>(&problem.observations)) {
@@ -268,7 +269,7 @@ void Minibatch::Assign(const Problem& problem, int step, torso::Torso& shared) {
     shared.Select({order, order + size}, {copies, copies + torso->sequence_count}, of_torso,
                   observations);
   } else {
-    observations.Assign(std::get<RowStore>(problem.observations), order, size);
+    observations.Assign(std::get<RowStore>(problem.observations), order, size, &background);
   }
   SortSamples(order, size);
   clippings.resize(problem.tasks.size());

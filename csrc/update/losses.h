@@ -24,8 +24,8 @@ struct Clipping {
 // All of a minibatch that does not depend on the weights. Its samples are sorted by distinct
 // observation, so those of a block of observations lie together.
 struct Minibatch {
-  // `shared` must have started on the problem's torso, if it has one.
-  void Assign(const Problem& problem, int step, torso::Torso& shared);
+  // `shared` must have started on the problem's torso, or else `background` be its store's.
+  void Assign(const Problem& problem, int step, torso::Torso& shared, const Background& background);
 
   Selection observations;
   torso::Batch of_torso;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "network/background.h"
 #include "network/thread_pool.h"
 #include "update/losses.h"
 #include "update/member.h"
@@ -75,6 +76,7 @@ class Updater {
     while (trackers_.size() < problem.tasks.size()) trackers_.emplace_back();
     const auto* store = std::get_if<RowStore>(&problem.observations);
     torso_parts_ = store ? 0 : kTorsoParts;
+    if (store) background_.Find(*store);
     const std::vector<bool> occurs =
         store ? FeaturesThatOccur(*store) : StartTorso(std::get<SharedTorso>(problem.observations));
     for (size_t number = 0, n = 0; number < problem.tasks.size(); ++number) {
@@ -104,7 +106,7 @@ class Updater {
     return step % ahead() ? 0 : std::min(ahead(), problem_->steps - step);
   }
   Minibatch& MinibatchAt(int step) { return minibatches_[step % (ahead() + 1)]; }
-  void Prepare(int step) { MinibatchAt(step).Assign(*problem_, step, torso_); }
+  void Prepare(int step) { MinibatchAt(step).Assign(*problem_, step, torso_, background_); }
 
   // The second shards come in reverse, so that both ends of the list start with the first network
   // and the short jobs in the middle even out the cores.
@@ -177,6 +179,7 @@ class Updater {
   std::deque<Member> members_;
   std::deque<CurvatureTracker> trackers_;
   Minibatch minibatches_[kAhead + 1];
+  Background background_;
   torso::Torso torso_;
   Trained of_torso_;
   float torso_squares_[kTorsoParts];

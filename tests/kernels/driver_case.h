@@ -31,7 +31,14 @@ struct Case {
     capacity = UpTo(500) + (seed % 4 == 3 ? 2000 : 0);  // Enough distinct rows to be sorted.
     index.resize(RowStore::kIndexWordsPerRow * capacity + RowStore::kIndexHeaderWords);
     entries.resize(capacity * features);
-    inputs = Draw(capacity * features, 1, seed % 4 ? 90 : UpTo(10) - 1);
+    float* drawn = Draw(capacity * features, 1, seed % 4 ? 90 : UpTo(10) - 1);
+    has_background = seed % 8 == 0 && features > kFewFeatures;
+    const float* background = Draw(features, 1, has_background ? 30 : 0);
+    for (int at = 0; at < capacity * features && has_background; ++at) {
+      const bool shows = at < features || UpTo(10) > 1;
+      if (shows && background[at % features] != 0) drawn[at] = background[at % features];
+    }
+    inputs = drawn;
     Store().Clear();
     CHECK(Store().Write(0, capacity, inputs, nullptr));
     CHECK(!Store().Write(capacity, 1, inputs, nullptr));
@@ -78,7 +85,7 @@ struct Case {
 
   std::mt19937 random;
   Activation activation;
-  bool normalised;
+  bool normalised, has_background;
   std::vector<int> widths;
   int capacity;
   const float* inputs;

@@ -10,6 +10,7 @@
 #include "acting/acting.h"
 #include "driver_case.h"
 #include "failing_allocations.h"
+#include "network/background.h"
 #include "network/mlp.h"
 #include "network/thread_pool.h"
 #include "random/argsort.h"
@@ -123,7 +124,10 @@ void CheckPasses(unsigned seed) {
   }
   const int count = rows.size();
   Selection batch;
-  CHECK(count > 0 && batch.Assign(c.Store(), rows.data(), count));
+  Background background;
+  background.Find(c.Store());
+  CHECK(count > 0 && batch.Assign(c.Store(), rows.data(), count, &background));
+  CHECK(batch.has_common() == c.has_background);
   Floats outputs(members * count * width), unsaved = outputs, saved(SavedSize(mlp, count));
   Forward(mlp, batch, unsaved.data(), nullptr);
   Forward(mlp, batch, outputs.data(), saved.data());

@@ -52,6 +52,7 @@ class Case:
     features: int = 5
     minibatch: int = 131
     density: float = 1.0
+    walls: int = 0
     masked: bool = False
     apart: bool = False
     weighted: bool = False
@@ -77,6 +78,7 @@ CASES = {
         Critic(), MultiCategorical((2,), (3, 2), (0, 0)), "tanh", (7,), minibatch=3, apart=True
     ),
     "a padded norm": Case(laplace(False), Categorical(3), "tanh", (21, 64), layer_norm=True),
+    "a background": Case(laplace(False), GAUSSIAN, "relu", features=70, density=0.03, walls=20),
     "no hidden layer": Case(laplace(False), GAUSSIAN, "relu", ()),
     "deep and wide": Case(laplace(True), Categorical(2), "relu", (130, 65, 9), minibatch=450),
 }
@@ -138,6 +140,8 @@ def build(case):
         random.random((size, case.features)) < case.density
     )
     observations[:, : case.features // 10] = 0
+    if case.walls:
+        observations[:, -case.walls :] = 0.5 * (random.random((size, case.walls)) < 0.9)
     observations[1::5] = observations[0]
     masks = random.random((size, case.actions.size)) < 0.6
     masks[:, 1] = True

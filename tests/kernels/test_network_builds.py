@@ -25,6 +25,7 @@ COMMON = [
         CSRC / f"network/{name}.cc"
         for name in ("mlp", "pass", "input_layer", "thread_pool", "row_store", "dispatch")
     ),
+    CSRC / "network/background.cc",
     *(CSRC / f"update/{name}.cc" for name in ("update", "member", "trained", "losses")),
     *(CSRC / f"torso/{name}.cc" for name in ("torso", "encoder", "patches", "gru")),
     *(CSRC / f"replay/{name}.cc" for name in ("sac", "dqn")),
