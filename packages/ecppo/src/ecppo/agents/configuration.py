@@ -19,16 +19,6 @@ from ecppo.plugins import name_of_object
 
 _MAX_ROUNDS = 20
 
-# A file of `sac` or `dqn` may lack these. It was then trained with these values.
-_UNLESS_STORED = {
-    "favour_recent": False,
-    "final_learning_share": 0.1,
-    "target_pessimism": 0.0,
-    "weight_decay": 0.0,
-    "entropy_backup": False,
-    "noise_correlation": 0.0,
-}
-
 
 def draft_config(settings: Mapping[str, Any]) -> Config:
     """Check all that can be before the environment exists. The result serves to make that."""
@@ -111,7 +101,6 @@ def stored_config(stored: Mapping[str, Any], lacking: Iterable[str] = ()) -> Con
     stored = {name: declared(Config)[name].default for name in lacking} | dict(stored)
     is_own = ":" in stored["agent"]
     kind = Config if is_own else entry_for(stored).kind.Settings
-    stored = {name: x for name, x in _UNLESS_STORED.items() if name in declared(kind)} | stored
     values = {name: convert(name, each.type, stored[name]) for name, each in declared(kind).items()}
     others = {name: value for name, value in stored.items() if name not in values}
     if others and not is_own:
