@@ -1,7 +1,8 @@
 """Compile each agent's whole training program for an H100, on a machine without a GPU.
 
-It shows that XLA accepts the program and how much memory it plans. Nothing runs. It needs jax
-0.11.2 or later with its CUDA plugin, the CUDA kernel, and a CUDA toolkit for ptxas.
+It shows that XLA accepts the program, how much memory it plans, and that no update waits for the
+host. Nothing runs. It needs jax 0.11.2 or later with its CUDA plugin, the CUDA kernel, and a CUDA
+toolkit for ptxas.
 """
 
 import os
@@ -38,8 +39,19 @@ device_description_str: "NVIDIA H100"
 """
 
 
+def host_waits(hlo: str) -> list[str]:
+    """List the instructions at which the host must wait for the card, to learn what comes next."""
+    return [
+        line.strip()
+        for line in hlo.splitlines()
+        if " conditional(" in line
+        or (" while(" in line and "known_trip_count" not in line)
+        or 'custom_call_target="xla_ffi_python' in line
+    ]
+
+
 def main(env: str | None = None, agents: tuple[str, ...] = (), seeds: int = 20) -> None:
-    """Print what each program needs, and exit with 1 if one does not hold the CUDA kernel.
+    """Print what each program needs, and exit with 1 if one lacks the kernel or waits for the host.
 
     Args:
         env: A JAX environment; by default CartPole, or Pendulum for sac.
@@ -77,9 +89,12 @@ def main(env: str | None = None, agents: tuple[str, ...] = (), seeds: int = 20) 
             task = environment_for(make_config(settings), Parts())
             compiled = Program(config_for(settings, task), Parts(), task).executables(group).advance
             assert isinstance(compiled, jax.stages.Compiled)
-            clips = issubclass(AGENTS[agent].kind, Ppo)
-            if clips and "ecppo_clipped_objective" not in (compiled.as_text() or ""):
+            hlo = compiled.as_text() or ""
+            if issubclass(AGENTS[agent].kind, Ppo) and "ecppo_clipped_objective" not in hlo:
                 sys.exit(f"error: the program of {agent} does not call the CUDA kernel.")
+            if len(waits := host_waits(hlo)) != 1:  # The one is the loop over a chunk's updates.
+                places = "\n".join(line[line.find("metadata=") :][:300] for line in waits)
+                sys.exit(f"error: {agent} waits for the host in {len(waits)} places:\n{places}")
             memory = compiled.memory_analysis()
             assert memory is not None
             gigabytes = (memory.temp_size_in_bytes + memory.argument_size_in_bytes) / 1e9

@@ -3,6 +3,7 @@
 Needs Linux, an idle machine with two cores or more, and the `bench` group.
 """
 
+import functools
 import json
 import os
 import statistics
@@ -39,6 +40,9 @@ Part = Literal[
 DENSE_UPDATES = {"CartPole-v1": 12, "Breakout-MinAtar": 4, "Pong-misc": 1}
 # The kernel's speed depends on the data, so it is timed once learning is under way.
 TIMED = {"warm_up": 20, "updates": 40}
+# The recipes have shorter rollouts than the paper, and so more updates.
+AT_THE_DEFAULTS: dict[str, Any] = {"preset": None, "recipe": "auto", "steps": 3e6}
+AT_THE_DEFAULTS |= {"warm_up": 40, "updates": 80}
 CORES = sorted(os.sched_getaffinity(0))
 PATIENCE_SECONDS = 300
 ROOT = Path(__file__).parents[2]
@@ -135,6 +139,9 @@ def beside_rejax(envs: tuple[str, ...]) -> None:
         programs["rejax PPO, a process per core"] = rejax_on_each_core(env)
         for agent in AGENTS:
             programs[f"`{agent}`"] = measure("ours", env=env, agent=agent, seeds=SEEDS, **TIMED)
+        for agent in AGENTS[:2]:
+            own = measure("ours", env=env, agent=agent, seeds=SEEDS, **AT_THE_DEFAULTS)
+            programs[f"`{agent}` at its defaults"] = own
         for name, own in programs.items():
             costs = f"{own['compile']:.1f}", f"{own['memory']:.2f}"
             row(env if own is base else "", name, speed(own), ratio(own, base), *costs)
@@ -142,10 +149,12 @@ def beside_rejax(envs: tuple[str, ...]) -> None:
 
 def one_seed() -> None:
     header("One seed on CartPole-v1", "One core, steps/s", "Two cores", "Gain")
-    for agent in AGENTS:
-        run = {"env": "CartPole-v1", "agent": agent, **TIMED}
-        one, two = (measure("ours", CORES[:count], **run) for count in (1, 2))
-        row(f"`{agent}`", speed(one), speed(two), ratio(two, one))
+    cases = [(agent, "", TIMED) for agent in AGENTS]
+    cases += [(agent, " at its defaults", AT_THE_DEFAULTS) for agent in AGENTS[:2]]
+    for agent, note, settings in cases:
+        run = {"env": "CartPole-v1", "agent": agent, "runs": 1, **settings}
+        one, two = in_turn(*(functools.partial(measure, "ours", CORES[:n], **run) for n in (1, 2)))
+        row(f"`{agent}`{note}", speed(one), speed(two), ratio(two, one))
 
 
 def beside_rltools() -> None:

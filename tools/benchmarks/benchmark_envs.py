@@ -85,6 +85,8 @@ print(f"{{model.num_timesteps:,}} | {{time.perf_counter() - start:.1f}} | {{rece
 def speed(agent: str = "ppo", only: str = "") -> None:
     """Steps per second in a run's first updates, against random actions in the bare library.
 
+    Each is the median of three runs, taken in turn.
+
     Args:
         agent: Which to train.
         only: Text that an environment's name must hold.
@@ -97,8 +99,14 @@ def speed(agent: str = "ppo", only: str = "") -> None:
         settings |= {"env": name, "agent": agent, "seeds": 1, "env_processes": processes}
         # Without learning, the policy meets the states that random actions do.
         settings |= {"steps": steps, "learning_rate": 0.0}
-        trained = ecppo.train(progress=False, **settings).steps_per_second
-        bare = _bare_speed(name, settings["num_envs"], steps)
+        runs = [
+            (
+                ecppo.train(progress=False, **settings).steps_per_second,
+                _bare_speed(name, settings["num_envs"], steps),
+            )
+            for _ in range(3)
+        ]
+        trained, bare = np.median(runs, axis=0)
         print(f"| {name} | {processes} | {bare:,.0f} | {trained:,.0f} | {trained / bare:.2f} |")
 
 
