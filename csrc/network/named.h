@@ -35,17 +35,23 @@ class Named {
   bool Has(const std::string& name) const { return places_.count(name); }
 
   template <ffi::DataType kType>
-  ffi::Buffer<kType> Get(const std::string& name, std::initializer_list<int64_t> shape) {
+  ffi::Buffer<kType> OfAnyShape(const std::string& name) {
     const auto buffer = buffers_.template get<ffi::Buffer<kType>>(Use(name));
     if (!buffer.has_value()) Require(false, name + " of another type");
-    const auto sizes = Unwrap(*buffer).dimensions();
+    return Unwrap(*buffer);
+  }
+
+  template <ffi::DataType kType>
+  ffi::Buffer<kType> Get(const std::string& name, std::initializer_list<int64_t> shape) {
+    const auto buffer = OfAnyShape<kType>(name);
+    const auto sizes = buffer.dimensions();
     const auto fits = [](int64_t wanted, int64_t size) {
       return wanted == kAnySize || wanted == size;
     };
     if (!std::equal(shape.begin(), shape.end(), sizes.begin(), sizes.end(), fits)) {
       Require(false, name + " of another shape");
     }
-    return Unwrap(*buffer);
+    return buffer;
   }
 
   float* Floats(const std::string& name, std::initializer_list<int64_t> shape = {}) {

@@ -214,10 +214,14 @@ void RunUpdate(Inputs& inputs, Results& results) {
 void RunAdam(Inputs& in, Results& out) {
   std::vector<AdamArray> arrays;
   for (std::string at; in.Has((at = PrefixOf(arrays.size())) + "gradient");) {
-    const auto gradient = in.Get<ffi::F32>(at + "gradient", {kAnySize});
-    const int64_t size = gradient.element_count();
-    arrays.push_back({gradient.typed_data(), out.Floats(at + "parameters", {size}),
-                      out.Floats(at + "mean", {size}), out.Floats(at + "variance", {size}), size});
+    const auto gradient = in.OfAnyShape<ffi::F32>(at + "gradient");
+    const auto alike = [&](const char* name) {
+      const auto array = out.OfAnyShape<ffi::F32>(at + name);
+      Require(array.element_count() == gradient.element_count(), at + name + " of another shape");
+      return array.typed_data();
+    };
+    arrays.push_back({gradient.typed_data(), alike("parameters"), alike("mean"), alike("variance"),
+                      static_cast<int64_t>(gradient.element_count())});
   }
   TakeAdamStep(ReadAdam(in, out), arrays);
 }

@@ -55,18 +55,17 @@ def native_adam_step(
     trees = {"parameters": params, "mean": state.mean, "variance": state.variance}
 
     def by_name(name: str, tree: Any) -> dict[str, jax.Array]:
-        return {f"{n}/{name}": leaf.ravel() for n, leaf in enumerate(jax.tree.leaves(tree))}
+        # XLA would copy a raveled array of a loop's state, element by element.
+        return {f"{n}/{name}": leaf for n, leaf in enumerate(jax.tree.leaves(tree))}
 
     inputs = float_scalars(learning_rate=learning_rate, adam_eps=eps, max_grad_norm=max_norm)
     in_place = {"adam_count": state.count}
     for name, tree in trees.items():
         in_place |= by_name(name, tree)
     results = call_by_name("ecppo_adam", inputs | by_name("gradient", gradients), in_place)
-    leaves, structure = jax.tree.flatten(params)
+    structure = jax.tree.structure(params)
     params, mean, variance = (
-        jax.tree.unflatten(
-            structure, [results[f"{n}/{name}"].reshape(x.shape) for n, x in enumerate(leaves)]
-        )
+        jax.tree.unflatten(structure, [results[key] for key in by_name(name, params)])
         for name in trees
     )
     return params, AdamState(results["adam_count"], mean, variance)

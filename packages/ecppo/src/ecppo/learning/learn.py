@@ -94,7 +94,9 @@ class Trainer:
 
 def _zero_nonfinite(gradients: Any, metrics: Metrics) -> tuple[Any, Metrics]:
     """Move a NaN from the gradients to the extra loss's metric, so that it tells whose it was."""
-    is_finite = jnp.isfinite(sum(leaf.sum() for leaf in jax.tree.leaves(gradients)))
+    # On a CPU, XLA vectorises a dot product but not a sum.
+    leaves = jax.tree.leaves(gradients)
+    is_finite = jnp.isfinite(sum(jnp.vdot(x, x, preferred_element_type="f4") for x in leaves))
     kept = jax.tree.map(lambda leaf: jnp.where(is_finite, leaf, 0.0), gradients)
     return kept, metrics | {"extra_loss": jnp.where(is_finite, metrics["extra_loss"], jnp.nan)}
 
