@@ -46,7 +46,8 @@ int64_t Background::FindCommon(const RowStore& store) {
   int64_t saved = 0;
   for (int32_t index = 0; index < store.features(); ++index) {
     const auto [value, equal, non_zero] = tallies[index];
-    if (non_zero <= rows - equal || !std::isfinite(value)) continue;
+    // A rare value could be an outlier, whose differences would lose the other rows' digits.
+    if (2 * int64_t{equal} <= rows || !std::isfinite(value)) continue;
     common_.push_back({index, value});
     saved += non_zero - (rows - equal);
   }

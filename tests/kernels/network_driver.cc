@@ -152,6 +152,25 @@ void CheckPasses(unsigned seed) {
   }
 }
 
+// Ten walls are common to all rows. A reading that is never zero, and twice a glitch, is not.
+void CheckBackgroundHoldsNoOutlier(unsigned seed) {
+  constexpr int kRows = 40, kFeatures = 32, kWalls = 10;
+  Floats rows(kRows * kFeatures);
+  for (int i = 0; i < kRows; ++i) {
+    std::fill_n(&rows[i * kFeatures], kWalls, 1.0f);
+    rows[i * kFeatures + kWalls] = i < 2 ? 1e6f : i;
+    rows[i * kFeatures + kWalls + 1 + i % 2] = i + 1;
+  }
+  std::vector<int32_t> index(RowStore::kIndexWordsPerRow * kRows + RowStore::kIndexHeaderWords);
+  std::vector<Entry> entries(rows.size());
+  RowStore store(index.data(), entries.data(), kRows, kFeatures);
+  store.Clear();
+  CHECK(store.Write(0, kRows, rows.data(), nullptr));
+  Background background;
+  background.Find(store);
+  CHECK(background.common().end - background.common().begin == kWalls);
+}
+
 void CheckRandomOps(unsigned seed) {
   Case c(seed);
   const int count = c.UpTo(300), rows = c.UpTo(20), columns = c.UpTo(20);
@@ -347,6 +366,7 @@ int main(int, char** arguments) {
       }
     }
   }
+  CheckBackgroundHoldsNoOutlier(0);
   SetHelpers(2);
   for (unsigned seed : {0, 1}) CheckThrowingTask(seed);
   for (int seed = 0; seed < std::atoi(arguments[2]); ++seed) {
