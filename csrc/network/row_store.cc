@@ -115,8 +115,11 @@ bool Selection::Assign(const RowStore& store, const int32_t* rows, int32_t count
   }
   slot_of_row.resize(count);
   distinct.resize(count);
-  // Shuffled rows miss the cache. Short loops without branches let those misses overlap.
+  common = background ? background->common() : SparseRow{};
+  whole.resize(has_common() ? count : 0);
   ids_.resize(count);
+  // Nothing may allocate, and so throw, until `slot_of_id_` is all -1 again.
+  // Shuffled rows miss the cache. Short loops without branches let those misses overlap.
   int32_t *ids = ids_.data(), *slot_of_id = slot_of_id_.data(), *slots_out = slot_of_row.data();
   for (int32_t i = 0; i < count; ++i) slots_out[i] = store.id(rows[i]);
   int32_t slots = 0;
@@ -126,8 +129,6 @@ bool Selection::Assign(const RowStore& store, const int32_t* rows, int32_t count
     ids[slots] = id;
     slots += is_new;
   }
-  common = background ? background->common() : SparseRow{};
-  whole.resize(has_common() ? slots : 0);
   int64_t non_zeros = 0;
   for (int32_t slot = 0; slot < slots; ++slot) {
     SparseRow row = {store.begin(ids[slot]), store.end(ids[slot])};
