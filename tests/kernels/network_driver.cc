@@ -235,7 +235,8 @@ std::deque<Floats> RunUpdate(unsigned seed, long allocations = AllocationLimit::
   const bool gaussian = seed % 2, laplace = seed % 4 < 2;
   std::variant<RowStore, update::SharedTorso> observations = c.Store();
   std::vector<int32_t> copies;
-  const int members = laplace ? 1 : c.UpTo(4), size = c.UpTo(420), steps = 3;
+  // Enough steps to prepare more minibatches in mid-update, and to use one's memory again.
+  const int members = laplace ? 1 : c.UpTo(4), size = c.UpTo(420), steps = 6;
   if (seed / 3 % 2) {
     const torso::Problem shared = DrawTorso(c, seed);
     c.capacity = shared.rows, c.widths[0] = shared.features();
