@@ -184,10 +184,15 @@ void MultiplyNonZerosOfPanel(Factors left, const Product& p) {
       FindInColumns(left.data + first, left.step, count, p.inner, masks);
     }
     for (int i = 0; i < count && p.wanted; ++i) masks[i] &= *p.wanted;
-    const bool in_pairs = kHasWidePanels && p.width == kWidePanel;
-    const bool in_groups = GroupsPay(masks, count, in_pairs ? kPairedTermCost : kLoneTermCost);
-    const int done = in_groups ? count / kGroup * kGroup : in_pairs ? count / 2 * 2 : 0;
-    (in_pairs && !in_groups ? MultiplyPairs : MultiplyGroups)(left, p, first, done, masks);
+    const bool is_wide = kHasWidePanels && p.width == kWidePanel;
+    int done = 0;
+    if (GroupsPay(masks, count, is_wide ? kPairedTermCost : kLoneTermCost)) {
+      done = count / kGroup * kGroup;
+      MultiplyGroups(left, p, first, done, masks);
+    } else if (is_wide) {
+      done = count / 2 * 2;
+      MultiplyPairs(left, p, first, done, masks);
+    }
     MultiplyTerms(p, first + done, count - done, [left, first, &masks](int row) {
       const float* factors = left.data + row * left.row_stride;
       asm("" : "+r"(factors));

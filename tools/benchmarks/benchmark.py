@@ -43,6 +43,10 @@ TIMED = {"warm_up": 20, "updates": 40}
 # The recipes have shorter rollouts than the paper, and so more updates.
 AT_THE_DEFAULTS: dict[str, Any] = {"preset": None, "recipe": "auto", "steps": 3e6}
 AT_THE_DEFAULTS |= {"warm_up": 40, "updates": 80}
+CASES: dict[str, dict[str, Any]] = {f"`{agent}`": {"agent": agent, **TIMED} for agent in AGENTS} | {
+    f"`{agent}` at its defaults": {"agent": agent, **AT_THE_DEFAULTS}
+    for agent in ("ppo", "ensemble")
+}
 CORES = sorted(os.sched_getaffinity(0))
 PATIENCE_SECONDS = 300
 ROOT = Path(__file__).parents[2]
@@ -137,11 +141,8 @@ def beside_rejax(envs: tuple[str, ...]) -> None:
         base = measure("rejax_ppo", env=env, seeds=SEEDS, updates=DENSE_UPDATES[env])
         programs = {"rejax PPO, vmapped": base}
         programs["rejax PPO, a process per core"] = rejax_on_each_core(env)
-        for agent in AGENTS:
-            programs[f"`{agent}`"] = measure("ours", env=env, agent=agent, seeds=SEEDS, **TIMED)
-        for agent in AGENTS[:2]:
-            own = measure("ours", env=env, agent=agent, seeds=SEEDS, **AT_THE_DEFAULTS)
-            programs[f"`{agent}` at its defaults"] = own
+        for name, settings in CASES.items():
+            programs[name] = measure("ours", env=env, seeds=SEEDS, **settings)
         for name, own in programs.items():
             costs = f"{own['compile']:.1f}", f"{own['memory']:.2f}"
             row(env if own is base else "", name, speed(own), ratio(own, base), *costs)
@@ -149,12 +150,10 @@ def beside_rejax(envs: tuple[str, ...]) -> None:
 
 def one_seed() -> None:
     header("One seed on CartPole-v1", "One core, steps/s", "Two cores", "Gain")
-    cases = [(agent, "", TIMED) for agent in AGENTS]
-    cases += [(agent, " at its defaults", AT_THE_DEFAULTS) for agent in AGENTS[:2]]
-    for agent, note, settings in cases:
-        run = {"env": "CartPole-v1", "agent": agent, "runs": 1, **settings}
+    for name, settings in CASES.items():
+        run = {"env": "CartPole-v1", "runs": 1, **settings}
         one, two = in_turn(*(functools.partial(measure, "ours", CORES[:n], **run) for n in (1, 2)))
-        row(f"`{agent}`{note}", speed(one), speed(two), ratio(two, one))
+        row(name, speed(one), speed(two), ratio(two, one))
 
 
 def beside_rltools() -> None:
